@@ -1,0 +1,43 @@
+cmake_minimum_required(VERSION 3.18)
+project(kdstore LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(KDSTORE_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize")
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+
+if(KDSTORE_SANITIZE)
+  add_compile_options(-fsanitize=${KDSTORE_SANITIZE} -fno-sanitize-recover=all -g1)
+  add_link_options(-fsanitize=${KDSTORE_SANITIZE})
+  set(keep_symbols NOSTRIP)
+endif()
+
+function(add_kernels name)
+  nanobind_add_module(${name} NOMINSIZE ${keep_symbols}
+    nearest.cpp range.cpp pair_count.cpp build.cpp batch.cpp blocks.cpp coordinates.cpp job.cpp
+    neighbour.cpp route.cpp tree.cpp bind_reading.cpp bind_writing.cpp module.cpp)
+  target_compile_definitions(${name} PRIVATE KD_MODULE_NAME=${name})
+  # A fused multiply-add rounds differently, and answers must be the same bits on every CPU.
+  target_compile_options(${name} PRIVATE -ffp-contract=off -fno-math-errno -Wall -Wextra ${ARGN})
+  # GCC takes the deliberately undefined lanes in its own intrinsics for mistakes.
+  target_compile_options(${name} PRIVATE
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized -Wno-psabi>)
+  target_link_libraries(${name} PRIVATE Threads::Threads)
+  install(TARGETS ${name} LIBRARY DESTINATION kdstore/_native)
+endfunction()
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_kernels(baseline -msse4.2 -mpopcnt)
+  add_kernels(avx2 -mavx2 -mbmi -mbmi2 -mpopcnt)
+  add_kernels(avx512 -mavx512f -mavx512vl -mavx512dq -mavx512bw -mbmi -mbmi2 -mpopcnt)
+elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+  add_kernels(baseline -march=armv8-a+crc)
+else()
+  add_kernels(baseline)
+endif()
+
+Python_add_library(cpu MODULE WITH_SOABI cpu.cpp)
+install(TARGETS cpu LIBRARY DESTINATION kdstore/_native)

@@ -1,0 +1,66 @@
+#include "batch.hpp"
+
+namespace kd {
+namespace {
+
+// Fewer queries share too little to repay ordering, and on a cold file it would read the splits.
+constexpr size_t kOrderedBatch = 256;
+
+// Descends many queries in step, so that their loads overlap and no branch is taken.
+template <class T>
+void find_homes(const Tree& tree, Queries queries, size_t begin, size_t end, u64* entries) {
+  constexpr size_t kAbreast = 16;
+  const T* splits = static_cast<const T*>(tree.split_values) - 1;
+  const u16* axes = tree.split_axes - 1;
+  const unsigned last_axis = tree.dims - 1;
+  for (size_t first = begin; first < end; first += kAbreast) {
+    const double* points[kAbreast];
+    u64 nodes[kAbreast];
+    for (size_t i = 0; i < kAbreast; ++i) {
+      points[i] = queries.values + std::min(first + i, end - 1) * queries.stride;
+      nodes[i] = 1;
+    }
+    for (int level = 0; level < tree.depth; ++level) {
+#pragma GCC unroll 16
+      for (size_t i = 0; i < kAbreast; ++i) {
+        const unsigned axis = std::min<unsigned>(axes[nodes[i]], last_axis);
+        nodes[i] = 2 * nodes[i] + (points[i][axis] > splits[nodes[i]]);
+      }
+    }
+    for (size_t i = 0; i < kAbreast && first + i < end; ++i) {
+      entries[first + i] = (nodes[i] - tree.leaves()) << Batch::kIndexBits | (first + i);
+    }
+  }
+}
+
+// A counting sort on the leading bits of the home leaf.
+void sort_by_home(const u64* entries, size_t count, int depth, u64* sorted) {
+  const int bits = std::min({depth, 16, 64 - __builtin_clzll(count)});
+  const int shift = Batch::kIndexBits + depth - bits;
+  std::vector<u32> starts((size_t{1} << bits) + 1);
+  for (size_t i = 0; i < count; ++i) ++starts[(entries[i] >> shift) + 1];
+  for (size_t bucket = 1; bucket < starts.size(); ++bucket) starts[bucket] += starts[bucket - 1];
+  for (size_t i = 0; i < count; ++i) sorted[starts[entries[i] >> shift]++] = entries[i];
+}
+
+}  // namespace
+
+Batch::Batch(const Tree& tree, Queries queries, Job& job)
+    : tree_(tree), queries_(queries), units_(queries.values ? queries.count : tree.count) {
+  units_per_task_ = std::clamp<size_t>(units_ / (16 * size_t(job.workers())), 1, 2048);
+  point_bytes_ = tree.dims * tree.coordinate_bytes();
+  prefetch_bytes_ = std::min<size_t>(1024, ((tree.count >> tree.depth) + 1) * point_bytes_);
+  // A batch denser than this finds its leaves already in the cache.
+  prefetch_leaves_ = units_ < 4 * tree.leaves();
+  if (!queries.values || units_ < kOrderedBatch || tree.depth + kIndexBits > 64) return;
+
+  const Buffer<u64> entries(units_);
+  job.for_each_slice(units_, 4096, [&](size_t begin, size_t end) {
+    tree.with_coordinate_type(
+        [&](auto type) { find_homes<decltype(type)>(tree, queries, begin, end, entries.get()); });
+  });
+  order_ = Buffer<u64>(units_);
+  sort_by_home(entries.get(), units_, tree.depth, order_.get());
+}
+
+}  // namespace kd

@@ -1,0 +1,184 @@
+#include "coordinates.hpp"
+#include "interpreter.hpp"
+#include "queries.hpp"
+
+namespace kd {
+namespace {
+
+using namespace nb::literals;
+
+// Holds the arrays, and through them the map, for as long as any call may read them.
+struct Body {
+  Body(Span<const u8> bytes, Span<const u32> checksums, std::string name, size_t file_offset)
+      : bytes(bytes),
+        checksums(checksums),
+        blocks(bytes.data(), bytes.size(),
+               sized(checksums, (bytes.size() + kBlockBytes - 1) / kBlockBytes), name,
+               file_offset) {}
+
+  void check(Span<const i64> starts, Span<const i64> stops) const {
+    require(starts.size() == stops.size());
+    run_job(1, [&](Job& job) {
+      constexpr i64 kStep = 1 << 16;
+      Pacer pacer(job);
+      for (size_t i = 0; i < starts.size(); ++i) {
+        const i64 stop = stops.data()[i];
+        require(starts.data()[i] >= 0 && stop <= i64(bytes.size()));
+        for (i64 at = starts.data()[i]; at < stop; at += kStep) {
+          pacer.step();
+          blocks.check(bytes.data() + at, std::min(kStep, stop - at));
+        }
+      }
+    });
+  }
+
+  Span<const u8> bytes;
+  Span<const u32> checksums;
+  Blocks blocks;
+};
+
+class Reader {
+ public:
+  Reader(const Body& body, u64 count, int dims, int depth, int coordinate_bytes, int row_bytes,
+         Sections<const u8> sections, u64 row_limit, Span<const double> periods,
+         double sphere_radius, bool extreme)
+      : tree_(make_arrays(count, dims, depth, coordinate_bytes, row_bytes, sections), row_limit,
+              body.blocks),
+        periods_(periods),
+        space_{2, sized(periods, dims), sphere_radius, extreme} {
+    const u8* end = body.bytes.data() + body.bytes.size();
+    for (const Span<const u8>& section : sections) {
+      require(!section.size() ||
+              (section.data() >= body.bytes.data() &&
+               section.data() + section.size() + kLanes * sizeof(double) <= end));
+    }
+  }
+
+  void nearest(Span<const double> points, double p, Span<const i64> ranks, double eps,
+               double upper_bound, Span<const bool> hidden, Span<double> distances, Span<i64> rows,
+               Span<i64> positions, int workers) const {
+    const Queries queries = queries_of(points, tree_.dims);
+    require(distances.ndim() == 2 && distances.shape(1) >= 1);
+    require(distances.shape(0) == (points.is_valid() ? queries.count : tree_.row_limit));
+    const u64 columns = distances.shape(1);
+    const NearestRequest request = {columns,
+                                    sized(ranks, columns),
+                                    eps,
+                                    upper_bound,
+                                    sized(hidden, tree_.row_limit),
+                                    distances.data(),
+                                    sized(rows, distances.size()),
+                                    sized(positions, distances.size())};
+    run_job(workers,
+            [&](Job& job) { find_nearest(tree_, space_for(queries, p), queries, request, job); });
+  }
+
+  void within_radius(Span<const double> points, Span<const double> radii, double p,
+                     Span<const bool> hidden, Span<i64> tally, Span<i64> rows,
+                     Span<double> distances, bool sorted, int workers) const {
+    const Queries queries = queries_of(points, tree_.dims);
+    require(radii.size() == 1 || radii.size() == queries.count);
+    const RangeRequest request = range_request(queries, hidden, tally, rows, distances, sorted);
+    run_job(workers, [&](Job& job) {
+      find_within_radius(tree_, space_for(queries, p), queries, radii.data(), radii.size() != 1,
+                         request, job);
+    });
+  }
+
+  void within_box(Span<const double> boxes, int pieces, Span<const bool> hidden, Span<i64> tally,
+                  Span<i64> rows, bool sorted, int workers) const {
+    require(pieces >= 1);
+    const Queries queries = queries_of(boxes, (1 + 2 * pieces) * tree_.dims);
+    const RangeRequest request = range_request(queries, hidden, tally, rows, {}, sorted);
+    run_job(workers, [&](Job& job) { find_within_box(tree_, queries, pieces, request, job); });
+  }
+
+  void count_pairs_with(const Reader& other, Span<const double> radii, double p,
+                        Span<const double> weights, Span<const double> other_weights,
+                        Span<i64> counts, Span<double> sums, int workers) const {
+    require(tree_.dims == other.tree_.dims && counts.is_valid() != sums.is_valid());
+    Space space = space_for({}, p);
+    space.extreme |= other.space_.extreme;
+    const WeightedTree first = weighted(weights), second = other.weighted(other_weights);
+    i64* count_bins = sized(counts, radii.size());
+    double* sum_bins = sized(sums, radii.size());
+    run_job(workers, [&](Job& job) {
+      count_pairs(first, second, space, radii.data(), radii.size(), count_bins, sum_bins, job);
+    });
+  }
+
+  void points_at(Span<const i64> positions, Span<double> out) const {
+    double* points = sized(out, positions.size() * tree_.dims);
+    run_job(1,
+            [&](Job& job) { read_points(tree_, positions.data(), positions.size(), points, job); });
+  }
+
+ private:
+  // None stands for the tree's own points.
+  Queries queries_of(const Span<const double>& values, size_t stride) const {
+    if (!values.is_valid()) return {nullptr, tree_.count, 0};
+    const size_t count = values.size() / stride;
+    require(count * stride == values.size() && count >= 1 && count <= Batch::kMaxQueries);
+    return {values.data(), count, stride};
+  }
+
+  Space space_for(Queries queries, double p) const {
+    Space space = space_;
+    space.p = p;
+    space.extreme |= worst_magnitude(queries.values, queries.count * queries.stride) != kOrdinary;
+    return space;
+  }
+
+  // Without `rows`, `tally` receives the counts; with them, it gives the offsets.
+  RangeRequest range_request(Queries queries, const Span<const bool>& hidden,
+                             const Span<i64>& tally, const Span<i64>& rows,
+                             const Span<double>& distances, bool sorted) const {
+    const bool* flags = sized(hidden, tree_.row_limit);
+    if (!rows.is_valid())
+      return {flags, sized(tally, queries.count), nullptr, nullptr, nullptr, false};
+    const i64* offsets = sized(tally, queries.count + 1);
+    require(offsets[0] >= 0 && std::is_sorted(offsets, offsets + queries.count + 1));
+    require(size_t(offsets[queries.count]) <= rows.size() / (queries.values ? 1 : 2));
+    return {flags, nullptr, offsets, rows.data(), sized(distances, rows.size()), sorted};
+  }
+
+  // The points' weights by position, then the nodes'.
+  WeightedTree weighted(const Span<const double>& weights) const {
+    const double* values = sized(weights, tree_.count + tree_.groups() * kLanes);
+    return {tree_, values, values ? values + tree_.count : nullptr};
+  }
+
+  Tree tree_;
+  Span<const double> periods_;
+  Space space_;
+};
+
+}  // namespace
+
+void bind_reading(nb::module_& module) {
+  nb::class_<Body>(module, "Body")
+      .def(nb::init<Span<const u8>, Span<const u32>, std::string, size_t>(), exact("body"),
+           exact("checksums"), "name"_a, "file_offset"_a)
+      .def("check", &Body::check, exact("starts"), exact("stops"));
+  nb::class_<Reader>(module, "Reader")
+      .def(nb::init<const Body&, u64, int, int, int, int, Sections<const u8>, u64,
+                    Span<const double>, double, bool>(),
+           "body"_a, "count"_a, "dims"_a, "depth"_a, "coordinate_bytes"_a, "row_bytes"_a,
+           exact("sections"), "row_limit"_a, exact_or_none("periods"), "sphere_radius"_a,
+           "extreme"_a, nb::keep_alive<1, 2>())
+      .def("nearest", &Reader::nearest, exact_or_none("points"), "p"_a, exact_or_none("ranks"),
+           "eps"_a, "upper_bound"_a, exact_or_none("hidden"), exact("distances"), exact("rows"),
+           exact_or_none("positions"), "workers"_a)
+      .def("within_radius", &Reader::within_radius, exact_or_none("points"), exact("radii"), "p"_a,
+           exact_or_none("hidden"), exact("tally"), exact_or_none("rows"),
+           exact_or_none("distances"), "sort"_a, "workers"_a)
+      .def("within_box", &Reader::within_box, exact("boxes"), "pieces"_a, exact_or_none("hidden"),
+           exact("tally"), exact_or_none("rows"), "sort"_a, "workers"_a)
+      .def("count_pairs", &Reader::count_pairs_with, "other"_a, exact("radii"), "p"_a,
+           exact_or_none("weights"), exact_or_none("other_weights"), exact_or_none("counts"),
+           exact_or_none("sums"), "workers"_a)
+      .def("points_at", &Reader::points_at, exact("positions"), exact("out"));
+  module.attr("MAX_BATCH") = Batch::kMaxQueries;
+}
+
+}  // namespace kd

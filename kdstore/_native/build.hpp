@@ -1,0 +1,35 @@
+// Kernels that write a tree.
+#pragma once
+
+#include "tree.hpp"
+
+namespace kd {
+
+struct Subtree {
+  int level;
+  u64 node;
+};
+
+// Points in the tree's coordinate type, one every `stride` bytes.
+struct PointRows {
+  const u8* first;
+  std::ptrdiff_t stride;
+
+  template <class T>
+  const T* at(u64 i) const {
+    return reinterpret_cast<const T*>(first + i64(i) * stride);
+  }
+};
+
+// Writes the subtree's splits and points, and as its rows each point's place in `source`.
+// The spare arrays have room for as many points and rows again.
+void build_subtree(const Arrays& tree, Subtree subtree, PointRows source, void* spare_points,
+                   void* spare_rows, bool cycle_axes, Job& job);
+
+// Writes `source` as the subtree's points, in the order that its rows already give.
+void arrange_points(const Arrays& tree, Subtree subtree, PointRows source, Job& job);
+
+// Writes the boxes and least rows of nodes in a tier, from their points or their children.
+void fit_boxes(const Arrays& tree, int tier, u64 first_node, u64 end_node, Job& job);
+
+}  // namespace kd

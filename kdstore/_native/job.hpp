@@ -1,0 +1,70 @@
+// One call's threads. They start and end within the call, so a fork finds none running.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <functional>
+#include <thread>
+
+namespace kd {
+
+// Hands out the numbers below a count, each once, to any thread.
+class Tasks {
+ public:
+  explicit Tasks(std::size_t count) : count_(count) {}
+  bool take(std::size_t& task) {
+    task = next_.fetch_add(1, std::memory_order_relaxed);
+    return task < count_;
+  }
+
+ private:
+  std::atomic<std::size_t> next_{0};
+  std::size_t count_;
+};
+
+class Job {
+ public:
+  // `check_in` gets the work done so far, now and then, on the calling thread. It may throw to
+  // end the job.
+  Job(int workers, std::function<void(std::size_t)> check_in)
+      : workers_(workers), check_in_(std::move(check_in)) {}
+
+  void advance(std::size_t work) { done_.fetch_add(work, std::memory_order_relaxed); }
+
+  int workers() const { return workers_; }
+
+  // Long loops call this; it throws once the job is interrupted or another thread has failed.
+  void poll();
+
+  // Runs `work` on each thread, and rethrows the first failure after all have ended.
+  void run(std::size_t task_count, const std::function<void(Tasks&)>& work);
+
+  void for_each(std::size_t task_count, const std::function<void(std::size_t)>& work);
+
+  // Calls work(begin, end) on consecutive slices of [0, count).
+  void for_each_slice(std::size_t count, std::size_t slice,
+                      const std::function<void(std::size_t, std::size_t)>& work);
+
+ private:
+  int workers_;
+  std::function<void(std::size_t)> check_in_;
+  std::atomic<std::size_t> done_{0};
+  std::thread::id caller_ = std::this_thread::get_id();
+  std::atomic<bool> failed_{false};
+  double next_check_seconds_ = 0;
+};
+
+// Polls a job after every so much work, cheaply enough for an inner loop.
+class Pacer {
+ public:
+  explicit Pacer(Job& job) : job_(job) {}
+  void step() {
+    if (__builtin_expect(++steps_ % 2048 == 0, 0)) job_.poll();
+  }
+
+ private:
+  Job& job_;
+  unsigned steps_ = 0;
+};
+
+}  // namespace kd

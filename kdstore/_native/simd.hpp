@@ -1,0 +1,221 @@
+// Eight doubles at a time on any instruction set. Each lane gets the same IEEE
+// operations everywhere, so results do not depend on the CPU.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
+
+#define KD_INLINE inline __attribute__((always_inline))
+#define KD_INLINE_LAMBDA __attribute__((always_inline))
+#define KD_NOINLINE __attribute__((noinline))
+#define KD_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+#define KD_EACH_PART(i) _Pragma("GCC unroll 4") for (int i = 0; i < kParts; ++i)
+
+namespace kd {
+
+using std::size_t;
+using u64 = std::uint64_t;
+using u32 = std::uint32_t;
+using u16 = std::uint16_t;
+using u8 = std::uint8_t;
+using i64 = std::int64_t;
+
+constexpr int kLanes = 8;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kLargest = std::numeric_limits<double>::max();
+
+template <class To, class From>
+KD_INLINE To bit_cast(From from) {
+  To to;
+  std::memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+KD_INLINE int count_bits(u64 bits) { return __builtin_popcountll(bits); }
+KD_INLINE int lowest_bit(u64 bits) { return __builtin_ctzll(bits); }
+KD_INLINE u64 first_bits(u64 count) { return count >= 64 ? ~u64{0} : (u64{1} << count) - 1; }
+
+// One hardware register.
+namespace native {
+
+#if defined(__AVX512F__)
+constexpr int kWidth = 8;
+using Vector = __m512d;
+KD_INLINE Vector splat(double x) { return _mm512_set1_pd(x); }
+KD_INLINE Vector load(const double* p) { return _mm512_loadu_pd(p); }
+KD_INLINE Vector load(const float* p) { return _mm512_cvtps_pd(_mm256_loadu_ps(p)); }
+KD_INLINE Vector min(Vector a, Vector b) { return _mm512_min_pd(a, b); }
+KD_INLINE Vector max(Vector a, Vector b) { return _mm512_max_pd(a, b); }
+KD_INLINE Vector sqrt(Vector a) { return _mm512_sqrt_pd(a); }
+KD_INLINE unsigned less(Vector a, Vector b) { return _mm512_cmp_pd_mask(a, b, _CMP_LT_OQ); }
+KD_INLINE unsigned at_most(Vector a, Vector b) { return _mm512_cmp_pd_mask(a, b, _CMP_LE_OQ); }
+KD_INLINE double least(Vector a) { return _mm512_reduce_min_pd(a); }
+KD_INLINE Vector choose(unsigned bits, Vector a, Vector b) {
+  return _mm512_mask_blend_pd(bits, b, a);
+}
+#elif defined(__AVX2__)
+constexpr int kWidth = 4;
+using Vector = __m256d;
+KD_INLINE Vector splat(double x) { return _mm256_set1_pd(x); }
+KD_INLINE Vector load(const double* p) { return _mm256_loadu_pd(p); }
+KD_INLINE Vector load(const float* p) { return _mm256_cvtps_pd(_mm_loadu_ps(p)); }
+KD_INLINE Vector min(Vector a, Vector b) { return _mm256_min_pd(a, b); }
+KD_INLINE Vector max(Vector a, Vector b) { return _mm256_max_pd(a, b); }
+KD_INLINE Vector sqrt(Vector a) { return _mm256_sqrt_pd(a); }
+KD_INLINE unsigned less(Vector a, Vector b) {
+  return _mm256_movemask_pd(_mm256_cmp_pd(a, b, _CMP_LT_OQ));
+}
+KD_INLINE unsigned at_most(Vector a, Vector b) {
+  return _mm256_movemask_pd(_mm256_cmp_pd(a, b, _CMP_LE_OQ));
+}
+KD_INLINE double least(Vector a) {
+  const __m128d pair = _mm_min_pd(_mm256_castpd256_pd128(a), _mm256_extractf128_pd(a, 1));
+  return _mm_cvtsd_f64(_mm_min_sd(pair, _mm_unpackhi_pd(pair, pair)));
+}
+KD_INLINE Vector choose(unsigned bits, Vector a, Vector b) {
+  const __m256i signs =
+      _mm256_sllv_epi64(_mm256_set1_epi64x(bits), _mm256_setr_epi64x(63, 62, 61, 60));
+  return _mm256_blendv_pd(b, a, _mm256_castsi256_pd(signs));
+}
+#else
+constexpr int kWidth = 2;
+typedef double Vector __attribute__((vector_size(16)));
+typedef long long Flags __attribute__((vector_size(16)));
+KD_INLINE Vector splat(double x) { return Vector{x, x}; }
+KD_INLINE Vector load(const double* p) { return Vector{p[0], p[1]}; }
+KD_INLINE Vector load(const float* p) { return Vector{p[0], p[1]}; }
+#if defined(__x86_64__)
+KD_INLINE Vector min(Vector a, Vector b) { return _mm_min_pd(a, b); }
+KD_INLINE Vector max(Vector a, Vector b) { return _mm_max_pd(a, b); }
+KD_INLINE unsigned to_bits(Flags flags) { return _mm_movemask_pd(Vector(flags)); }
+#else
+KD_INLINE Vector min(Vector a, Vector b) { return a < b ? a : b; }
+KD_INLINE Vector max(Vector a, Vector b) { return a > b ? a : b; }
+KD_INLINE unsigned to_bits(Flags flags) { return (flags[0] & 1) | (flags[1] & 2); }
+#endif
+KD_INLINE Vector sqrt(Vector a) { return Vector{__builtin_sqrt(a[0]), __builtin_sqrt(a[1])}; }
+KD_INLINE unsigned less(Vector a, Vector b) { return to_bits(Flags(a < b)); }
+KD_INLINE unsigned at_most(Vector a, Vector b) { return to_bits(Flags(a <= b)); }
+KD_INLINE double least(Vector a) { return std::min(a[0], a[1]); }
+KD_INLINE Vector choose(unsigned bits, Vector a, Vector b) {
+  static constexpr Flags kFlags[4] = {{0, 0}, {-1, 0}, {0, -1}, {-1, -1}};
+  const Flags flags = kFlags[bits & 3];
+  return Vector((Flags(a) & flags) | (Flags(b) & ~flags));
+}
+#endif
+
+}  // namespace native
+
+constexpr int kParts = kLanes / native::kWidth;
+
+// Comparisons give one bit a lane.
+struct Lanes {
+  native::Vector part[kParts];
+
+  Lanes() = default;
+  KD_INLINE Lanes(double x) { KD_EACH_PART(i) part[i] = native::splat(x); }
+
+  template <class T>
+  static KD_INLINE Lanes load(const T* values) {
+    Lanes result;
+    KD_EACH_PART(i) result.part[i] = native::load(values + i * native::kWidth);
+    return result;
+  }
+
+  // Reads only `count` values, fewer than kLanes; the other lanes are zero.
+  template <class T>
+  static KD_INLINE Lanes load_first(const T* values, size_t count) {
+    Lanes result;
+#if defined(__AVX512F__)
+    const __mmask8 wanted = (1u << count) - 1;
+    if constexpr (sizeof(T) == 8) {
+      result.part[0] = _mm512_maskz_loadu_pd(wanted, values);
+    } else {
+      result.part[0] = _mm512_cvtps_pd(_mm256_maskz_loadu_ps(wanted, values));
+    }
+#else
+    double padded[kLanes];
+    for (size_t i = 0; i < kLanes; ++i) padded[i] = i < count ? values[i] : 0;
+    result = load(padded);
+#endif
+    return result;
+  }
+
+  KD_INLINE void store(double* values) const {
+    KD_EACH_PART(i) std::memcpy(values + i * native::kWidth, &part[i], sizeof part[i]);
+  }
+};
+
+#define KD_LANEWISE(name, expression)                    \
+  KD_INLINE Lanes name(const Lanes& x, const Lanes& y) { \
+    Lanes result;                                        \
+    KD_EACH_PART(i) {                                    \
+      const native::Vector a = x.part[i], b = y.part[i]; \
+      result.part[i] = expression;                       \
+    }                                                    \
+    return result;                                       \
+  }
+KD_LANEWISE(operator+, a + b)
+KD_LANEWISE(operator-, a - b)
+KD_LANEWISE(operator*, (a * b))
+KD_LANEWISE(min, native::min(a, b))
+KD_LANEWISE(max, native::max(a, b))
+#undef KD_LANEWISE
+
+KD_INLINE Lanes abs(const Lanes& a) { return max(a, 0.0 - a); }
+
+KD_INLINE Lanes sqrt(Lanes a) {
+  KD_EACH_PART(i) a.part[i] = native::sqrt(a.part[i]);
+  return a;
+}
+
+KD_INLINE unsigned operator<(const Lanes& a, const Lanes& b) {
+  unsigned bits = 0;
+  KD_EACH_PART(i) bits |= native::less(a.part[i], b.part[i]) << (i * native::kWidth);
+  return bits;
+}
+
+KD_INLINE unsigned operator<=(const Lanes& a, const Lanes& b) {
+  unsigned bits = 0;
+  KD_EACH_PART(i) bits |= native::at_most(a.part[i], b.part[i]) << (i * native::kWidth);
+  return bits;
+}
+
+// Lanes of `a` where the bit is set, else of `b`.
+KD_INLINE Lanes choose(unsigned bits, Lanes a, const Lanes& b) {
+  KD_EACH_PART(i) a.part[i] = native::choose(bits >> (i * native::kWidth), a.part[i], b.part[i]);
+  return a;
+}
+
+KD_INLINE double least(const Lanes& a) {
+  native::Vector smallest = a.part[0];
+  KD_EACH_PART(i) if (i) smallest = native::min(smallest, a.part[i]);
+  return native::least(smallest);
+}
+
+KD_INLINE double greatest(const Lanes& a) { return -least(-1.0 * a); }
+
+// Adds in a fixed order, whatever the register width.
+KD_INLINE double sum(const Lanes& a) {
+  double x[kLanes];
+  a.store(x);
+  return ((x[0] + x[4]) + (x[2] + x[6])) + ((x[1] + x[5]) + (x[3] + x[7]));
+}
+
+// Calls visit(lanes, bits of the lanes in use, offset) and never reads past the end.
+template <class T, class Visit>
+KD_INLINE void for_each_lanes(const T* values, size_t count, Visit visit) {
+  size_t at = 0;
+  for (; at + kLanes <= count; at += kLanes) visit(Lanes::load(values + at), 0xFFu, at);
+  if (at < count) visit(Lanes::load_first(values + at, count - at), (1u << (count - at)) - 1, at);
+}
+
+}  // namespace kd
