@@ -1,0 +1,153 @@
+"""Checks on the small arguments of builds and queries."""
+
+import math
+import numbers
+import operator
+import os
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import msgpack
+import numpy as np
+
+from kdstore.arrays import Flags, Floats, Ints
+from kdstore.coordinates import as_array, as_floats
+from kdstore.resources import usable_cpus
+
+PathLike: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+MAX_METADATA_BYTES = 256 << 10
+MAX_METADATA_NESTING = 16
+_MAX_RANK = 1 << 62
+
+
+def absolute_path(path: PathLike) -> str:
+    # Not abspath: it would cancel "link/.." as text, and so name another file.
+    name = os.fsdecode(path)
+    if not name:
+        raise ValueError("the path is empty")
+    if os.pardir in name.split(os.sep):
+        return os.path.join(os.path.realpath(os.path.dirname(name)), os.path.basename(name))
+    return os.path.abspath(name)
+
+
+def whole_number(value: Any, name: str) -> int:
+    """An integer, or as scipy allows a float that equals one."""
+    if isinstance(value, float | np.floating):
+        if not float(value).is_integer():
+            raise ValueError(f"{name} must be a whole number, not {value}")
+        return int(value)
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be a whole number, not {value!r:.80}") from None
+
+
+def real_number(value: Any, name: str, least: float = -math.inf) -> float:
+    if not isinstance(value, numbers.Real) and not (
+        isinstance(value, np.ndarray) and value.shape == () and value.dtype.kind in "iuf"
+    ):
+        raise TypeError(f"{name} must be a number, not {value!r:.80}")
+    if not float(value) >= least:
+        wanted = "a number" if least == -math.inf else f"at least {least:g}"
+        raise ValueError(f"{name} must be {wanted}, not {value}")
+    return float(value)
+
+
+def choice(value: Any, name: str, allowed: tuple[str, ...]) -> str:
+    if not isinstance(value, str) or value not in allowed:
+        raise ValueError(
+            f"{name} must be one of {', '.join(map(repr, allowed))}; not {value!r:.80}"
+        )
+    return value
+
+
+def worker_count(workers: Any) -> int:
+    count = 1 if workers is None else whole_number(workers, "workers")
+    if count == -1:
+        return usable_cpus()
+    if count < 1:
+        raise ValueError(f"workers must be at least 1, or -1 for every CPU; not {count}")
+    return min(count, 1024)
+
+
+def neighbour_ranks(k: Any) -> tuple[int, Ints | None]:
+    """The number of result columns, and their ranks unless they are simply 1 to k."""
+    if k is None:
+        raise ValueError("k must be an integer or a sequence of integers")
+    listed = type(k) is not int and np.ndim(k) == 1
+    ranks = [whole_number(rank, "k") for rank in (k if listed else [k])]
+    if not ranks or min(ranks) < 1:
+        raise ValueError(f"k must be at least 1, or a list of such ranks; not {k!r:.80}")
+    if not listed:
+        return ranks[0], None
+    return len(ranks), np.array([min(rank, _MAX_RANK) for rank in ranks], np.int64)
+
+
+def row_mask(mask: Any, n: int) -> Flags | None:
+    if mask is None:
+        return None
+    flags = np.asarray(mask)
+    if flags.shape != (n,):
+        raise ValueError(
+            f"mask must have one flag for each of the {n} rows, not shape {flags.shape}"
+        )
+    if flags.dtype.kind == "b" or not n:
+        # A bool array viewed from other bytes can hold values that C++ may not read as bool.
+        clean = not n or flags.view(np.uint8).max() <= 1
+        return np.ascontiguousarray(flags if clean else flags.view(np.uint8), bool)
+    if flags.dtype.kind not in "iu" or flags.min() < 0 or flags.max() > 1:
+        raise TypeError(f"mask must hold booleans (True hides a row), not {flags.dtype} values")
+    return flags.astype(bool)
+
+
+def radii_for(r: Any, shape: tuple[int, ...], *, allow_negative: bool) -> Floats:
+    """One radius for all queries, or one each."""
+    radii: Floats = as_floats(as_array(r, "r"), "r", may_round=True)
+    if np.isnan(radii).any() or (not allow_negative and (radii < 0).any()):
+        raise ValueError(f"r must be at least 0, not {radii.min()}")
+    if radii.size != 1:
+        try:
+            radii = np.ascontiguousarray(np.broadcast_to(radii, shape))
+        except ValueError:
+            raise ValueError(
+                f"r must be one number, or one for each query {shape}; not shape {radii.shape}"
+            ) from None
+    return radii.reshape(-1)
+
+
+def plain_metadata(metadata: Any) -> dict[str, Any]:
+    if metadata is None:
+        return {}
+    if not isinstance(metadata, Mapping):
+        raise TypeError(f"metadata must be a mapping, not {type(metadata).__name__}")
+    plain: dict[str, Any] = _plain(metadata, MAX_METADATA_NESTING)
+    size = len(msgpack.packb(plain))
+    if size > MAX_METADATA_BYTES:
+        raise ValueError(
+            f"metadata takes {size:,} bytes; the limit is {MAX_METADATA_BYTES:,}. "
+            "Per-row values belong in columns="
+        )
+    return plain
+
+
+def _plain(value: Any, nesting_left: int) -> Any:
+    if isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "biufSU":
+        value = value.tolist()
+    if isinstance(value, Mapping | list | tuple) and not nesting_left:
+        raise ValueError(f"metadata nests more than {MAX_METADATA_NESTING} deep")
+    if isinstance(value, Mapping):
+        for key in value:
+            if not isinstance(key, str):
+                raise TypeError(f"metadata keys must be text, not {key!r:.80}")
+        return {key: _plain(item, nesting_left - 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item, nesting_left - 1) for item in value]
+    if isinstance(value, int) and not -(1 << 63) <= value < 1 << 64:
+        raise ValueError("metadata cannot hold an integer of more than 64 bits")
+    if value is None or isinstance(value, int | float | str | bytes):
+        return value
+    raise TypeError(
+        f"metadata cannot hold a {type(value).__name__}: "
+        "use numbers, text, bytes, None, lists and mappings"
+    )

@@ -1,0 +1,166 @@
+"""The steps of a build, to memory or to a file."""
+
+import io
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from kdstore import schema as schemas
+from kdstore.arrays import Array
+from kdstore.building.column_writer import ColumnWriter
+from kdstore.building.external import Budget, ExternalBuild, Spool
+from kdstore.building.options import Options, memory_budget
+from kdstore.building.scratch import Scratch, record_dtype, to_block, to_records
+from kdstore.building.source import Block, Source
+from kdstore.building.tree_writer import TreeWriter
+from kdstore.progress import Progress, Reporter
+from kdstore.schema import FEATURES, Schema, default_leafsize
+from kdstore.storage.container import Container
+from kdstore.storage.draft import Draft, allocate
+from kdstore.storage.publish import Publication
+
+_UNLIMITED_BYTES = 1 << 62
+_COPY_STEP_BYTES = 64 << 20
+
+
+def build_in_memory(data: Any, options: Options) -> Container:
+    build = _Build(data, options, _UNLIMITED_BYTES, ColumnWriter(io.BytesIO), Reporter(None))
+    points = build.gather(None)
+    header = build.schema().to_header()
+    draft = Draft(header, allocate(header.file_bytes), options.workers)
+    build.write(points, draft)
+    return Container(draft.bytes, None, FEATURES)
+
+
+def build_file(
+    data: Any,
+    path: str,
+    options: Options,
+    memory: str | float | None,
+    progress: bool | Callable[[Progress], object] | None,
+) -> Container:
+    budget_bytes = memory_budget(memory)
+    with (
+        closing(Reporter(progress)) as reporter,
+        Publication(path) as output,
+        Scratch(output.folder) as scratch,
+    ):
+        build = _Build(data, options, budget_bytes, ColumnWriter(scratch.new_file), reporter)
+        output.require_space(build.least_disk_bytes())
+        points = build.gather(scratch)
+        schema = build.schema()
+        header = schema.to_header()
+        build.write(points, Draft(header, output.reserve(header.file_bytes), options.workers))
+        del points
+        reporter.begin("writing", schema.n_indexed)
+        # Opened before the rename, so that it is this build's file even if another races it.
+        container = Container.open(output.temporary_path, FEATURES, known_as=path)
+        output.commit(lambda fraction: reporter.preview(int(fraction * schema.n_indexed)))
+        reporter.advance(schema.n_indexed)
+    return container
+
+
+def save(container: Container, path: str) -> None:
+    with Publication(path) as output, container.reading_all():
+        container.check_all(afresh=False)  # damage is not passed on
+        target = np.frombuffer(output.reserve(len(container.bytes)), np.uint8)
+        for start in range(0, len(target), _COPY_STEP_BYTES):
+            step = slice(start, start + _COPY_STEP_BYTES)
+            target[step] = container.bytes[step]
+        output.commit()
+
+
+class _Build:
+    def __init__(
+        self,
+        data: Any,
+        options: Options,
+        budget_bytes: int,
+        columns: ColumnWriter,
+        reporter: Reporter,
+    ) -> None:
+        self._options, self._columns, self._reporter = options, columns, reporter
+        self._source = source = Source(data, options, columns)
+        self._leafsize = options.leafsize or default_leafsize(source.geometry.dims)
+        self._record = record_dtype(source.geometry, source.dtype)
+        self._budget = Budget(budget_bytes, self._record, self._leafsize)
+        self._indexed = 0
+
+    def least_disk_bytes(self) -> int:
+        """What the file and scratch are already known to need."""
+        rows = self._source.known_rows
+        if rows is None or self._options.skip_invalid:
+            return 0
+        scratch = rows * self._record.itemsize if rows > self._budget.subtree else 0
+        return scratch + self.schema()._replace(n=rows, n_indexed=rows).to_header().file_bytes
+
+    def schema(self) -> Schema:
+        source = self._source
+        return Schema(
+            n=source.rows_read,
+            n_indexed=self._indexed,
+            geometry=source.geometry,
+            leafsize=self._leafsize,
+            split=self._options.split,
+            dtype=source.dtype.name,
+            wide_rows=max(source.rows_read, source.known_rows or 0) > schemas.MAX_NARROW_ROWS,
+            extreme=source.extreme,
+            columns=self._columns.specs(),
+            metadata=self._options.metadata,
+        )
+
+    def gather(self, scratch: Scratch | None) -> Block | Spool:
+        """Read all the input: into memory while it fits, else onto disk."""
+        known, budget = self._source.known_rows, self._budget
+        self._reporter.begin("reading", known)
+        fits = known is None or known <= budget.subtree
+        if fits and (whole := self._source.in_place(budget.block)):
+            self._indexed = len(whole.points)
+            self._reporter.advance(self._indexed)
+            return whole
+        stream = self._records()
+        held: list[Array] = []
+        for records in stream if fits else ():
+            held.append(records)
+            if self._indexed > budget.subtree:
+                break
+        if scratch is None or (fits and self._indexed <= budget.subtree):
+            return self._joined(held)
+        spool = Spool(scratch, self._record, budget)
+        while held:
+            spool.append(held.pop(0))
+        for records in stream:
+            spool.append(records)
+        return spool
+
+    def _records(self) -> Iterator[Array]:
+        counted = 0
+        for block in self._source.blocks(self._budget.block):
+            self._indexed += len(block.points)
+            self._reporter.advance(self._source.rows_read - counted)
+            counted = self._source.rows_read
+            yield to_records(block, self._record)
+
+    def _joined(self, held: list[Array]) -> Block:
+        records, end = np.empty(self._indexed, self._record), self._indexed
+        while held:
+            last = held.pop()
+            records[end - len(last) : end].view(np.uint8)[:] = last.view(np.uint8)
+            end -= len(last)
+        block = to_block(records)
+        complete = self._indexed == self._source.rows_read
+        return block._replace(rows=range(self._indexed)) if complete else block
+
+    def write(self, points: Block | Spool, draft: Draft) -> None:
+        writer = TreeWriter(self.schema(), draft, self._options.workers)
+        if isinstance(points, Spool):
+            ExternalBuild(points, writer, self._reporter).run()
+        else:
+            self._reporter.begin("building", self._indexed)
+            writer.write_subtree(0, 0, points, self._reporter.preview)
+            self._reporter.advance(self._indexed)
+        del writer
+        self._columns.copy_to(draft, self._budget.step_bytes)
+        draft.finish(self._budget.step_bytes)

@@ -1,0 +1,185 @@
+"""Builds a tree larger than the memory budget.
+
+One pass deals the points through several levels of bracketed medians. A point inside a bracket
+waits at that node. Then, from the top down, each node's exact median is found among those waiting,
+and they are dealt on. What reaches the bottom is a subtree small enough to build in memory.
+"""
+
+import numpy as np
+
+from kdstore._native import kernels
+from kdstore.arrays import Array, DType
+from kdstore.building.medians import Sample, bracket, key_of_rank, keys_of, plan_brackets
+from kdstore.building.scratch import Bucket, Scratch, to_block
+from kdstore.building.tree_writer import TreeWriter
+from kdstore.progress import Reporter
+
+# One pass has twice 2 ** levels files open, and 1,024 descriptors is a common limit.
+_MAX_LEVELS = 7
+
+# With fewer sampled points at a node, its bracket would hold back over a third of them.
+_MIN_NODE_SAMPLE = 256
+
+
+class Budget:
+    """How a memory budget is shared out, in records."""
+
+    def __init__(self, budget_bytes: int, record: DType, leafsize: int) -> None:
+        size = record.itemsize
+        # Larger blocks only fall out of the cache.
+        self.block = max(1, min(budget_bytes // 32, 8 << 20) // size)
+        self.sample = max(16, min(budget_bytes // 16 // size, 1 << 21))
+        self.keys = budget_bytes // 8 // 16
+        # A subtree needs its input, a spare copy, its pages of the file and a median's workspace.
+        boxes = 5 * size / leafsize
+        self.subtree = int(budget_bytes * 0.75 / (3 * size + boxes + 8))
+        self.step_bytes = min(budget_bytes // 4, 64 << 20)
+
+
+class Spool:
+    """The input, on disk, with a sample taken on the way."""
+
+    def __init__(self, scratch: Scratch, record: DType, budget: Budget) -> None:
+        self.scratch, self.record, self.budget = scratch, record, budget
+        self.random = np.random.default_rng(0)
+        self.bucket = Bucket(scratch, record)
+        self.sample = Sample(budget.sample, self.random)
+
+    def append(self, records: Array) -> None:
+        self.bucket.append(records)
+        self.sample.add(records)
+
+
+class ExternalBuild:
+    def __init__(self, spool: Spool, writer: TreeWriter, reporter: Reporter) -> None:
+        self._spool, self._writer, self._reporter = spool, writer, reporter
+        self._budget, self._shape = spool.budget, writer.shape
+        self._incoming = np.empty(self._budget.block, spool.record)
+        self._dealt = np.empty(self._budget.block, spool.record)
+        self._loaded: Array | None = None
+        self._part_level = 0
+        while (
+            self._part_level < self._shape.depth
+            and self._largest(self._part_level) > self._budget.subtree
+        ):
+            self._part_level += 1
+
+    def run(self) -> None:
+        self._build(0, 0, [self._spool.bucket], self._spool.sample)
+        self._loaded = None
+        self._writer.fit_above(self._part_level)
+
+    def _largest(self, level: int) -> int:
+        return -(-self._shape.size >> level)
+
+    def _build(
+        self, level: int, node: int, pile: list[Bucket], sample: Sample | None = None
+    ) -> None:
+        """Write the subtree whose points are all in `pile`."""
+        first = sample is not None
+        if level == self._part_level:
+            if first:
+                self._reporter.begin("building", self._shape.size)
+            self._build_in_memory(level, node, pile)
+            return
+        brackets = self._plan(level, pile, sample)
+        buckets = [
+            Bucket(self._spool.scratch, self._spool.record) for _ in range(2 * len(brackets) + 1)
+        ]
+        if first:
+            self._reporter.begin("partitioning", self._shape.size)
+        for bucket in pile:
+            self._deal(bucket, brackets, 0, buckets, counted=first)
+        if first:
+            self._reporter.begin("building", self._shape.size)
+        self._resolve(level, node, 0, brackets, buckets)
+
+    def _plan(self, level: int, pile: list[Bucket], sample: Sample | None) -> Array:
+        if sample is None:
+            sample = Sample(self._budget.sample, self._spool.random)
+            for bucket in pile:
+                for records in bucket.scan(self._incoming):
+                    sample.add(records)
+        sampled = sample.take()
+        most = min(_MAX_LEVELS, max(1, (len(sampled) // _MIN_NODE_SAMPLE).bit_length()))
+        remaining = self._part_level - level
+        passes = -(-remaining // most)
+        return plan_brackets(
+            sampled, level, -(-remaining // passes), self._writer.schema.split == "cycle"
+        )
+
+    def _deal(
+        self,
+        source: Bucket,
+        brackets: Array,
+        slot: int,
+        buckets: list[Bucket],
+        *,
+        counted: bool = False,
+    ) -> None:
+        sizes = np.empty(len(buckets), np.int64)
+        for records in source.drain(self._incoming):
+            dealt = self._dealt[: len(records)]
+            kernels.route(
+                records.view(np.uint8),
+                records.itemsize,
+                self._writer.schema.coordinate_bytes,
+                brackets.view(np.uint8),
+                slot,
+                dealt.view(np.uint8),
+                sizes,
+                self._writer.workers,
+            )
+            start = 0
+            for bucket, size in zip(buckets, sizes.tolist(), strict=True):
+                if size:
+                    bucket.append(dealt[start : start + size])
+                    start += size
+            self._reporter.advance(len(records) if counted else 0)
+
+    def _resolve(
+        self, level: int, node: int, slot: int, brackets: Array, buckets: list[Bucket]
+    ) -> None:
+        if slot >= len(brackets):
+            self._build(level, node, [buckets[slot]])
+            return
+        waiting, axis = buckets[slot], int(brackets[slot]["axis"])
+        start, middle = self._shape.span(level + 1, 2 * node)
+        rank = middle - start - sum(bucket.count for bucket in _below(buckets, 2 * slot + 1))
+        if not 0 <= rank < waiting.count:  # the bracket missed the median
+            self._build(level, node, _below(buckets, slot))
+            return
+        cut = key_of_rank(
+            lambda: (keys_of(records, axis) for records in waiting.scan(self._incoming)),
+            waiting.count,
+            rank,
+            self._budget.keys,
+            self._spool.random,
+        )
+        self._writer.write_split(level, node, axis, cut.real)
+        brackets[slot] = bracket(axis, cut, cut)
+        self._deal(waiting, brackets, slot, buckets)
+        for side in (0, 1):
+            self._resolve(level + 1, 2 * node + side, 2 * slot + 1 + side, brackets, buckets)
+
+    def _build_in_memory(self, level: int, node: int, pile: list[Bucket]) -> None:
+        if self._loaded is None:
+            self._loaded = np.empty(self._largest(level), self._spool.record)
+        count = 0
+        for bucket in pile:
+            for start in range(0, bucket.count, 8 * self._budget.block):
+                size = min(8 * self._budget.block, bucket.count - start)
+                bucket.read(start, self._loaded[count : count + size])
+                count += size
+            bucket.discard()
+        self._writer.write_subtree(
+            level, node, to_block(self._loaded[:count]), self._reporter.preview
+        )
+        self._reporter.advance(count)
+
+
+def _below(buckets: list[Bucket], slot: int) -> list[Bucket]:
+    """The buckets of a node and of its descendants."""
+    if slot >= len(buckets):
+        return []
+    return [buckets[slot], *_below(buckets, 2 * slot + 1), *_below(buckets, 2 * slot + 2)]

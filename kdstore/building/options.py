@@ -1,0 +1,70 @@
+"""The options of a build, checked before any data is read."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kdstore.arguments import choice, plain_metadata, whole_number, worker_count
+from kdstore.arrays import DType
+from kdstore.geometry import COORDS
+from kdstore.resources import available_memory, parse_size
+from kdstore.schema import SPLIT_RULES
+from kdstore.shape import MAX_ROWS
+
+MIN_BUDGET_BYTES = 1_000_000
+
+
+class Options(NamedTuple):
+    leafsize: int | None
+    split: str
+    dtype: DType | None
+    coords: str
+    boxsize: Any
+    skip_invalid: bool
+    columns: Any
+    metadata: dict[str, Any]
+    workers: int
+
+    @classmethod
+    def checked(
+        cls,
+        leafsize: Any,
+        split: Any,
+        dtype: Any,
+        coords: Any,
+        boxsize: Any,
+        invalid: Any,
+        columns: Any,
+        metadata: Any,
+        workers: Any,
+    ) -> "Options":
+        if leafsize is not None:
+            leafsize = min(whole_number(leafsize, "leafsize"), MAX_ROWS)
+            if leafsize < 1:
+                raise ValueError(f"leafsize must be at least 1, not {leafsize}")
+        coords = choice(coords, "coords", COORDS)
+        if dtype is not None:
+            dtype = np.dtype(choice(np.dtype(dtype).name, "dtype", ("float32", "float64")))
+            if coords != "cartesian" and dtype != np.float64:
+                raise ValueError(f"coords={coords!r} is always stored as float64")
+        return cls(
+            leafsize,
+            choice(split, "split", SPLIT_RULES),
+            dtype,
+            coords,
+            boxsize,
+            choice(invalid, "invalid", ("raise", "skip")) == "skip",
+            columns,
+            plain_metadata(metadata),
+            worker_count(workers),
+        )
+
+
+def memory_budget(memory: str | float | None) -> int:
+    if memory is None:
+        # A power of two, so that the plan, and with it the file, does not follow every wobble.
+        return 1 << max(available_memory() // 2, MIN_BUDGET_BYTES * 2).bit_length() - 1
+    budget = parse_size(memory)
+    if budget < MIN_BUDGET_BYTES:
+        raise ValueError(f'memory must be at least "1MB", not {memory!r}')
+    return budget

@@ -1,0 +1,86 @@
+"""Fills the tree's sections of a draft, one subtree at a time."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from kdstore._native import kernels
+from kdstore.arrays import Bytes
+from kdstore.building.source import Block
+from kdstore.schema import DEGREE_SECTIONS, TREE_SECTIONS, Schema
+from kdstore.shape import GROUP
+from kdstore.storage.draft import Draft
+
+
+class TreeWriter:
+    def __init__(self, schema: Schema, draft: Draft, workers: int) -> None:
+        self.schema = schema
+        self.shape = schema.shape
+        self.workers = workers
+        self._draft = draft
+        self._views = {TREE_SECTIONS: schema.geometry.dims}
+        if schema.geometry.spherical:
+            self._views[DEGREE_SECTIONS] = 2
+        self._kernels = [
+            kernels.Writer(*schema.kernel_arguments(dims), [draft.section(name) for name in names])
+            for names, dims in self._views.items()
+        ]
+        self._spare: Bytes = np.empty(0, np.uint8)
+        self._empty_top_group()
+
+    def write_subtree(
+        self, level: int, node: int, block: Block, report: Callable[[int], None]
+    ) -> None:
+        start, stop = self.shape.span(level, node)
+        row_bytes = (stop - start) * self.schema.row_bytes
+        spare = self._spare_bytes(block.points.nbytes + row_bytes + 8)
+        spare_points, spare_rows = (
+            spare[: block.points.nbytes],
+            spare[-(-block.points.nbytes // 8) * 8 :][:row_bytes],
+        )
+        cycle = self.schema.split == "cycle"
+        self._kernels[0].build(
+            level, node, block.points, spare_points, spare_rows, cycle, self.workers, report
+        )
+        if block.degrees is not None:
+            self._kernels[1].arrange(level, node, block.degrees, self.workers)
+        if not isinstance(block.rows, range):
+            rows = self._draft.section("rows").view(self.schema.row_dtype)[start:stop]
+            for at in range(0, len(rows), 1 << 14):
+                rows[at : at + (1 << 14)] = block.rows[rows[at : at + (1 << 14)]]
+        for tier in reversed(range(self.shape.tier_below(level), self.shape.tiers)):
+            self._fit(tier, self.shape.descendants(level, node, tier))
+        for names, dims in self._views.items():
+            point_bytes = dims * self.schema.coordinate_bytes
+            self._draft.settle(names[4], start * point_bytes, stop * point_bytes)
+        self._draft.settle("rows", start * self.schema.row_bytes, stop * self.schema.row_bytes)
+        self._draft.release()
+
+    def write_split(self, level: int, node: int, axis: int, value: float) -> None:
+        slot = (1 << level) - 1 + node
+        self._draft.section("split_axes").view("<u2")[slot] = axis
+        self._draft.section("split_values").view(self.schema.dtype)[slot] = value
+
+    def fit_above(self, level: int) -> None:
+        """Once every subtree of a level is written, give their ancestors boxes."""
+        self._spare = np.empty(0, np.uint8)
+        for tier in reversed(range(self.shape.tier_below(level))):
+            self._fit(tier, self.shape.descendants(0, 0, tier))
+
+    def _fit(self, tier: int, nodes: range) -> None:
+        for kernel in self._kernels:
+            kernel.fit(tier, nodes.start, nodes.stop, self.workers)
+
+    def _spare_bytes(self, size: int) -> Bytes:
+        # Kept between subtrees, whose sizes differ by one point at most: new pages cost time.
+        if len(self._spare) < size:
+            self._spare = np.empty(0, np.uint8)
+            self._spare = np.empty(size + (1 << 16), np.uint8)
+        return self._spare
+
+    def _empty_top_group(self) -> None:
+        """The top tier may have fewer than eight nodes; the other lanes stay empty."""
+        for names, dims in self._views.items():
+            boxes = self._draft.section(names[2]).view(self.schema.dtype)[: dims * 2 * GROUP]
+            boxes.reshape(dims, 2, GROUP)[:] = [[np.inf], [-np.inf]]
+        self._draft.section("least_rows")[: GROUP * self.schema.row_bytes] = 0xFF

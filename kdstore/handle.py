@@ -1,0 +1,210 @@
+"""An index's life in a process: opened, shared, pickled and closed."""
+
+import copy
+import os
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, Self
+
+import numpy as np
+
+from kdstore.arguments import PathLike, absolute_path
+from kdstore.arrays import DType, Floats, Ints, read_only
+from kdstore.columns import Column, stored_columns
+from kdstore.errors import FormatError, ReplacedError
+from kdstore.index import Index
+from kdstore.schema import FEATURES
+from kdstore.storage.container import Container
+from kdstore.storage.header import PREFIX_BYTES, digest_in
+
+
+class Handle:
+    """The attributes and lifetime of a tree; KDTree adds the queries."""
+
+    _index: Index | None = None
+    _path: str | None = None
+    _digest = b""
+    _closed = False
+
+    def _attach(self, container: Container) -> Self:
+        self._index = Index(container)
+        self._path, self._digest = container.path, container.digest
+        return self
+
+    def _live(self) -> Index:
+        """The index, proved to be still the one that was opened. Every use starts here."""
+        index = self._index
+        if index is None:
+            return self._reopen()
+        index.container.ensure_unchanged()
+        return index
+
+    def _reopen(self) -> Index:
+        """An unpickled tree opens its file on first use: an error in unpickling hangs a Pool."""
+        if self._closed or self._path is None:
+            raise ValueError("the tree is closed")
+        changed = f"{self._path!r} no longer holds the index that was pickled"
+        try:
+            container = Container.open(self._path, FEATURES)
+        except FormatError as error:
+            raise ReplacedError(f"{changed}: {error}") from error
+        if container.digest != self._digest:
+            raise ReplacedError(changed)
+        index = self._index = Index(container)
+        return index
+
+    @property
+    def path(self) -> str | None:
+        """The file's absolute path, or None for a tree in memory."""
+        return self._path
+
+    @property
+    def identity(self) -> str:
+        """A digest of the content, the same for every copy of the file."""
+        return self._digest.hex()
+
+    @property
+    def n(self) -> int:
+        """The number of rows, skipped ones included."""
+        return self._live().schema.n
+
+    @property
+    def n_indexed(self) -> int:
+        return self._live().schema.n_indexed
+
+    @property
+    def m(self) -> int:
+        return self._live().geometry.m
+
+    @property
+    def leafsize(self) -> int:
+        return self._live().schema.leafsize
+
+    @property
+    def split(self) -> str:
+        return self._live().schema.split
+
+    @property
+    def dtype(self) -> DType:
+        """The storage type of the coordinates."""
+        return np.dtype(self._live().schema.dtype)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the file."""
+        return len(self._live().container.bytes)
+
+    @property
+    def coords(self) -> str:
+        return self._live().geometry.coords
+
+    @property
+    def boxsize(self) -> Floats | None:
+        boxsize = self._live().geometry.boxsize
+        return None if boxsize is None else read_only(np.array(boxsize))
+
+    @property
+    def mins(self) -> Floats:
+        return self._live().bounds(0, 0)[0]
+
+    @property
+    def maxes(self) -> Floats:
+        return self._live().bounds(0, 0)[1]
+
+    @property
+    def indices(self) -> Ints:
+        """Row numbers in leaf order."""
+        return self._live().indices
+
+    @property
+    def data(self) -> Floats:
+        """The points as float64 in the caller's row order, assembled on first use."""
+        return self._live().data
+
+    @property
+    def columns(self) -> Mapping[str, Column]:
+        return MappingProxyType(stored_columns(self._live))
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return copy.deepcopy(self._live().schema.metadata)
+
+    def is_stale(self) -> bool:
+        """Whether `path` now holds something else, or nothing. Costs one small read."""
+        if self._path is None:
+            return False
+        try:
+            with open(self._path, "rb", buffering=0) as file:
+                resized = self._index and os.fstat(file.fileno()).st_size != len(
+                    self._index.container.bytes
+                )
+                return bool(resized) or digest_in(file.read(PREFIX_BYTES)) != self._digest
+        except FileNotFoundError:
+            return True
+
+    def save(self, path: PathLike) -> None:
+        """Write the index to a file, atomically."""
+        from kdstore.building.builder import save
+
+        save(self._live().container, absolute_path(path))
+
+    def verify(self) -> None:
+        """Check every byte and the tree's invariants. A FormatError says where it fails."""
+        from kdstore.verify import verify
+
+        verify(self._live())
+
+    def warm(self) -> None:
+        """Load and check the whole file now, so that no query waits for the disk."""
+        self._live().container.check_all(afresh=True)
+
+    def close(self) -> None:
+        """Calls under way finish first; the file is unmapped when the last of them does."""
+        self._closed = True
+        self._index = None
+
+    def __enter__(self) -> Self:
+        self._live()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self._closed:
+            raise ValueError("the tree is closed")
+        state = {name: value for name, value in vars(self).items() if name != "_index"}
+        if self._path is None:
+            state["_bytes"] = self._live().container.bytes
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_bytes" in state:
+            from kdstore.storage.draft import allocate
+
+            content = vars(self).pop("_bytes")
+            aligned = allocate(len(content))
+            aligned[:] = content
+            self._attach(Container(aligned, None, FEATURES))
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Shares the map, which never changes. Each copy is closed on its own."""
+        twin = memo[id(self)] = self.__copy__()
+        for name in vars(self).keys() - {"_index"}:
+            vars(twin)[name] = copy.deepcopy(vars(self)[name], memo)
+        return twin
+
+    def __repr__(self) -> str:
+        place = "in memory" if self._path is None else f"at {self._path!r}"
+        if self._index is None:
+            return f"<{type(self).__name__} {place}{', closed' if self._closed else ''}>"
+        n, geometry = self._index.schema.n, self._index.geometry
+        return (
+            f"<{type(self).__name__} of {n:,} {geometry.coords} points in {geometry.m}-D {place}>"
+        )

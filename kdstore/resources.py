@@ -1,0 +1,96 @@
+"""How much CPU and memory this process may really use, container limits included."""
+
+import math
+import os
+import re
+import resource
+from collections.abc import Iterator
+from contextlib import suppress
+
+_CGROUP_ROOT = "/sys/fs/cgroup"
+_PROC = "/proc"
+
+# Results smaller than this are allocated without asking how much memory is free.
+SMALL_RESULT_BYTES = 64 << 20
+
+_UNITS = {"": 1, "b": 1} | {
+    f"{letter}{suffix}": base**power
+    for power, letter in enumerate("kmgt", start=1)
+    for suffix, base in (("", 1000), ("b", 1000), ("ib", 1024))
+}
+
+
+def parse_size(size: str | float) -> int:
+    """Bytes from a number or from text such as "512MB" or "1.5 GiB"."""
+    match = re.fullmatch(
+        r"\s*([0-9]+\.?[0-9]*(?:e\+?[0-9]{1,2})?)\s*([a-z]*)\s*", str(size).lower()
+    )
+    if not match or match[2] not in _UNITS:
+        raise ValueError(
+            f'memory must be a number of bytes or a size such as "512MB", not {size!r}'
+        )
+    return int(float(match[1]) * _UNITS[match[2]])
+
+
+def usable_cpus() -> int:
+    count = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    for folder in _cgroups("cpu"):
+        quota = _numbers(f"{folder}/cpu.max") or (
+            _numbers(f"{folder}/cpu.cfs_quota_us") + _numbers(f"{folder}/cpu.cfs_period_us")
+        )
+        if len(quota) == 2 and quota[0] > 0:
+            count = min(count, math.ceil(quota[0] / quota[1]))
+    return count
+
+
+def available_memory() -> int:
+    """Bytes that can still be allocated without swapping or passing a limit."""
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    room = [1024 * _entry(f"{_PROC}/meminfo", "MemAvailable") or installed]
+    for limit, used in ((resource.RLIMIT_DATA, "VmData"), (resource.RLIMIT_AS, "VmSize")):
+        most = resource.getrlimit(limit)[0]
+        if most != resource.RLIM_INFINITY:
+            room.append(most - 1024 * _entry(f"{_PROC}/self/status", used))
+    for folder in _cgroups("memory"):
+        # Cached file pages are given back on demand, so only anonymous memory counts as used.
+        taken = _entry(f"{folder}/memory.stat", "(?:anon|total_rss)")
+        for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
+            room += [most - taken for most in _numbers(f"{folder}/{name}")]
+    return max(0, min(room))
+
+
+def require_memory(size: int, what: str, advice: str) -> None:
+    """Fail before the system would overcommit and then kill the process."""
+    if size > SMALL_RESULT_BYTES and size > (available := available_memory()) * 0.9:
+        raise MemoryError(
+            f"{what} would need {size / 1e9:,.1f} GB, and {available / 1e9:,.1f} GB is available; "
+            f"{advice}"
+        )
+
+
+def _cgroups(controller: str) -> Iterator[str]:
+    """The folders of this process's control group and its ancestors, in either version."""
+    for line in _text(f"{_PROC}/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            root = f"{_CGROUP_ROOT}/{controller}" if controllers else _CGROUP_ROOT
+            parts = path.rstrip("/").split("/")
+            for length in range(1, len(parts) + 1):
+                yield root + "/".join(parts[:length])
+
+
+def _text(path: str) -> str:
+    with suppress(OSError), open(path, errors="replace") as file:
+        return file.read()
+    return ""
+
+
+def _numbers(path: str) -> list[int]:
+    return [int(word) for word in _text(path).split() if word.lstrip("-").isdigit()]
+
+
+def _entry(path: str, key: str) -> int:
+    match = re.search(rf"^{key}:?\s+(\d+)", _text(path), re.MULTILINE)
+    return int(match[1]) if match else 0

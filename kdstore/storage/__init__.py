@@ -1,0 +1,1 @@
+"""Files of named, checksummed sections. Nothing here knows about trees."""

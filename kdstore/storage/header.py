@@ -1,0 +1,170 @@
+"""The prefix and header of a file, as formats/index-v1.md specifies them."""
+
+import struct
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import msgpack
+
+from kdstore._native import kernels
+from kdstore.errors import FormatError, VersionError
+
+MAGIC = b"\x89KDS\r\n\x1a\n"  # like PNG's, it shows up a transfer in text mode
+VERSION = 1
+BLOCK_BYTES = 4096  # a page, so that checking a block reads nothing that a query did not need
+ALIGNMENT = 64  # a cache line, and the most that a vector load can run past a section
+MAX_HEADER_BYTES = 1 << 20
+MAX_NESTING = 32
+
+_PREFIX = struct.Struct("<8sII32sI")  # magic, version, header length, digest, checksum
+PREFIX_BYTES = _PREFIX.size
+_CHECKED_BYTES = PREFIX_BYTES - 4
+
+
+def round_up(value: int, unit: int) -> int:
+    return -(-value // unit) * unit
+
+
+class Header(NamedTuple):
+    packed: bytes
+    requires: list[str]
+    body_bytes: int
+    sections: dict[str, list[int]]  # offset in the body, and length
+    content: dict[str, Any]
+
+    @property
+    def body_offset(self) -> int:
+        return round_up(PREFIX_BYTES + len(self.packed), BLOCK_BYTES)
+
+    @property
+    def table_offset(self) -> int:
+        return self.body_offset + self.body_bytes
+
+    @property
+    def blocks(self) -> int:
+        return -(-self.body_bytes // BLOCK_BYTES)
+
+    @property
+    def file_bytes(self) -> int:
+        return self.table_offset + 4 * self.blocks
+
+
+def plan_header(sizes: Mapping[str, int], content: dict[str, Any], requires: list[str]) -> Header:
+    """Lay out sections of these sizes, in order."""
+    sections, end = {}, 0
+    for name, size in sizes.items():
+        sections[name] = [end, size]
+        end = round_up(end + size, ALIGNMENT)
+    fields: dict[str, Any] = {
+        "requires": requires,
+        "body_bytes": end + ALIGNMENT,
+        "sections": sections,
+        "content": content,
+    }
+    packed = msgpack.packb(fields)
+    if len(packed) > MAX_HEADER_BYTES:
+        raise ValueError(
+            f"the header needs {len(packed):,} bytes; the limit is {MAX_HEADER_BYTES:,}"
+        )
+    return Header(packed, **fields)
+
+
+def content_digest(header: Header, checksums: memoryview) -> bytes:
+    import hashlib  # loads OpenSSL, which readers can do without
+
+    digest = hashlib.sha256(header.packed)
+    digest.update(checksums)
+    return digest.digest()
+
+
+def pack_head(header: Header, digest: bytes) -> bytes:
+    """The prefix and header together."""
+    checked = _PREFIX.pack(MAGIC, VERSION, len(header.packed), digest, 0)[:_CHECKED_BYTES]
+    return checked + kernels.crc32c(checked + header.packed).to_bytes(4, "little") + header.packed
+
+
+def unpack_head(file: memoryview, name: str, features: Collection[str]) -> tuple[Header, bytes]:
+    """The header and digest of a whole file, with every size proved to fit."""
+    if not file or not MAGIC.startswith(file[: len(MAGIC)]):
+        cause = "it does not start with kdstore's signature" if file else "it is empty"
+        raise FormatError(f"{name} is not a kdstore index: {cause}")
+    if len(file) < PREFIX_BYTES:
+        raise damaged(name, f"it ends after {len(file)} bytes")
+    _, version, length, digest, recorded = _PREFIX.unpack_from(file)
+    if version != VERSION:
+        raise VersionError(
+            f"{name} has format version {version}; this release of kdstore reads version {VERSION}"
+        )
+    if length > MAX_HEADER_BYTES:
+        raise damaged(
+            name, f"its header claims {length:,} bytes; the limit is {MAX_HEADER_BYTES:,}"
+        )
+    packed = bytes(file[PREFIX_BYTES : PREFIX_BYTES + length])
+    if len(packed) < length:
+        raise damaged(name, f"it ends after {len(file):,} bytes, within its header")
+    found = kernels.crc32c(bytes(file[:_CHECKED_BYTES]) + packed)
+    if found != recorded:
+        raise damaged(name, f"its header has checksum {found:08x}, but {recorded:08x} is recorded")
+    try:
+        header = _parse(packed, name, features)
+    except (ValueError, msgpack.UnpackException) as error:
+        raise damaged(name, f"its header is malformed: {str(error) or 'bad msgpack'}") from error
+    if header.file_bytes != len(file):
+        raise damaged(
+            name, f"it has {len(file):,} bytes, but its header says {header.file_bytes:,}"
+        )
+    return header, digest
+
+
+def digest_in(prefix: bytes) -> bytes | None:
+    return _PREFIX.unpack(prefix)[3] if len(prefix) == PREFIX_BYTES else None
+
+
+def damaged(name: str, cause: str) -> FormatError:
+    return FormatError(f"{name} is damaged: {cause}")
+
+
+def field(fields: Any, key: str, *types: type) -> Any:
+    """A member of a decoded map, which must have one of these exact types."""
+    if type(fields) is not dict or type(fields.get(key)) not in types:
+        raise ValueError(f"{key!r} is missing or has the wrong type")
+    return fields.get(key)
+
+
+def nests_within(value: Any, limit: int) -> bool:
+    level = [value]
+    for _ in range(limit + 1):
+        containers = [item for item in level if type(item) in (dict, list)]
+        if not containers:
+            return True
+        level = [x for item in containers for x in (item.values() if type(item) is dict else item)]
+    return False
+
+
+def _parse(packed: bytes, name: str, features: Collection[str]) -> Header:
+    # Skipping builds nothing, so lengths that the bytes cannot back fail before any allocation.
+    dry_run = msgpack.Unpacker(max_buffer_size=len(packed) + 1)
+    dry_run.feed(packed)
+    dry_run.skip()
+    fields = msgpack.unpackb(packed)
+    if not nests_within(fields, MAX_NESTING):
+        raise ValueError(f"it nests more than {MAX_NESTING} deep")
+    requires = field(fields, "requires", list)
+    for feature in requires:
+        if type(feature) is not str:
+            raise ValueError("a required feature is not named by text")
+        if feature not in features:
+            raise VersionError(
+                f"{name} needs the feature {feature[:80]!r}; "
+                f"this release of kdstore knows {', '.join(sorted(features))}"
+            )
+    body_bytes = field(fields, "body_bytes", int)
+    if body_bytes < ALIGNMENT or body_bytes % ALIGNMENT:
+        raise ValueError(f"'body_bytes' is not a positive multiple of {ALIGNMENT}")
+    sections = field(fields, "sections", dict)
+    for section, span in sections.items():
+        if type(span) is not list or [type(number) for number in span] != [int, int]:
+            raise ValueError(f"section {section[:80]!r} has no offset and length")
+        if min(span) < 0 or span[0] % ALIGNMENT or sum(span) + ALIGNMENT > body_bytes:
+            raise ValueError(f"section {section[:80]!r} is misaligned or outside the body")
+    return Header(packed, requires, body_bytes, sections, field(fields, "content", dict))
