@@ -1,0 +1,32 @@
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+
+def pytest_addoption(parser):
+    default = Path(__file__).parents[2] / "shared" / "data"
+    parser.addoption("--data", type=Path, default=default, help="folder of real point sets")
+
+
+@pytest.fixture
+def rng(request):
+    """Seeded by the test's name, so that each test replays on its own."""
+    return np.random.default_rng(zlib.crc32(request.node.name.encode()))
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "index.kds"
+
+
+@pytest.fixture
+def real_data(request):
+    def find(name):
+        file = request.config.getoption("--data") / name
+        if not file.exists():
+            pytest.skip(f"{name} is not in the --data folder")
+        return file
+
+    return find

@@ -1,0 +1,215 @@
+import os
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from oracle import assert_same
+
+import kdstore
+from kdstore import KDTree
+
+
+def unaligned(array):
+    return np.frombuffer(b"." + array.tobytes(), array.dtype, offset=1).reshape(array.shape)
+
+
+LAYOUTS = {
+    "strided": lambda x: np.repeat(x, 2, axis=1)[:, ::2],
+    "reversed": lambda x: x[::-1].copy()[::-1],
+    "fortran": np.asfortranarray,
+    "big-endian": lambda x: x.astype(x.dtype.newbyteorder(">")),
+    "unaligned and read-only": unaligned,
+    "unmasked": np.ma.MaskedArray,
+    "frame": pd.DataFrame,
+    "list": np.ndarray.tolist,
+    "objects": lambda x: x.astype(object),
+    "nullable frame": lambda x: pd.DataFrame(x).astype({0: "Float64"}),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_any_layout_is_as_the_plain_copy(rng, layout, dtype):
+    data = rng.random((300, 3)).astype(dtype)
+    plain, odd = KDTree(data), LAYOUTS[layout](data.copy())
+    assert_same(KDTree(odd).query(odd, 3), plain.query(data, 3))
+    assert_same(plain.query(np.asarray(odd)[5], 3), plain.query(data[5].tolist(), 3))
+    assert_array_equal(KDTree(odd, boxsize=0.5).data, data % 0.5)
+    assert_array_equal(odd, data)
+
+
+def test_the_tree_owns_its_points(rng):
+    data = rng.random((100, 2))
+    tree, kept = KDTree(data), data.copy()
+    data[:] = 0
+    assert_array_equal(tree.query(kept)[1], np.arange(100))
+    for array in (tree.data, tree.indices, tree.mins, tree.maxes):
+        with pytest.raises(ValueError, match="read-only"):
+            array[0] = 0
+
+
+@pytest.mark.parametrize(
+    ("given", "asked", "stored"),
+    [
+        ("f4", None, "f4"),
+        (">f4", None, "f4"),
+        ("f2", None, "f8"),
+        ("i2", None, "f8"),
+        ("?", None, "f8"),
+        ("f8", "f4", "f4"),
+        ("f4", "f8", "f8"),
+    ],
+)
+def test_storage_is_never_narrowed_unasked(given, asked, stored):
+    assert KDTree(np.eye(2, dtype=given), dtype=asked).dtype == stored
+
+
+def test_small_integers_do_not_wrap():
+    assert KDTree(np.array([[0], [250]], np.uint8)).query(np.array([240], np.uint8)) == (10, 1)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        np.array([[0], [2**53 + 1]]),
+        np.array([[0], [2**64 - 1]], np.uint64),
+        [[0], [2**70 + 1]],
+        pd.DataFrame({"x": [0.5, 0.5], "t": [0, 2**53 + 1]}),
+    ],
+)
+def test_integers_that_float64_cannot_hold_are_refused(data):
+    with pytest.raises(ValueError, match=r"row 1 .* float64 cannot hold"):
+        KDTree(data)
+    tree = KDTree(data, dtype="float64")
+    with pytest.raises(ValueError, match=r"row 1 .* float64 cannot hold"):
+        tree.query(data)
+    assert KDTree([[2**60]]).data[0, 0] == 2**60
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf, np.ma.masked])
+def test_a_row_that_is_not_finite_is_named_or_skipped(path, bad):
+    data = np.ma.MaskedArray(np.arange(20.0).reshape(10, 2))
+    data[7, 1] = bad
+    data = data if bad is np.ma.masked else data.data
+    for source in (data, iter([data[:5], data[5:]])):
+        with pytest.raises(ValueError, match="row 7 "):
+            kdstore.build(source, path)
+    assert os.listdir(path.parent) == []
+    tree = kdstore.build(data, path, invalid="skip")
+    assert (tree.n, tree.n_indexed, np.isnan(tree.data[7]).all()) == (10, 9, True)
+    assert tree.query([0, 0], 10)[1].tolist() == [0, 1, 2, 3, 4, 5, 6, 8, 9, 10]
+    for query in (
+        tree.query,
+        lambda x: tree.count_radius(x, 1),
+        lambda x: tree.query_ball_point(x, 1),
+    ):
+        with pytest.raises(ValueError, match="row 7 "):
+            query(data)
+    with pytest.raises(ValueError, match="row 0 "):
+        tree.query(data[7])
+
+
+def test_chunks_give_the_same_file_as_their_array(rng):
+    data = rng.random((1000, 3))
+
+    def reused_buffer():
+        buffer = np.empty((100, 3))
+        yield buffer[:0]
+        for chunk in np.split(data, 10):
+            buffer[:] = chunk
+            yield buffer
+
+    assert KDTree(reused_buffer()).identity == KDTree(data).identity
+
+
+def test_a_wider_chunk_needs_a_stated_dtype():
+    chunks = [np.zeros((2, 2), np.float32), np.full((2, 2), 0.1)]
+    with pytest.raises(ValueError, match="chunk at row 2 needs float64"):
+        KDTree(iter(chunks))
+    assert KDTree(iter(chunks), dtype="float64").data[3, 0] == 0.1
+    assert KDTree(iter(chunks[::-1])).dtype == np.float64
+
+
+def test_metadata_comes_back_and_cannot_be_changed(path):
+    kdstore.build([[0]], path, metadata={"é": {"a": (1, np.float32(0.5), None)}, "b": b"\0"})
+    tree = kdstore.open(path)
+    tree.metadata["é"].clear()
+    assert tree.metadata == {"é": {"a": [1, 0.5, None]}, "b": b"\0"}
+
+
+def cyclic():
+    mapping = {}
+    mapping["self"] = mapping
+    return mapping
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "error", "message"),
+    [
+        ([1, 2], {}, ValueError, r"shape \(n, m\)"),
+        ([np.eye(2), np.eye(2)], {}, ValueError, r"iter\(chunks\)"),
+        ([[1], [1, 2]], {}, ValueError, "equal length"),
+        ([["1"]], {}, TypeError, "real numbers"),
+        (np.zeros((1, 1), "M8[s]"), {}, TypeError, "real numbers"),
+        (np.zeros((2, 0)), {}, ValueError, "from 1 to 4096"),
+        (np.zeros((2, 4097)), {}, ValueError, "from 1 to 4096"),
+        (iter([]), {}, ValueError, "no chunks"),
+        (iter([np.eye(2), np.eye(3)]), {}, ValueError, "row 2 has 3 coordinates"),
+        ([[0], [1e301]], {"invalid": "skip"}, ValueError, r"row 1 .* between -1e\+300"),
+        ([[0], [1e39]], {"dtype": "float32"}, ValueError, "row 1 is too large for float32"),
+        ([[0]], {"leafsize": 1.5}, ValueError, "leafsize"),
+        ([[0]], {"split": "mean"}, ValueError, "split"),
+        ([[0]], {"dtype": int}, ValueError, "dtype"),
+        ([[0]], {"invalid": "drop"}, ValueError, "invalid"),
+        ([[0]], {"boxsize": -1}, ValueError, "boxsize"),
+        ([[0]], {"boxsize": [1, 1]}, ValueError, "boxsize"),
+        ([[0]], {"memory": "lots"}, ValueError, "512MB"),
+        ([[0]], {"memory": 512}, ValueError, "at least"),
+        ([[0]], {"progress": "yes"}, TypeError, "progress"),
+        ([[0]], {"metadata": {1: 2}}, TypeError, "keys must be text"),
+        ([[0]], {"metadata": {"a": {1}}}, TypeError, "cannot hold a set"),
+        ([[0]], {"metadata": {"a": "x" * 10**6}}, ValueError, "limit"),
+        ([[0]], {"metadata": cyclic()}, ValueError, "nests"),
+    ],
+)
+def test_a_bad_build_names_its_cause_and_leaves_nothing(path, data, options, error, message):
+    with pytest.raises(error, match=message):
+        kdstore.build(data, path, **options)
+    assert os.listdir(path.parent) == []
+
+
+@pytest.mark.parametrize("x", [np.zeros(2), np.zeros((1, 2)), [0, 0]])
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        ({"k": 0}, ValueError),
+        ({"k": []}, ValueError),
+        ({"k": [1, -1]}, ValueError),
+        ({"k": "1"}, TypeError),
+        ({"eps": -1}, ValueError),
+        ({"p": np.nan}, ValueError),
+        ({"distance_upper_bound": np.nan}, ValueError),
+        ({"workers": -2}, ValueError),
+        ({"mask": [True]}, ValueError),
+        ({"mask": [0, 2]}, TypeError),
+    ],
+)
+def test_a_bad_query_argument_is_named(x, options, error):
+    with pytest.raises(error, match=f"^{next(iter(options))} must"):
+        KDTree(np.eye(2)).query(x, **options)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda tree: tree.query_radius([0, 0], -1), "at least 0"),
+        (lambda tree: tree.iter_radius([0, 0], np.nan), "at least 0"),
+        (lambda tree: tree.query_box([1, 0], [0, 1]), "does not wrap"),
+        (lambda tree: tree.count_box([np.nan, 0], [0, 1]), "NaN"),
+        (lambda tree: tree.query_ball_tree(KDTree(np.eye(2), boxsize=5), 1), "different boxsize"),
+    ],
+)
+def test_a_bad_range_is_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call(KDTree(np.eye(2)))
