@@ -1,0 +1,118 @@
+"""Builds, and how builds and queries scale with size and threads."""
+
+import os
+import subprocess
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+import kdstore
+from benchmarks.measure import OURS, Settings, duration, python, race, row, table, timed, versus
+from benchmarks.peers import PEERS
+from benchmarks.workloads import main_workloads, uniform
+
+
+def build(settings: Settings) -> None:
+    table(
+        "Building in memory: ratio (our time; the fastest peer's)",
+        "Workload",
+        *(f"Threads: {threads}" for threads in settings.threads),
+    )
+    for name, points, _ in main_workloads(settings):
+        if name == "clusters-far":  # the same points as "clusters"
+            continue
+        cells = []
+        for threads in settings.threads:
+            entrants = {OURS: partial(kdstore.KDTree, points, workers=threads)}
+            entrants |= {peer: partial(PEERS[peer].build, points, threads) for peer in PEERS}
+            with threadpool_limits(threads):
+                cells.append(versus(race(entrants)))
+        row(name, *cells)
+
+
+def _write_and_sync(content: bytes, path: Path) -> None:
+    with open(path, "xb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def build_file(settings: Settings) -> None:
+    table(
+        "Building 10M 3-D points to a file",
+        "Threads",
+        "Build",
+        "Plain write and sync of as many bytes",
+    )
+    points, _ = uniform(10_000_000, 3, 0)
+    index, plain = settings.folder / "build.kds", settings.folder / "plain"
+    for threads in settings.threads:
+        builds, writes = [], []
+        for _ in range(5):
+            builds.append(timed(partial(kdstore.build, points, index, workers=threads))[0])
+            writes.append(timed(partial(_write_and_sync, index.read_bytes(), plain))[0])
+            index.unlink()
+            plain.unlink()
+            os.sync()
+        row(threads, duration(min(builds)), duration(min(writes)))
+
+
+def scaling(settings: Settings) -> None:
+    table("From 1M to 10M uniform 3-D points, one thread", "Time", "1M", "10M", "Growth")
+    points, queries = uniform(10_000_000, 3, 500_000)
+    sizes = (1_000_000, 10_000_000)
+    trees = [kdstore.build(points[:size], settings.folder / f"{size}.kds") for size in sizes]
+    cases = {
+        f"a query, k={k}": [(partial(tree.query, queries, k), len(queries)) for tree in trees]
+        for k in (1, 10)
+    }
+    cases["a point built"] = [(partial(kdstore.KDTree, points[:size]), size) for size in sizes]
+    for name, pair in cases.items():
+        small, large = np.min(
+            [[timed(work)[0] / count for work, count in pair] for _ in range(9)], axis=0
+        )
+        row(name, duration(small), duration(large), f"{large / small:.2f}")
+
+
+_WORKER = """
+    from benchmarks.workloads import uniform
+    points, queries = uniform(10_000_000, 3, 2_000_000)
+    tree = kdstore.open(sys.argv[1])
+    print(flush=True)
+    for line in sys.stdin:
+        k, workers = map(int, line.split())
+        work = lambda: tree.query(queries, k, workers=workers) if k else kdstore.KDTree(points, workers=workers)
+        print(timed(work)[0], flush=True)
+"""
+
+
+def threads(settings: Settings) -> None:
+    table(
+        "10M 3-D points: two threads, and two one-thread processes doing the same work each",
+        "Work",
+        "Two threads",
+        "Each of two processes",
+        "Throughput",
+    )
+    path = settings.folder / "threads.kds"
+    kdstore.build(uniform(10_000_000, 3, 0)[0], path)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with (
+        subprocess.Popen(python(_WORKER, path), **pipes) as a,
+        subprocess.Popen(python(_WORKER, path), **pipes) as b,
+    ):
+        a.stdout.readline()
+        b.stdout.readline()
+
+        def together(processes: list[subprocess.Popen[str]], k: int, workers: int) -> float:
+            for process in processes:
+                print(k, workers, file=process.stdin, flush=True)
+            return np.mean([float(process.stdout.readline()) for process in processes])
+
+        for name, k in (("2M queries, k=1", 1), ("2M queries, k=10", 10), ("build in memory", 0)):
+            threaded, apart = np.min(
+                [(together([a], k, 2), together([a, b], k, 1)) for _ in range(9)], axis=0
+            )
+            row(name, duration(threaded), duration(apart), f"{apart / 2 / threaded:.0%}")

@@ -1,0 +1,117 @@
+"""Timing and reporting shared by every suite."""
+
+import os
+import statistics
+import subprocess
+import sys
+import textwrap
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+OURS = "kdstore"
+
+
+@dataclass(frozen=True)
+class Settings:
+    data: Path
+    folder: Path  # for index files
+    only: str
+    threads: list[int]
+    chart: Path | None
+
+    def wants(self, workload: str) -> bool:
+        return not self.only or workload in self.only.split(",")
+
+
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = work()
+    return time.perf_counter() - start, result
+
+
+def race(
+    entrants: Mapping[str, Callable[[], Any]],
+    check: Callable[[str, Any], None] = lambda name, result: None,
+    rounds: int = 5,
+) -> dict[str, float]:
+    """Each entrant's best time, taking turns so that noise falls on all alike.
+
+    A peer that takes over twice as long as the fastest peer is not run again.
+    """
+    best: dict[str, float] = {}
+    for round_ in range(rounds):
+        for name, work in entrants.items():
+            if round_ and name != OURS and best[name] > 2 * fastest_peer(best)[1]:
+                continue
+            seconds, result = timed(work)
+            best[name] = min(seconds, best.get(name, seconds))
+            if not round_:
+                check(name, result)
+            del result
+    return best
+
+
+def fastest_peer(times: Mapping[str, float]) -> tuple[str, float]:
+    return min(((name, t) for name, t in times.items() if name != OURS), key=lambda x: x[1])
+
+
+def ratio(times: Mapping[str, float]) -> float:
+    return fastest_peer(times)[1] / times[OURS]
+
+
+def duration(seconds: float) -> str:
+    for unit, scale in (("s", 1), ("ms", 1e3), ("µs", 1e6)):
+        if seconds * scale >= 1:
+            return f"{seconds * scale:.3g} {unit}"
+    return f"{seconds * 1e9:.3g} ns"
+
+
+def versus(times: Mapping[str, float], per: int = 1) -> str:
+    name, seconds = fastest_peer(times)
+    return (
+        f"**{ratio(times):.1f}** ({duration(times[OURS] / per)}; {name} {duration(seconds / per)})"
+    )
+
+
+def table(title: str, *headings: str) -> None:
+    print(f"\n{title}\n")
+    row(*headings)
+    row(*["---"] * len(headings))
+
+
+def row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def summary(ratios: Iterable[float]) -> str:
+    values = list(ratios)
+    return f"geometric mean {statistics.geometric_mean(values):.1f}, lowest {min(values):.1f}"
+
+
+def python(code: str, *arguments: object) -> list[str]:
+    """The command that runs code in a new interpreter."""
+    prelude = "import os, sys, time, numpy as np, kdstore\nfrom benchmarks.measure import *\n"
+    return [sys.executable, "-c", prelude + textwrap.dedent(code), *map(str, arguments)]
+
+
+def numbers_from(code: str, *arguments: object) -> list[float]:
+    output = subprocess.run(python(code, *arguments), check=True, stdout=subprocess.PIPE).stdout
+    return [float(word) for word in output.split()]
+
+
+def process_counter(file: str, key: str, process: int | str = "self") -> int:
+    """A number from a process's file under /proc, in bytes."""
+    for line in Path(f"/proc/{process}/{file}").read_text().splitlines():
+        if line.startswith(f"{key}:"):
+            return int(line.split()[1]) * (1024 if line.endswith("kB") else 1)
+    raise KeyError(key)
+
+
+def evict(path: str | Path) -> None:
+    """Drop a file that nobody has mapped from the page cache."""
+    with open(path, "rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

@@ -1,0 +1,124 @@
+"""Nearest-neighbour batches."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.neighbors import NearestNeighbors
+from threadpoolctl import threadpool_limits
+
+import kdstore
+from benchmarks.measure import (
+    OURS,
+    Settings,
+    duration,
+    race,
+    ratio,
+    row,
+    summary,
+    table,
+    timed,
+    versus,
+)
+from benchmarks.peers import PEERS
+from benchmarks.workloads import Array, main_workloads, uniform
+
+
+class Contest:
+    """Every library's tree over one point set; ours is opened from its file."""
+
+    def __init__(self, points: Array, settings: Settings) -> None:
+        self.path = settings.folder / "contest.kds"
+        kdstore.build(points, self.path).close()
+        self.ours = kdstore.open(self.path)
+        self.trees = {name: peer.build(points, 2) for name, peer in PEERS.items()}
+
+    def run(self, queries: Array, k: int, threads: int = 1) -> dict[str, float]:
+        entrants = {OURS: partial(self.ours.query, queries, k, workers=threads)}
+        for name, peer in PEERS.items():
+            entrants[name] = partial(peer.query, self.trees[name], queries, k, threads)
+        expected = entrants[OURS]()[0].ravel()
+        tolerance = 1e-5 if queries.dtype == np.float32 else 1e-12
+
+        # Distances, not rows: the peers break ties as they please.
+        def check(name: str, result: Any) -> None:
+            found = np.sqrt(result[0]) if name != OURS and PEERS[name].squared else result[0]
+            np.testing.assert_allclose(found.ravel(), expected, rtol=tolerance, err_msg=name)
+
+        with threadpool_limits(threads):
+            return race(entrants, check)
+
+
+def nearest(settings: Settings, dtype: str = "float64") -> None:
+    cases = [(k, threads) for threads in settings.threads for k in (1, 10)]
+    table(
+        f"Nearest neighbours, {dtype}: ratio (our time a query; the fastest peer's)",
+        "Workload",
+        *(f"k={k}, {threads} thread{'s' * (threads > 1)}" for k, threads in cases),
+    )
+    ratios: dict[tuple[str, int, int], float] = {}
+    for name, points, queries in main_workloads(settings, dtype):
+        contest = Contest(points, settings)
+        results = {case: contest.run(queries, *case) for case in cases}
+        row(name, *(versus(times, len(queries)) for times in results.values()))
+        ratios |= {(name, *case): ratio(times) for case, times in results.items()}
+    for threads in settings.threads if ratios else ():
+        print(
+            f"\nThreads: {threads}; {summary(x for key, x in ratios.items() if key[2] == threads)}"
+        )
+    if settings.chart and dtype == "float64":
+        from benchmarks.chart import draw
+
+        draw(
+            {key[:2]: x for key, x in ratios.items() if key[2] == settings.threads[0]},
+            settings.chart,
+        )
+
+
+def float32(settings: Settings) -> None:
+    nearest(settings, "float32")
+
+
+def large_k(settings: Settings) -> None:
+    table("Many neighbours among 1M uniform 3-D points, one thread", "k", "Queries", "Ratio")
+    points, queries = uniform(1_000_000, 3, 100_000)
+    contest = Contest(points, settings)
+    for k, count in ((20, 100_000), (100, 50_000), (10_000, 200)):
+        row(f"{k:,}", f"{count:,}", versus(contest.run(queries[:count], k), count))
+
+
+def high_dimensions(settings: Settings) -> None:
+    table(
+        "100k uniform points, 500 queries, k=10, one thread",
+        "Dimensions",
+        "Ratio",
+        "scikit-learn's brute force",
+    )
+    for dims in (32, 64):
+        points, queries = uniform(100_000, dims, 500)
+        brute = partial(
+            NearestNeighbors(n_neighbors=10, algorithm="brute").fit(points).kneighbors, queries
+        )
+        with threadpool_limits(1):
+            brute_seconds = min(timed(brute)[0] for _ in range(5))
+        times = Contest(points, settings).run(queries, 10)
+        row(dims, versus(times, len(queries)), duration(brute_seconds / len(queries)))
+
+
+def single(settings: Settings) -> None:
+    table("One point a call among 1M uniform 3-D points", "k", "Ratio to pykdtree")
+    points, queries = uniform(1_000_000, 3, 20_000)
+    contest = Contest(points, settings)
+    calls = list(queries[:, np.newaxis])
+
+    def ask(tree: Any, k: int) -> list[Any]:
+        return [tree.query(point, k) for point in calls]
+
+    with threadpool_limits(1):
+        for k in (1, 10):
+            entrants = {
+                OURS: partial(ask, contest.ours, k),
+                "pykdtree": partial(ask, contest.trees["pykdtree"], k),
+            }
+            np.testing.assert_allclose(*([x[0] for x in work()] for work in entrants.values()))
+            row(k, versus(race(entrants), len(calls)))

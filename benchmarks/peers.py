@@ -1,0 +1,55 @@
+"""The trees that people could install instead, each with its default settings."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import flannrust
+import numpy as np
+import pykdtree.kdtree
+import pynanoflann
+import scipy.spatial
+import sklearn.neighbors
+from joblib import Parallel, delayed
+
+from benchmarks.workloads import Array
+
+
+class Peer(NamedTuple):
+    build: Callable[[Array, int], Any]  # points, threads
+    query: Callable[[Any, Array, int, int], tuple[Array, Array]]  # tree, queries, k, threads
+    squared: bool = False  # roots are then taken outside its time
+
+
+def _nanoflann(points: Array, threads: int) -> Any:
+    tree = pynanoflann.KDTree()
+    tree.fit(points)
+    return tree
+
+
+def _sklearn_query(tree: Any, queries: Array, k: int, threads: int) -> tuple[Array, Array]:
+    """Threads as its own NearestNeighbors uses them."""
+    if threads == 1:
+        return tree.query(queries, k)
+    parts = Parallel(threads, prefer="threads")(
+        delayed(tree.query)(part, k) for part in np.array_split(queries, threads)
+    )
+    return np.vstack([part[0] for part in parts]), np.vstack([part[1] for part in parts])
+
+
+# pykdtree's threads are OpenMP's, which the suites set with threadpoolctl.
+PEERS = {
+    "scipy": Peer(
+        lambda points, _: scipy.spatial.cKDTree(points),
+        lambda tree, x, k, threads: tree.query(x, k, workers=threads),
+    ),
+    "pykdtree": Peer(
+        lambda points, _: pykdtree.kdtree.KDTree(points), lambda tree, x, k, _: tree.query(x, k)
+    ),
+    "flannrust": Peer(
+        lambda points, threads: flannrust.KDTree(points, threads=threads),
+        lambda tree, x, k, threads: tree.query(x, k, workers=threads),
+        squared=True,
+    ),
+    "pynanoflann": Peer(_nanoflann, lambda tree, x, k, threads: tree.kneighbors(x, k, threads)),
+    "sklearn": Peer(lambda points, _: sklearn.neighbors.KDTree(points), _sklearn_query),
+}

@@ -1,0 +1,83 @@
+"""The point sets and their queries."""
+
+import csv
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from benchmarks.measure import Settings
+
+Array = np.ndarray[Any, Any]
+
+
+class Workload(NamedTuple):
+    name: str
+    points: Array
+    queries: Array
+
+
+def uniform(count: int, dims: int, queries: int) -> tuple[Array, Array]:
+    rng = np.random.default_rng(1)
+    return rng.random((count, dims)), rng.random((queries, dims))
+
+
+def clusters(far: bool) -> tuple[Array, Array]:
+    """200 Gaussian clusters in the unit cube, with widths from 0.001 to 0.03."""
+    rng = np.random.default_rng(2)
+    centres, widths = rng.random((200, 3)), 10 ** rng.uniform(-3, -1.5, (200, 1))
+    members = rng.integers(200, size=2_500_000)
+    points = centres[members] + widths[members] * rng.normal(size=(len(members), 3))
+    return points[:2_000_000], rng.random((20_000, 3)) if far else points[2_000_000:]
+
+
+def halves(points: Array) -> tuple[Array, Array]:
+    shuffled = np.random.default_rng(3).permutation(points)
+    return shuffled[: len(points) // 2], shuffled[len(points) // 2 :]
+
+
+def lidar(data: Path) -> Array:
+    import laspy
+
+    with open(data / "lone-star.laz", "rb") as file:
+        return np.ascontiguousarray(laspy.read(file).xyz)
+
+
+def cities(data: Path) -> tuple[Array, Array]:
+    """Latitudes and longitudes: the places, and 100,000 queries over the whole globe."""
+    with open(data / "cities.csv", encoding="utf-8", newline="") as file:
+        places = [(row["latitude"], row["longitude"]) for row in csv.DictReader(file)]
+    rng = np.random.default_rng(4)
+    latitudes = np.degrees(np.arcsin(rng.uniform(-1, 1, 100_000)))
+    return np.array(places, float), np.column_stack([latitudes, rng.uniform(-180, 180, 100_000)])
+
+
+def unit_vectors(degrees: Array) -> Array:
+    lat, lon = np.radians(degrees).T
+    return np.column_stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)])
+
+
+Maker = Callable[[Path], tuple[Array, ...]]
+
+MAIN: dict[str, Maker] = {
+    "uniform-3d": lambda _: uniform(10_000_000, 3, 500_000),
+    "uniform-2d": lambda _: uniform(1_000_000, 2, 500_000),
+    "clusters": lambda _: clusters(far=False),
+    "clusters-far": lambda _: clusters(far=True),
+    "lidar-shuffled": lambda data: halves(lidar(data)),
+    "lidar-ordered": lambda data: (lidar(data),) * 2,
+    "cities": lambda data: tuple(map(unit_vectors, cities(data))),
+    "uniform-8d": lambda _: uniform(1_000_000, 8, 20_000),
+    "letter-16d": lambda data: halves(np.load(data / "letter_16d.npy").astype(float)),
+}
+
+
+def main_workloads(settings: Settings, dtype: str = "float64") -> Iterator[Workload]:
+    for name, make in MAIN.items():
+        # float32 cannot hold the LiDAR's map coordinates.
+        if settings.wants(name) and not (dtype == "float32" and name.startswith("lidar")):
+            try:
+                yield Workload(name, *(np.ascontiguousarray(x, dtype) for x in make(settings.data)))
+            except FileNotFoundError as error:
+                print(f"| {name} | skipped: no {Path(error.filename).name} in the --data folder |")
