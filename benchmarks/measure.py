@@ -35,23 +35,23 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
 def race(
     entrants: Mapping[str, Callable[[], Any]],
     check: Callable[[str, Any], None] = lambda name, result: None,
-    rounds: int = 5,
+    rounds: int = 3,
 ) -> dict[str, float]:
-    """Each entrant's best time, taking turns so that noise falls on all alike.
-
-    A peer that takes over twice as long as the fastest peer is not run again.
-    """
+    """Each entrant's best time, taking turns so that noise falls on all alike."""
     best: dict[str, float] = {}
     for round_ in range(rounds):
-        for name, work in entrants.items():
-            if round_ and name != OURS and best[name] > 2 * fastest_peer(best)[1]:
-                continue
-            seconds, result = timed(work)
+        for name in contenders(best) if round_ else entrants:
+            seconds, result = timed(entrants[name])
             best[name] = min(seconds, best.get(name, seconds))
             if not round_:
                 check(name, result)
             del result
     return best
+
+
+def contenders(times: Mapping[str, float]) -> list[str]:
+    """Peers far behind the fastest are not run again: they would take most of the time."""
+    return [name for name in times if name == OURS or times[name] <= 1.5 * fastest_peer(times)[1]]
 
 
 def fastest_peer(times: Mapping[str, float]) -> tuple[str, float]:

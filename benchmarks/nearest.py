@@ -11,6 +11,7 @@ import kdstore
 from benchmarks.measure import (
     OURS,
     Settings,
+    contenders,
     duration,
     race,
     ratio,
@@ -34,9 +35,15 @@ class Contest:
         self.trees = {name: peer.build(points, 2) for name, peer in PEERS.items()}
 
     def run(self, queries: Array, k: int, threads: int = 1) -> dict[str, float]:
+        """A heat on a twentieth of the queries, then all of them among those who did well."""
+        middle, heat = len(queries) // 2, len(queries) // 20
+        times = self._race(list(PEERS), queries[middle : middle + heat], k, threads)
+        return self._race(contenders(times)[1:], queries, k, threads)
+
+    def _race(self, peers: list[str], queries: Array, k: int, threads: int) -> dict[str, float]:
         entrants = {OURS: partial(self.ours.query, queries, k, workers=threads)}
-        for name, peer in PEERS.items():
-            entrants[name] = partial(peer.query, self.trees[name], queries, k, threads)
+        for name in peers:
+            entrants[name] = partial(PEERS[name].query, self.trees[name], queries, k, threads)
         expected = entrants[OURS]()[0].ravel()
         tolerance = 1e-5 if queries.dtype == np.float32 else 1e-12
 
@@ -89,13 +96,13 @@ def large_k(settings: Settings) -> None:
 
 def high_dimensions(settings: Settings) -> None:
     table(
-        "100k uniform points, 500 queries, k=10, one thread",
+        "100k uniform points, 100 queries, k=10, one thread",
         "Dimensions",
         "Ratio",
         "scikit-learn's brute force",
     )
     for dims in (32, 64):
-        points, queries = uniform(100_000, dims, 500)
+        points, queries = uniform(100_000, dims, 100)
         brute = partial(
             NearestNeighbors(n_neighbors=10, algorithm="brute").fit(points).kneighbors, queries
         )

@@ -24,7 +24,7 @@ def _compare(
     def check(name: str, result: Any) -> None:
         np.testing.assert_allclose(gist(name, result), expected, rtol=1e-9, err_msg=name)
 
-    row(title, versus(race(entrants, check, rounds=3)))
+    row(title, versus(race(entrants, check)))
 
 
 def _row_sums(name: str, result: Any) -> list[int]:

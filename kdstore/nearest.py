@@ -12,6 +12,23 @@ from kdstore.index import Index
 from kdstore.resources import require_memory
 
 OWN_POINTS = object()
+_ROW = np.dtype(np.int64)
+
+
+def nearest_to_point(index: Index, x: Any, k: int, upper_bound: float) -> tuple[Any, ...] | None:
+    """One plain point, at a fraction of the general path's fixed cost; None for anything else."""
+    geometry = index.geometry
+    if type(x) is not np.ndarray:
+        if type(x) not in (list, tuple) or len(x) != geometry.m or set(map(type, x)) != {float}:
+            return None
+        x = np.array(x)
+    if x.size != geometry.m or x.shape[-1:] != (x.size,):
+        return None
+    shape = x.shape[:-1] if k == 1 else (*x.shape[:-1], k)
+    distances, rows = np.empty(shape), np.empty(shape, _ROW)
+    if not index.reader.nearest_to_point(x, geometry.latitude_axis, upper_bound, distances, rows):
+        return None
+    return (distances, rows) if shape else (float(distances), rows[()])
 
 
 def find_nearest(

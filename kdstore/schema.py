@@ -150,7 +150,7 @@ class Schema(NamedTuple):
 
 def default_leafsize(dims: int) -> int:
     """Bigger leaves waste distance computations; smaller ones cost boxes, steps and file space."""
-    return 32 if dims <= 4 else 64
+    return 48 if dims <= 4 else 96
 
 
 def _column_spec(fields: Any) -> ColumnSpec:

@@ -12,12 +12,14 @@ from kdstore import pairs
 from kdstore.arguments import real_number
 from kdstore.handle import Handle
 from kdstore.index import Index
-from kdstore.nearest import OWN_POINTS, find_nearest
+from kdstore.nearest import OWN_POINTS, find_nearest, nearest_to_point
 from kdstore.node import InnerNode, LeafNode, Node
 from kdstore.ranges import DEFAULT_PIECE_HITS, BoxSearch, Hits, RadiusSearch, piece_limit
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
+
+_PLAIN = (int, float)
 
 
 class KDTree(Handle):
@@ -90,9 +92,21 @@ class KDTree(Handle):
         each distance is at most `1 + eps` times the true one. `distance_upper_bound` is strict.
         True in `mask` hides a row. `return_points` adds the neighbours' coordinates.
         """
-        return find_nearest(
-            self._live(), x, k, eps, p, distance_upper_bound, workers, mask, return_points
-        )
+        index = self._live()
+        if (
+            type(k) is type(workers) is int
+            and 1 <= k <= 1024
+            and (workers >= 1 or workers == -1)
+            and type(eps) in _PLAIN
+            and type(p) in _PLAIN
+            and type(distance_upper_bound) in _PLAIN
+            and (eps, p, return_points) == (0, 2, False)
+            and distance_upper_bound > 0
+            and mask is None
+            and (found := nearest_to_point(index, x, k, distance_upper_bound))
+        ):
+            return found
+        return find_nearest(index, x, k, eps, p, distance_upper_bound, workers, mask, return_points)
 
     def query_self(
         self,

@@ -79,6 +79,9 @@ class Reader:
         positions: Ints | None,
         workers: int,
     ) -> None: ...
+    def nearest_to_point(
+        self, point: Array, latitude_axis: int, upper_bound: float, distances: Floats, rows: Ints, /
+    ) -> bool: ...
     def within_radius(
         self,
         points: Floats | None,

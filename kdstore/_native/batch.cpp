@@ -6,6 +6,9 @@ namespace {
 // Fewer queries share too little to repay ordering, and on a cold file it would read the splits.
 constexpr size_t kOrderedBatch = 256;
 
+// How far a sweep reads ahead: enough to cover most neighbouring leaves, well within the L2 cache.
+constexpr size_t kLeadBytes = 128 << 10;
+
 // Descends many queries in step, so that their loads overlap and no branch is taken.
 template <class T>
 void find_homes(const Tree& tree, Queries queries, size_t begin, size_t end, u64* entries) {
@@ -49,9 +52,8 @@ Batch::Batch(const Tree& tree, Queries queries, Job& job)
     : tree_(tree), queries_(queries), units_(queries.values ? queries.count : tree.count) {
   units_per_task_ = std::clamp<size_t>(units_ / (16 * size_t(job.workers())), 1, 2048);
   point_bytes_ = tree.dims * tree.coordinate_bytes();
-  prefetch_bytes_ = std::min<size_t>(1024, ((tree.count >> tree.depth) + 1) * point_bytes_);
-  // A batch denser than this finds its leaves already in the cache.
-  prefetch_leaves_ = units_ < 4 * tree.leaves();
+  leaf_bytes_ = std::min<size_t>(1024, ((tree.count >> tree.depth) + 1) * point_bytes_);
+  lead_bytes_ = units_ >= tree.leaves() / 2 ? kLeadBytes : 0;
   if (!queries.values || units_ < kOrderedBatch || tree.depth + kIndexBits > 64) return;
 
   const Buffer<u64> entries(units_);

@@ -37,6 +37,7 @@ class Batch {
   template <class Prepare, class Answer>
   KD_INLINE void run(Tasks& tasks, Prepare prepare, Answer answer) const {
     std::vector<double> stored(queries_.values ? 0 : tree_.dims);
+    u64 swept = 0;
     for (size_t task; tasks.take(task);) {
       const size_t end = std::min(units_, (task + 1) * units_per_task_);
       u64 leaf = queries_.values ? 0 : tree_.leaf_holding(task * units_per_task_);
@@ -52,7 +53,7 @@ class Batch {
             const Query coming = unpack(order_[i + kLookahead]);
             __builtin_prefetch(coming.values);
             __builtin_prefetch(coming.values + tree_.dims - 1);
-            if (prefetch_leaves_) prefetch_leaf(coming.home);
+            read_ahead(coming.home, swept);
             prepare(coming.index);
           }
           query = unpack(order_[i]);
@@ -72,20 +73,21 @@ class Batch {
     return {queries_.values + index * queries_.stride, index, entry >> kIndexBits};
   }
 
-  KD_INLINE void prefetch_leaf(u64 leaf) const {
-    const u64 begin = tree_.leaf_start(leaf);
-    const char* points = static_cast<const char*>(tree_.points) + begin * point_bytes_;
-    for (size_t at = 0; at < prefetch_bytes_; at += 64) __builtin_prefetch(points + at);
-    const char* rows = static_cast<const char*>(tree_.rows) + begin * tree_.row_bytes();
-    __builtin_prefetch(rows);
-    __builtin_prefetch(rows + 64);
+  // A dense batch sweeps the whole tree, so its points are fetched well ahead, where the coming
+  // queries' neighbours are too. A sparse one fetches only each query's own leaf.
+  KD_INLINE void read_ahead(u64 home, u64& swept) const {
+    const u64 target = tree_.leaf_start(home) * point_bytes_ + lead_bytes_;
+    u64 at = std::max(swept, target - lead_bytes_);
+    const u64 end = std::min(target + leaf_bytes_, at + 2 * leaf_bytes_);
+    for (; at < end; at += 64)
+      __builtin_prefetch(static_cast<const char*>(tree_.points) + at, 0, 2);
+    swept = at;
   }
 
   const Tree& tree_;
   const Queries queries_;
   size_t units_, units_per_task_;
-  size_t point_bytes_, prefetch_bytes_;
-  bool prefetch_leaves_;
+  size_t point_bytes_, leaf_bytes_, lead_bytes_;
   Buffer<u64> order_;  // home leaf above index; absent for a small batch
 };
 

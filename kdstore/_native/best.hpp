@@ -188,11 +188,17 @@ class BestFew : public Candidates {
     SmallestKeys smallest = smallest_;
     double* keys = keys_.get();
     u64* positions = positions_.get();
-    size_t count = count_;
-    for (u64 rest = tile.wanted; rest; rest &= rest - 1, ++count) {
-      const int i = lowest_bit(rest);
-      smallest.insert(keys[count] = tile.keys[i]);
-      positions[count] = tile.first_position + i;
+    const size_t count = count_ + count_bits(tile.wanted);
+    u64 rest = tile.wanted;
+    for (size_t at = count_; at < count; at += SmallestKeys::kAtOnce) {
+      double taken[SmallestKeys::kAtOnce];
+#pragma GCC unroll 4
+      for (int j = 0; j < SmallestKeys::kAtOnce; ++j, rest &= rest - 1) {
+        const int i = rest ? lowest_bit(rest) : Tile::kPoints;
+        keys[at + j] = taken[j] = tile.keys[i];
+        positions[at + j] = tile.first_position + i;
+      }
+      smallest.insert(taken);
     }
     count_ = count;
     smallest_ = smallest;

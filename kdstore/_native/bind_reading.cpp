@@ -73,6 +73,49 @@ class Reader {
             [&](Job& job) { find_nearest(tree_, space_for(queries, p), queries, request, job); });
   }
 
+  // The short way for one point. Returns false, for the general way to deal with, unless the point
+  // is of a common type and needs neither wrapping nor an error message.
+  bool nearest_to_point(nb::handle given, int latitude_axis, double upper_bound,
+                        nb::handle distance_array, nb::handle row_array) const {
+    constexpr size_t kMostDims = 64;
+    double point[kMostDims], vector[3];
+    const size_t size = space_.sphere_radius ? 2 : tree_.dims;
+    const Borrowed source(given, PyBUF_SIMPLE);
+    const auto copy = [&](const auto* values) {
+      return values && std::copy_n(values, size, point);
+    };
+    if (size > kMostDims ||
+        !(copy(source.items<double>("d", size)) || copy(source.items<float>("f", size)))) {
+      return false;
+    }
+    if (worst_magnitude(point, size) != kOrdinary) return false;
+    for (size_t axis = 0; space_.periods && axis < size; ++axis) {
+      const double period = space_.periods[axis];
+      if (period != kInfinity && (point[axis] < 0 || point[axis] >= period)) return false;
+    }
+    if (space_.sphere_radius &&
+        (std::abs(point[latitude_axis != 0]) > 90 || std::abs(point[latitude_axis == 0]) > 360)) {
+      return false;
+    }
+    const Borrowed distances(distance_array, PyBUF_WRITABLE), rows(row_array, PyBUF_WRITABLE);
+    const u64 k = distances.size();
+    const NearestRequest request = {k,
+                                    nullptr,
+                                    0,
+                                    upper_bound,
+                                    nullptr,
+                                    distances.items<double>("d", k),
+                                    rows.items<i64>("lq", k),
+                                    nullptr};
+    require(k && request.distances && request.rows);
+    run_job(1, [&](Job& job) {
+      if (space_.sphere_radius) unit_vectors(point, 1, latitude_axis != 0, vector, job);
+      const Queries queries = {space_.sphere_radius ? vector : point, 1, size_t(tree_.dims)};
+      find_nearest(tree_, space_, queries, request, job);
+    });
+    return true;
+  }
+
   void within_radius(Span<const double> points, Span<const double> radii, double p,
                      Span<const bool> hidden, Span<i64> tally, Span<i64> rows,
                      Span<double> distances, bool sorted, int workers) const {
@@ -169,6 +212,7 @@ void bind_reading(nb::module_& module) {
       .def("nearest", &Reader::nearest, exact_or_none("points"), "p"_a, exact_or_none("ranks"),
            "eps"_a, "upper_bound"_a, exact_or_none("hidden"), exact("distances"), exact("rows"),
            exact_or_none("positions"), "workers"_a)
+      .def("nearest_to_point", &Reader::nearest_to_point)
       .def("within_radius", &Reader::within_radius, exact_or_none("points"), exact("radii"), "p"_a,
            exact_or_none("hidden"), exact("tally"), exact_or_none("rows"),
            exact_or_none("distances"), "sort"_a, "workers"_a)

@@ -62,7 +62,7 @@ class Builder {
           Job& job)
       : tree_(tree),
         root_(root),
-        base_(node_at(root.level, root.node).begin),
+        base_(tree.start(root.level, root.node)),
         points_{tree.leaf_points<T>(base_), static_cast<T*>(spare_points)},
         rows_{static_cast<Row*>(tree.rows) + base_, static_cast<Row*>(spare_rows)},
         cycle_axes_(cycle_axes),
@@ -76,7 +76,7 @@ class Builder {
     job_.for_each(nodes_in(level), [&](size_t i) {
       const Node node = nth_node(level, i);
       Workspace workspace(node.count);
-      split_down(node, workspace);
+      split_down(node, node.spare, workspace);
     });
   }
 
@@ -84,6 +84,7 @@ class Builder {
   struct Node {
     int level;
     u64 index, begin, count;
+    u64 spare;  // where it lies in the spare buffer, on the levels that do
   };
 
   struct Workspace {
@@ -94,7 +95,7 @@ class Builder {
 
   Node node_at(int level, u64 index) const {
     const u64 begin = tree_.start(level, index);
-    return {level, index, begin, tree_.start(level, index + 1) - begin};
+    return {level, index, begin, tree_.start(level, index + 1) - begin, begin - base_};
   }
   Node child(const Node& node, int side) const {
     return node_at(node.level + 1, 2 * node.index + side);
@@ -102,11 +103,12 @@ class Builder {
   u64 nodes_in(int level) const { return u64{1} << (level - root_.level); }
   Node nth_node(int level, u64 i) const { return node_at(level, root_.node * nodes_in(level) + i); }
 
-  int buffer_of(const Node& node) const { return (tree_.depth - node.level) & 1; }
+  bool in_spare(const Node& node) const { return (tree_.depth - node.level) & 1; }
+  u64 place(const Node& node) const { return in_spare(node) ? node.spare : node.begin - base_; }
   T* column(const Node& node, int axis) const {
-    return points_[buffer_of(node)] + (node.begin - base_) * tree_.dims + axis * node.count;
+    return points_[in_spare(node)] + place(node) * tree_.dims + axis * node.count;
   }
-  Row* rows(const Node& node) const { return rows_[buffer_of(node)] + (node.begin - base_); }
+  Row* rows(const Node& node) const { return rows_[in_spare(node)] + place(node); }
 
   bool worth_sharing(int level) const {
     return job_.workers() > 1 && nodes_in(level) < u64(8 * job_.workers()) &&
@@ -173,16 +175,19 @@ class Builder {
     }
   }
 
-  void split_down(const Node& node, Workspace& workspace) const {
+  void split_down(const Node& node, u64 spare_start, Workspace& workspace) const {
     if (node.level == tree_.depth) return;
     split_at_median(node, workspace);
-    const Node left = child(node, 0), right = child(node, 1);
+    // Every node of a task reuses the start of its spare space, which so stays in the cache.
+    Node left = child(node, 0), right = child(node, 1);
+    left.spare = spare_start;
+    right.spare = spare_start + left.count;
     for (int axis = 0; axis <= tree_.dims; ++axis) {
       if (node.count * tree_.dims > 8 * kLargeNode) job_.poll();
       move_column(node, left, right, axis, workspace);
     }
-    split_down(left, workspace);
-    split_down(right, workspace);
+    split_down(left, spare_start, workspace);
+    split_down(right, spare_start, workspace);
     if (node.level == tree_.depth - kReportedLevels) job_.advance(node.count);
   }
 

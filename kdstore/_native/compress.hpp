@@ -88,7 +88,10 @@ KD_INLINE void partition(const T* in, size_t count, const u8* goes_left, T* left
   const T* const right_end = right + (count - left_count);
   for (; at + kLanes <= count; at += kLanes) {
     const unsigned bits = goes_left[at / kLanes];
-    if (native::kWidth < kLanes && left_end - left >= kLanes && right_end - right >= kLanes) {
+    __builtin_prefetch(in + at + 256);
+    __builtin_prefetch(left + 64, 1);
+    __builtin_prefetch(right + 64, 1);
+    if (left_end - left >= kLanes && right_end - right >= kLanes) {
       left = compress(in + at, bits, left);
       right = compress(in + at, bits ^ 0xFF, right);
     } else {

@@ -35,6 +35,31 @@ T* sized(const Span<T>& span, size_t size) {
   return span.data();
 }
 
+// A C-ordered array through the buffer protocol, which costs far less than making a Span.
+class Borrowed {
+ public:
+  Borrowed(nb::handle array, int flags) {
+    if (PyObject_GetBuffer(array.ptr(), &view_, flags | PyBUF_C_CONTIGUOUS | PyBUF_FORMAT)) {
+      PyErr_Clear();
+      view_.obj = nullptr;
+    }
+  }
+  Borrowed(const Borrowed&) = delete;
+  ~Borrowed() { PyBuffer_Release(&view_); }
+
+  // Null unless it has `count` native, aligned items with one of these struct-module codes.
+  template <class T>
+  T* items(const char* codes, size_t count) const {
+    const bool fits = view_.obj && view_.itemsize == sizeof(T) && size() == count &&
+                      std::strchr(codes, view_.format[0]) && !view_.format[1];
+    return fits ? static_cast<T*>(view_.buf) : nullptr;
+  }
+  size_t size() const { return view_.obj ? view_.len / std::max<i64>(1, view_.itemsize) : 0; }
+
+ private:
+  Py_buffer view_;
+};
+
 // Python unwinds a daemon thread that wants the lock after shutdown, which would abort the process.
 inline void retake_lock(PyThreadState* state) {
   struct ParkIfUnwound {

@@ -14,8 +14,8 @@ namespace kd {
 // Up to 64 consecutive points of a leaf.
 struct Tile {
   static constexpr size_t kPoints = 64;
-  alignas(64) double keys[kPoints];  // whole lanes; unwanted ones hold anything
-  u64 wanted;                        // a bit for each visible point within the bound
+  alignas(64) double keys[kPoints + 1];  // whole lanes; the spare one is infinite
+  u64 wanted;                            // a bit for each visible point within the bound
   u64 first_position;
   size_t count;
 };
@@ -63,8 +63,20 @@ class Search {
     tier == tree_.leaf_tier ? scan_leaf(node) : visit_children(tier + 1, node, 0xFF);
   }
 
+  // Asks for all that may be visited at once, so that their cache misses overlap.
+  KD_INLINE void prefetch_children(int tier, u64 parent, unsigned lanes) const {
+    for (; lanes; lanes &= lanes - 1) {
+      const u64 node = parent * kLanes + lowest_bit(lanes);
+      const T* first = tier == tree_.leaf_tier
+                           ? tree_.leaf_points<T>(tree_.leaf_start(node))
+                           : tree_.group_boxes<T>(tree_.first_group[tier + 1] + node);
+      for (int line = 0; line < 8; ++line) __builtin_prefetch(first + line * (64 / sizeof(T)));
+    }
+  }
+
   KD_NOINLINE void visit_nearest_first(int tier, u64 parent, unsigned lanes, const Lanes& keys) {
     pacer_.step();
+    prefetch_children(tier, parent, lanes);
     do {
       const double nearest = least(choose(lanes, keys, kInfinity));
       int lane = lowest_bit((keys <= nearest) & lanes);
@@ -117,6 +129,7 @@ class Search {
     for (u64 done = 0; done < count; done += Tile::kPoints) {
       if (done) pacer_.step();
       Tile tile;
+      tile.keys[Tile::kPoints] = kInfinity;
       tile.first_position = begin + done;
       tile.count = std::min<u64>(Tile::kPoints, count - done);
       const double bound = collector_.bound();
@@ -130,6 +143,7 @@ class Search {
       wanted &= ~u64{0} >> (64 - tile.count);
       if (KD_UNLIKELY(hidden_)) wanted = visible(wanted, tile.first_position);
       tile.wanted = wanted;
+      tree_.prefetch_rows(tile.first_position, tile.count);
       collector_.offer(tile);
     }
   }

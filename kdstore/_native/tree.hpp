@@ -68,6 +68,13 @@ struct Arrays : Shape {
   u64 row(u64 position) const { return row_in(rows, position); }
   u64 least_row(u64 group, int lane) const { return row_in(least_rows, group * kLanes + lane); }
 
+  KD_INLINE void prefetch_rows(u64 position, u64 count) const {
+    const u8* first = static_cast<const u8*>(rows) + position * row_bytes();
+    __builtin_prefetch(first);
+    __builtin_prefetch(first + count * row_bytes() / 2);
+    __builtin_prefetch(first + count * row_bytes() - 1);
+  }
+
   // Calls work(T{}) with the coordinates' type.
   template <class Work>
   KD_INLINE auto with_coordinate_type(Work work) const {
