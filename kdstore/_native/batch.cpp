@@ -1,5 +1,7 @@
 #include "batch.hpp"
 
+#include "deal.hpp"
+
 namespace kd {
 namespace {
 
@@ -36,16 +38,6 @@ void find_homes(const Tree& tree, Queries queries, size_t begin, size_t end, u64
   }
 }
 
-// A counting sort on the leading bits of the home leaf.
-void sort_by_home(const u64* entries, size_t count, int depth, u64* sorted) {
-  const int bits = std::min({depth, 16, 64 - __builtin_clzll(count)});
-  const int shift = Batch::kIndexBits + depth - bits;
-  std::vector<u32> starts((size_t{1} << bits) + 1);
-  for (size_t i = 0; i < count; ++i) ++starts[(entries[i] >> shift) + 1];
-  for (size_t bucket = 1; bucket < starts.size(); ++bucket) starts[bucket] += starts[bucket - 1];
-  for (size_t i = 0; i < count; ++i) sorted[starts[entries[i] >> shift]++] = entries[i];
-}
-
 }  // namespace
 
 Batch::Batch(const Tree& tree, Queries queries, Job& job)
@@ -62,7 +54,13 @@ Batch::Batch(const Tree& tree, Queries queries, Job& job)
         [&](auto type) { find_homes<decltype(type)>(tree, queries, begin, end, entries.get()); });
   });
   order_ = Buffer<u64>(units_);
-  sort_by_home(entries.get(), units_, tree.depth, order_.get());
+  // The leading bits of the home leaf order the batch well enough, and keep the counts in cache.
+  const int bits = std::min({tree.depth, 15, 64 - __builtin_clzll(units_)});
+  const u64* unordered = entries.get();
+  deal(
+      units_, size_t{1} << bits,
+      [unordered, shift = kIndexBits + tree.depth - bits](size_t i) { return unordered[i] >> shift; },
+      [unordered, ordered = order_.get()](size_t i, size_t slot) { ordered[slot] = unordered[i]; }, job);
 }
 
 }  // namespace kd

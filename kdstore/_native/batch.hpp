@@ -67,6 +67,7 @@ class Batch {
 
  private:
   static constexpr size_t kLookahead = 8;
+  static constexpr size_t kGroupsAhead = 32;
 
   KD_INLINE Query unpack(u64 entry) const {
     const u64 index = entry % kMaxQueries;
@@ -82,6 +83,12 @@ class Batch {
     for (; at < end; at += 64)
       __builtin_prefetch(static_cast<const char*>(tree_.points) + at, 0, 2);
     swept = at;
+    tree_.prefetch_rows(tree_.leaf_start(home), tree_.count >> tree_.depth);
+    if (lead_bytes_) {
+      const u64 group = tree_.first_group[tree_.leaf_tier] + home / kLanes + kGroupsAhead;
+      const char* boxes = static_cast<const char*>(tree_.boxes) + group * 2 * kLanes * point_bytes_;
+      __builtin_prefetch(boxes + home % kLanes * 64, 0, 2);
+    }
   }
 
   const Tree& tree_;

@@ -59,7 +59,6 @@ class BestOne : public Best {
   KD_INLINE u64 tie_row() const { return goal_.tree.row(position_); }
 
   KD_INLINE void offer(const Tile& tile) {
-    if (!tile.wanted) return;
     Lanes smallest = kInfinity;
     for (size_t at = 0; at < tile.count; at += kLanes) {
       smallest =
@@ -184,7 +183,6 @@ class BestFew : public Candidates {
   }
 
   KD_INLINE void offer(const Tile& tile) {
-    if (!tile.wanted) return;
     SmallestKeys smallest = smallest_;
     double* keys = keys_.get();
     u64* positions = positions_.get();
@@ -261,7 +259,6 @@ class BestMany : public Candidates {
   }
 
   KD_INLINE void offer(const Tile& tile) {
-    if (!tile.wanted) return;
     for (size_t at = 0; at < tile.count; at += kLanes) {
       const unsigned bits = tile.wanted >> at & 0xFF;
       u64 positions[kLanes];

@@ -75,6 +75,7 @@ void route(Span<const u8> records, size_t record_bytes, size_t coordinate_bytes,
   const size_t count = bracket_bytes.size() / sizeof(Bracket);
   require(start < count && count < 1 << 15 && (count & (count + 1)) == 0);
   require(sizes.size() == 2 * count + 1 && out.size() == records.size());
+  require(records.size() >> 32 == 0);
   for (size_t i = 0; i < count; ++i) {
     require(brackets[i].axis >= 0 && (brackets[i].axis + 1) * coordinate_bytes + 8 <= record_bytes);
   }

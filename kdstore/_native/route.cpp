@@ -1,7 +1,6 @@
 #include "route.hpp"
 
-#include <vector>
-
+#include "deal.hpp"
 #include "select.hpp"
 
 namespace kd {
@@ -43,35 +42,19 @@ void find_buckets(Records records, size_t begin, size_t end, const Bracket* brac
 
 void route_records(Records records, const Bracket* brackets, size_t bracket_count, size_t start,
                    u8* out, i64* sizes, Job& job) {
-  const size_t bucket_count = 2 * bracket_count + 1;
-  const size_t slices = (records.count + kSlice - 1) / kSlice;
   const Buffer<u16> buckets(records.count);
-  std::vector<size_t> cursors(slices * bucket_count);
   const auto find = records.single_precision ? find_buckets<float> : find_buckets<double>;
   job.for_each_slice(records.count, kSlice, [&](size_t begin, size_t end) {
     for (size_t run = begin; run < end; run += 512) {
       find(records, run, std::min(end, run + 512), brackets, bracket_count, start, buckets.get());
     }
-    size_t* counts = &cursors[begin / kSlice * bucket_count];
-    for (size_t i = begin; i < end; ++i) ++counts[buckets[i]];
   });
-  size_t total = 0;
-  for (size_t bucket = 0; bucket < bucket_count; ++bucket) {
-    const size_t before = total;
-    for (size_t slice = 0; slice < slices; ++slice) {
-      size_t& cursor = cursors[slice * bucket_count + bucket];
-      total += cursor;
-      cursor = total - cursor;
-    }
-    sizes[bucket] = total - before;
-  }
-  job.for_each_slice(records.count, kSlice, [&](size_t begin, size_t end) {
-    size_t* next = &cursors[begin / kSlice * bucket_count];
-    const size_t bytes = records.record_bytes;
-    for (size_t i = begin; i < end; ++i) {
-      std::memcpy(out + next[buckets[i]]++ * bytes, records.bytes + i * bytes, bytes);
-    }
-  });
+  const auto place = [=, bytes = records.record_bytes](size_t i, size_t slot) {
+    std::memcpy(out + slot * bytes, records.bytes + i * bytes, bytes);
+  };
+  const std::vector<u32> dealt =
+      deal(records.count, 2 * bracket_count + 1, [&](size_t i) { return buckets[i]; }, place, job);
+  std::copy(dealt.begin(), dealt.end(), sizes);
 }
 
 }  // namespace kd

@@ -15,7 +15,7 @@ namespace kd {
 struct Tile {
   static constexpr size_t kPoints = 64;
   alignas(64) double keys[kPoints + 1];  // whole lanes; the spare one is infinite
-  u64 wanted;                            // a bit for each visible point within the bound
+  u64 wanted;                            // a bit for each visible point within the bound; never none
   u64 first_position;
   size_t count;
 };
@@ -143,6 +143,7 @@ class Search {
       wanted &= ~u64{0} >> (64 - tile.count);
       if (KD_UNLIKELY(hidden_)) wanted = visible(wanted, tile.first_position);
       tile.wanted = wanted;
+      if (!wanted) continue;
       tree_.prefetch_rows(tile.first_position, tile.count);
       collector_.offer(tile);
     }

@@ -188,6 +188,10 @@ class _Column:
 
 
 def _from_arrow(values: Any) -> Array:
-    if values.null_count:
-        return np.fromiter(values.to_pylist(), object, len(values))
-    return np.asarray(values)
+    present = np.asarray(values.drop_null())
+    if not values.null_count:
+        return present
+    missing = np.asarray(values.is_null())
+    filled = np.zeros(len(values), present.dtype)
+    filled[~missing] = present
+    return np.ma.MaskedArray(filled, missing)

@@ -1,0 +1,259 @@
+"""Damaged files give the right answer or FormatError; malformed ones never do worse than err."""
+
+import hashlib
+import os
+import pickle
+import struct
+from contextlib import suppress
+
+import msgpack
+import numpy as np
+import pytest
+
+import kdstore
+from kdstore import FormatError, KDTree, VersionError
+from kdstore._native import kernels
+
+QUERIES = np.random.default_rng(1).uniform(0, 50, (256, 2))
+OTHERS = {coords: KDTree(QUERIES[:20], coords=coords) for coords in ("cartesian", "latlon")}
+
+USES = [
+    lambda tree: tree.query(QUERIES),
+    lambda tree: tree.query(QUERIES[:5], 4, return_points=True),
+    lambda tree: tree.query(QUERIES[0], 20, mask=np.arange(300) % 2 == 0),
+    lambda tree: tree.query_self(2),
+    lambda tree: vars(
+        tree.query_radius(QUERIES[:5], 9e5 if tree.coords == "latlon" else 9, sort=True)
+    ),
+    lambda tree: tree.count_radius(QUERIES[:5], 30),
+    lambda tree: vars(tree.query_box([0, 0], [30, 40])),
+    lambda tree: tree.query_pairs(2, output_type="ndarray"),
+    lambda tree: tree.count_neighbors(OTHERS[tree.coords], [1, 30], weights=(np.ones(300), None)),
+    lambda tree: (tree.data, tree.indices, tree.mins, tree.metadata),
+    lambda tree: (tree.root.point, tree.root.left.split),
+    lambda tree: [column[::7].tolist() for column in tree.columns.values()],
+]
+
+
+def build_sample(path, **options):
+    points = np.random.default_rng(0).integers(0, 50, (300, 2))
+    columns = {"name": [f"é{i}" for i in range(300)], "odd": [i % 2 or None for i in range(300)]}
+    kdstore.build(points, path, leafsize=4, columns=columns, metadata={"a": [1]}, **options).close()
+    return path.read_bytes()
+
+
+class Forgery:
+    """A file taken apart, to be changed and put together again with valid checksums."""
+
+    def __init__(self, content):
+        length = struct.unpack_from("<I", content, 12)[0]
+        self.header = msgpack.unpackb(content[52 : 52 + length])
+        self.body = np.frombuffer(content, np.uint8, self.header["body_bytes"], 4096).copy()
+
+    def section(self, name, dtype):
+        offset, size = self.header["sections"][name]
+        return self.body[offset : offset + size].view(dtype)
+
+    def write(self, path, packed=None, version=1):
+        packed = msgpack.packb(self.header) if packed is None else packed
+        body = self.body.tobytes()
+        table = b"".join(
+            struct.pack("<I", kernels.crc32c(body[at : at + 4096]))
+            for at in range(0, len(body), 4096)
+        )
+        start = (
+            b"\x89KDS\r\n\x1a\n"
+            + struct.pack("<II", version, len(packed))
+            + hashlib.sha256(packed + table).digest()
+        )
+        head = start + struct.pack("<I", kernels.crc32c(start + packed)) + packed
+        path.unlink()
+        path.write_bytes(head + bytes(-len(head) % 4096) + body + table)
+        return path
+
+
+def test_every_flipped_byte_gives_the_right_answer_or_an_error_and_verify_finds_it(path):
+    content = build_sample(path, dtype="float32")
+    expected = [pickle.dumps(use(kdstore.open(path))) for use in USES]
+    with open(path, "r+b", buffering=0) as file:
+        for offset, byte in enumerate(content):
+            os.pwrite(file.fileno(), bytes([byte ^ 1 << offset % 8]), offset)
+            with pytest.raises(FormatError):
+                kdstore.open(path).verify()
+            # The padding after the header is all alike, and so is sampled.
+            with suppress(FormatError):
+                tree = kdstore.open(path)
+                for use, answer in (
+                    zip(USES, expected, strict=True) if offset >= 4096 or offset % 64 == 0 else ()
+                ):
+                    with suppress(FormatError):
+                        assert pickle.dumps(use(tree)) == answer, offset
+            os.pwrite(file.fileno(), bytes([byte]), offset)
+
+
+def test_every_truncation_and_any_extension_is_refused(path):
+    size = len(build_sample(path))
+    for length in (size + 1, *reversed(range(size))):
+        os.truncate(path, length)
+        with pytest.raises(FormatError):
+            kdstore.open(path)
+
+
+def test_damage_is_located_and_spoils_only_queries_that_touch_it(path, tmp_path):
+    tree = kdstore.build(np.arange(100_000.0)[:, None], path)
+    tree.verify()
+    offset = path.read_bytes().rindex(struct.pack("<d", 90_001))
+    with open(path, "r+b") as file:
+        os.pwrite(file.fileno(), b"!", offset)
+    fresh = kdstore.open(path)
+    assert fresh.query([5.0]) == (0, 5)
+    for use in (tree.verify, lambda: fresh.query([90_001]), lambda: fresh.save(tmp_path / "copy")):
+        with pytest.raises(
+            FormatError, match=f"index.kds' is damaged: bytes {offset // 4096 * 4096} to"
+        ):
+            use()
+
+
+def test_a_newer_version_or_feature_names_both_sides(path):
+    forgery = Forgery(build_sample(path))
+    with pytest.raises(VersionError, match=r"version 2; .* version 1"):
+        kdstore.open(forgery.write(path, version=2))
+    forgery.header["requires"].append("teleport")
+    with pytest.raises(VersionError, match=r"'teleport'; .* periodic, sphere"):
+        kdstore.open(forgery.write(path))
+
+
+def test_unknown_optional_sections_and_keys_are_ignored(path):
+    forgery = Forgery(build_sample(path))
+    expected = [pickle.dumps(use(kdstore.open(path))) for use in USES]
+    forgery.header["sections"]["future"] = [len(forgery.body), 100]
+    forgery.body = np.append(forgery.body, np.ones(192, np.uint8))
+    forgery.header |= {"body_bytes": len(forgery.body), "later": {}}
+    forgery.header["content"]["later"] = 1
+    tree = kdstore.open(forgery.write(path))
+    tree.verify()
+    assert [pickle.dumps(use(tree)) for use in USES] == expected
+
+
+@pytest.mark.parametrize(
+    ("packed", "message"),
+    [
+        (msgpack.packb(bytes(2**20)), "limit is 1,048,576"),
+        (b"\x91" * 33 + b"\x00", "nests more than 32"),
+        (b"\x91" * 100_000, "malformed"),
+        (b"\xdd\x00\x0f\x00\x00" * 1000 + bytes(10**6), "malformed"),
+        (b"\x81\x90\x00", "malformed"),
+        (b"", "malformed"),
+    ],
+    ids=["long", "deep", "very deep", "false lengths", "list as key", "empty"],
+)
+def test_a_header_past_a_limit_is_refused(path, packed, message):
+    with pytest.raises(FormatError, match=message):
+        kdstore.open(Forgery(build_sample(path)).write(path, packed))
+
+
+def survive(path):
+    """Anything may come back from a forged file, but only as an answer or a plain error."""
+    with suppress(FormatError):
+        tree = kdstore.open(path)
+        for use in (*USES, KDTree.verify):
+            # A forged header may describe another tree, which these arguments do not fit.
+            with (
+                suppress(FormatError, ValueError, MemoryError, KeyError),
+                np.errstate(all="ignore"),
+            ):
+                use(tree)
+        return True
+    return False
+
+
+def test_any_value_in_any_header_field_is_survived(path):
+    forgery = Forgery(build_sample(path))
+    values = [
+        None,
+        True,
+        -1,
+        0,
+        1,
+        3,
+        64,
+        301,
+        4097,
+        2**32,
+        2**48,
+        2**63,
+        2**64 - 1,
+        0.5,
+        "",
+        "latlon",
+        "int8",
+        b"",
+        [],
+        [1.0, np.nan],
+        [0, 0],
+        ["sphere"],
+        ["wide-rows"],
+        {},
+    ]
+    containers, opened = [forgery.header], []
+    for container in containers:
+        for key in list(container) if isinstance(container, dict) else range(len(container)):
+            original = container[key]
+            containers += [original] * isinstance(original, dict | list)
+            for container[key] in values:  # noqa: B020
+                opened.append(survive(forgery.write(path)))
+            container[key] = original
+    assert 0 < sum(opened) < len(opened) / 3
+
+
+def test_random_header_bytes_are_survived(rng, path):
+    forgery = Forgery(build_sample(path))
+    opened = 0
+    for _ in range(1000):
+        packed = np.frombuffer(msgpack.packb(forgery.header), np.uint8).copy()
+        packed[rng.integers(len(packed))] = rng.integers(256)
+        opened += survive(forgery.write(path, packed.tobytes()))
+    assert 0 < opened < 300
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"dtype": "float32"}, {"coords": "latlon"}, {"boxsize": 40}], ids=str
+)
+def test_kernels_survive_any_content(rng, path, options):
+    content = build_sample(path, **options)
+    poisons = [0, -0.0, np.nan, -np.nan, np.inf, -np.inf, 1e308, -1e308, 1e-320, 25]
+    for _ in range(120):
+        forgery = Forgery(content)
+        forgery.header["requires"] += ["extreme"] * (rng.random() < 0.2)
+        for name in rng.choice(list(forgery.header["sections"]), 2):
+            floats = name in ("points", "boxes", "degrees", "degree_boxes") and rng.random() < 0.7
+            section = forgery.section(name, options.get("dtype", "f8") if floats else "u1")
+            chosen = rng.random(len(section)) < rng.choice([0.01, 0.3, 1])
+            with np.errstate(all="ignore"):
+                section[chosen] = rng.choice(
+                    poisons if floats else rng.choice([1, 256]), chosen.sum()
+                )
+        assert survive(forgery.write(path))
+
+
+@pytest.mark.parametrize(
+    ("section", "dtype", "index", "value", "message"),
+    [
+        ("rows", "u4", 5, 300, "row 300 of only 300"),
+        ("rows", "u4", slice(0, 2), 9, "row 9 twice"),
+        ("points", "f8", 0, np.nan, "leaves 0 to 127 hold a point"),
+        ("points", "f8", -1, 99, "node 127 of level 7 has a box that does not fit its points"),
+        ("boxes", "f8", 1, -5, "node 1 of level 1 has a box that does not fit its children"),
+        ("least_rows", "u4", -1, 299, "node 127 of level 7 has the wrong least row"),
+        ("least_rows", "u4", 0, 299, "node 0 of level 1 has the wrong least row"),
+        ("split_axes", "u2", 2, 2, "node 1 of level 1 splits an axis"),
+        ("split_values", "f8", 0, -1, "node 0 of level 0 has a split"),
+        ("column.0.offsets", "i8", 3, 10**9, "column 'name' has offsets"),
+        ("column.0.text", "u1", 0, 255, "not UTF-8"),
+    ],
+)
+def test_verify_says_which_invariant_fails_and_where(path, section, dtype, index, value, message):
+    forgery = Forgery(build_sample(path))
+    forgery.section(section, dtype)[index] = value
+    with pytest.raises(FormatError, match=message):
+        kdstore.open(forgery.write(path)).verify()

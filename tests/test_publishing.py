@@ -1,0 +1,263 @@
+"""Whatever happens to a build, the path holds the old file or the new one, whole."""
+
+import errno
+import itertools
+import mmap
+import os
+import signal
+import stat
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from oracle import python, run_python
+
+import kdstore
+
+
+def rows_in(path):
+    with kdstore.open(path) as tree:
+        tree.verify()
+        return tree.n
+
+
+def mode_of(path):
+    return stat.S_IMODE(os.stat(path).st_mode)
+
+
+def test_only_an_index_or_an_empty_file_is_replaced(tmp_path, path):
+    source = tmp_path / "points.npy"
+    np.save(source, np.eye(3))
+    os.mkfifo(tmp_path / "pipe")
+    for target in (source, tmp_path / "pipe"):
+        with pytest.raises(FileExistsError, match="not a kdstore index"):
+            kdstore.build(np.load(source), target)
+        with pytest.raises(FileExistsError):
+            kdstore.KDTree(np.eye(2)).save(target)
+        with pytest.raises(kdstore.FormatError, match="not a kdstore index"):
+            kdstore.open(target)
+    assert np.load(source).shape == (3, 3)
+    path.touch()
+    kdstore.build(np.eye(2), path).save(path)
+    assert kdstore.build(np.eye(3), path).n == 3
+
+
+def test_a_file_that_appears_during_the_build_is_kept(path):
+    def chunks():
+        yield np.eye(2)
+        path.write_text("precious")
+
+    with pytest.raises(FileExistsError):
+        kdstore.build(chunks(), path)
+    assert (path.read_text(), os.listdir(path.parent)) == ("precious", [path.name])
+
+
+def test_a_missing_folder_is_reported_by_the_callers_path(tmp_path):
+    with pytest.raises(FileNotFoundError, match="nowhere"):
+        kdstore.build(np.eye(2), tmp_path / "nowhere" / "index.kds")
+    with pytest.raises(IsADirectoryError):
+        kdstore.build(np.eye(2), tmp_path)
+
+
+def test_any_name_opens_read_only_with_no_side_file(tmp_path):
+    folder = tmp_path / "étoiles 北京"
+    folder.mkdir()
+    names = ["a b é 星.kds", "x" * 255, os.fsdecode(b"\xff.kds")]
+    for name in names:
+        kdstore.build(np.eye(3), os.fsencode(folder / name))
+        (folder / name).chmod(0o444)
+    folder.chmod(0o555)
+    assert [rows_in(folder / name) for name in names] == [3, 3, 3]
+    assert sorted(os.listdir(folder)) == sorted(names)
+
+
+def test_a_new_file_respects_the_umask_and_a_replaced_one_keeps_its_mode(path):
+    previous = os.umask(0o027)
+    try:
+        kdstore.build(np.eye(2), path)
+        assert mode_of(path) == 0o640
+        for mode in (0o600, 0o664):
+            path.chmod(mode)
+            exposed = set()
+            kdstore.build(
+                np.eye(2),
+                path,
+                progress=lambda _, exposed=exposed: exposed.update(
+                    map(mode_of, path.parent.iterdir())
+                ),
+            )
+            assert mode_of(path) == mode
+            assert all(seen & ~mode == 0 for seen in exposed)
+    finally:
+        os.umask(previous)
+
+
+def test_a_symbolic_link_is_followed(tmp_path, path):
+    link = tmp_path / "link.kds"
+    link.symlink_to(path)
+    for size in (2, 3):
+        kdstore.build(np.eye(size), link)
+        assert (link.is_symlink(), rows_in(path)) == (True, size)
+
+
+IO_CALLS = {
+    *(
+        "open",
+        "write",
+        "readinto",
+        "read",
+        "seek",
+        "truncate",
+        "flush",
+        "close",
+        "flock",
+        "stat",
+        "fstat",
+    ),
+    *("statvfs", "listdir", "posix_fallocate", "madvise", "fchmod", "fsync", "replace"),
+}
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [OSError(errno.ENOSPC, "full"), OSError(errno.EIO, "I/O"), KeyboardInterrupt()],
+    ids=repr,
+)
+def test_every_io_step_of_a_build_may_fail(rng, path, failure):
+    data = rng.random((9000, 3))
+    kdstore.build(data, path, memory="1MB")
+    failed_in = set()
+    for step in itertools.count():
+        kdstore.build(np.eye(3), path)
+        calls = itertools.count()
+
+        def sabotage(frame, event, function, step=step, calls=calls):
+            ours = "kdstore" in frame.f_globals["__name__"]
+            if event == "c_call" and ours and function.__name__ in IO_CALLS and next(calls) == step:
+                failed_in.add(function.__name__)
+                raise failure
+
+        sys.setprofile(sabotage)
+        try:
+            kdstore.build(data, path, memory="1MB", columns={"x": data[:, 0]}, workers=1)
+            outcomes = {9000}
+        except type(failure):
+            outcomes = {3, 9000}
+        finally:
+            sys.setprofile(None)
+        assert rows_in(path) in outcomes
+        assert os.listdir(path.parent) == [path.name]
+        if next(calls) <= step:
+            break
+    assert failed_in >= {
+        "open",
+        "write",
+        "readinto",
+        "posix_fallocate",
+        "flush",
+        "fsync",
+        "replace",
+    }
+
+
+def test_a_failed_map_leaves_the_old_file(path, monkeypatch):
+    class Unmappable(mmap.mmap):
+        def __new__(cls, *_, **__):
+            raise OSError(errno.ENOMEM, "no map")
+
+    kdstore.build(np.eye(3), path)
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="no map"):  # noqa: PT012
+        patch.setattr(mmap, "mmap", Unmappable)
+        kdstore.build(np.eye(4), path)
+    assert (rows_in(path), os.listdir(path.parent)) == (3, [path.name])
+
+
+@pytest.mark.parametrize("memory", ["1MB", "1GB"])
+def test_a_file_size_limit_is_an_error_not_a_signal(path, memory):
+    kdstore.build(np.eye(3), path)
+    code = """
+        import resource
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, 10**5))
+        try:
+            kdstore.build(np.zeros((50_000, 3)), sys.argv[1], memory=sys.argv[2])
+        except OSError as error:
+            print(error.errno)
+    """
+    assert run_python(code, path, memory) == str(errno.EFBIG)
+    assert (rows_in(path), os.listdir(path.parent)) == (3, [path.name])
+
+
+def test_builds_killed_at_random_leave_a_whole_file_and_the_next_clears_up(rng, path):
+    code = """
+        data = np.random.default_rng(0).random((20_000, 3))
+        while True:
+            for memory in "1MB", None:
+                kdstore.build(data, sys.argv[1], memory=memory)
+            print(flush=True)
+    """
+    littered = 0
+    for delay in rng.random(8) * 0.05:
+        with subprocess.Popen(python(code, path), stdout=subprocess.PIPE) as builder:
+            builder.stdout.readline()
+            time.sleep(delay)
+            builder.kill()
+        assert rows_in(path) == 20_000
+        littered += len(os.listdir(path.parent)) > 1
+        kdstore.build(np.eye(3), path)
+        assert os.listdir(path.parent) == [path.name]
+    assert littered
+
+
+def test_two_builders_each_get_their_own_tree_and_leave_one_file(path):
+    both_running = threading.Barrier(2)
+
+    def build(size):
+        def chunks():
+            both_running.wait(30)
+            kdstore.build(np.eye(1), path)  # clears litter while both are at work
+            yield np.eye(size)
+
+        return kdstore.build(chunks(), path).n
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(build, [2, 3])) == [2, 3]
+    assert rows_in(path) in (2, 3)
+    assert os.listdir(path.parent) == [path.name]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "tree.query(points, workers=1)",
+        "tree.query_self(50, workers=2)",
+        "tree.count_radius(points, 2.5, workers=2)",
+        "tree.count_neighbors(tree, 2.5, workers=2)",
+        "tree.query_pairs(0.9)",
+        "kdstore.build(itertools.repeat(points[:9]), sys.argv[1])",
+    ],
+)
+def test_ctrl_c_stops_a_call_that_would_take_minutes(path, call):
+    code = f"""
+        import itertools
+        points = np.random.default_rng(0).random((300_000, 40), np.float32)
+        tree = kdstore.KDTree(points)
+        points += 0.5
+        try:
+            print(flush=True)
+            {call}
+        except KeyboardInterrupt:
+            print(tree.query(points[0] - 0.5)[1])
+    """
+    with subprocess.Popen(python(code, path), stdout=subprocess.PIPE, text=True) as child:
+        try:
+            child.stdout.readline()
+            time.sleep(0.2)
+            child.send_signal(signal.SIGINT)
+            assert child.communicate(timeout=30)[0] == "0\n"
+        finally:
+            child.kill()
+    assert os.listdir(path.parent) == []
