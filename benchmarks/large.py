@@ -49,7 +49,13 @@ def _check_against_brute_force(tree: kdstore.KDTree, dtype: str, k: int = 5) -> 
 def large(settings: Settings, count: int = 200_000_000, dtype: str = "float64") -> None:
     path, small = settings.folder / "large.kds", settings.folder / "small.kds"
     points = np.vstack(list(chunks(10_000_000, dtype)))
-    reference = min(timed(partial(kdstore.build, points, small))[0] for _ in range(3)) / len(points)
+    references = []
+    for make in (lambda: chunks(len(points), dtype), lambda: points):
+        builds = []
+        for _ in range(3):
+            builds.append(timed(partial(kdstore.build, make(), small))[0] / len(points))
+            small.unlink()
+        references.append(np.median(builds))
     kdstore.build(points[:1_000_000], small)
     seconds, resident, moved = numbers_from(_BUILD, path, count, dtype, "512MB")
     _check_against_brute_force(kdstore.open(path), dtype)
@@ -63,10 +69,11 @@ def large(settings: Settings, count: int = 200_000_000, dtype: str = "float64") 
         "Value",
     )
     row("Time", duration(seconds))
-    row(
-        "Time a point, over that of a 10M-point array to a file",
-        f"{seconds / count / reference:.2f}",
-    )
+    for source, reference in zip(("the same generator", "an array"), references, strict=True):
+        row(
+            f"Time a point, over that of 10M points from {source}",
+            f"{seconds / count / reference:.2f}",
+        )
     row("Peak resident memory, mapped pages included", f"{resident / 1e6:,.0f} MB")
     row("Bytes read and written, over the data's", f"{moved / (count * points[0].nbytes):.1f}")
     row("Time to open it; and a 1M-point file", "; ".join(map(duration, opens)))

@@ -108,10 +108,11 @@ IO_CALLS = {
     *(
         "open",
         "write",
-        "readinto",
+        "preadv",
+        "pwrite",
         "read",
         "seek",
-        "truncate",
+        "ftruncate",
         "flush",
         "close",
         "flock",
@@ -156,7 +157,8 @@ def test_every_io_step_of_a_build_may_fail(rng, path, failure):
     assert failed_in >= {
         "open",
         "write",
-        "readinto",
+        "preadv",
+        "pwrite",
         "posix_fallocate",
         "flush",
         "fsync",

@@ -38,6 +38,7 @@ class Writer:
         level: int,
         node: int,
         source: Array,
+        rows: Bytes | None,
         spare_points: Bytes,
         spare_rows: Bytes,
         cycle_axes: bool,
@@ -49,6 +50,7 @@ class Writer:
 
 class Body:
     def __init__(self, body: Bytes, checksums: Array, name: str, file_offset: int) -> None: ...
+    def set_scattered(self, scattered: bool, /) -> None: ...
     def check(self, starts: Ints, stops: Ints) -> None: ...
 
 class Reader:

@@ -59,8 +59,11 @@ Batch::Batch(const Tree& tree, Queries queries, Job& job)
   const u64* unordered = entries.get();
   deal(
       units_, size_t{1} << bits,
-      [unordered, shift = kIndexBits + tree.depth - bits](size_t i) { return unordered[i] >> shift; },
-      [unordered, ordered = order_.get()](size_t i, size_t slot) { ordered[slot] = unordered[i]; }, job);
+      [unordered, shift = kIndexBits + tree.depth - bits](size_t i) {
+        return unordered[i] >> shift;
+      },
+      [unordered, ordered = order_.get()](size_t i, size_t slot) { ordered[slot] = unordered[i]; },
+      job);
 }
 
 }  // namespace kd

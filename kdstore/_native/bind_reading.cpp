@@ -202,6 +202,7 @@ void bind_reading(nb::module_& module) {
   nb::class_<Body>(module, "Body")
       .def(nb::init<Span<const u8>, Span<const u32>, std::string, size_t>(), exact("body"),
            exact("checksums"), "name"_a, "file_offset"_a)
+      .def("set_scattered", [](Body& body, bool scattered) { body.blocks.scattered = scattered; })
       .def("check", &Body::check, exact("starts"), exact("stops"));
   nb::class_<Reader>(module, "Reader")
       .def(nb::init<const Body&, u64, int, int, int, int, Sections<const u8>, u64,

@@ -8,6 +8,8 @@ namespace {
 
 using namespace nb::literals;
 using Points = nb::ndarray<nb::ro, nb::ndim<2>, nb::device::cpu>;
+// As bytes, because within records they need not be aligned.
+using Numbers = nb::ndarray<const u8, nb::ndim<2>, nb::device::cpu>;
 
 class Writer {
  public:
@@ -15,9 +17,14 @@ class Writer {
       : sections_(sections),
         tree_(make_arrays(count, dims, depth, coordinate_bytes, row_bytes, sections)) {}
 
-  void build(int level, u64 node, Points source, Span<u8> spare_points, Span<u8> spare_rows,
-             bool cycle_axes, int workers, nb::callable report) const {
-    const PointRows rows = rows_of(level, node, source);
+  void build(int level, u64 node, Points source, Numbers numbering, Span<u8> spare_points,
+             Span<u8> spare_rows, bool cycle_axes, int workers, nb::callable report) const {
+    PointRows rows = rows_of(level, node, source);
+    if (numbering.is_valid()) {
+      require(numbering.shape(0) == source.shape(0) && numbering.shape(1) == sizeof(u64));
+      rows.first_row = numbering.data();
+      rows.row_stride = numbering.stride(0);
+    }
     u8* points = sized(spare_points, source.nbytes());
     u8* numbers = sized(spare_rows, source.shape(0) * tree_.row_bytes());
     const auto work = [&](Job& job) {
@@ -97,8 +104,8 @@ void bind_writing(nb::module_& module) {
   nb::class_<Writer>(module, "Writer")
       .def(nb::init<u64, int, int, int, int, Sections<u8>>(), "count"_a, "dims"_a, "depth"_a,
            "coordinate_bytes"_a, "row_bytes"_a, exact("sections"))
-      .def("build", &Writer::build, "level"_a, "node"_a, exact("source"), exact("spare_points"),
-           exact("spare_rows"), "cycle_axes"_a, "workers"_a, "report"_a)
+      .def("build", &Writer::build, "level"_a, "node"_a, exact("source"), exact_or_none("rows"),
+           exact("spare_points"), exact("spare_rows"), "cycle_axes"_a, "workers"_a, "report"_a)
       .def("arrange", &Writer::arrange, "level"_a, "node"_a, exact("source"), "workers"_a)
       .def("fit", &Writer::fit, "tier"_a, "first"_a, "end"_a, "workers"_a);
   module.def("worst_magnitude", magnitude_of<double>, exact("values"), "workers"_a);

@@ -1,6 +1,7 @@
 #include "blocks.hpp"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstdio>
 #include <new>
@@ -54,6 +55,13 @@ struct QuarterShift {
 };
 const QuarterShift shift_quarter;
 
+void will_need(const void* first, size_t bytes) {
+  static const size_t page_bytes = sysconf(_SC_PAGESIZE);
+  const auto address = reinterpret_cast<std::uintptr_t>(first);
+  madvise(reinterpret_cast<void*>(address - address % page_bytes), bytes + address % page_bytes,
+          MADV_WILLNEED);
+}
+
 u32 block_checksum(const u8* body, size_t size, size_t block) {
   return crc32c(body + block * kBlockBytes, std::min(kBlockBytes, size - block * kBlockBytes));
 }
@@ -90,6 +98,15 @@ SeenMap::SeenMap(size_t count) : bytes_(count + 1) {
 }
 
 SeenMap::~SeenMap() { munmap(flags_, bytes_); }
+
+void Blocks::request(const void* first, size_t bytes) const {
+  if (!bytes || !scattered.load(std::memory_order_relaxed)) return;
+  const size_t offset = static_cast<const u8*>(first) - body_;
+  const size_t block = offset / kBlockBytes, last = (offset + bytes - 1) / kBlockBytes;
+  if (seen_.has(block) && seen_.has(last)) return;
+  will_need(first, bytes);
+  will_need(checksums_ + block, (last + 1 - block) * sizeof(u32));
+}
 
 void Blocks::check(const void* first, size_t bytes) const {
   if (!bytes) return;

@@ -50,6 +50,10 @@ class Blocks {
   // Throws Damage unless the blocks under these bytes of the body are intact.
   void check(const void* first, size_t bytes) const;
 
+  // While readahead is off, starts reading these bytes and their checksums without waiting.
+  void request(const void* first, size_t bytes) const;
+  std::atomic<bool> scattered{false};
+
   [[noreturn]] void fail(const std::string& cause) const {
     throw Damage(name_ + " is damaged: " + cause);
   }

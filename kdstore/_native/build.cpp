@@ -129,9 +129,9 @@ class Builder {
             throw std::invalid_argument("the data changed while it was being indexed");
           }
         }
+        Row* numbers = rows(root);
+        for (size_t i = run; i < run_end; ++i) numbers[i] = source.row(i);
       }
-      Row* numbers = rows(root);
-      for (size_t i = begin; i < end; ++i) numbers[i] = i;
     });
   }
 

@@ -14,6 +14,13 @@ struct Subtree {
 struct PointRows {
   const u8* first;
   std::ptrdiff_t stride;
+  const u8* first_row = nullptr;  // 64-bit row numbers; if null, each point's place
+  std::ptrdiff_t row_stride = 0;
+
+  u64 row(u64 i) const {
+    if (first_row) std::memcpy(&i, first_row + i64(i) * row_stride, sizeof i);
+    return i;
+  }
 
   template <class T>
   const T* at(u64 i) const {
@@ -21,7 +28,7 @@ struct PointRows {
   }
 };
 
-// Writes the subtree's splits and points, and as its rows each point's place in `source`.
+// Writes the subtree's splits, points and rows.
 // The spare arrays have room for as many points and rows again.
 void build_subtree(const Arrays& tree, Subtree subtree, PointRows source, void* spare_points,
                    void* spare_rows, bool cycle_axes, Job& job);

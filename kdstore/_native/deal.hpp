@@ -13,7 +13,8 @@ namespace kd {
 // Returns the size of each bucket. `count` fits 32 bits.
 template <class BucketOf, class Place>
 std::vector<u32> deal(size_t count, size_t buckets, BucketOf bucket_of, Place place, Job& job) {
-  const size_t slice = std::max<size_t>(count / job.workers() + 1, std::max<size_t>(buckets, 1 << 14));
+  const size_t slice =
+      std::max<size_t>(count / job.workers() + 1, std::max<size_t>(buckets, 1 << 14));
   const size_t slices = (count + slice - 1) / slice;
   std::vector<u32> cursors(slices * buckets), sizes(buckets);
   job.for_each_slice(count, slice, [&](size_t i, size_t end) {

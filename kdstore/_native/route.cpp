@@ -27,13 +27,12 @@ void find_buckets(Records records, size_t begin, size_t end, const Bracket* brac
       const Bracket& bracket = brackets[node];
       const double value = read<T>(record + bracket.axis * sizeof(T));
       bool left = value<bracket.low, right = value> bracket.high;
-      if (KD_UNLIKELY(left == right)) {
+      if (KD_UNLIKELY((value == bracket.low) | (value == bracket.high))) {
         const u64 row = read<u64>(record + records.record_bytes - sizeof(u64));
-        left = value == bracket.low && row < bracket.low_row;
-        right = value == bracket.high && row >= bracket.high_row;
-        if (left == right) continue;
+        left |= value == bracket.low && row < bracket.low_row;
+        right |= value == bracket.high && row >= bracket.high_row;
       }
-      buckets[i] = 2 * node + 1 + right;
+      buckets[i] = node + ((node + 1 + right) & -unsigned(left | right));
     }
   }
 }
@@ -50,7 +49,11 @@ void route_records(Records records, const Bracket* brackets, size_t bracket_coun
     }
   });
   const auto place = [=, bytes = records.record_bytes](size_t i, size_t slot) {
-    std::memcpy(out + slot * bytes, records.bytes + i * bytes, bytes);
+    // Records are short, and copies of a fixed size need no call.
+    u8* to = out + slot * bytes;
+    const u8* from = records.bytes + i * bytes;
+    for (size_t at = 0; at + 8 < bytes; at += 8) std::memcpy(to + at, from + at, 8);
+    std::memcpy(to + bytes - 8, from + bytes - 8, 8);
   };
   const std::vector<u32> dealt =
       deal(records.count, 2 * bracket_count + 1, [&](size_t i) { return buckets[i]; }, place, job);

@@ -15,7 +15,7 @@ namespace kd {
 struct Tile {
   static constexpr size_t kPoints = 64;
   alignas(64) double keys[kPoints + 1];  // whole lanes; the spare one is infinite
-  u64 wanted;                            // a bit for each visible point within the bound; never none
+  u64 wanted;  // a bit for each visible point within the bound; never none
   u64 first_position;
   size_t count;
 };

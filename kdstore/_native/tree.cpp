@@ -5,17 +5,20 @@
 namespace kd {
 
 void Tree::check_group(int tier, u64 parent) const {
-  const auto check = [&](const void* array, size_t item_bytes, u64 begin, u64 end) {
-    blocks.check(static_cast<const u8*>(array) + begin * item_bytes, (end - begin) * item_bytes);
-  };
   const u64 group = first_group[tier] + parent;
-  check(boxes, dims * 2 * kLanes * coordinate_bytes(), group, group + 1);
-  check(least_rows, kLanes * row_bytes(), group, group + 1);
-  if (tier == leaf_tier) {
-    const u64 begin = leaf_start(parent * kLanes);
-    const u64 end = leaf_start(std::min(leaves(), (parent + 1) * kLanes));
-    check(points, dims * coordinate_bytes(), begin, end);
-    check(rows, row_bytes(), begin, end);
+  const u64 begin = tier == leaf_tier ? leaf_start(parent * kLanes) : 0;
+  const u64 end = tier == leaf_tier ? leaf_start(std::min(leaves(), (parent + 1) * kLanes)) : 0;
+  const auto bytes_of = [](const void* array, size_t item_bytes, u64 first, u64 count) {
+    return std::pair(static_cast<const u8*>(array) + first * item_bytes, count * item_bytes);
+  };
+  const auto spans = {bytes_of(boxes, dims * 2 * kLanes * coordinate_bytes(), group, 1),
+                      bytes_of(least_rows, kLanes * row_bytes(), group, 1),
+                      bytes_of(points, dims * coordinate_bytes(), begin, end - begin),
+                      bytes_of(rows, row_bytes(), begin, end - begin)};
+  // Asked for together, the pages of an uncached file take one wait between them.
+  for (const auto& [first, bytes] : spans) blocks.request(first, bytes);
+  for (const auto& [first, bytes] : spans) blocks.check(first, bytes);
+  if (begin < end) {
     // Row numbers index the caller's arrays, so a right checksum is not enough.
     const auto largest_in = [&](const auto* numbers) {
       auto largest = std::decay_t<decltype(*numbers)>{0};
@@ -26,7 +29,7 @@ void Tree::check_group(int tier, u64 parent) const {
     };
     const u64 largest = wide_rows ? largest_in(static_cast<const u64*>(rows))
                                   : largest_in(static_cast<const u32*>(rows));
-    if (begin < end && largest >= row_limit) {
+    if (largest >= row_limit) {
       blocks.fail("the rows section holds row " + std::to_string(largest) + " of only " +
                   std::to_string(row_limit));
     }

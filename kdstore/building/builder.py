@@ -45,7 +45,7 @@ def build_file(
     with (
         closing(Reporter(progress)) as reporter,
         Publication(path) as output,
-        Scratch(output.folder) as scratch,
+        Scratch(output.folder, options.workers) as scratch,
     ):
         build = _Build(data, options, budget_bytes, ColumnWriter(scratch.new_file), reporter)
         output.require_space(build.least_disk_bytes())

@@ -5,12 +5,14 @@ waits at that node. Then, from the top down, each node's exact median is found a
 and they are dealt on. What reaches the bottom is a subtree small enough to build in memory.
 """
 
+from itertools import pairwise
+
 import numpy as np
 
 from kdstore._native import kernels
 from kdstore.arrays import Array, DType
 from kdstore.building.medians import Sample, bracket, key_of_rank, keys_of, plan_brackets
-from kdstore.building.scratch import Bucket, Scratch, to_block
+from kdstore.building.scratch import WRITERS, Bucket, Scratch, to_block
 from kdstore.building.tree_writer import TreeWriter
 from kdstore.progress import Reporter
 
@@ -42,11 +44,13 @@ class Spool:
     def __init__(self, scratch: Scratch, record: DType, budget: Budget) -> None:
         self.scratch, self.record, self.budget = scratch, record, budget
         self.random = np.random.default_rng(0)
-        self.bucket = Bucket(scratch, record)
+        self.pile = [Bucket(scratch, record) for _ in range(WRITERS)]  # a file has one writer
         self.sample = Sample(budget.sample, self.random)
 
     def append(self, records: Array) -> None:
-        self.bucket.append(records)
+        if len(records):
+            self.scratch.append([(self.pile[0], records)])
+        self.pile.append(self.pile.pop(0))
         self.sample.add(records)
 
 
@@ -55,7 +59,6 @@ class ExternalBuild:
         self._spool, self._writer, self._reporter = spool, writer, reporter
         self._budget, self._shape = spool.budget, writer.shape
         self._incoming = np.empty(self._budget.block, spool.record)
-        self._dealt = np.empty(self._budget.block, spool.record)
         self._loaded: Array | None = None
         self._part_level = 0
         while (
@@ -65,7 +68,7 @@ class ExternalBuild:
             self._part_level += 1
 
     def run(self) -> None:
-        self._build(0, 0, [self._spool.bucket], self._spool.sample)
+        self._build(0, 0, self._spool.pile, self._spool.sample)
         self._loaded = None
         self._writer.fit_above(self._part_level)
 
@@ -119,7 +122,7 @@ class ExternalBuild:
     ) -> None:
         sizes = np.empty(len(buckets), np.int64)
         for records in source.drain(self._incoming):
-            dealt = self._dealt[: len(records)]
+            dealt = np.empty_like(records)
             kernels.route(
                 records.view(np.uint8),
                 records.itemsize,
@@ -130,11 +133,12 @@ class ExternalBuild:
                 sizes,
                 self._writer.workers,
             )
-            start = 0
-            for bucket, size in zip(buckets, sizes.tolist(), strict=True):
-                if size:
-                    bucket.append(dealt[start : start + size])
-                    start += size
+            shares = pairwise([0, *np.cumsum(sizes).tolist()])
+            self._spool.scratch.append(
+                (bucket, dealt[start:stop])
+                for bucket, (start, stop) in zip(buckets, shares, strict=True)
+                if start < stop
+            )
             self._reporter.advance(len(records) if counted else 0)
 
     def _resolve(
@@ -167,11 +171,8 @@ class ExternalBuild:
             self._loaded = np.empty(self._largest(level), self._spool.record)
         count = 0
         for bucket in pile:
-            for start in range(0, bucket.count, 8 * self._budget.block):
-                size = min(8 * self._budget.block, bucket.count - start)
-                bucket.read(start, self._loaded[count : count + size])
-                count += size
-            bucket.discard()
+            start, count = count, count + bucket.count
+            bucket.move_to(self._loaded[start:count], 8 * self._budget.block)
         self._writer.write_subtree(
             level, node, to_block(self._loaded[:count]), self._reporter.preview
         )

@@ -45,23 +45,25 @@ class Sample:
         self._count = 0
 
     def add(self, items: Array) -> None:
+        self._dtype = items.dtype
+        items = items.view(f"V{items.itemsize}")  # copied whole, not field by field
         if self._items is None:
             self._items = np.empty(self._capacity, items.dtype)
         wanted = self._random.binomial(len(items), self._rate)
         while self._count + wanted > self._capacity:
-            kept = self._items[: self._count][self._random.random(self._count) < 0.7]
+            kept = self._items.compress(self._random.random(self._count) < 0.7)
             self._items[: len(kept)], self._count = kept, len(kept)
             self._rate *= 0.7
             wanted = self._random.binomial(wanted, 0.7)
         if wanted < len(items):
-            items = items[self._random.integers(len(items), size=wanted)]
+            items = items.take(self._random.integers(len(items), size=wanted))
         self._items[self._count : self._count + wanted] = items
         self._count += wanted
 
     def take(self) -> Array:
         assert self._items is not None
         items, self._items = self._items[: self._count], None
-        return items
+        return items.view(self._dtype)
 
 
 def around(keys: Array, rank: int) -> tuple[complex, complex]:

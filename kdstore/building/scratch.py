@@ -1,7 +1,11 @@
 """Points waiting on disk, in files that have no name and so vanish with the process."""
 
+import os
 import tempfile
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import IO, Self
 
 import numpy as np
@@ -10,28 +14,54 @@ from kdstore.arrays import Array, DType
 from kdstore.building.source import Block
 from kdstore.geometry import Geometry
 
+# Filling the page cache takes as long as producing the records, so it runs alongside. Each write
+# under way holds one block of the budget.
+WRITERS = 2
+
 
 class Scratch:
-    """Makes scratch files in a folder, and closes them all at the end."""
+    """Makes scratch files in a folder, writes to them in the background, and closes them all."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, workers: int) -> None:
         self._folder = folder
         self._files: list[IO[bytes]] = []
+        self._writers = ThreadPoolExecutor(WRITERS) if workers > 1 else None
+        self._pending: deque[Future[None]] = deque()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._writers:
+            self._writers.shutdown()
         for file in self._files:
-            try:
+            with suppress(OSError):  # from flushing what is no longer wanted
                 file.close()
-            except OSError:  # flushing what is no longer wanted
-                continue
 
     def new_file(self) -> IO[bytes]:
         self._files = [file for file in self._files if not file.closed]
         self._files.append(tempfile.TemporaryFile(dir=self._folder))  # noqa: SIM115
         return self._files[-1]
+
+    def append(self, additions: Iterable[tuple["Bucket", Array]]) -> None:
+        """Add records to buckets. The arrays must not change afterwards."""
+        writes = [(*bucket.grow(len(records)), records) for bucket, records in additions]
+        if self._writers:
+            self.wait(WRITERS - 1)
+            self._pending.append(self._writers.submit(_write, writes))
+        else:
+            _write(writes)
+
+    def wait(self, leaving: int = 0) -> None:
+        while len(self._pending) > leaving:
+            self._pending.popleft().result()
+
+
+def _write(writes: list[tuple[int, int, Array]]) -> None:
+    for descriptor, offset, records in writes:
+        data, done = records.view(np.uint8).data, 0
+        while done < len(data):
+            done += os.pwrite(descriptor, data[done:], offset + done)
 
 
 def record_dtype(geometry: Geometry, dtype: DType) -> DType:
@@ -65,35 +95,42 @@ class Bucket:
         self._file: IO[bytes] | None = None
         self.count = 0
 
-    def append(self, records: Array) -> None:
-        if len(records):
-            self._file = self._file or self._scratch.new_file()
-            self._file.seek(self.count * self._dtype.itemsize)
-            self._file.write(records.view(np.uint8).data)
-            self.count += len(records)
-
-    def read(self, start: int, out: Array) -> Array:
-        if self._file is not None:
-            self._file.seek(start * self._dtype.itemsize)
-            if self._file.readinto(out.view(np.uint8).data) != out.nbytes:  # type: ignore[attr-defined]
-                raise OSError("a scratch file was cut short")
-        return out
+    def grow(self, count: int) -> tuple[int, int]:
+        """The descriptor and offset at which to write more records."""
+        self._file = self._file or self._scratch.new_file()
+        self.count += count
+        return self._file.fileno(), (self.count - count) * self._dtype.itemsize
 
     def scan(self, buffer: Array) -> Iterator[Array]:
+        self._scratch.wait()
         for start in range(0, self.count, len(buffer)):
-            yield self.read(start, buffer[: self.count - start])
+            yield self._read(start, buffer[: self.count - start])
 
     def drain(self, buffer: Array) -> Iterator[Array]:
         """From the end, so that the file shrinks as fast as others grow."""
+        self._scratch.wait()
         while self._file is not None and self.count:
             start = max(0, self.count - len(buffer))
-            records = self.read(start, buffer[: self.count - start])
-            self._file.truncate(start * self._dtype.itemsize)
+            records = self._read(start, buffer[: self.count - start])
+            os.ftruncate(self._file.fileno(), start * self._dtype.itemsize)
             self.count = start
             yield records
-        self.discard()
+        self._discard()
 
-    def discard(self) -> None:
+    def move_to(self, out: Array, step: int) -> None:
+        self._scratch.wait()
+        for start in range(0, self.count, step):
+            self._read(start, out[start : min(self.count, start + step)])
+        self._discard()
+
+    def _read(self, start: int, out: Array) -> Array:
+        assert self._file is not None
+        offset = start * self._dtype.itemsize
+        if os.preadv(self._file.fileno(), [out.view(np.uint8).data], offset) != out.nbytes:
+            raise OSError("a scratch file was cut short")
+        return out
+
+    def _discard(self) -> None:
         if self._file is not None:
             self._file.close()
         self._file, self.count = None, 0

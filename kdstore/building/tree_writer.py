@@ -39,15 +39,28 @@ class TreeWriter:
             spare[-(-block.points.nbytes // 8) * 8 :][:row_bytes],
         )
         cycle = self.schema.split == "cycle"
+        rows = None if isinstance(block.rows, range) else block.rows
+        # Degrees are fetched by their places in the block, so rows replace those only afterwards.
+        numbers = None
+        if rows is not None and block.degrees is None:
+            numbers = rows[:, np.newaxis].view(np.uint8)
         self._kernels[0].build(
-            level, node, block.points, spare_points, spare_rows, cycle, self.workers, report
+            level,
+            node,
+            block.points,
+            numbers,
+            spare_points,
+            spare_rows,
+            cycle,
+            self.workers,
+            report,
         )
         if block.degrees is not None:
             self._kernels[1].arrange(level, node, block.degrees, self.workers)
-        if not isinstance(block.rows, range):
-            rows = self._draft.section("rows").view(self.schema.row_dtype)[start:stop]
-            for at in range(0, len(rows), 1 << 14):
-                rows[at : at + (1 << 14)] = block.rows[rows[at : at + (1 << 14)]]
+            places = self._draft.section("rows").view(self.schema.row_dtype)[start:stop]
+            for at in range(0, len(places), 1 << 14):
+                if rows is not None:
+                    places[at : at + (1 << 14)] = rows[places[at : at + (1 << 14)]]
         for tier in reversed(range(self.shape.tier_below(level), self.shape.tiers)):
             self._fit(tier, self.shape.descendants(level, node, tier))
         for names, dims in self._views.items():

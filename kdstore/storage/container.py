@@ -31,12 +31,14 @@ class Container:
         self._size = len(self.bytes)
         self._advised = self.map is not None and self._size > _SMALL_FILE_BYTES
         self._bulk_readers: list[None] = []
-        self._advise(mmap.MADV_RANDOM)
+        if self.map is not None and self._advised:
+            self.map.madvise(mmap.MADV_RANDOM)  # before the header is read
         self._prefix = self.bytes[:PREFIX_BYTES].tobytes()
         self.header, self.digest = unpack_head(self.bytes.data, self.name, features)
         self._body = self.bytes[self.header.body_offset : self.header.table_offset]
         self._checksums = self.bytes[self.header.table_offset :].view("<u4")
         self.blocks = self._unchecked_blocks()
+        self.blocks.set_scattered(self._advised)
 
     @classmethod
     def open(cls, path: str, features: Collection[str], known_as: str | None = None) -> "Container":
@@ -103,12 +105,12 @@ class Container:
             return
         self._bulk_readers.append(None)
         try:
-            self._advise(mmap.MADV_NORMAL)
+            self._set_readahead(True)
             yield
         finally:
             self._bulk_readers.pop()
             if not self._bulk_readers:
-                self._advise(mmap.MADV_RANDOM)
+                self._set_readahead(False)
 
     def reading_all(self) -> AbstractContextManager[None]:
         return self.reading(self._size)
@@ -132,6 +134,7 @@ class Container:
     def _unchecked_blocks(self) -> kernels.Body:
         return kernels.Body(self._body, self._checksums, self.name, self.header.body_offset)
 
-    def _advise(self, advice: int) -> None:
-        if self._advised and self.map is not None:
-            self.map.madvise(advice)
+    def _set_readahead(self, on: bool) -> None:
+        assert self.map is not None
+        self.map.madvise(mmap.MADV_NORMAL if on else mmap.MADV_RANDOM)
+        self.blocks.set_scattered(not on)
