@@ -83,8 +83,8 @@ _WORKER = """
     print(flush=True)
     for line in sys.stdin:
         k, workers = map(int, line.split())
-        work = lambda: tree.query(queries, k, workers=workers) if k else kdstore.KDTree(points, workers=workers)
-        print(timed(work)[0], flush=True)
+        work, arguments = (tree.query, (queries, k)) if k else (kdstore.KDTree, (points,))
+        print(timed(lambda: work(*arguments, workers=workers))[0], flush=True)
 """
 
 

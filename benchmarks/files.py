@@ -13,7 +13,6 @@ import kdstore
 from benchmarks.measure import (
     Settings,
     duration,
-    evict,
     numbers_from,
     process_counter,
     python,

@@ -64,7 +64,7 @@ def large(settings: Settings, count: int = 200_000_000, dtype: str = "float64") 
     )
 
     table(
-        f'{count:,} 3-D {dtype} points from a generator, memory="512MB", data segment limited to 1 GB',
+        f'{count:,} 3-D {dtype} points from a generator, memory="512MB", 1 GB data segment',
         "Measure",
         "Value",
     )

@@ -6,6 +6,8 @@ from kdstore.files import build, open
 from kdstore.node import Node
 from kdstore.progress import Progress
 from kdstore.ranges import Hits
+from kdstore.shards.tree import ShardedTree
+from kdstore.shards.writer import ShardWriter
 from kdstore.tree import KDTree
 
 __version__ = "0.1.0"
@@ -18,6 +20,8 @@ __all__ = [
     "Node",
     "Progress",
     "ReplacedError",
+    "ShardWriter",
+    "ShardedTree",
     "VersionError",
     "build",
     "open",

@@ -1,16 +1,12 @@
-"""Reading the per-row values stored in an index."""
+"""The per-row values stored in an index, as programs see them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from kdstore.arrays import Array, DType, Flags, Ints
-from kdstore.index import STEP_VALUES, Index
-from kdstore.schema import column_section
-
-# Gives the values of valid row numbers, and flags for those that are missing.
-Fetch = Callable[[Ints], tuple[Array, Flags]]
+from kdstore.arrays import Array, DType, Ints
+from kdstore.searchable import STEP_VALUES, Searchable
 
 
 class Column:
@@ -20,11 +16,13 @@ class Column:
     array, or a masked one if any is missing. Row `n`, the missing neighbour, is always missing.
     """
 
-    def __init__(self, name: str, type_name: str, n: int, fetch: Fetch) -> None:
+    def __init__(self, source: Callable[[], Searchable], name: str) -> None:
+        index = source()
+        stored = index.column_types[name]
         self.name = name
-        self.dtype: DType = np.dtype(object if type_name == "text" else type_name)
-        self._n = n
-        self._fetch = fetch
+        self.dtype: DType = np.dtype(object if stored == "text" else stored)
+        self._n = index.n
+        self._source = source
 
     def __len__(self) -> int:
         return self._n
@@ -35,7 +33,7 @@ class Column:
         values, missing = np.zeros(len(flat), self.dtype), flat == self._n
         for start in range(0, len(flat), STEP_VALUES // 8):
             places = start + np.flatnonzero(~missing[start : start + STEP_VALUES // 8])
-            values[places], missing[places] = self._fetch(flat[places])
+            values[places], missing[places] = self._source().read_column(self.name, flat[places])
         if not rows.ndim:
             return None if missing[0] else values[0]
         values, missing = values.reshape(rows.shape), missing.reshape(rows.shape)
@@ -72,47 +70,3 @@ class Column:
                 raise IndexError(f"row {row} is outside an index of {self._n} rows")
         rows = rows.astype(np.int64)
         return np.where(rows < 0, rows + self._n, rows)
-
-
-def stored_columns(source: Callable[[], Index]) -> Mapping[str, Column]:
-    def fetcher(number: int) -> Fetch:
-        return lambda rows: read_rows(source(), number, rows)
-
-    schema = source().schema
-    return {
-        spec.name: Column(spec.name, spec.type, schema.n, fetcher(number))
-        for number, spec in enumerate(schema.columns)
-    }
-
-
-def read_rows(index: Index, number: int, rows: Ints) -> tuple[Array, Flags]:
-    container, spec = index.container, index.schema.columns[number]
-    missing = np.zeros(len(rows), bool)
-    if spec.has_missing:
-        missing = container.gather(column_section(number, "missing"), "u1", rows) != 0
-    if spec.type != "text":
-        stored = "u1" if spec.type == "bool" else spec.type
-        values = container.gather(column_section(number, "values"), stored, rows)
-        return values.astype(spec.type, copy=False), missing
-    starts, stops = (
-        container.gather(column_section(number, "offsets"), "<i8", rows + step) for step in (0, 1)
-    )
-    if ((starts < 0) | (starts > stops) | (stops > spec.text_bytes)).any():
-        raise container.damaged(f"column {spec.name!r} has offsets outside its text")
-    container.check(column_section(number, "text"), starts, stops)
-    text = container.unchecked(column_section(number, "text")).data
-    values = np.empty(len(rows), object)
-    try:
-        values[:] = [
-            str(text[a:b], "utf-8") for a, b in zip(starts.tolist(), stops.tolist(), strict=True)
-        ]
-    except UnicodeDecodeError as error:
-        raise container.damaged(f"column {spec.name!r} holds text that is not UTF-8") from error
-    return values, missing
-
-
-def verify_columns(index: Index) -> None:
-    n, step = index.schema.n, STEP_VALUES // 8
-    for number, spec in enumerate(index.schema.columns):
-        for start in range(0, n if spec.type == "text" else 0, step):
-            read_rows(index, number, np.arange(start, min(n, start + step)))

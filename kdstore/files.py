@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from kdstore.arguments import PathLike, absolute_path
+from kdstore.handle import MANIFEST_FEATURE, open_container
 from kdstore.progress import Progress
-from kdstore.schema import FEATURES
-from kdstore.storage.container import Container
+from kdstore.shards.tree import ShardedTree
 from kdstore.tree import KDTree
 
 if TYPE_CHECKING:
@@ -60,6 +60,10 @@ def build(
     return KDTree.__new__(KDTree)._attach(container)
 
 
-def open(path: PathLike) -> KDTree:
-    """Map an index file. This takes the same time whatever its size."""
-    return KDTree.__new__(KDTree)._attach(Container.open(absolute_path(path), FEATURES))
+def open(path: PathLike) -> KDTree | ShardedTree:
+    """Map an index file, in the same time whatever its size; or open a folder of shards."""
+    name = absolute_path(path)
+    container = open_container(name)
+    if MANIFEST_FEATURE in container.header.requires:
+        return ShardedTree.__new__(ShardedTree)._attach(container, name)
+    return KDTree.__new__(KDTree)._attach(container)

@@ -4,34 +4,55 @@ import copy
 import os
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
-from kdstore.arguments import PathLike, absolute_path
-from kdstore.arrays import DType, Floats, Ints, read_only
-from kdstore.columns import Column, stored_columns
+from kdstore.arrays import Floats, read_only
+from kdstore.columns import Column
 from kdstore.errors import FormatError, ReplacedError
-from kdstore.index import Index
 from kdstore.schema import FEATURES
+from kdstore.searchable import Searchable
 from kdstore.storage.container import Container
 from kdstore.storage.header import PREFIX_BYTES, digest_in
 
+MANIFEST_NAME = "manifest.kds"
+MANIFEST_FEATURE = "manifest"
 
-class Handle:
-    """The attributes and lifetime of a tree; KDTree adds the queries."""
+Opened = TypeVar("Opened", bound=Searchable)
 
-    _index: Index | None = None
+
+def head_file(path: str) -> str:
+    return os.path.join(path, MANIFEST_NAME) if os.path.isdir(path) else path
+
+
+def open_container(path: str) -> Container:
+    """An index file, or a folder's manifest."""
+    head = head_file(path)
+    if head != path and not os.path.exists(head):
+        raise FormatError(
+            f"{path!r} is not a kdstore index: it is a folder with no {MANIFEST_NAME}"
+        )
+    return Container.open(head, (*FEATURES, MANIFEST_FEATURE))
+
+
+class Handle(Generic[Opened]):
+    """The attributes and lifetime of a tree; subclasses add the queries."""
+
+    _index: Opened | None = None
     _path: str | None = None
     _digest = b""
     _closed = False
 
-    def _attach(self, container: Container) -> Self:
-        self._index = Index(container)
-        self._path, self._digest = container.path, container.digest
+    def _load(self, container: Container) -> Opened:
+        raise NotImplementedError
+
+    def _attach(self, container: Container, path: str | None = None) -> Self:
+        self._index = self._load(container)
+        self._path, self._digest = path or container.path, container.digest
         return self
 
-    def _live(self) -> Index:
+    def _live(self) -> Opened:
         """The index, proved to be still the one that was opened. Every use starts here."""
         index = self._index
         if index is None:
@@ -39,18 +60,18 @@ class Handle:
         index.container.ensure_unchanged()
         return index
 
-    def _reopen(self) -> Index:
+    def _reopen(self) -> Opened:
         """An unpickled tree opens its file on first use: an error in unpickling hangs a Pool."""
         if self._closed or self._path is None:
             raise ValueError("the tree is closed")
         changed = f"{self._path!r} no longer holds the index that was pickled"
         try:
-            container = Container.open(self._path, FEATURES)
+            container = open_container(self._path)
         except FormatError as error:
             raise ReplacedError(f"{changed}: {error}") from error
         if container.digest != self._digest:
             raise ReplacedError(changed)
-        index = self._index = Index(container)
+        index = self._index = self._load(container)
         return index
 
     @property
@@ -66,33 +87,20 @@ class Handle:
     @property
     def n(self) -> int:
         """The number of rows, skipped ones included."""
-        return self._live().schema.n
+        return self._live().n
 
     @property
     def n_indexed(self) -> int:
-        return self._live().schema.n_indexed
+        return self._live().n_indexed
 
     @property
     def m(self) -> int:
         return self._live().geometry.m
 
     @property
-    def leafsize(self) -> int:
-        return self._live().schema.leafsize
-
-    @property
-    def split(self) -> str:
-        return self._live().schema.split
-
-    @property
-    def dtype(self) -> DType:
-        """The storage type of the coordinates."""
-        return np.dtype(self._live().schema.dtype)
-
-    @property
     def nbytes(self) -> int:
-        """The size of the file."""
-        return len(self._live().container.bytes)
+        """The size of the file, or of all a folder's files."""
+        return self._live().file_bytes()
 
     @property
     def coords(self) -> str:
@@ -105,36 +113,28 @@ class Handle:
 
     @property
     def mins(self) -> Floats:
-        return self._live().bounds(0, 0)[0]
+        return self._live().extent()[0]
 
     @property
     def maxes(self) -> Floats:
-        return self._live().bounds(0, 0)[1]
-
-    @property
-    def indices(self) -> Ints:
-        """Row numbers in leaf order."""
-        return self._live().indices
-
-    @property
-    def data(self) -> Floats:
-        """The points as float64 in the caller's row order, assembled on first use."""
-        return self._live().data
+        return self._live().extent()[1]
 
     @property
     def columns(self) -> Mapping[str, Column]:
-        return MappingProxyType(stored_columns(self._live))
+        return MappingProxyType(
+            {name: Column(self._live, name) for name in self._live().column_types}
+        )
 
     @property
     def metadata(self) -> dict[str, Any]:
-        return copy.deepcopy(self._live().schema.metadata)
+        return copy.deepcopy(self._live().metadata)
 
     def is_stale(self) -> bool:
         """Whether `path` now holds something else, or nothing. Costs one small read."""
         if self._path is None:
             return False
         try:
-            with open(self._path, "rb", buffering=0) as file:
+            with open(head_file(self._path), "rb", buffering=0) as file:
                 resized = self._index and os.fstat(file.fileno()).st_size != len(
                     self._index.container.bytes
                 )
@@ -142,21 +142,13 @@ class Handle:
         except FileNotFoundError:
             return True
 
-    def save(self, path: PathLike) -> None:
-        """Write the index to a file, atomically."""
-        from kdstore.building.builder import save
-
-        save(self._live().container, absolute_path(path))
-
     def verify(self) -> None:
         """Check every byte and the tree's invariants. A FormatError says where it fails."""
-        from kdstore.verify import verify
-
-        verify(self._live())
+        self._live().verify()
 
     def warm(self) -> None:
         """Load and check the whole file now, so that no query waits for the disk."""
-        self._live().container.check_all(afresh=True)
+        self._live().warm()
 
     def close(self) -> None:
         """Calls under way finish first; the file is unmapped when the last of them does."""
@@ -204,7 +196,7 @@ class Handle:
         place = "in memory" if self._path is None else f"at {self._path!r}"
         if self._index is None:
             return f"<{type(self).__name__} {place}{', closed' if self._closed else ''}>"
-        n, geometry = self._index.schema.n, self._index.geometry
+        n, geometry = self._index.n, self._index.geometry
         return (
             f"<{type(self).__name__} of {n:,} {geometry.coords} points in {geometry.m}-D {place}>"
         )

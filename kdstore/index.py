@@ -1,27 +1,24 @@
 """An opened index: its header, its kernels, and checked reads of its parts."""
 
+from contextlib import AbstractContextManager
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from kdstore._native import kernels
-from kdstore.arguments import real_number
-from kdstore.arrays import Array, Floats, Ints, read_only
-from kdstore.coordinates import finite_queries
+from kdstore.arrays import Array, Flags, Floats, Ints, read_only
+from kdstore.column_reader import read_rows
 from kdstore.resources import require_memory
 from kdstore.schema import DEGREE_SECTIONS, TREE_SECTIONS, Schema
+from kdstore.searchable import STEP_VALUES, Found, Listing, Searchable, Wanted
 from kdstore.shape import GROUP
 from kdstore.storage.container import Container
-
-# Values moved in one step of a whole-tree read: small enough for Ctrl-C, big enough to be quick.
-STEP_VALUES = 1 << 21
 
 # About what readahead fetches around one query. A batch that would so cover the file gets it.
 _READAHEAD_BYTES = 128 << 10
 
 
-class Index:
+class Index(Searchable):
     def __init__(self, container: Container) -> None:
         self.container = container
         try:
@@ -29,7 +26,10 @@ class Index:
         except ValueError as error:
             raise container.damaged(f"its header is malformed: {error}") from error
         self.geometry = geometry = schema.geometry
+        self.n, self.n_indexed, self.metadata = schema.n, schema.n_indexed, schema.metadata
+        self.column_types = {column.name: column.type for column in schema.columns}
         self.shape = schema.shape
+        self._latitude_axis = geometry.latitude_axis
         self.reader = self._reader(TREE_SECTIONS, geometry.dims)
         # Points and boxes in the caller's own coordinates.
         self.own_reader = self._reader(DEGREE_SECTIONS, 2) if geometry.spherical else self.reader
@@ -39,37 +39,71 @@ class Index:
             self.container.blocks,
             *self.schema.kernel_arguments(dims),
             [self.container.unchecked(name) for name in names],
-            self.schema.n,
+            self.n,
             self.geometry.periods,
             self.geometry.sphere_radius,
             self.schema.extreme,
         )
 
-    def norm(self, p: Any) -> float:
-        checked = real_number(p, "p", least=1)
-        self.geometry.check_p(checked)
-        return checked
+    def searching(self, queries: int, hits: int) -> AbstractContextManager[None]:
+        hit_bytes = self.geometry.dims * 8 * GROUP  # each comes with its leaf's relatives
+        return self.container.reading(queries * _READAHEAD_BYTES + hits * hit_bytes)
 
-    def searched(self, queries: Array, first_row: int, workers: int) -> Floats:
-        """Rows of a batch, checked and converted for the kernels."""
-        points = finite_queries(queries, first_row, workers)
-        self.geometry.check_degrees(points, "x", first_row)
-        return self.geometry.to_searched(points, workers)
+    def nearest_to_point(
+        self, point: Array, upper_bound: float, distances: Floats, rows: Ints
+    ) -> bool:
+        return self.reader.nearest_to_point(
+            point, self._latitude_axis, upper_bound, distances, rows
+        )
 
-    def batches(self, count: int, values_each: int) -> list[slice]:
-        """Slices of a batch that bound the memory for ordering and converting it."""
-        step = max(1, min(kernels.MAX_BATCH, 2 * STEP_VALUES // values_each))
-        return [slice(start, min(count, start + step)) for start in range(0, count, step)]
+    def nearest(self, points: Floats | None, wanted: Wanted, found: Found, workers: int) -> None:
+        """With no points, from each stored point, leaving itself out."""
+        positions = None if found.points is None else np.full(found.rows.shape, -1)
+        self.reader.nearest(points, *wanted, found.distances, found.rows, positions, workers)
+        if found.points is not None and positions is not None:
+            self.own_reader.points_at(positions, found.points)
 
-    def expected_bytes(self, queries: int, hits: int) -> int:
-        """A rough size of what a search would read with readahead on."""
-        return queries * _READAHEAD_BYTES + hits * self.geometry.dims * 8 * GROUP
+    def within_radius(
+        self,
+        points: Floats | None,
+        radii: Floats,
+        p: float,
+        hidden: Flags | None,
+        out: Listing,
+        workers: int,
+    ) -> None:
+        """With no points, finds pairs of stored points."""
+        self.reader.within_radius(points, radii, p, hidden, *out, workers)
+
+    def within_box(self, pieces: Floats, hidden: Flags | None, out: Listing, workers: int) -> None:
+        boxes = pieces.reshape(len(pieces), -1)
+        self.own_reader.within_box(
+            boxes, pieces.shape[1], hidden, out.tally, out.rows, out.sort, workers
+        )
+
+    def extent(self) -> tuple[Floats, Floats]:
+        return self.bounds(0, 0)
+
+    def read_column(self, name: str, rows: Ints) -> tuple[Array, Flags]:
+        number = list(self.column_types).index(name)
+        return read_rows(self.container, number, self.schema.columns[number], rows)
+
+    def file_bytes(self) -> int:
+        return len(self.container.bytes)
+
+    def verify(self) -> None:
+        from kdstore.verify import verify
+
+        verify(self)
+
+    def warm(self) -> None:
+        self.container.check_all(afresh=True)
 
     def rows(self, start: int, stop: int) -> Ints:
         """Row numbers of consecutive positions."""
         rows = self.container.read("rows", self.schema.row_dtype, start, stop)
-        if len(rows) and rows.max() >= self.schema.n:
-            cause = f"the rows section holds row {rows.max()} of only {self.schema.n}"
+        if len(rows) and rows.max() >= self.n:
+            cause = f"the rows section holds row {rows.max()} of only {self.n}"
             raise self.container.damaged(cause)
         return rows.astype(np.int64)
 
@@ -124,7 +158,7 @@ class Index:
 
     @cached_property
     def data(self) -> Floats:
-        n, m = self.schema.n, self.geometry.m
+        n, m = self.n, self.geometry.m
         require_memory(8 * n * m, "tree.data", "query(..., return_points=True) reads single points")
         data = np.empty((n, m))
         for start in range(0, data.size, STEP_VALUES):

@@ -1,91 +1,99 @@
 """Nearest-neighbour queries."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 from kdstore.arguments import neighbour_ranks, real_number, row_mask, worker_count
-from kdstore.arrays import Array
 from kdstore.coordinates import as_queries
 from kdstore.index import Index
 from kdstore.resources import require_memory
+from kdstore.searchable import Found, Searchable, Wanted
 
-OWN_POINTS = object()
 _ROW = np.dtype(np.int64)
 
 
-def nearest_to_point(index: Index, x: Any, k: int, upper_bound: float) -> tuple[Any, ...] | None:
+def nearest_to_point(
+    index: Searchable, x: Any, k: int, upper_bound: float
+) -> tuple[Any, ...] | None:
     """One plain point, at a fraction of the general path's fixed cost; None for anything else."""
-    geometry = index.geometry
+    m = index.geometry.m
     if type(x) is not np.ndarray:
-        if type(x) not in (list, tuple) or len(x) != geometry.m or set(map(type, x)) != {float}:
+        if type(x) not in (list, tuple) or len(x) != m or set(map(type, x)) != {float}:
             return None
         x = np.array(x)
-    if x.size != geometry.m or x.shape[-1:] != (x.size,):
+    if x.size != m or x.shape[-1:] != (m,):
         return None
     shape = x.shape[:-1] if k == 1 else (*x.shape[:-1], k)
     distances, rows = np.empty(shape), np.empty(shape, _ROW)
-    if not index.reader.nearest_to_point(x, geometry.latitude_axis, upper_bound, distances, rows):
+    if not index.nearest_to_point(x, upper_bound, distances, rows):
         return None
     return (distances, rows) if shape else (float(distances), rows[()])
 
 
-def find_nearest(
-    index: Index,
-    x: Any,
-    k: Any,
-    eps: Any,
-    p: Any,
-    upper_bound: Any,
-    workers: Any,
-    mask: Any,
-    return_points: bool,
-) -> tuple[Any, ...]:
-    """Neighbours of `x`, or with OWN_POINTS of every stored row."""
-    n, m = index.schema.n, index.geometry.m
-    columns, ranks = neighbour_ranks(k)
-    options = (
-        index.norm(p),
-        ranks,
-        real_number(eps, "eps", least=0),
-        real_number(upper_bound, "distance_upper_bound"),
-        row_mask(mask, n),
-    )
-    threads = worker_count(workers)
-    queries, shape = (None, (n,)) if x is OWN_POINTS else as_queries(x, m)
-    count = math.prod(shape)
-    require_memory(
-        count * columns * 8 * (3 + m if return_points else 2),
-        f"{count:,} queries of {columns:,} neighbours",
-        "query in smaller batches",
-    )
-    distances = np.empty((count, columns))
-    rows = np.empty((count, columns), np.int64)
-    positions = np.empty((count, columns), np.int64) if return_points else None
-    deepest = min(n, columns if ranks is None else int(ranks.max()))
-    with index.container.reading(index.expected_bytes(count, count * deepest)):
-        if queries is None:
-            if index.shape.size < n:  # skipped rows have no neighbours
-                distances.fill(np.inf)
-                rows.fill(n)
-            if positions is not None:
-                positions.fill(-1)
-            index.reader.nearest(None, *options, distances, rows, positions, threads)
-        else:
-            for batch in index.batches(count, index.geometry.dims):
-                points = index.searched(queries[batch], batch.start, threads)
-                found_at = None if positions is None else positions[batch]
-                index.reader.nearest(
-                    points, *options, distances[batch], rows[batch], found_at, threads
-                )
-        results: list[Array] = [distances, rows]
-        if positions is not None:
-            results.append(index.points_at(positions))
-    return shaped(results, shape if ranks is None and columns == 1 else (*shape, columns))
+def empty_found(count: int, columns: int, m: int, with_points: bool) -> Found:
+    points = np.empty((count, columns, m)) if with_points else None
+    return Found(np.empty((count, columns)), np.empty((count, columns), _ROW), points)
 
 
-def shaped(results: list[Array], shape: tuple[int, ...]) -> tuple[Any, ...]:
-    """As scipy returns them: a lone neighbour of a lone point is a float and an integer."""
-    distances, rows, *points = (result.reshape(shape + result.shape[2:]) for result in results)
-    return (distances if shape else float(distances), rows[()], *points)
+class NearestSearch:
+    def __init__(
+        self,
+        index: Searchable,
+        k: Any,
+        eps: Any,
+        p: Any,
+        upper_bound: Any,
+        workers: Any,
+        mask: Any,
+        return_points: bool,
+    ) -> None:
+        self._index = index
+        self._columns, ranks = neighbour_ranks(k)
+        self._deepest = min(index.n, self._columns if ranks is None else int(ranks.max()))
+        self._wanted = Wanted(
+            index.norm(p),
+            ranks,
+            real_number(eps, "eps", least=0),
+            real_number(upper_bound, "distance_upper_bound"),
+            row_mask(mask, index.n),
+        )
+        self._workers = worker_count(workers)
+        self._return_points = bool(return_points)
+
+    def from_points(self, x: Any) -> tuple[Any, ...]:
+        index = self._index
+        queries, shape = as_queries(x, index.geometry.m)
+        found = self._allocate(len(queries))
+        with index.searching(len(queries), len(queries) * self._deepest):
+            for batch in index.batches(len(queries), index.geometry.dims):
+                points = index.searched(queries[batch], batch.start, self._workers)
+                index.nearest(points, self._wanted, found.lines(batch), self._workers)
+        return self._shaped(found, shape)
+
+    def from_own_points(self) -> tuple[Any, ...]:
+        index = self._index
+        assert isinstance(index, Index)
+        found = self._allocate(index.n)
+        if index.n_indexed < index.n:  # skipped rows have no neighbours
+            found.distances.fill(np.inf)
+            found.rows.fill(index.n)
+        with index.container.reading_all():
+            index.nearest(None, self._wanted, found, self._workers)
+        return self._shaped(found, (index.n,))
+
+    def _allocate(self, count: int) -> Found:
+        m = self._index.geometry.m
+        require_memory(
+            count * self._columns * 8 * (3 + m if self._return_points else 2),
+            f"{count:,} queries of {self._columns:,} neighbours",
+            "query in smaller batches",
+        )
+        return empty_found(count, self._columns, m, self._return_points)
+
+    def _shaped(self, found: Found, shape: tuple[int, ...]) -> tuple[Any, ...]:
+        """As scipy returns them: a lone neighbour of a lone point is a float and an integer."""
+        if self._wanted.ranks is not None or self._columns > 1:
+            shape = (*shape, self._columns)
+        distances, rows, *points = (x.reshape(shape + x.shape[2:]) for x in found if x is not None)
+        return (distances if shape else float(distances), rows[()], *points)

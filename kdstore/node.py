@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from kdstore.arguments import whole_number
 from kdstore.arrays import Floats, Ints, read_only
 from kdstore.index import Index
 
@@ -37,8 +38,16 @@ class Node:
     def data_points(self) -> Floats:
         """Their coordinates, in the same order."""
         index = self._source()
-        with index.container.reading(index.expected_bytes(0, self.count)):
+        with index.searching(0, self.count):
             return read_only(index.points_at(np.arange(self.start_idx, self.end_idx)))
+
+    def sample(self, count: int) -> Floats:
+        """Up to `count` of their points, spread evenly over the leaves."""
+        index, start, size = self._source(), self.start_idx, self.count
+        count = max(0, min(whole_number(count, "count"), size))
+        positions = np.linspace(start, start + size, count, endpoint=False).astype(np.int64)
+        with index.searching(count // 8, 0):
+            return index.points_at(positions)
 
     @property
     def mins(self) -> Floats:

@@ -9,9 +9,11 @@ import numpy as np
 from kdstore.arguments import choice, real_number, row_mask, worker_count
 from kdstore.arrays import Array, Floats, Ints
 from kdstore.coordinates import as_array, as_floats
-from kdstore.index import STEP_VALUES, Index
+from kdstore.extras import needs
+from kdstore.index import Index
 from kdstore.ranges import ITERATE_INSTEAD, Hits, RadiusSearch, offsets_of
 from kdstore.resources import require_memory
+from kdstore.searchable import STEP_VALUES, Listing
 from kdstore.shape import GROUP
 
 # What one hit costs once it is made of Python objects.
@@ -34,18 +36,18 @@ def hit_lists(hits: Hits) -> list[list[int]]:
 
 def pairs_within(index: Index, r: Any, p: Any, output_type: Any, mask: Any, workers: Any) -> Any:
     as_set = choice(output_type, "output_type", ("set", "ndarray")) == "set"
-    options = (None, np.array([real_number(r, "r")]), index.norm(p), row_mask(mask, index.schema.n))
+    options = (None, np.array([real_number(r, "r")]), index.norm(p), row_mask(mask, index.n))
     threads = worker_count(workers)
     counts = np.empty(index.shape.size, np.int64)
     with index.container.reading_all():
-        index.reader.within_radius(*options, counts, None, None, False, threads)
+        index.within_radius(*options, Listing(counts), threads)
         offsets = offsets_of(counts)
         total = int(offsets[-1])
         require_memory(
             total * (_KEYED_BYTES if as_set else 16), f"{total:,} pairs", ITERATE_INSTEAD
         )
         pairs = np.empty((total, 2), np.int64)
-        index.reader.within_radius(*options, offsets, pairs, None, False, threads)
+        index.within_radius(*options, Listing(offsets, pairs), threads)
     if not as_set:
         return pairs
     found: set[tuple[int, int]] = set()
@@ -66,9 +68,9 @@ def _search_from(
 
 def ball_tree(index: Index, other: Index, r: Any, p: Any, workers: Any) -> list[list[int]]:
     rows, search = _search_from(index, other, real_number(r, "r"), p, workers)
-    require_memory(index.schema.n * LISTED_BYTES, "a list for each row", ITERATE_INSTEAD)
+    require_memory(index.n * LISTED_BYTES, "a list for each row", ITERATE_INSTEAD)
     lists = hit_lists(search.list(distances=False, sort=True, bytes_each=LISTED_BYTES))
-    places = np.full(index.schema.n, -1)
+    places = np.full(index.n, -1)
     places[rows] = np.arange(len(rows))
     return [lists[place] if place >= 0 else [] for place in places.tolist()]
 
@@ -90,14 +92,10 @@ def sparse_distances(
         )
         entries["i"], entries["j"], entries["v"] = i, j, v
         return entries
-    try:
+    with needs("scipy"):
         import scipy.sparse
-    except ModuleNotFoundError as error:
-        raise ImportError(
-            f"output_type={kind!r} needs scipy (pip install scipy); 'dict' and 'ndarray' do not"
-        ) from error
     make = scipy.sparse.coo_array if kind.endswith("array") else scipy.sparse.coo_matrix
-    matrix = make((v, (i, j)), shape=(index.schema.n, other.schema.n))
+    matrix = make((v, (i, j)), shape=(index.n, other.n))
     return matrix.todok() if keyed else matrix
 
 
@@ -148,9 +146,9 @@ def _tree_weights(index: Index, weights: Any) -> Floats | None:
     if weights is None:
         return None
     by_row = as_floats(as_array(weights, "weights"), "weights", may_round=True)
-    if by_row.shape != (index.schema.n,):
+    if by_row.shape != (index.n,):
         raise ValueError(
-            f"weights must have shape ({index.schema.n},), one for each row, not {by_row.shape}"
+            f"weights must have shape ({index.n},), one for each row, not {by_row.shape}"
         )
     shape = index.shape
     by_position = by_row[index.indices]

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from kdstore.arguments import radii_for, row_mask, whole_number, worker_count
-from kdstore.arrays import Array, Floats, Ints
+from kdstore.arrays import Floats, Ints
 from kdstore.coordinates import as_floats, as_queries
-from kdstore.index import Index
 from kdstore.resources import require_memory
+from kdstore.searchable import Listing, Searchable
 
 # 16 MB of rows and distances.
 DEFAULT_PIECE_HITS = 1 << 20
@@ -63,20 +63,17 @@ class RangeSearch(ABC):
     advice: str
 
     def __init__(
-        self, index: Index, shape: tuple[int, ...], values_each: int, mask: Any, workers: Any
+        self, index: Searchable, shape: tuple[int, ...], values_each: int, mask: Any, workers: Any
     ) -> None:
         self.index = index
         self.shape = shape
         self.everything = slice(0, math.prod(shape))
         self.values_each = values_each
-        self.hidden = row_mask(mask, index.schema.n)
+        self.hidden = row_mask(mask, index.n)
         self.workers = worker_count(workers)
 
     @abstractmethod
-    def run(
-        self, batch: slice, tally: Ints, rows: Ints | None, distances: Floats | None, sort: bool
-    ) -> None:
-        """Write counts to `tally`; or given `rows`, write hits at the offsets in `tally`."""
+    def run(self, batch: slice, out: Listing) -> None: ...
 
     def batches(self, queries: slice) -> Iterator[tuple[slice, slice]]:
         """Each batch among all the queries, and among these."""
@@ -85,9 +82,9 @@ class RangeSearch(ABC):
 
     def counts(self, queries: slice) -> Ints:
         counts = np.empty(queries.stop - queries.start, np.int64)
-        with self.index.container.reading(self.index.expected_bytes(len(counts), 0)):
+        with self.index.searching(len(counts), 0):
             for batch, part in self.batches(queries):
-                self.run(batch, counts[part], None, None, False)
+                self.run(batch, Listing(counts[part]))
         return counts
 
     def count(self) -> Any:
@@ -104,11 +101,10 @@ class RangeSearch(ABC):
         )
         require_memory(total * bytes_each + working, f"{total:,} hits", self.advice)
         hits = Hits(offsets, np.empty(total, np.int64), np.empty(total) if distances else None)
-        with self.index.container.reading(self.index.expected_bytes(len(counts), total)):
+        with self.index.searching(len(counts), total):
             for batch, part in self.batches(queries):
-                self.run(
-                    batch, offsets[part.start : part.stop + 1], hits.indices, hits.distances, sort
-                )
+                tally = offsets[part.start : part.stop + 1]
+                self.run(batch, Listing(tally, hits.indices, hits.distances, sort))
         return hits
 
     def list(self, *, distances: bool, sort: bool, bytes_each: int = 16) -> Hits:
@@ -128,7 +124,7 @@ class RadiusSearch(RangeSearch):
 
     def __init__(
         self,
-        index: Index,
+        index: Searchable,
         x: Any,
         r: Any,
         p: Any,
@@ -142,14 +138,10 @@ class RadiusSearch(RangeSearch):
         self.p = index.norm(p)
         super().__init__(index, shape, index.geometry.dims, mask, workers)
 
-    def run(
-        self, batch: slice, tally: Ints, rows: Ints | None, distances: Floats | None, sort: bool
-    ) -> None:
+    def run(self, batch: slice, out: Listing) -> None:
         points = self.index.searched(self.queries[batch], batch.start, self.workers)
         radii = self.radii if len(self.radii) == 1 else self.radii[batch]
-        self.index.reader.within_radius(
-            points, radii, self.p, self.hidden, tally, rows, distances, sort, self.workers
-        )
+        self.index.within_radius(points, radii, self.p, self.hidden, out, self.workers)
 
 
 def box_corners(lo: Any, hi: Any, m: int) -> tuple[Floats, Floats, tuple[int, ...]]:
@@ -172,22 +164,13 @@ def box_corners(lo: Any, hi: Any, m: int) -> tuple[Floats, Floats, tuple[int, ..
 class BoxSearch(RangeSearch):
     advice = "query fewer boxes at a time as iter_radius does for balls, or use count_box"
 
-    def __init__(self, index: Index, lo: Any, hi: Any, mask: Any, workers: Any) -> None:
+    def __init__(self, index: Searchable, lo: Any, hi: Any, mask: Any, workers: Any) -> None:
         self.lo, self.hi, shape = box_corners(lo, hi, index.geometry.m)
         for name, corner in (("lo", self.lo), ("hi", self.hi)):
             if index.geometry.spherical:
-                index.geometry.check_degrees(_within_reach(corner), name, 0)
+                index.geometry.check_degrees(np.where(np.isinf(corner), 0, corner), name, 0)
         super().__init__(index, shape, 16 * index.geometry.m, mask, workers)
 
-    def run(
-        self, batch: slice, tally: Ints, rows: Ints | None, distances: Floats | None, sort: bool
-    ) -> None:
+    def run(self, batch: slice, out: Listing) -> None:
         pieces = self.index.geometry.box_pieces(self.lo[batch], self.hi[batch])
-        boxes = np.hstack([self.lo[batch], pieces.reshape(len(pieces), -1)])
-        self.index.own_reader.within_box(
-            boxes, pieces.shape[1], self.hidden, tally, rows, sort, self.workers
-        )
-
-
-def _within_reach(corner: Floats) -> Array:
-    return np.where(np.isinf(corner), 0, corner)
+        self.index.within_box(pieces, self.hidden, out, self.workers)

@@ -136,6 +136,8 @@ class Schema(NamedTuple):
             <= (MAX_ROWS if schema.wide_rows else MAX_NARROW_ROWS)
         ):
             raise ValueError(f"it cannot index {schema.n_indexed:,} of {schema.n:,} rows")
+        if len({column.name for column in schema.columns}) < len(schema.columns):
+            raise ValueError("two columns have one name")
         if schema.leafsize < 1:
             raise ValueError("'leafsize' is below 1")
         if set(schema.features()) != set(header.requires) or (

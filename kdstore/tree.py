@@ -1,28 +1,28 @@
-"""KDTree: the queries that programs call."""
+"""KDTree: one tree, with scipy's methods."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from kdstore import pairs
-from kdstore.arguments import real_number
-from kdstore.handle import Handle
+from kdstore.arguments import PathLike, absolute_path, real_number
+from kdstore.arrays import DType, Floats, Ints
 from kdstore.index import Index
-from kdstore.nearest import OWN_POINTS, find_nearest, nearest_to_point
+from kdstore.nearest import NearestSearch
 from kdstore.node import InnerNode, LeafNode, Node
-from kdstore.ranges import DEFAULT_PIECE_HITS, BoxSearch, Hits, RadiusSearch, piece_limit
+from kdstore.queries import PointQueries
+from kdstore.ranges import RadiusSearch
+from kdstore.storage.container import Container
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
-_PLAIN = (int, float)
 
-
-class KDTree(Handle):
+class KDTree(PointQueries[Index]):
     """An exact k-d tree, built in memory. `kdstore.build` and `kdstore.open` give one in a file.
 
     The options are those of `kdstore.build`. scipy's `compact_nodes`, `copy_data` and
@@ -59,6 +59,38 @@ class KDTree(Handle):
         )
         self._attach(build_in_memory(data, options))
 
+    def _load(self, container: Container) -> Index:
+        return Index(container)
+
+    @property
+    def leafsize(self) -> int:
+        return self._live().schema.leafsize
+
+    @property
+    def split(self) -> str:
+        return self._live().schema.split
+
+    @property
+    def dtype(self) -> DType:
+        """The storage type of the coordinates."""
+        return np.dtype(self._live().schema.dtype)
+
+    @property
+    def indices(self) -> Ints:
+        """Row numbers in leaf order."""
+        return self._live().indices
+
+    @property
+    def data(self) -> Floats:
+        """The points as float64 in the caller's row order, assembled on first use."""
+        return self._live().data
+
+    def save(self, path: PathLike) -> None:
+        """Write the index to a file, atomically."""
+        from kdstore.building.builder import save
+
+        save(self._live().container, absolute_path(path))
+
     @property
     def root(self) -> Node:
         return Node._at(self._live, 0, 0)
@@ -74,40 +106,6 @@ class KDTree(Handle):
         spill = size - leaves // 2 * index.schema.leafsize
         return 2 * min(leaves, leaves // 2 + max(spill, 1)) - 1
 
-    def query(
-        self,
-        x: ArrayLike,
-        k: Any = 1,
-        eps: float = 0,
-        p: float = 2,
-        distance_upper_bound: float = math.inf,
-        workers: int = 1,
-        *,
-        mask: ArrayLike | None = None,
-        return_points: bool = False,
-    ) -> tuple[Any, ...]:
-        """`(distances, rows)` of the `k` nearest neighbours, nearest first and then by row.
-
-        `k` is a count or a list of ranks from 1. A missing neighbour is `(inf, n)`. With `eps`,
-        each distance is at most `1 + eps` times the true one. `distance_upper_bound` is strict.
-        True in `mask` hides a row. `return_points` adds the neighbours' coordinates.
-        """
-        index = self._live()
-        if (
-            type(k) is type(workers) is int
-            and 1 <= k <= 1024
-            and (workers >= 1 or workers == -1)
-            and type(eps) in _PLAIN
-            and type(p) in _PLAIN
-            and type(distance_upper_bound) in _PLAIN
-            and (eps, p, return_points) == (0, 2, False)
-            and distance_upper_bound > 0
-            and mask is None
-            and (found := nearest_to_point(index, x, k, distance_upper_bound))
-        ):
-            return found
-        return find_nearest(index, x, k, eps, p, distance_upper_bound, workers, mask, return_points)
-
     def query_self(
         self,
         k: Any = 1,
@@ -120,76 +118,10 @@ class KDTree(Handle):
         return_points: bool = False,
     ) -> tuple[Any, ...]:
         """As `query` for every stored row, leaving the row itself out."""
-        return find_nearest(
-            self._live(), OWN_POINTS, k, eps, p, distance_upper_bound, workers, mask, return_points
+        search = NearestSearch(
+            self._live(), k, eps, p, distance_upper_bound, workers, mask, return_points
         )
-
-    def query_radius(
-        self,
-        x: ArrayLike,
-        r: ArrayLike,
-        *,
-        sort: bool = False,
-        p: float = 2,
-        mask: ArrayLike | None = None,
-        workers: int = 1,
-    ) -> Hits:
-        """The rows at distance `r` or less; with `sort`, nearest first and then by row."""
-        return RadiusSearch(self._live(), x, r, p, mask, workers).list(
-            distances=True, sort=bool(sort)
-        )
-
-    def iter_radius(
-        self,
-        x: ArrayLike,
-        r: ArrayLike,
-        *,
-        sort: bool = False,
-        p: float = 2,
-        mask: ArrayLike | None = None,
-        workers: int = 1,
-        max_hits: int = DEFAULT_PIECE_HITS,
-    ) -> Iterator[tuple[slice, Hits]]:
-        """As `query_radius`, in pieces of at most `max_hits`, or of one query that has more."""
-        search = RadiusSearch(self._live(), x, r, p, mask, workers)
-        return self._while_live(search.iterate(piece_limit(max_hits), sort=bool(sort)))
-
-    def _while_live(self, pieces: Iterator[tuple[slice, Hits]]) -> Iterator[tuple[slice, Hits]]:
-        self._live()
-        for piece in pieces:
-            yield piece
-            self._live()
-
-    def count_radius(
-        self,
-        x: ArrayLike,
-        r: ArrayLike,
-        *,
-        p: float = 2,
-        mask: ArrayLike | None = None,
-        workers: int = 1,
-    ) -> Any:
-        """How many rows lie at distance `r` or less."""
-        return RadiusSearch(self._live(), x, r, p, mask, workers).count()
-
-    def query_box(
-        self,
-        lo: ArrayLike,
-        hi: ArrayLike,
-        *,
-        sort: bool = False,
-        mask: ArrayLike | None = None,
-        workers: int = 1,
-    ) -> Hits:
-        """The rows from `lo` to `hi` inclusive. On a circular axis, `lo > hi` wraps round."""
-        search = BoxSearch(self._live(), lo, hi, mask, workers)
-        return search.list(distances=False, sort=bool(sort), bytes_each=8)
-
-    def count_box(
-        self, lo: ArrayLike, hi: ArrayLike, *, mask: ArrayLike | None = None, workers: int = 1
-    ) -> Any:
-        """How many rows lie from `lo` to `hi` inclusive."""
-        return BoxSearch(self._live(), lo, hi, mask, workers).count()
+        return search.from_own_points()
 
     def query_ball_point(
         self,

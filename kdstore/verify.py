@@ -3,9 +3,9 @@
 import numpy as np
 
 from kdstore._native import kernels
-from kdstore.arrays import Array, Flags, Floats
-from kdstore.columns import verify_columns
-from kdstore.index import STEP_VALUES, Index
+from kdstore.arrays import Array, Bytes, Flags, Floats, Ints
+from kdstore.index import Index
+from kdstore.searchable import STEP_VALUES
 from kdstore.shape import GROUP
 
 
@@ -13,7 +13,20 @@ def verify(index: Index) -> None:
     with index.container.reading_all():
         index.container.verify()
         _Verifier(index).run()
-        verify_columns(index)
+        for name, kind in index.column_types.items():
+            for rows in _runs(index.n if kind == "text" else 0, STEP_VALUES // 8):
+                index.read_column(name, np.arange(rows.start, rows.stop))
+
+
+def mark_rows(seen: Bytes, rows: Ints) -> Ints:
+    """Set these rows' bits, and return those that come twice or were set already."""
+    rows = np.sort(rows)
+    bits = (1 << (rows & 7)).astype(np.uint8)
+    repeated = seen[rows >> 3] & bits != 0
+    repeated[1:] |= rows[1:] == rows[:-1]
+    np.add.at(seen, rows >> 3, bits)
+    found: Ints = rows[repeated]
+    return found
 
 
 class _Verifier:
@@ -48,11 +61,7 @@ class _Verifier:
             return
         seen = np.zeros(self.index.schema.n // 8 + 1, np.uint8)
         for start, stop in self.index.steps():
-            rows = np.sort(self.index.rows(start, stop))
-            bits = (1 << (rows & 7)).astype(np.uint8)
-            self.refuse_repeats(rows[1:][rows[1:] == rows[:-1]])
-            self.refuse_repeats(rows[seen[rows >> 3] & bits != 0])
-            np.add.at(seen, rows >> 3, bits)
+            self.refuse_repeats(mark_rows(seen, self.index.rows(start, stop)))
 
     def refuse_repeats(self, repeated: Array) -> None:
         if len(repeated):

@@ -200,7 +200,7 @@ def test_any_value_in_any_header_field_is_survived(path):
         for key in list(container) if isinstance(container, dict) else range(len(container)):
             original = container[key]
             containers += [original] * isinstance(original, dict | list)
-            for container[key] in values:  # noqa: B020
+            for container[key] in values:
                 opened.append(survive(forgery.write(path)))
             container[key] = original
     assert 0 < sum(opened) < len(opened) / 3

@@ -72,7 +72,8 @@ def test_every_instruction_set_gives_the_same_bytes_and_answers(monkeypatch):
         for m, dtype in (2, "f8"), (3, "f4"), (11, "f8"), (40, "f4"):
             tree = kdstore.KDTree(np.round(rng.normal(size=(9000, m)), 1).astype(dtype))
             answers = [tree.query(rng.normal(size=(300, m)), k) for k in (1, 9, 50)]
-            print(tree.identity, hashlib.sha256(b"".join(x for a in answers for x in a)).hexdigest())
+            digest = hashlib.sha256(b"".join(x for answer in answers for x in answer))
+            print(tree.identity, digest.hexdigest())
     """
     outputs = set()
     for name in SUPPORTED:

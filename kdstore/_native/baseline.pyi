@@ -12,6 +12,17 @@ def crc32c(data: bytes, /) -> int: ...
 def checksum_blocks(body: Bytes, checksums: Array, workers: int) -> None: ...
 def worst_magnitude(values: Array, workers: int) -> int: ...
 def unit_vectors(degrees: Floats, latitude_axis: int, out: Floats, workers: int) -> None: ...
+def search_boxes(
+    boxes: Floats,
+    points: Floats,
+    p: float,
+    periods: Floats | None,
+    sphere_radius: float,
+    radii: Floats | None,
+    nearest: Ints | None,
+    reached: Bytes | None,
+    workers: int,
+) -> None: ...
 def route(
     records: Bytes,
     record_bytes: int,

@@ -131,7 +131,7 @@ class Reader {
   void within_box(Span<const double> boxes, int pieces, Span<const bool> hidden, Span<i64> tally,
                   Span<i64> rows, bool sorted, int workers) const {
     require(pieces >= 1);
-    const Queries queries = queries_of(boxes, (1 + 2 * pieces) * tree_.dims);
+    const Queries queries = queries_of(boxes, 2 * pieces * tree_.dims);
     const RangeRequest request = range_request(queries, hidden, tally, rows, {}, sorted);
     run_job(workers, [&](Job& job) { find_within_box(tree_, queries, pieces, request, job); });
   }
@@ -196,6 +196,26 @@ class Reader {
   Space space_;
 };
 
+// With radii, fills `reached`; without, `nearest`.
+void search_boxes(Span<const double> boxes, Span<const double> points, double p,
+                  Span<const double> periods, double sphere_radius, Span<const double> radii,
+                  Span<i64> nearest, Span<u8> reached, int workers) {
+  require(points.ndim() == 2 && points.shape(1) >= 1);
+  const Queries queries = {points.data(), points.shape(0), points.shape(1)};
+  const BoxSet set = {boxes.data(), boxes.size() / (queries.stride * 2 * kLanes)};
+  const bool extreme = worst_magnitude(boxes.data(), boxes.size()) != kOrdinary ||
+                       worst_magnitude(points.data(), points.size()) != kOrdinary;
+  const Space space = {p, sized(periods, queries.stride), sphere_radius, extreme};
+  require(radii.is_valid() ? reached.is_valid() : nearest.is_valid());
+  const double* radius_values = sized(radii, queries.count);
+  i64* nearest_out = sized(nearest, queries.count);
+  u8* reached_out = sized(reached, queries.count * set.groups);
+  run_job(workers, [&](Job& job) {
+    radius_values ? find_boxes_in_reach(set, space, queries, radius_values, reached_out, job)
+                  : find_nearest_boxes(set, space, queries, nearest_out, job);
+  });
+}
+
 }  // namespace
 
 void bind_reading(nb::module_& module) {
@@ -223,6 +243,9 @@ void bind_reading(nb::module_& module) {
            exact_or_none("weights"), exact_or_none("other_weights"), exact_or_none("counts"),
            exact_or_none("sums"), "workers"_a)
       .def("points_at", &Reader::points_at, exact("positions"), exact("out"));
+  module.def("search_boxes", search_boxes, exact("boxes"), exact("points"), "p"_a,
+             exact_or_none("periods"), "sphere_radius"_a, exact_or_none("radii"),
+             exact_or_none("nearest"), exact_or_none("reached"), "workers"_a);
   module.attr("MAX_BATCH") = Batch::kMaxQueries;
 }
 

@@ -36,10 +36,22 @@ struct RangeRequest {
 void find_within_radius(const Tree& tree, const Space& space, Queries queries, const double* radii,
                         size_t radius_stride, const RangeRequest& request, Job& job);
 
-// A query is a point to order it by, then [piece][low, high][axis]. A stored point is a hit if on
+// A query is [piece][low, high][axis]. A stored point is a hit if on
 // every axis it lies in some piece.
 void find_within_box(const Tree& tree, Queries queries, int pieces, const RangeRequest& request,
                      Job& job);
+
+// Boxes in groups of eight, as a tree holds them, that need not be a tree's.
+struct BoxSet {
+  const double* boxes;
+  size_t groups;
+};
+
+void find_nearest_boxes(BoxSet set, const Space& space, Queries queries, i64* nearest, Job& job);
+
+// Writes [group][query], with a bit for each box that may hold a point within the query's radius.
+void find_boxes_in_reach(BoxSet set, const Space& space, Queries queries, const double* radii,
+                         u8* reached, Job& job);
 
 struct WeightedTree {
   const Tree& tree;

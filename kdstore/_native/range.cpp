@@ -36,7 +36,7 @@ class BoxMetric {
       const Lanes second = Lanes::load(before_high + axis * stride);
       unsigned in_a_piece = 0;
       for (int piece = 0; piece < pieces_; ++piece) {
-        const double* ends = query + (1 + 2 * piece) * dims_ + axis;
+        const double* ends = query + 2 * piece * dims_ + axis;
         in_a_piece |= (ends[0] <= first) & (second <= ends[dims_]);
       }
       on_every_axis &= in_a_piece;

@@ -99,13 +99,13 @@ class _Build:
     def schema(self) -> Schema:
         source = self._source
         return Schema(
-            n=source.rows_read,
+            n=source.n,
             n_indexed=self._indexed,
             geometry=source.geometry,
             leafsize=self._leafsize,
             split=self._options.split,
             dtype=source.dtype.name,
-            wide_rows=max(source.rows_read, source.known_rows or 0) > schemas.MAX_NARROW_ROWS,
+            wide_rows=max(source.n, source.known_rows or 0) > schemas.MAX_NARROW_ROWS,
             extreme=source.extreme,
             columns=self._columns.specs(),
             metadata=self._options.metadata,
@@ -150,7 +150,7 @@ class _Build:
             records[end - len(last) : end].view(np.uint8)[:] = last.view(np.uint8)
             end -= len(last)
         block = to_block(records)
-        complete = self._indexed == self._source.rows_read
+        complete = self._indexed == self._source.n
         return block._replace(rows=range(self._indexed)) if complete else block
 
     def write(self, points: Block | Spool, draft: Draft) -> None:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kdstore.arguments import choice, plain_metadata, whole_number, worker_count
-from kdstore.arrays import DType
+from kdstore.arrays import DType, Ints
 from kdstore.geometry import COORDS
 from kdstore.resources import available_memory, parse_size
 from kdstore.schema import SPLIT_RULES
@@ -24,6 +24,7 @@ class Options(NamedTuple):
     columns: Any
     metadata: dict[str, Any]
     workers: int
+    row_numbers: Ints | None = None  # rising; for a shard, its rows' numbers in the whole
 
     @classmethod
     def checked(

@@ -42,11 +42,18 @@ class Source:
         self._whole = None if self._streamed else table
         self._chunks = chain([first], chunks)
 
+    @property
+    def n(self) -> int:
+        """One past the highest row number."""
+        numbers = self._options.row_numbers
+        return self.rows_read if numbers is None else int(numbers.max(initial=-1)) + 1
+
     def in_place(self, block_rows: int) -> Block | None:
         """The whole input, if it is an array that can be indexed as it lies."""
         table = self._whole
         if (
-            type(table) not in (np.ndarray, np.memmap)
+            self._options.row_numbers is not None
+            or type(table) not in (np.ndarray, np.memmap)
             or table is None
             or table.dtype != self.dtype
             or not (table.flags.c_contiguous and table.flags.aligned)
@@ -144,6 +151,10 @@ class Source:
             points, rows = points[finite], first + np.flatnonzero(finite)
         else:
             self.geometry.check_degrees(points, "data", first)
+        if options.row_numbers is not None:
+            rows = options.row_numbers[
+                slice(rows.start, rows.stop) if isinstance(rows, range) else rows
+            ]
         searched = self.geometry.to_searched(points, options.workers)
         if self.geometry.spherical:
             return Block(searched, points, rows)

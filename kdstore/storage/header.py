@@ -107,8 +107,8 @@ def unpack_head(file: memoryview, name: str, features: Collection[str]) -> tuple
         raise damaged(name, f"its header has checksum {found:08x}, but {recorded:08x} is recorded")
     try:
         header = _parse(packed, name, features)
-    except (ValueError, msgpack.UnpackException) as error:
-        raise damaged(name, f"its header is malformed: {str(error) or 'bad msgpack'}") from error
+    except ValueError as error:
+        raise damaged(name, f"its header is malformed: {error}") from error
     if header.file_bytes != len(file):
         raise damaged(
             name, f"it has {len(file):,} bytes, but its header says {header.file_bytes:,}"
@@ -141,14 +141,23 @@ def nests_within(value: Any, limit: int) -> bool:
     return False
 
 
-def _parse(packed: bytes, name: str, features: Collection[str]) -> Header:
+def unpack(packed: bytes) -> Any:
+    """Decode msgpack that may be malformed, which raises ValueError."""
     # Skipping builds nothing, so lengths that the bytes cannot back fail before any allocation.
     dry_run = msgpack.Unpacker(max_buffer_size=len(packed) + 1)
     dry_run.feed(packed)
-    dry_run.skip()
-    fields = msgpack.unpackb(packed)
+    try:
+        dry_run.skip()
+        fields = msgpack.unpackb(packed)
+    except msgpack.UnpackException as error:
+        raise ValueError("it is not valid msgpack") from error
     if not nests_within(fields, MAX_NESTING):
         raise ValueError(f"it nests more than {MAX_NESTING} deep")
+    return fields
+
+
+def _parse(packed: bytes, name: str, features: Collection[str]) -> Header:
+    fields = unpack(packed)
     requires = field(fields, "requires", list)
     for feature in requires:
         if type(feature) is not str:

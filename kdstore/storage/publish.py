@@ -12,7 +12,7 @@ from typing import Self
 
 from kdstore.storage.header import MAGIC
 
-_TEMPORARY_NAME = re.compile(r"\.kdstore-[0-9a-f]{16}\.tmp")
+TEMPORARY_NAME = re.compile(r"\.kdstore-[0-9a-f]{16}\.tmp")
 
 # System calls cannot be interrupted, so long ones are cut into steps that Ctrl-C can get between.
 _SYNC_STEP_BYTES = 32 << 20
@@ -22,10 +22,8 @@ _RESERVE_STEP_BYTES = 1 << 30
 class Publication:
     """Within `with`, write to `reserve()` and call `commit()`; otherwise nothing is changed."""
 
-    def __init__(self, path: str, signature: bytes = MAGIC) -> None:
-        """Only an empty file, or one that starts with `signature`, may be replaced."""
+    def __init__(self, path: str) -> None:
         self._target = os.path.realpath(path)
-        self._signature = signature
         self.folder = os.path.dirname(self._target)
         self.temporary_path = ""
         self._descriptor = -1
@@ -102,7 +100,7 @@ class Publication:
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), self._target)
         if stat.S_ISREG(status.st_mode):
             with open(self._target, "rb") as file:
-                if file.read(len(self._signature)) in (b"", self._signature):
+                if file.read(len(MAGIC)) in (b"", MAGIC):
                     return status
         message = "Refusing to replace a file that is not a kdstore index"
         raise FileExistsError(errno.EEXIST, message, self._target)
@@ -128,7 +126,7 @@ def _allocate(descriptor: int, start: int, size: int) -> None:
 
 def _clear_litter(folder: str) -> None:
     """Remove the temporary files of builds that died: nothing holds their locks."""
-    for name in filter(_TEMPORARY_NAME.fullmatch, os.listdir(folder)):
+    for name in filter(TEMPORARY_NAME.fullmatch, os.listdir(folder)):
         path = os.path.join(folder, name)
         with suppress(OSError):
             descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)

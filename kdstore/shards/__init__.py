@@ -1,0 +1,1 @@
+"""A folder of index files that answers as one."""

@@ -1,0 +1,50 @@
+"""The files of a folder, opened when first needed."""
+
+import os
+
+from kdstore.errors import ReplacedError
+from kdstore.index import Index
+from kdstore.schema import FEATURES
+from kdstore.shards.manifest import Manifest, Member
+from kdstore.storage.container import Container
+
+# Each open map holds a descriptor, and 1,024 of those is a common limit.
+MAX_OPEN = 256
+
+
+class Members:
+    def __init__(self, container: Container, manifest: Manifest) -> None:
+        assert container.path is not None
+        self._container, self._manifest = container, manifest
+        self._folder = os.path.dirname(os.path.realpath(container.path))
+        self._open: dict[str, Index] = {}
+
+    def open(self, member: Member) -> Index:
+        # Single dictionary operations need no lock, which a fork could find held.
+        index = self._open.pop(member.name, None) or self._load(member)
+        self._open[member.name] = index
+        for name in list(self._open)[:-MAX_OPEN]:
+            self._open.pop(name, None)
+        index.container.ensure_unchanged()
+        return index
+
+    def _load(self, member: Member) -> Index:
+        path = os.path.join(self._folder, member.name)
+        try:
+            index = Index(Container.open(path, FEATURES))
+        except FileNotFoundError as error:
+            raise ReplacedError(
+                f"{path!r} is missing: the folder was rebuilt after it was opened, or is incomplete"
+            ) from error
+        if index.container.digest != member.digest:
+            raise ReplacedError(f"{path!r} is not the file that the manifest lists")
+        manifest = self._manifest
+        if member.box:
+            fits = index.geometry == manifest.geometry and index.n <= manifest.n
+        else:
+            fits = (
+                index.n == member.size and index.column_types.keys() == manifest.column_types.keys()
+            )
+        if not fits:
+            raise self._container.damaged(f"it does not describe {member.name!r}")
+        return index

@@ -1,0 +1,133 @@
+"""Writes a folder of shards, from any number of processes that share its file system."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kdstore.arguments import PathLike, absolute_path, plain_metadata, whole_number
+from kdstore.geometry import Geometry
+from kdstore.handle import MANIFEST_NAME, open_container
+from kdstore.index import Index
+from kdstore.schema import FEATURES
+from kdstore.shape import MAX_ROWS
+from kdstore.shards.tree import ShardedTree
+from kdstore.storage.container import Container
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike
+
+    from kdstore.building.options import Options
+
+
+class ShardWriter:
+    """Pickle it to the workers, have them write files, then `publish` the names they return.
+
+    Until then the folder's earlier index, if it has one, is untouched. Writing a number again
+    replaces its file, so a task may be retried. The options are those of `kdstore.build`.
+    """
+
+    def __init__(
+        self,
+        folder: PathLike,
+        m: int,
+        *,
+        leafsize: int | None = None,
+        split: str = "variance",
+        dtype: DTypeLike | None = None,
+        coords: str = "cartesian",
+        boxsize: ArrayLike | None = None,
+        memory: str | float | None = None,
+        workers: int = 1,
+    ) -> None:
+        from kdstore.building.options import Options
+        from kdstore.shards.manifest import MEMBER_NAME
+        from kdstore.storage.publish import TEMPORARY_NAME
+
+        self.folder = absolute_path(folder)
+        self._options = Options.checked(
+            leafsize, split, dtype, coords, boxsize, "raise", None, None, workers
+        )
+        self._geometry = Geometry.checked(whole_number(m, "m"), coords, boxsize)
+        self._memory = memory
+        self._generation = os.urandom(6).hex()
+        os.makedirs(self.folder, exist_ok=True)
+        names = os.listdir(self.folder)
+        if MANIFEST_NAME not in names and not all(
+            MEMBER_NAME.fullmatch(x) or TEMPORARY_NAME.fullmatch(x) for x in names
+        ):
+            raise FileExistsError(
+                errno.EEXIST, "Refusing a folder that holds other files", self.folder
+            )
+
+    def write_points(self, number: int, points: ArrayLike, rows: ArrayLike) -> str:
+        """Write a shard. `rows` are its points' numbers in the whole, and must rise."""
+        numbers = np.asarray(rows)
+        if numbers.shape != np.shape(points)[:1] or (
+            numbers.size and numbers.dtype.kind not in "iu"
+        ):
+            raise ValueError("rows must be one integer for each point")
+        if numbers.size and (
+            numbers[0] < 0 or numbers[-1] >= MAX_ROWS or (numbers[1:] <= numbers[:-1]).any()
+        ):
+            raise ValueError(f"rows must rise, and lie from 0 to {MAX_ROWS - 1:,}")
+        options = self._options._replace(row_numbers=np.ascontiguousarray(numbers, np.int64))
+        return self._write("points", number, points, options)
+
+    def write_columns(self, number: int, columns: Mapping[str, Any]) -> str:
+        """Write the columns of a run of consecutive rows."""
+        count = len(columns[next(iter(columns))]) if len(columns.keys()) else 0
+        options = self._options._replace(
+            coords="cartesian", boxsize=None, skip_invalid=True, columns=columns
+        )
+        return self._write("columns", number, np.broadcast_to(np.nan, (count, 1)), options)
+
+    def _write(self, kind: str, number: int, points: Any, options: Options) -> str:
+        from kdstore.building.builder import build_file
+
+        if not 0 <= whole_number(number, "number") < 10**12:
+            raise ValueError(f"number must be from 0 to {10**12 - 1:,}, not {number}")
+        name = f"{kind}-{self._generation}-{int(number):05}.kds"
+        build_file(points, os.path.join(self.folder, name), options, self._memory, False)
+        return name
+
+    def publish(
+        self,
+        n: int,
+        shards: Sequence[str],
+        column_parts: Sequence[str] = (),
+        *,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> ShardedTree:
+        """Make these files the folder's index of `n` rows, atomically, and remove earlier ones.
+
+        `column_parts` are in row order. Rows in no shard count as skipped.
+        """
+        from kdstore.shards.publishing import describe, write_manifest
+
+        # One build publishes at a time, so that none removes the files another has just listed.
+        lock = os.open(self.folder, os.O_RDONLY)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            manifest = describe(
+                self._member,
+                whole_number(n, "n"),
+                self._geometry,
+                plain_metadata(metadata),
+                shards,
+                column_parts,
+            )
+            write_manifest(self.folder, manifest)
+            return ShardedTree.__new__(ShardedTree)._attach(
+                open_container(self.folder), self.folder
+            )
+        finally:
+            os.close(lock)
+
+    def _member(self, name: str) -> Index:
+        return Index(Container.open(os.path.join(self.folder, name), FEATURES))
