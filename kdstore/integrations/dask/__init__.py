@@ -1,0 +1,9 @@
+"""Builds and queries on a Dask cluster whose workers share a file system."""
+
+from kdstore.extras import needs
+
+with needs("dask"):
+    from kdstore.integrations.dask.building import build
+    from kdstore.integrations.dask.querying import query, query_radius
+
+__all__ = ["build", "query", "query_radius"]

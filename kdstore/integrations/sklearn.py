@@ -1,0 +1,111 @@
+"""Neighbour graphs for scikit-learn estimators that take `metric="precomputed"`."""
+
+import math
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+
+import kdstore
+from kdstore.extras import needs
+
+with needs("sklearn"):
+    from joblib import effective_n_jobs
+    from scipy.sparse import csr_matrix
+    from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+    from sklearn.utils.validation import check_is_fitted, validate_data
+
+__all__ = ["KNeighborsTransformer", "RadiusNeighborsTransformer"]
+
+_NORMS = {"euclidean": 2, "l2": 2, "manhattan": 1, "cityblock": 1, "l1": 1, "chebyshev": math.inf}
+_FLOATS = [np.float64, np.float32]
+
+
+class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    mode: str
+    leaf_size: int | None
+    metric: str
+    p: float
+    n_jobs: int | None
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Index `X`. The tree is then `tree_`."""
+        if self.mode not in ("distance", "connectivity"):
+            raise ValueError(f"mode must be 'distance' or 'connectivity', not {self.mode!r}")
+        if self.metric != "minkowski" and self.metric not in _NORMS:
+            raise ValueError(
+                f"metric must be minkowski or one of {', '.join(_NORMS)}; not {self.metric!r}"
+            )
+        self._check_size()
+        points = validate_data(self, X, dtype=_FLOATS)
+        self.tree_ = kdstore.KDTree(points, self.leaf_size, workers=effective_n_jobs(self.n_jobs))
+        self.n_samples_fit_ = self._n_features_out = len(points)
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """A CSR graph from the rows of `X` to their neighbours, nearest first."""
+        check_is_fitted(self)
+        points = validate_data(self, X, dtype=_FLOATS, reset=False)
+        hits = self._search(points, _NORMS.get(self.metric, self.p), effective_n_jobs(self.n_jobs))
+        values = hits.distances if self.mode == "distance" else np.ones(len(hits.indices))
+        return csr_matrix((values, hits.indices, hits.offsets), (len(points), self.n_samples_fit_))
+
+    def _check_size(self) -> None:
+        raise NotImplementedError
+
+    def _search(self, points: Any, p: float, workers: int) -> kdstore.Hits:
+        raise NotImplementedError
+
+
+class KNeighborsTransformer(_GraphTransformer):
+    """As scikit-learn's. In distance mode it finds one more, since a row is its own neighbour."""
+
+    def __init__(
+        self,
+        *,
+        mode: str = "distance",
+        n_neighbors: int = 5,
+        leaf_size: int | None = None,
+        metric: str = "minkowski",
+        p: float = 2,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.mode, self.n_neighbors, self.leaf_size = mode, n_neighbors, leaf_size
+        self.metric, self.p, self.n_jobs = metric, p, n_jobs
+
+    def _check_size(self) -> None:
+        if not isinstance(self.n_neighbors, Integral) or self.n_neighbors < 1:
+            raise ValueError(f"n_neighbors must be at least 1, not {self.n_neighbors!r}")
+
+    def _search(self, points: Any, p: float, workers: int) -> kdstore.Hits:
+        k = self.n_neighbors + (self.mode == "distance")
+        if k > self.n_samples_fit_:
+            raise ValueError(
+                f"{k} neighbours are needed, but n_samples_fit = {self.n_samples_fit_}"
+            )
+        distances, rows = self.tree_.query(points, k, p=p, workers=workers)
+        return kdstore.Hits(np.arange(len(points) + 1) * k, rows.ravel(), distances.ravel())
+
+
+class RadiusNeighborsTransformer(_GraphTransformer):
+    """As scikit-learn's: every row at distance `radius` or less."""
+
+    def __init__(
+        self,
+        *,
+        mode: str = "distance",
+        radius: float = 1.0,
+        leaf_size: int | None = None,
+        metric: str = "minkowski",
+        p: float = 2,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.mode, self.radius, self.leaf_size = mode, radius, leaf_size
+        self.metric, self.p, self.n_jobs = metric, p, n_jobs
+
+    def _check_size(self) -> None:
+        if not self.radius >= 0:
+            raise ValueError(f"radius must be at least 0, not {self.radius!r}")
+
+    def _search(self, points: Any, p: float, workers: int) -> kdstore.Hits:
+        return self.tree_.query_radius(points, self.radius, sort=True, p=p, workers=workers)

@@ -1,0 +1,77 @@
+"""A tree for xarray's NDPointIndex."""
+
+import hashlib
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, Self
+
+import numpy as np
+
+import kdstore
+from kdstore.extras import needs
+
+with needs("xarray"):
+    import xarray.indexes
+
+__all__ = ["TreeAdapter"]
+
+_FINGERPRINT = "xarray_fingerprint"
+
+# These change how an index is built, but not what it holds.
+_BUILD_ONLY = ("path", "workers", "memory", "progress")
+
+
+class TreeAdapter(xarray.indexes.TreeAdapter):
+    """Pass as `tree_adapter_cls` to `set_xindex`, with any options of `kdstore.build`.
+
+    With `path=`, a saved index is reused if it was made from the same coordinates and options,
+    and rebuilt if not.
+    """
+
+    def __init__(self, points: Any, options: Mapping[str, Any]) -> None:
+        if "columns" in options or "metadata" in options:
+            raise ValueError("the dataset holds the values; columns and metadata do not apply")
+        self._fingerprint = _fingerprint(points, options)
+        settings = {**options, "metadata": {_FINGERPRINT: self._fingerprint}}
+        path = settings.pop("path", None)
+        if path is None:
+            self.tree = kdstore.KDTree(points, **settings)
+        else:
+            self.tree = self._saved(path) or kdstore.build(points, path, **settings)
+
+    def _saved(self, path: Any) -> kdstore.KDTree | None:
+        with suppress(FileNotFoundError, kdstore.FormatError):
+            tree = kdstore.open(path)
+            if (
+                isinstance(tree, kdstore.KDTree)
+                and tree.metadata.get(_FINGERPRINT) == self._fingerprint
+            ):
+                return tree
+        return None
+
+    def query(self, points: Any) -> tuple[Any, Any]:
+        distances, rows = self.tree.query(points)
+        return distances, rows
+
+    def equals(self, other: Self) -> bool:
+        """By the points and their geometry, however each tree was built."""
+        ours, theirs = self.tree, other.tree
+        return self._fingerprint == other._fingerprint or (
+            ours.coords == theirs.coords
+            and np.asarray(ours.boxsize).tolist() == np.asarray(theirs.boxsize).tolist()
+            and np.array_equal(ours.data, theirs.data, equal_nan=True)
+        )
+
+
+def _fingerprint(points: Any, options: Mapping[str, Any]) -> str:
+    settings = {
+        name: np.asarray(value).tolist()
+        for name, value in sorted(options.items())
+        if name not in _BUILD_ONLY
+    }
+    if points.dtype.kind == "O":  # their bytes would be addresses
+        points = points.astype(np.float64)
+    digest = hashlib.sha256(repr((settings, points.dtype.str, points.shape)).encode())
+    for column in points.T:
+        digest.update(np.ascontiguousarray(column).view(np.uint8).data)
+    return digest.hexdigest()

@@ -1,0 +1,107 @@
+import os
+import pickle
+import signal
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from numpy.testing import assert_array_equal
+from oracle import SHAPES, assert_same
+
+import kdstore
+from kdstore import KDTree
+from kdstore.integrations import dask as kd
+
+
+@pytest.fixture(scope="module", autouse=True)
+def client():
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+    }
+    with LocalCluster(**options) as cluster, Client(cluster) as client:
+        yield client
+
+
+@pytest.mark.parametrize("shape", ["clusters", "half equal", "equal", "line"])
+def test_skewed_and_repeated_points_make_even_shards_and_exact_answers(rng, tmp_path, shape):
+    data = SHAPES[shape](rng, 30_000, 3)
+    tree = kd.build(da.from_array(data, (7000, 2)), tmp_path, shard_points=4500)
+    tree.verify()
+    sizes = [kdstore.open(tmp_path / name).n_indexed for name in tree.shards]
+    assert (len(sizes), sum(sizes), max(sizes) < 4500 * 1.1) == (7, 30_000, True)
+    assert_same(tree.query(data[::50], 4), KDTree(data).query(data[::50], 4))
+
+
+def test_a_data_frame_brings_its_columns_and_geometry(rng, tmp_path):
+    frame = pd.DataFrame({"lat": rng.uniform(-90, 90, 900), "lon": rng.integers(-180, 180, 900)})
+    frame["name"] = [f"place {i}" if i % 9 else None for i in range(900)]
+    frame.loc[407, "lat"] = np.nan
+    lazy = dd.from_pandas(frame, 4)
+    with pytest.raises(ValueError, match="row 407 "):
+        kd.build(lazy, tmp_path, 200, columns=["name"], coords="latlon")
+    with pytest.raises(ValueError, match=r"row \d+ has latitude .* swapped"):
+        kd.build(lazy, tmp_path, axes=["lon", "lat"], coords="latlon", invalid="skip")
+    with pytest.raises(TypeError, match="axes="):
+        kd.build(lazy, tmp_path)
+    tree = kd.build(lazy, tmp_path, 200, columns=["name"], coords="latlon", invalid="skip")
+    file = KDTree(frame[["lat", "lon"]], columns=frame[["name"]], coords="latlon", invalid="skip")
+    queries = rng.uniform(-90, 90, (99, 2))
+    assert_same(tree.query(queries, 3), file.query(queries, 3))
+    assert (tree.n_indexed, list(tree.columns["name"])) == (899, list(file.columns["name"]))
+
+
+def test_arrays_may_have_columns_unknown_chunks_or_no_rows(rng, tmp_path):
+    data = rng.random((500, 2), np.float32)
+    lazy = da.from_array(data, 120)
+    tree = kd.build(lazy, tmp_path, 200, columns={"x": lazy[:, 0].rechunk(77)})
+    assert_array_equal(tree.columns["x"][:], data[:, 0])
+    assert kdstore.open(tmp_path / tree.shards[0]).dtype == np.float32
+    kept = data[data[:, 0] < 0.5]
+    assert_array_equal(
+        kd.build(lazy[lazy[:, 0] < 0.5], tmp_path, 100).query(kept)[1], range(len(kept))
+    )
+    assert kd.build(lazy[:0], tmp_path).n == 0
+
+
+def test_queries_are_lazy_and_send_only_paths(rng, tmp_path, path):
+    data, queries = rng.random((20_000, 2)), da.random.default_rng(0).random((300, 2), chunks=110)
+    file = kdstore.build(data, path)
+    folder = kd.build(da.from_array(data, 5000), tmp_path / "folder", 8000)
+    for index in (file, path, folder):
+        for k in (1, [3, 1]):
+            lazy = kd.query(index, queries, k, return_points=True)
+            assert len(pickle.dumps(lazy)) < file.nbytes / 10
+            assert_same(da.compute(*lazy), file.query(queries.compute(), k, return_points=True))
+        found = kd.query_radius(index, queries, 0.01, sort=True).compute()
+        hits = file.query_radius(queries.compute(), 0.01, sort=True)
+        assert_same((found["index"], found["distance"]), (hits.indices, hits.distances))
+        assert_array_equal(np.bincount(found["query"], minlength=300), np.diff(hits.offsets))
+    with pytest.raises(ValueError, match="save it"):
+        kd.query(KDTree(data), queries)
+
+
+def test_a_worker_killed_while_writing_a_shard_costs_only_time(rng, tmp_path, client):
+    marker = tmp_path / "killed"
+
+    def arm():
+        def rename_or_die(*paths, rename=os.replace):
+            if "points-" in str(paths[1]) and not marker.exists():
+                marker.touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+            rename(*paths)
+
+        os.replace = rename_or_die
+
+    client.run(arm)
+    data = rng.integers(0, 30, (20_000, 2))
+    tree = kd.build(da.from_array(data, 3000), tmp_path / "index", 2500)
+    assert marker.exists()
+    tree.verify()
+    assert_same(tree.query(data[:300], 9), KDTree(data).query(data[:300], 9))
+    assert sorted(os.listdir(tree.path)) == ["manifest.kds", *tree.shards]
