@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from kdstore.arguments import PathLike, absolute_path
 from kdstore.handle import MANIFEST_FEATURE, open_container
-from kdstore.progress import Progress
+from kdstore.progress import Listener
 from kdstore.shards.tree import ShardedTree
 from kdstore.tree import KDTree
 
@@ -28,7 +28,7 @@ def build(
     columns: Mapping[str, Any] | None = None,
     metadata: Mapping[str, Any] | None = None,
     memory: str | float | None = None,
-    progress: bool | Callable[[Progress], object] | None = False,
+    progress: Listener = False,
     workers: int = -1,
 ) -> KDTree:
     """Write an index of `data` to `path`, atomically, and return it opened.

@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Mapping
+from contextlib import closing
 from types import MappingProxyType
 from typing import Any, Generic, Self, TypeVar
 
@@ -11,6 +12,7 @@ import numpy as np
 from kdstore.arrays import Floats, read_only
 from kdstore.columns import Column
 from kdstore.errors import FormatError, ReplacedError
+from kdstore.progress import Listener, Reporter
 from kdstore.schema import FEATURES
 from kdstore.searchable import Searchable
 from kdstore.storage.container import Container
@@ -142,9 +144,12 @@ class Handle(Generic[Opened]):
         except FileNotFoundError:
             return True
 
-    def verify(self) -> None:
+    def verify(self, *, progress: Listener = False) -> None:
         """Check every byte and the tree's invariants. A FormatError says where it fails."""
-        self._live().verify()
+        index = self._live()
+        with closing(Reporter(progress)) as reporter:
+            reporter.begin("verifying", index.n_indexed)
+            index.verify(reporter)
 
     def warm(self) -> None:
         """Load and check the whole file now, so that no query waits for the disk."""

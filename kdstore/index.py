@@ -8,6 +8,7 @@ import numpy as np
 from kdstore._native import kernels
 from kdstore.arrays import Array, Flags, Floats, Ints, read_only
 from kdstore.column_reader import read_rows
+from kdstore.progress import Reporter
 from kdstore.resources import require_memory
 from kdstore.schema import DEGREE_SECTIONS, TREE_SECTIONS, Schema
 from kdstore.searchable import STEP_VALUES, Found, Listing, Searchable, Wanted
@@ -91,10 +92,10 @@ class Index(Searchable):
     def file_bytes(self) -> int:
         return len(self.container.bytes)
 
-    def verify(self) -> None:
+    def verify(self, reporter: Reporter) -> None:
         from kdstore.verify import verify
 
-        verify(self)
+        verify(self, reporter)
 
     def warm(self) -> None:
         self.container.check_all(afresh=True)

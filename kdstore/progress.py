@@ -11,7 +11,7 @@ _INTERVAL_SECONDS = 0.1
 class Progress(NamedTuple):
     """How far the current phase has come. `total` and `seconds_left` are None while unknown."""
 
-    phase: str  # "reading", "partitioning", "building" or "writing"
+    phase: str  # "reading", "partitioning", "building", "writing" or "verifying"
     done: int  # points
     total: int | None
     rate: float  # points a second
@@ -26,8 +26,11 @@ class Progress(NamedTuple):
         return f"{self.phase:<12} {amount}  {self.rate / 1e6:,.1f}M points/s{left}"
 
 
+Listener = bool | Callable[[Progress], object] | None
+
+
 class Reporter:
-    def __init__(self, progress: bool | Callable[[Progress], object] | None) -> None:
+    def __init__(self, progress: Listener) -> None:
         if not (progress is None or isinstance(progress, bool) or callable(progress)):
             raise TypeError(f"progress must be True, False or a callable, not {progress!r:.80}")
         self._display = _Display() if progress is True else None

@@ -9,6 +9,7 @@ from kdstore.arguments import real_number
 from kdstore.arrays import Array, Flags, Floats, Ints
 from kdstore.coordinates import finite_queries
 from kdstore.geometry import Geometry
+from kdstore.progress import Reporter
 from kdstore.storage.container import Container
 
 # Values moved in one step of a long loop: small enough for Ctrl-C, big enough to be quick.
@@ -110,7 +111,7 @@ class Searchable(ABC):
     def file_bytes(self) -> int: ...
 
     @abstractmethod
-    def verify(self) -> None: ...
+    def verify(self, reporter: Reporter) -> None: ...
 
     @abstractmethod
     def warm(self) -> None: ...

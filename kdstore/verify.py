@@ -5,14 +5,15 @@ import numpy as np
 from kdstore._native import kernels
 from kdstore.arrays import Array, Bytes, Flags, Floats, Ints
 from kdstore.index import Index
+from kdstore.progress import Reporter
 from kdstore.searchable import STEP_VALUES
 from kdstore.shape import GROUP
 
 
-def verify(index: Index) -> None:
+def verify(index: Index, reporter: Reporter) -> None:
     with index.container.reading_all():
         index.container.verify()
-        _Verifier(index).run()
+        _Verifier(index).run(reporter)
         for name, kind in index.column_types.items():
             for rows in _runs(index.n if kind == "text" else 0, STEP_VALUES // 8):
                 index.read_column(name, np.arange(rows.start, rows.stop))
@@ -36,11 +37,11 @@ class _Verifier:
         self.views = (True, False) if index.geometry.spherical else (True,)
         self.step_nodes = max(GROUP, STEP_VALUES // (4 * index.geometry.dims) // GROUP * GROUP)
 
-    def run(self) -> None:
+    def run(self, reporter: Reporter) -> None:
         self.check_rows()
         leaves_per_step = max(1, self.step_nodes * self.shape.leaves // max(1, self.shape.size))
         for leaves in _runs(self.shape.leaves, min(leaves_per_step, self.step_nodes)):
-            self.check_leaves(leaves)
+            reporter.advance(self.check_leaves(leaves))
         for tier in range(self.shape.tiers - 1):
             for nodes in _runs(1 << self.shape.level_of(tier), self.step_nodes // GROUP):
                 self.check_parents(tier, nodes)
@@ -67,7 +68,8 @@ class _Verifier:
         if len(repeated):
             raise self.index.container.damaged(f"the rows section holds row {repeated[0]} twice")
 
-    def check_leaves(self, leaves: range) -> None:
+    def check_leaves(self, leaves: range) -> int:
+        """Returns how many points they hold."""
         starts = self.shape.leaf_starts(leaves)
         positions = np.arange(starts[0], starts[-1])
         filled = np.diff(starts) > 0
@@ -92,6 +94,7 @@ class _Verifier:
         self.require(
             self.index.least_rows(tier, leaves) == least, level, leaves, "has the wrong least row"
         )
+        return len(positions)
 
     def check_values(self, searched: Floats, own: Floats, leaves: range) -> None:
         geometry = self.index.geometry

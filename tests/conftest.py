@@ -1,3 +1,4 @@
+import shlex
 import zlib
 from pathlib import Path
 
@@ -30,3 +31,25 @@ def real_data(request):
         return file
 
     return find
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs the command in a scratch folder, checks its status, and gives (output, messages)."""
+    from kdstore.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, status=0):
+        try:
+            found = main(shlex.split(line))
+        except SystemExit as exit_:
+            found = exit_.code
+        output, messages = capsys.readouterr()
+        assert found == status, messages
+        if status:
+            assert (output, messages.count("error: ")) == ("", 1)
+            assert messages.splitlines()[-1].startswith("kdstore: error: ")
+        return output, messages
+
+    return run

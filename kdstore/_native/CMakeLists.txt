@@ -10,7 +10,7 @@ find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
 if(KDSTORE_SANITIZE)
-  add_compile_options(-fsanitize=${KDSTORE_SANITIZE} -fno-sanitize-recover=all -g1)
+  add_compile_options(-fsanitize=${KDSTORE_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
   add_link_options(-fsanitize=${KDSTORE_SANITIZE})
   set(keep_symbols NOSTRIP)
 endif()

@@ -1,7 +1,7 @@
 """The steps of a build, to memory or to a file."""
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
 
@@ -15,7 +15,7 @@ from kdstore.building.options import Options, memory_budget
 from kdstore.building.scratch import Scratch, record_dtype, to_block, to_records
 from kdstore.building.source import Block, Source
 from kdstore.building.tree_writer import TreeWriter
-from kdstore.progress import Progress, Reporter
+from kdstore.progress import Listener, Reporter
 from kdstore.schema import FEATURES, Schema, default_leafsize
 from kdstore.storage.container import Container
 from kdstore.storage.draft import Draft, allocate
@@ -39,7 +39,7 @@ def build_file(
     path: str,
     options: Options,
     memory: str | float | None,
-    progress: bool | Callable[[Progress], object] | None,
+    progress: Listener,
 ) -> Container:
     budget_bytes = memory_budget(memory)
     with (

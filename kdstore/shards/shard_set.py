@@ -12,6 +12,7 @@ from kdstore._native import kernels
 from kdstore.arrays import Array, Flags, Floats, Ints, read_only
 from kdstore.index import Index
 from kdstore.nearest import empty_found
+from kdstore.progress import Reporter
 from kdstore.ranges import offsets_of
 from kdstore.searchable import Found, Listing, Searchable, Wanted
 from kdstore.shape import GROUP
@@ -151,7 +152,7 @@ class ShardSet(Searchable):
         if out.rows is None:
             out.tally[:] = filled
         elif out.sort:
-            arrays = [
+            arrays: list[Array] = [
                 x[out.tally[0] : out.tally[-1]] for x in (out.rows, out.distances) if x is not None
             ]
             order = np.lexsort([*arrays, np.repeat(np.arange(len(filled)), filled)])
@@ -199,14 +200,14 @@ class ShardSet(Searchable):
         members = self.manifest.shards + self.manifest.column_parts
         return len(self.container.bytes) + sum(member.file_bytes for member in members)
 
-    def verify(self) -> None:
+    def verify(self, reporter: Reporter) -> None:
         self.container.verify()
         for member in self.manifest.column_parts:
-            self.members.open(member).verify()
+            self.members.open(member).verify(reporter)
         seen = np.zeros(self.n // 8 + 1, np.uint8)
         for member in self.manifest.shards:
             shard = self.members.open(member)
-            shard.verify()
+            shard.verify(reporter)
             if (shard.n_indexed, *boxes_of(shard)) != (member.size, member.box, member.own_box):
                 raise self.container.damaged(f"it has the wrong size or box for {member.name!r}")
             for start, stop in shard.steps():
@@ -236,9 +237,9 @@ def _grouped(numbers: Ints) -> Visits:
 
 
 def _assign(found: Found, lines: slice | Ints, part: Found) -> None:
-    for target, source in zip(found, part, strict=True):
-        if target is not None:
-            target[lines] = source
+    found.distances[lines], found.rows[lines] = part.distances, part.rows
+    if found.points is not None:
+        found.points[lines] = part.points
 
 
 def _best(first: Found, second: Found) -> Found:

@@ -1,0 +1,5 @@
+import sys
+
+from kdstore.cli import main
+
+sys.exit(main())

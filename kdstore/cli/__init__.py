@@ -1,0 +1,32 @@
+"""The kdstore command."""
+
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from kdstore import FormatError
+from kdstore.cli.parser import parse
+from kdstore.cli.terminal import say
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = parse(sys.argv[1:] if arguments is None else arguments)
+    try:
+        # Only the command in use is imported, so that a single query starts quickly.
+        importlib.import_module(f"kdstore.cli.{options.command}").run(options)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes once more on the way out, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except (FormatError, ImportError, MemoryError, OSError, TypeError, ValueError) as error:
+        cause = str(error) or type(error).__name__
+        if isinstance(error, OSError) and error.strerror:
+            cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+        say(f"error: {cause}")
+        return 1
+    return 0

@@ -1,0 +1,60 @@
+"""kdstore info"""
+
+import argparse
+import json
+import math
+from typing import Any
+
+import kdstore
+from kdstore.cli.index import axes_of
+from kdstore.cli.terminal import printable
+
+
+def run(options: argparse.Namespace) -> None:
+    tree = kdstore.open(options.index)
+    facts: dict[str, Any] = {
+        "path": tree.path,
+        "bytes": tree.nbytes,
+        "n": tree.n,
+        "n_indexed": tree.n_indexed,
+        "m": tree.m,
+        "axes": list(axes_of(tree).names),
+        "coords": tree.coords,
+        "boxsize": None if tree.boxsize is None else tree.boxsize.tolist(),
+        "mins": tree.mins.tolist(),
+        "maxes": tree.maxes.tolist(),
+    }
+    if isinstance(tree, kdstore.KDTree):
+        facts |= {"dtype": tree.dtype.name, "leafsize": tree.leafsize, "split": tree.split}
+    else:
+        facts["shards"] = len(tree.shards)
+    facts["columns"] = {
+        name: "text" if x.dtype.kind == "O" else x.dtype.name for name, x in tree.columns.items()
+    }
+    facts |= {"metadata": _as_json(tree.metadata), "identity": tree.identity}
+    if options.json:
+        print(json.dumps(facts, indent=2))
+        return
+    for name, value in facts.items():
+        if value not in (None, {}):
+            print(f"{name:<10} {printable(_shown(value))}")
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _as_json(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_json(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    if isinstance(value, bytes):
+        return value.hex()
+    return value if value is None or isinstance(value, str | int | float) else repr(value)
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, dict):
+        return "; ".join(f"{key}: {_shown(item)}" for key, item in value.items())
+    if isinstance(value, list):
+        return ", ".join(map(_shown, value))
+    return f"{value:,}" if type(value) is int else str(value)

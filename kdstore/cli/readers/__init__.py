@@ -1,0 +1,1 @@
+"""Files of points, as streams of chunks."""

@@ -1,0 +1,224 @@
+"""kdstore build, on files as people have them."""
+
+import csv
+import gzip
+import io
+import re
+import subprocess
+import sys
+from datetime import date
+from decimal import Decimal
+from pathlib import Path
+
+import numpy as np
+import plyfile
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+from numpy.testing import assert_array_equal
+from sample_files import PLACES, write_las, write_places
+
+import kdstore
+
+
+def rewritten(change=lambda cell: cell, **dialect):
+    text = io.StringIO()
+    rows = ([change(cell) for cell in row] for row in csv.reader(io.StringIO(PLACES)))
+    csv.writer(text, lineterminator="\n", **dialect).writerows(rows)
+    return text.getvalue()
+
+
+HEADER, BODY = PLACES.split("\n", 1)
+SAVED_AS = {
+    "semicolons": rewritten(lambda cell: cell.replace(".", ","), delimiter=";"),
+    "quoted decimal commas": rewritten(lambda cell: cell.replace(".", ",")),
+    "tabs": rewritten(delimiter="\t"),
+    "all quoted": rewritten(quoting=csv.QUOTE_ALL),
+    "byte-order mark": "\ufeff" + PLACES,
+    "CRLF": PLACES.replace("\n", "\r\n"),
+    "CR": PLACES.replace("\n", "\r"),
+    "no last line end": PLACES.rstrip(),
+    "blank rows": "\n" + PLACES.replace("\n", "\n\n,,,,,\n  \n"),
+    "title": "Places by latitude and longitude\nExported; 2024,,,,,\n\n" + PLACES,
+    "comments": "# id, latitude, longitude\n" + PLACES.replace("\n3,", "\n# checked\n3,"),
+    "commented header": "# " + PLACES,
+    "repeated header": PLACES.replace("\n3,", f"\n{HEADER}\n3,"),
+    "upper case": f"{HEADER.upper()}\n{BODY}",
+    "stray spaces": re.sub(r",(?! Île)", " , ", PLACES),
+    "trailing commas": PLACES.replace("\n", ",\n"),
+    "minus signs": PLACES.replace("-", "\N{MINUS SIGN}"),
+}
+
+
+def built(command, text, options="", name="in.csv"):
+    Path(name).write_bytes(text.encode())
+    command(f"build {name} -o out.kds {options}")
+    return kdstore.open("out.kds")
+
+
+def test_plain_names_are_found_and_text_is_kept_as_typed(command):
+    write_places(Path("in.csv"))
+    messages = command("build in.csv -o out.kds --keep countrycode,zip")[1]
+    tree = kdstore.open("out.kds")
+    assert "using latitude, longitude" in messages
+    assert (tree.coords, tree.data[0].tolist()) == ("latlon", [-33.8679, 151.2073])
+    assert [list(x) for x in tree.columns.values()] == [
+        ["AU", "FR", "NA", "FJ"],
+        ["02000", "75001", "", "01234"],
+    ]
+
+
+@pytest.mark.parametrize("style", SAVED_AS)
+def test_a_table_as_people_save_it_gives_the_same_index(command, style):
+    trees = [built(command, text, "--keep name,zip") for text in (PLACES, SAVED_AS[style])]
+    assert trees[0].identity == trees[1].identity
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1.5,2\n-3,4.25\n",
+        "  1.5    2\n -3 \t 4.25  \n",
+        "1,5;2\n-3;4,25\n",
+        "Survey of 3 May\n1.5 2\n-3 4.25\n",
+        "# x and y in metres\n1.5 2\n-3 4.25\n",
+        "//X Y\n1.5 2\n-3 4.25\n",
+        "Y,id,X\n2,7,1.5\n4.25,8,-3\n",
+    ],
+)
+def test_bare_numbers_need_no_header(command, text):
+    assert built(command, text).identity == built(command, "x,y\n1.5,2\n-3,4.25\n").identity
+
+
+def test_axes_choose_columns_and_imply_the_geometry(command):
+    assert built(command, BODY, "--axes 4,3 --coords lonlat").data[0].tolist() == [
+        151.2073,
+        -33.8679,
+    ]
+    assert built(command, PLACES, "--axes longitude,latitude").coords == "lonlat"
+    assert built(command, PLACES, "--coords cartesian").coords == "cartesian"
+    assert built(command, "Dec (deg),RA_deg\n1,200\n").coords == "radec"
+    assert built(command, "1 2 3 255 0 0\n", name="cloud.xyz").data.tolist() == [[1, 2, 3]]
+    assert built(command, "t\n5\n6\n", "--axes t").data.tolist() == [[5], [6]]
+
+
+def test_quoted_text_keeps_its_spaces_and_lines(command):
+    tree = built(command, 'x,y,n\n1,2," a "\n3,4,"b\r\n""c"""\n5,6,#7\n', "--keep n")
+    assert list(tree.columns["n"]) == [" a ", 'b\r\n"c"', "#7"]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("a,b\n1,2\n", "", "has the columns a, b; say which"),
+        ("1,0.5,0.7\n2,0.1,0.2\n", "", "3 unnamed columns.*--axes"),
+        ("x,y,lat,lon\n1,2,3,4\n", "", "say which"),
+        ("x,y,X\n1,2,3\n", "--axes y,z", "no column 'z'"),
+        ("x,y,x\n1,2,3\n", "", "columns 1 and 3 are both"),
+        ("0,1\n0.5,0.7\n", "", "line 1: is this a header"),
+        ("1,2\nx,y\n3,4\n", "", "line 1: this looks like data"),
+        ('x,y,n\n1,2,"a\nb"\n\n3,oops,c\n', "", "in.csv, line 5: y is 'oops'"),
+        ("x,y\n1,2\n1_0,2\n", "", "line 3: x is '1_0'"),
+        ("x,y\n1,2\n#REF!,#REF!\n", "", "line 3: x is '#REF!'"),
+        ("x,y\n1,2\n1,5,2,5\n", "", "line 3: it has 4 field"),
+        ("x,y,n\n1,2,a\n1,2\n", "", "line 3: it has 2 field"),
+        ('x,y,n\n1,2,"a\n3,4,b\n5,6,"c"\n', "", "line 2: a quote is not closed"),
+        ("x\ty\n1,234\t5\n", "", "line 2: the comma in '1,234'.*--decimal"),
+        ("x;y\n1,5;2\n1.234;2\n", "", "line 3: .*decimal mark is ','"),
+        ("lat,lon\n1,2\n151,3\n", "", "line 3: lat is 151.0.*swapped"),
+        ("lat,lon\n1,2\n", "--axes lon,lat --coords latlon", "reverse"),
+        ("lat,lon,z\n1,2,3\n", "--axes lat,lon,z", "--coords cartesian"),
+        ("x,y\n1,2\n", "--axes x,1", "twice"),
+        ("x,y\n1,2\n", "--encoding nonesuch", "no text encoding"),
+        ("", "", "in.csv is empty"),
+    ],
+)
+def test_a_table_that_cannot_be_read_names_the_file_line_and_cause(command, text, options, message):
+    Path("in.csv").write_text(text)
+    assert re.search(message, command(f"build in.csv -o out.kds {options}", status=1)[1])
+    assert [file.name for file in Path().iterdir()] == ["in.csv"]
+
+
+@pytest.mark.parametrize(("encoding", "line"), [("cp1252", 3), ("utf-16", 1)])
+def test_another_encoding_is_named_not_guessed(command, encoding, line):
+    Path("other.csv").write_text(PLACES, encoding)
+    assert re.search(f"line {line}: .*--encoding", command("build other.csv -o a.kds", status=1)[1])
+    command(f"build other.csv -o a.kds --keep name --encoding {encoding}")
+    assert kdstore.open("a.kds").columns["name"][1] == "Paris, Île"
+
+
+def test_lines_are_counted_and_rows_skipped_across_chunks(command):
+    Path("in.csv").write_text("x,y\n" + "1,2\n\n" * 40_000 + "3\n4,\n5,6.5\n")
+    assert "line 80002" in command("build in.csv -o out.kds", status=1)[1]
+    assert "skipped 2 invalid" in command("build in.csv -o out.kds --skip-invalid")[1]
+    assert kdstore.open("out.kds").query([5, 6.5]) == (0, 40_002)
+
+
+def test_every_format_gives_the_same_points(command, rng):
+    points = rng.integers(0, 999, (40, 3))
+    text = "z,y,x\n" + "".join(f"{z},{y},{x}\n" for x, y, z in points)
+    Path("a.csv.gz").write_bytes(gzip.compress(text.encode()))
+    np.save("a.npy", np.asfortranarray(points))
+    pyarrow.parquet.write_table(
+        pa.table({"id": range(40), **dict(zip("XYZ", points.T, strict=True))}), "a.parquet"
+    )
+    write_las(Path("a.las"), points)
+    write_las(Path("a.laz"), points)
+    vertices = plyfile.PlyElement.describe(
+        np.rec.fromarrays(points.T * 1.0, names="x,y,z"), "vertex"
+    )
+    faces = plyfile.PlyElement.describe(
+        np.array([([0, 1, 2, 3],)], [("vertex_indices", "i4", 4)]), "face"
+    )
+    plyfile.PlyData([vertices, faces], byte_order=">").write("a.ply")
+    plyfile.PlyData([vertices], text=True).write("text.ply")
+    names = ["a.csv.gz", "a.npy", "a.parquet", "a.las", "a.laz", "a.ply", "text.ply"]
+    for name in names:
+        command(f"build {name} -o one.kds")
+        assert_array_equal(kdstore.open("one.kds").data, points)
+        Path(f"cut-{name}").write_bytes(Path(name).read_bytes()[:-68])
+        assert f"cut-{name}" in command(f"build cut-{name} -o one.kds", status=1)[1]
+    arguments = [
+        sys.executable,
+        "-m",
+        "kdstore",
+        "build",
+        *names,
+        "-",
+        "-o",
+        "all.kds",
+        "--memory",
+        "1MB",
+    ]
+    subprocess.run(arguments, input=text, text=True, check=True)
+    assert_array_equal(kdstore.open("all.kds").data, np.tile(points, (8, 1)))
+    command("build a.laz -o one.kds --keep classification")
+    assert_array_equal(kdstore.open("one.kds").columns["classification"], points[:, 0] % 32)
+
+
+def test_parquet_columns_keep_their_types_and_gaps(command):
+    columns = {
+        "x": [Decimal("1.5"), Decimal(2), None],
+        "y": pa.array([1, 2, 3], pa.int8()),
+        "big": [2**62 + 1, None, 0],
+        "day": [date(2020, 1, 2), None, None],
+        "kind": pa.array(["a", "b", None]).dictionary_encode(),
+    }
+    pyarrow.parquet.write_table(pa.table(columns), "in.parquet")
+    assert "in.parquet, row 2: x is nan" in command("build in.parquet -o out.kds", status=1)[1]
+    assert "in.parquet" in command("build in.parquet -o out.kds --axes y,big", status=1)[1]
+    command("build in.parquet -o out.kds --skip-invalid --keep big,day,kind")
+    stored = [list(column) for column in kdstore.open("out.kds").columns.values()]
+    assert stored == [columns["big"], ["2020-01-02", None, None], ["a", "b", None]]
+
+
+def test_a_missing_extra_is_named_with_its_install_command(command, monkeypatch):
+    Path("in.ply").touch()
+    monkeypatch.setitem(sys.modules, "plyfile", None)
+    assert 'pip install ".[ply]"' in command("build in.ply -o out.kds", status=1)[1]
+
+
+def test_an_input_is_never_replaced_by_its_index(command):
+    write_places(Path("in.csv"))
+    assert "Refusing" in command("build in.csv -o in.csv", status=1)[1]
+    assert Path("in.csv").read_text(encoding="utf-8") == PLACES
