@@ -1,0 +1,77 @@
+"""Writes any missing file of samples/, with answers found by brute force. Never rewrites one."""
+
+import json
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+import kdstore
+
+SAMPLES = Path(__file__).with_name("samples")
+
+OPTIONS: dict[str, dict[str, Any]] = {
+    "plain": {"metadata": {"title": "sample", "numbers": [1, 2.5, None]}},
+    "empty": {},
+    "float32": {"dtype": "float32", "split": "cycle"},
+    "extreme": {},
+    "periodic": {"boxsize": [64.0, 0.0]},
+    "sphere": {"coords": "latlon"},
+    "wide-rows": {},
+    "columns": {
+        "invalid": "skip",
+        "columns": {
+            "name": [None if i % 5 == 0 else f"é{i}" for i in range(20)],
+            "count": [None if i % 7 == 0 else i - 9 for i in range(20)],
+            "even": [i % 2 == 0 for i in range(20)],
+            "half": [i / 2 for i in range(20)],
+        },
+    },
+    "folder": {"columns": {"name": list("abcdefghijklmnopqrst")}},
+}
+
+
+def distances(name: str, data: Any, query: Any) -> Any:
+    if name == "sphere":
+        (lat, lon), (query_lat, query_lon) = np.radians(data).T, np.radians(query)
+        across = np.cos(lat) * np.cos(query_lat) * np.sin((lon - query_lon) / 2) ** 2
+        return 2 * 6_371_008.8 * np.arcsin(np.sqrt(np.sin((lat - query_lat) / 2) ** 2 + across))
+    gaps = np.abs(data - query)
+    if name == "periodic":
+        gaps[:, 0] = np.minimum(gaps[:, 0], 64 - gaps[:, 0])
+    return np.hypot(*gaps.T)
+
+
+def freeze(name: str, path: Path, options: dict[str, Any]) -> None:
+    rng = np.random.default_rng(0)
+    scale = 2.0**-700 if name == "extreme" else 1
+    data, queries = rng.integers(0, 64, (20, 2)) * scale * 1.0, rng.random((4, 2)) * 64 * scale
+    data = data[:0] if name == "empty" else data
+    if name == "columns":
+        data[3] = np.nan
+    if name == "folder":
+        writer, halves = kdstore.ShardWriter(path, 2), (np.arange(0, 20, 2), np.arange(1, 20, 2))
+        shards = [writer.write_points(i, data[rows], rows) for i, rows in enumerate(halves)]
+        writer.publish(20, shards, [writer.write_columns(0, options["columns"])])
+    else:
+        with mock.patch("kdstore.schema.MAX_NARROW_ROWS", 0 if name == "wide-rows" else 20):
+            kdstore.build(data, path, leafsize=2, **options)
+    table = np.array([distances(name, data, query) for query in queries])
+    expected = {
+        "data": [None if np.isnan(x).any() else x.tolist() for x in data],
+        "queries": queries.tolist(),
+        "rows": np.argsort(table, kind="stable")[:, :3].tolist(),
+        "distances": np.sort(table)[:, :3].tolist(),
+        "columns": options.get("columns", {}),
+        "metadata": options.get("metadata", {}),
+    }
+    lines = ",\n".join(f"  {json.dumps(key)}: {json.dumps(x)}" for key, x in expected.items())
+    path.with_suffix(".json").write_text(f"{{\n{lines}\n}}\n")
+
+
+if __name__ == "__main__":
+    SAMPLES.mkdir(exist_ok=True)
+    for name, options in OPTIONS.items():
+        if not (path := SAMPLES / f"v1-{name}.kds").exists():
+            freeze(name, path, options)
