@@ -12,10 +12,12 @@ from kdstore._native import CHOSEN
 SUITES = {
     name.replace("_", "-"): f"benchmarks.{module}:{name}"
     for module, names in {
-        "nearest": "nearest float32 large_k high_dimensions single",
+        "nearest": "nearest float32 large_k high_dimensions single duplicates",
         "building": "build build_file scaling threads",
         "ranges": "ranges",
         "files": "opening sharing cold",
+        "command": "command",
+        "shards": "shards",
         "large": "large billion",
     }.items()
     for name in names.split()

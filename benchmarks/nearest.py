@@ -129,3 +129,29 @@ def single(settings: Settings) -> None:
             }
             np.testing.assert_allclose(*([x[0] for x in work()] for work in entrants.values()))
             row(k, versus(race(entrants), len(calls)))
+
+
+def duplicates(settings: Settings) -> None:
+    table(
+        "1M 3-D points, 100k queries at the points or among them, one thread",
+        "Points",
+        "Build",
+        "k=1",
+        "k=10",
+    )
+    points, queries = uniform(1_000_000, 3, 100_000)
+    queries[::2] = 0
+    halved = points * (np.arange(len(points)) % 2)[:, np.newaxis]
+    for name, data, asked in (
+        ("all different", points, uniform(1_000_000, 3, 100_000)[1]),
+        ("every second one equal", halved, queries),
+        ("all equal", points * 0, queries),
+    ):
+        tree = kdstore.build(data, settings.folder / "duplicates.kds")
+        work = [
+            (partial(kdstore.KDTree, data), 1),
+            *((partial(tree.query, asked, k), len(asked)) for k in (1, 10)),
+        ]
+        row(
+            name, *(duration(min(timed(call)[0] for _ in range(5)) / count) for call, count in work)
+        )

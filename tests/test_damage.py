@@ -72,6 +72,7 @@ class Forgery:
         return path
 
 
+@pytest.mark.unsanitized
 def test_every_flipped_byte_gives_the_right_answer_or_an_error_and_verify_finds_it(path):
     content = build_sample(path, dtype="float32")
     expected = [pickle.dumps(use(kdstore.open(path))) for use in USES]

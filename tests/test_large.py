@@ -75,6 +75,7 @@ def test_its_bytes_do_not_depend_on_the_worker_count(rng, path):
     "chunk",
     ["rng.random((10**4, 3))", "np.ones((10**4, 3))", "i + np.arange(3e4).reshape(-1, 3) / 3e4"],
 )
+@pytest.mark.unsanitized
 def test_resident_memory_stays_within_the_budget(path, chunk):
     code = f"""
         def peak():

@@ -171,6 +171,7 @@ def test_a_result_too_large_for_memory_is_refused():
         KDTree(np.eye(3)).query(np.zeros((2**17, 3)), 2**23)
 
 
+@pytest.mark.unsanitized
 def test_a_forked_child_repeats_a_threaded_query():
     code = """
         points = np.random.default_rng(0).random((20_000, 3))

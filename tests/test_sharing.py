@@ -71,6 +71,7 @@ def test_a_copy_shares_the_map_and_is_closed_on_its_own(tree, path, make_copy):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+@pytest.mark.unsanitized
 def test_pools_get_answers_or_errors_and_never_hang(tree, path, method):
     context = multiprocessing.get_context(method)
     with context.Pool(1) as pool, ProcessPoolExecutor(1, context) as executor:
@@ -84,6 +85,7 @@ def test_pools_get_answers_or_errors_and_never_hang(tree, path, method):
             executor.submit(ask, tree).result(60)
 
 
+@pytest.mark.unsanitized
 def test_joblib_workers_share_a_tree(tree):
     trees = [tree, KDTree(POINTS)]
     for found in joblib.Parallel(2, max_nbytes=1000)(joblib.delayed(ask)(each) for each in trees):
@@ -154,6 +156,7 @@ def test_a_query_in_a_daemon_thread_does_not_spoil_the_exit():
     assert run_python(code) == "done"
 
 
+@pytest.mark.unsanitized
 def test_ten_thousand_opens_leak_nothing(tree, path):
     def held():
         with open("/proc/self/maps") as maps:
