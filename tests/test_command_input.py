@@ -83,6 +83,10 @@ def test_a_table_as_people_save_it_gives_the_same_index(command, style):
         "Survey of 3 May\n1.5 2\n-3 4.25\n",
         "# x and y in metres\n1.5 2\n-3 4.25\n",
         "//X Y\n1.5 2\n-3 4.25\n",
+        "#,x,y\n1,1.5,2\n2,-3,4.25\n",
+        "#,x,y,note\n1,1.5,2,\n2,-3,4.25,\n",
+        "# x y\n1.5 2\n-3 4.25\n",
+        "1,5 2\n-3 4,25\n",
         "Y,id,X\n2,7,1.5\n4.25,8,-3\n",
     ],
 )
@@ -131,6 +135,16 @@ def test_quoted_text_keeps_its_spaces_and_lines(command):
         ("x,y\n1,2\n", "--axes x,1", "twice"),
         ("x,y\n1,2\n", "--encoding nonesuch", "no text encoding"),
         ("", "", "in.csv is empty"),
+        ("Paris,NA,NA\nRome,41.9,12.5\n", "--axes 2,3", "line 1: column 2 is 'NA'"),
+        ("nan,nan\n1.5,2.5\n", "", "line 1: column 1 is 'nan'"),
+        ("x y z\n1.5 2.5 3.5 # origin\n4 5 6\n", "", "line 2: it has 5 field"),
+        ("1,10,20\n2,30,40\n3,50,60\n", "", "--axes"),
+        ('x y\n1 2\n# the "north\n3 4\n# pipe 6"\n7 8\n', "", "line 3: a quote"),
+        ('x,y,n\n1,2,a\n3,4,"\n5,6,"\n', "", "line 3: a quote"),
+        (",0,1\n0,1.5,2.5\n", "--axes 2,3", "line 1: is this a header"),
+        ("0;1\n1,5;2,5\n", "", "line 1: is this a header"),
+        ("48,86, 2,35\n", "--axes 1,2 --decimal comma", "line 1|no column"),
+        ("RA (hours),Dec (deg)\n1,2\n", "", "say which"),
     ],
 )
 def test_a_table_that_cannot_be_read_names_the_file_line_and_cause(command, text, options, message):
@@ -222,3 +236,18 @@ def test_an_input_is_never_replaced_by_its_index(command):
     write_places(Path("in.csv"))
     assert "Refusing" in command("build in.csv -o in.csv", status=1)[1]
     assert Path("in.csv").read_text(encoding="utf-8") == PLACES
+
+
+@pytest.mark.parametrize("notes", [("capital", "", ""), ("", "IT", "NO")])
+def test_a_first_row_unlike_the_rest_is_still_a_point(command, notes):
+    text = "".join(f"place,{i}.5,2.5,{note}\n" for i, note in enumerate(notes))
+    assert built(command, text, "--axes 2,3").data[:, 0].tolist() == [0.5, 1.5, 2.5]
+
+
+def test_later_files_follow_their_own_headers_and_are_named(command):
+    Path("b.csv").write_text("id,y,x\n9,2,1\n")
+    Path("a.csv").write_text("id,x,y\n9,1,2\n")
+    command("build a.csv b.csv -o out.kds --axes 2,3")
+    assert kdstore.open("out.kds").data.tolist() == [[1, 2], [1, 2]]
+    np.save("narrow.npy", np.eye(2, dtype="f4"))
+    assert re.search("b.csv: .*--dtype", command("build narrow.npy b.csv -o out.kds", status=1)[1])

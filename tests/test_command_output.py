@@ -149,7 +149,7 @@ def test_plot_draws_something_coloured(command, line):
         ("query places.kds", 1, "give one of"),
         ("query places.kds --point 1,2,3", 1, "2 numbers (latitude,longitude)"),
         ("query places.kds --point north", 2, "not numbers"),
-        ("query places.kds --point 151,-33", 1, "swapped"),
+        ("query places.kds --point 151,-33", 1, "--point has latitude 151"),
         ("query places.kds --point 1,2 -k 0", 2, "from 1 up"),
         ("query places.kds --point 1,2 -o out.xlsx", 1, ".csv, .jsonl or .parquet"),
         ("query places.csv --point 1,2", 1, "not a kdstore index"),
@@ -172,3 +172,9 @@ def test_a_closed_pipe_is_quiet():
         process.stdout.readline()
         process.stdout.close()
         assert process.stderr.read() == b""
+
+
+@pytest.mark.parametrize("text", ["lon,lat\n2.3,48.8\n", "2.3,48.8\n"])
+def test_axes_named_in_another_order_are_not_swapped(command, text):
+    Path("q.csv").write_text(text)
+    assert picked(command("query places.kds q.csv --axes lon,lat")[0], "index") == [("1",)]

@@ -28,8 +28,12 @@ def folded(name: str) -> str:
 
 def role(name: str) -> str:
     """The usual name of what a column holds: "Lat (deg)" is "latitude"."""
-    plain = re.sub(r"[\s_]deg(rees)?$|[(\[].*[)\]]$|[\s_]", "", folded(name))
-    return _SYNONYMS.get(plain, plain)
+    name, *unit = re.split(r"[(\[]|[\s_](?=deg(?:rees)?$)", folded(name), maxsplit=1)
+    plain = re.sub(r"[\s_]", "", name)
+    plain = _SYNONYMS.get(plain, plain)
+    in_degrees = not unit or re.search(r"deg|°|^(dd|wgs ?84|j2000|icrs)\b", unit[0])
+    # Hours and radians must not pass for degrees.
+    return plain if in_degrees or plain in ("x", "y", "z") else f"{plain}({unit[0]}"
 
 
 def matches(name: str, names: Sequence[str]) -> list[int]:

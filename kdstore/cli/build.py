@@ -1,6 +1,8 @@
 """kdstore build"""
 
 import argparse
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import kdstore
 from kdstore.cli.inputs import Inputs
@@ -11,7 +13,7 @@ def run(options: argparse.Namespace) -> None:
     if options.output == "-":
         raise ValueError("an index is mapped from a file, so -o needs a file's name")
     inputs = Inputs(options)
-    with ProgressLine() as line:
+    with ProgressLine() as line, _naming(inputs):
         tree = kdstore.build(
             inputs.chunks(list(dict.fromkeys(options.keep))),
             options.output,
@@ -29,3 +31,15 @@ def run(options: argparse.Namespace) -> None:
             workers=options.workers,
         )
     say(f"wrote {options.output}: {tree.n_indexed:,} points, {tree.nbytes:,} bytes")
+
+
+@contextmanager
+def _naming(inputs: Inputs) -> Iterator[None]:
+    """The builder counts rows through all the files, and does not know where one ends."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        if not str(error).startswith(("the chunk ", "column ", "data ")):
+            raise
+        cause = str(error).replace("pass dtype", "pass --dtype")
+        raise ValueError(f"{inputs.current}: {cause}") from error

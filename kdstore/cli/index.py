@@ -1,5 +1,6 @@
 """What the commands need to know of an opened index."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -25,4 +26,10 @@ def typed_points(tree: Tree, option: str, given: list[list[float]], corners: int
             raise ValueError(
                 f"{option} takes {corners * tree.m} numbers ({expected:.80}), not {len(numbers)}"
             )
-    return np.array(given).reshape(len(given), corners * tree.m)
+    points = np.array(given).reshape(len(given), corners * tree.m)
+    try:
+        if corners == 1:
+            tree.count_radius(points, 0)
+    except ValueError as error:
+        raise ValueError(re.sub(r"^x (row \d+ )?", f"{option} ", str(error))) from None
+    return points

@@ -14,6 +14,7 @@ from kdstore.cli.axes import (
     implied_coords,
     matches,
     plain_choices,
+    role,
     usual_names,
 )
 from kdstore.cli.readers import binary
@@ -43,6 +44,8 @@ class Inputs:
             if path != "-":
                 os.stat(path)  # a missing last file is found before hours of work
         self._wanted: Sequence[str] | None = options.axes or (index_axes and index_axes.names)
+        self._numbered = any(map(str.isdecimal, options.axes or ()))
+        self.current = self._paths[0]
         self._first = self._open(self._paths[0])
         self.axes = index_axes or self._choose_axes(self._first)
         self._wanted = self._wanted or self.axes.names
@@ -57,6 +60,7 @@ class Inputs:
         """Points, NaN in rows to skip, and the columns to keep."""
         for number, path in enumerate(self._paths):
             table = self._open(path) if number else self._first
+            self.current = table.path
             for chunk in table.chunks(
                 self._axis_columns(table), [table.column(name) for name in keep]
             ):
@@ -78,14 +82,14 @@ class Inputs:
         )
 
     def _names_axes(self, cells: list[str]) -> bool:
-        if self._wanted and not any(name.isdecimal() for name in self._wanted):
+        if self._wanted and not self._numbered:
             return all(matches(name, cells) for name in self._wanted)
         return bool(plain_choices(cells, None))
 
     def _choose_axes(self, table: Table) -> Axes:
         stated = self._options.coords
         if self._options.axes:
-            columns = [table.column(name) for name in self._options.axes]
+            columns = self._find(table, self._options.axes)
         elif table.names is None:
             columns = table.unnamed_axes() or []
         else:
@@ -95,7 +99,7 @@ class Inputs:
             raise ValueError(
                 f"{table.path} has {table.listing()}; say which are the coordinates with --axes"
             )
-        names = [table.names[i] for i in columns] if table.names else []
+        names = self._names_of(table, columns)
         coords = implied_coords(names, stated)
         if not self._options.axes or (stated is None and coords != "cartesian"):
             used = ", ".join(names) or f"columns 1 to {len(columns)}"
@@ -114,23 +118,37 @@ class Inputs:
 
     def _axis_columns(self, table: Table) -> list[int]:
         assert self._wanted is not None
-        numbered = any(map(str.isdecimal, self._options.axes or ()))
-        if table.names is not None or numbered:
-            columns = [
-                table.column(name, "; name the coordinates with --axes") for name in self._wanted
-            ]
-        elif table.width == len(self._wanted):
+        columns = self._find(table, self._wanted)
+        # However they were picked, columns that bear the index's names go in the index's order.
+        found, wanted = (
+            list(map(role, x)) for x in (self._names_of(table, columns), self.axes.names)
+        )
+        if sorted(found) == sorted(set(wanted)):
+            return [columns[found.index(name)] for name in wanted]
+        return columns
+
+    def _find(self, table: Table, wanted: Sequence[str]) -> list[int]:
+        if table.names is not None or self._numbered:
+            advice = "" if self._options.axes else "; name the coordinates with --axes"
+            columns = [table.column(name, advice) for name in wanted]
+        elif table.width == len(wanted):
             columns = list(range(table.width))
         else:
             columns = table.unnamed_axes() or []
-        if len(columns) != len(self._wanted):
+        if len(columns) != len(wanted):
             raise ValueError(
-                f"{table.path} has {table.listing()}, but {len(self._wanted)} coordinates "
+                f"{table.path} has {table.listing()}, but {len(wanted)} coordinates "
                 "are needed; number them with --axes"
             )
         if len(set(columns)) < len(columns):
             raise ValueError(f"--axes names a column of {table.path} twice")
         return columns
+
+    def _names_of(self, table: Table, columns: list[int]) -> list[str]:
+        """Where the file has no names, those in --axes stand in."""
+        if table.names is not None:
+            return [table.names[i] for i in columns]
+        return [] if self._numbered else list(self._options.axes or ())
 
     def _check(self, table: Table, chunk: Chunk) -> None:
         points = chunk.points

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any, NamedTuple
 
 from kdstore.cli.readers.numbers import is_number
@@ -12,6 +13,7 @@ from kdstore.cli.readers.numbers import is_number
 # Where several fit, the first wins: a comma or a space may be part of a value.
 DELIMITERS = "\t;|, "
 
+_NO_VALUE = re.compile(r"\s*(na|nan|#?n/a|null|none|[-+]?inf|[-?])\s*", re.IGNORECASE)
 _COMMENT = re.compile(r"\s*(#+|//|%)\s*")
 
 
@@ -24,13 +26,14 @@ class Row(NamedTuple):
     def commented(self) -> bool:
         return bool(_COMMENT.match(self.cells[0]))
 
-    @property
-    def names(self) -> list[str]:
-        names = [
-            _COMMENT.sub("", self.cells[0], count=1) if self.commented else self.cells[0],
-            *self.cells[1:],
-        ]
-        return [name.strip() for name in names[self.commented and not names[0] :]]
+    def names(self, cells_below: int) -> list[str]:
+        """A lone comment mark is a column's name if the rows below have a cell for it."""
+        first = _COMMENT.sub("", self.cells[0], count=1) if self.commented else self.cells[0]
+        if self.commented and not first:
+            names = self.cells if cells_below >= len(self.cells) else self.cells[1:]
+        else:
+            names = [first, *self.cells[1:]]
+        return [name.strip() for name in names]
 
     @property
     def numbers(self) -> int:
@@ -64,38 +67,66 @@ def is_comment(cells: Sequence[str]) -> bool:
 
 
 def find_layout(
-    lines: list[str], names_axes: Callable[[list[str]], bool], header: bool | None
+    lines: list[str],
+    names_axes: Callable[[list[str]], bool],
+    header: bool | None,
+    decimal: str | None,
 ) -> Layout:
-    """`names_axes` says if a row has the wanted names; `header` is the user's word, if any."""
-    tables = {delimiter: _rows(lines, delimiter) for delimiter in DELIMITERS}
+    """`names_axes` says if a row has the wanted names. The last two are the user's word, if any."""
+    commas_taken = decimal == "comma" and not any('"' in line for line in lines)
+    tables = {x: _rows(lines, x) for x in DELIMITERS if not (x == "," and commas_taken)}
     for delimiter, rows in tables.items() if header is not False else ():
         if (at := _named_header(rows, names_axes, delimiter)) is not None:
             return _layout(delimiter, rows, at, True)
-
-    counts = {delimiter: len(_data_rows(rows)) for delimiter, rows in tables.items()}
-    delimiter = next(x for x in DELIMITERS if counts[x] >= 0.8 * max(counts.values()))
+    delimiter = _likely_delimiter(tables)
     rows = tables[delimiter]
-    data = _data_rows(rows) or [
-        i for i, row in enumerate(rows) if row.numbers and not row.commented
-    ]
+    if not rows:
+        raise ValueError("is empty")
+    data = _data_rows(rows) or [row for row in rows if row.numbers and not row.commented]
     if not data:
-        if not rows:
-            raise ValueError("is empty")
-        return _layout(delimiter, rows, 0, True)
-    width = Counter(filled_width(rows[i].cells) for i in data).most_common(1)[0][0]
-    # Above the table, only a title's cells may be fewer or more, and those are not all numbers.
-    first = next(
-        i
-        for i in data
-        if filled_width(rows[i].cells) in (width, rows[i].numbers if rows[i].numbers > 1 else width)
-    )
-    above = filled_width(rows[first - 1].cells) if first and not rows[first - 1].commented else 0
-    # A header may name more columns than are filled, but a title's words are no columns.
-    if header is not False and (above == width or (above > width and delimiter != " ")):
+        return _layout(delimiter, rows, 0, header is not False)
+    width = Counter(len(row.cells) for row in data).most_common(1)[0][0]
+    first = _first_point(rows, [row for row in data if len(row.cells) == width], width)
+    above = rows[first - 1] if first and not rows[first - 1].commented else None
+    # A header may lack a trailing separator or have one more, but a title's words are no columns.
+    filled = max(filled_width(row.cells) for row in data if len(row.cells) == width)
+    if (
+        header is not False
+        and above
+        and (len(above.cells) == width or delimiter != " ")
+        and filled_width(above.cells) >= filled
+    ):
         return _layout(delimiter, rows, first - 1, True)
-    if header is None and _numbers_its_columns(rows[first:], width):
+    if header is None and _numbers_its_columns(rows[first:]):
         raise ValueError(f"line {rows[first].end}: is this a header? Pass --header or --no-header")
     return _layout(delimiter, rows, first, bool(header))
+
+
+def _likely_delimiter(tables: dict[str, list[Row]]) -> str:
+    data = {delimiter: _data_rows(rows) for delimiter, rows in tables.items()}
+    most = max(map(len, data.values()))
+    likely = [delimiter for delimiter, rows in data.items() if len(rows) >= 0.8 * most]
+    all_numbers = (x for x in likely if all(row.numbers == len(row.cells) for row in data[x]))
+    return next(all_numbers, likely[0])
+
+
+def _first_point(rows: list[Row], typical: list[Row], width: int) -> int:
+    """The first row that is a point, or was meant to be one."""
+    numeric = [
+        i
+        for i in range(width)
+        if 2 * sum(is_number(row.cells[i]) for row in typical) >= len(typical)
+    ]
+    for at, row in enumerate(rows):
+        if is_comment(row.cells):
+            continue
+        cells = [row.cells[i] for i in numeric if i < len(row.cells) and row.cells[i].strip()]
+        values = sum(is_number(cell) or bool(_NO_VALUE.fullmatch(cell)) for cell in cells)
+        if len(row.cells) == width and values and 2 * values >= len(cells):
+            return at
+        if values == len(cells) > 1:
+            return at
+    return rows.index(typical[0])
 
 
 def _rows(lines: list[str], delimiter: str) -> list[Row]:
@@ -108,12 +139,16 @@ def _rows(lines: list[str], delimiter: str) -> list[Row]:
     return rows
 
 
-def _data_rows(rows: list[Row]) -> list[int]:
-    return [
-        i
-        for i, row in enumerate(rows)
-        if len(row.cells) > 1 and row.numbers and not is_comment(row.cells)
-    ]
+def _data_rows(rows: list[Row]) -> list[Row]:
+    return [row for row in rows if len(row.cells) > 1 and row.numbers and not is_comment(row.cells)]
+
+
+def _below(rows: list[Row], at: int) -> list[Row]:
+    return list(islice((row for row in rows[at + 1 :] if not row.commented), 5))
+
+
+def _names(rows: list[Row], at: int) -> list[str]:
+    return rows[at].names(min((len(row.cells) for row in _below(rows, at)), default=0))
 
 
 def _named_header(
@@ -121,35 +156,48 @@ def _named_header(
 ) -> int | None:
     """A title or comment may mention the names too, but rows of its shape do not follow it."""
     for at, row in enumerate(rows):
-        if not names_axes(row.names):
+        if not names_axes(names := _names(rows, at)):
             continue
-        following = next((x for x in rows[at + 1 :] if not x.commented), None)
-        if following is None:
+        below = _below(rows, at)
+        if not below:
             if not row.commented or at == len(rows) - 1:
                 return at
-        elif not names_axes(following.names):
-            same_shape = filled_width(following.cells) == filled_width(row.names)
-            if (same_shape and following.numbers) or not (row.commented or delimiter == " "):
+        elif not names_axes(below[0].cells):
+            same_shape = any(
+                x.numbers and filled_width(x.cells) <= filled_width(names) <= len(x.cells)
+                for x in below
+            )
+            if same_shape or not (row.commented or delimiter == " "):
                 return at
     return None
 
 
-def _numbers_its_columns(rows: list[Row], width: int) -> bool:
+def _numbers_its_columns(rows: list[Row]) -> bool:
     """As pandas heads unnamed columns: 0, 1, 2, above numbers that are not whole."""
-    counting = [cell.strip() for cell in rows[0].cells[:width]] == [str(i) for i in range(width)]
-    return (
-        counting and width > 1 and any(all("." in cell for cell in row.cells) for row in rows[1:2])
+    cells = [cell.strip() for cell in rows[0].cells]
+    labels = cells if cells[0] else cells[1:]
+    if len(labels) < 2 or labels != [str(i) for i in range(len(labels))]:
+        return False
+    return not cells[0] or any(
+        all(set(cell) & set(".,") for cell in row.cells) for row in rows[1:2]
     )
 
 
 def _layout(delimiter: str, rows: list[Row], at: int, has_header: bool) -> Layout:
     row = rows[at]
-    for earlier in rows[:at] if has_header else ():
-        if not earlier.commented and earlier.numbers > 1 and len(earlier.cells) == len(row.cells):
+    for earlier in rows[:at]:
+        if earlier.commented and earlier.end - earlier.start > 1:
+            raise ValueError(f"line {earlier.start + 1}: a quote is not closed")
+        if (
+            has_header
+            and not earlier.commented
+            and earlier.numbers > 1
+            and len(earlier.cells) == len(row.cells)
+        ):
             raise ValueError(
                 f"line {earlier.end}: this looks like data, but the header is on line {row.end}"
             )
     body = [x.cells for x in rows[at + has_header :] if not is_comment(x.cells)]
-    return Layout(
-        delimiter, row.names if has_header else None, at, row.end if has_header else row.start, body
-    )
+    if has_header:
+        return Layout(delimiter, _names(rows, at), at, row.end, body)
+    return Layout(delimiter, None, at, row.start, body or [row.cells])

@@ -3,13 +3,13 @@
 import argparse
 import csv
 import gzip
+import io
 import re
 import sys
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice, pairwise, tee
-from typing import IO
 
 from kdstore.cli.readers.layout import filled_width, find_layout, is_comment, split_lines
 from kdstore.cli.readers.numbers import AmbiguousMarkError, NumberParser, is_number
@@ -31,11 +31,15 @@ class TextTable(Table):
         self._lines = self._read_lines(path, options.encoding)
         self._head = list(islice(self._lines, HEAD_LINES))
         try:
-            self._layout = layout = find_layout(self._head, names_axes, options.header)
+            self._layout = layout = find_layout(
+                self._head, names_axes, options.header, options.decimal
+            )
         except ValueError as error:
             raise ValueError(f"{self.path}{',' * str(error).startswith('line')} {error}") from None
         if layout.title_lines:
             say(f"{self.path}: passed over {layout.title_lines} line(s) above the table")
+        if layout.header and options.header is None and not names_axes(layout.header):
+            say(f"{self.path}: taking line {layout.body_start} as the header")
         shape = layout.header or layout.body[0]
         self._most_cells = len(shape)
         self.width = (
@@ -47,16 +51,18 @@ class TextTable(Table):
         self._numbers = NumberParser(options.decimal, layout.delimiter)
 
     def unnamed_axes(self) -> list[int] | None:
+        rows = (row[: self.width] for row in self._layout.body if len(row) >= self.width)
+        columns = list(zip(*rows, strict=True))
+        if not columns:
+            return None
         if re.search(r"\.(xyz|pts)(\.gz)?$", self.path, re.IGNORECASE) and self.width >= 3:
-            return [0, 1, 2]
-        columns = list(
-            zip(*(row for row in self._layout.body if len(row) >= self.width), strict=False)
-        )[: self.width]
+            return None if self.width > 3 and _counts_up(columns[0]) else [0, 1, 2]
         if self.width > 3 or not all(any(map(is_number, column)) for column in columns):
             return None
+        # An id counts up, or stands out as distinct whole numbers among fractions.
         whole = [all(cell.strip().isdecimal() for cell in column) for column in columns]
         ids = [
-            integers and len(set(column)) == len(column) and (not all(whole) or _rising(column))
+            integers and len(set(column)) == len(column) and (not all(whole) or _counts_up(column))
             for column, integers in zip(columns, whole, strict=True)
         ]
         return None if any(ids) and not all(ids) else list(range(self.width))
@@ -74,7 +80,7 @@ class TextTable(Table):
                     ends.append(reader.line_num)
             lines = list(islice(raw, reader.line_num - used))
             block = _Block(rows, [end - used for end in ends], lines, start + used + 1)
-            self._check_quotes(block)
+            self._check_quotes(block, axes)
             yield self._convert(block, axes, keep)
             used = reader.line_num
             if len(rows) < step:
@@ -134,12 +140,20 @@ class TextTable(Table):
         ]
         return Chunk(points, kept, describe)
 
-    def _check_quotes(self, block: "_Block") -> None:
-        """A stray quote would swallow later rows, so a row of several lines must be exact."""
+    def _check_quotes(self, block: "_Block", axes: Sequence[int]) -> None:
+        """A stray quote would swallow later rows, so a row of several lines is looked into."""
+        delimiter = self._layout.delimiter
         for place in range(len(block.rows)) if len(block.lines) > len(block.rows) else ():
             if len(lines := block.lines_of(place)) > 1:
                 with self._quoting(lambda place=place: block.line_of(place)):  # type: ignore[misc]
-                    list(split_lines(lines, self._layout.delimiter, strict=True))
+                    list(split_lines(lines, delimiter, strict=True))
+                    unquoted = split_lines((line.replace('"', "") for line in lines), delimiter)
+                    points = sum(
+                        len(row) >= self.width and all(is_number(row[i]) for i in axes)
+                        for row in unquoted
+                    )
+                    if points > (0 if is_comment(block.rows[place]) else 1):
+                        raise csv.Error("it takes in the rows below")
 
     @contextmanager
     def _quoting(self, line: Callable[[], int]) -> Iterator[None]:
@@ -151,12 +165,15 @@ class TextTable(Table):
             ) from None
 
     def _read_lines(self, path: str, encoding: str) -> Iterator[str]:
-        opener: Callable[..., IO[str]] = gzip.open if path.lower().endswith(".gz") else open
+        if path == "-" and sys.stdin is None:
+            raise ValueError("standard input is closed")
         count = 0
         try:
-            with opener(
-                sys.stdin.fileno() if path == "-" else path, "rt", encoding=encoding, newline=""
-            ) as file:
+            with open(sys.stdin.fileno() if path == "-" else path, "rb") as stored:
+                content = (
+                    gzip.GzipFile(fileobj=stored) if stored.peek(2)[:2] == b"\x1f\x8b" else stored
+                )
+                file = io.TextIOWrapper(content, encoding, newline="")
                 while line := file.readline(MAX_LINE_CHARACTERS):
                     count += 1
                     if "\0" in line:
@@ -203,5 +220,6 @@ class _Block:
         return cell
 
 
-def _rising(cells: Sequence[str]) -> bool:
-    return all(int(a) < int(b) for a, b in pairwise(cells))
+def _counts_up(cells: Sequence[str]) -> bool:
+    whole = all(cell.strip().isdecimal() and len(cell) < 30 for cell in cells)
+    return whole and len(cells) > 1 and all(int(b) - int(a) == 1 for a, b in pairwise(cells))
