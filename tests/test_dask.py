@@ -105,3 +105,12 @@ def test_a_worker_killed_while_writing_a_shard_costs_only_time(rng, tmp_path, cl
     tree.verify()
     assert_same(tree.query(data[:300], 9), KDTree(data).query(data[:300], 9))
     assert sorted(os.listdir(tree.path)) == ["manifest.kds", *tree.shards]
+
+
+def test_rows_in_no_fixed_order_are_refused_not_mismatched(tmp_path):
+    frame = dd.from_pandas(pd.DataFrame({"x": np.arange(99.0), "id": range(99)}), 2)
+    unstable = frame.map_partitions(lambda part: part.sample(frac=1), meta=frame._meta)
+    with pytest.raises(ValueError, match="persist"):
+        kd.build(unstable, tmp_path, columns="id")
+    tree = kd.build(unstable.persist(), tmp_path, columns="id")
+    assert_array_equal(tree.columns["id"][tree.query(np.arange(99)[:, None])[1]], range(99))

@@ -2,6 +2,7 @@
 
 import math
 import os
+import zlib
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -18,6 +19,8 @@ from kdstore.integrations.dask.cells import Array, Cells
 # Enough to keep shards within about a tenth of their planned size.
 _SAMPLE_PER_SHARD = 2000
 _MAX_SAMPLE = 2_000_000
+
+_UNSTABLE = "the input's rows differ each time it is computed; persist it, or save it, first"
 
 
 def build(
@@ -56,7 +59,12 @@ def build(
     )
     # Bad arguments fail here, before any work.
     stored = {key: options[key] for key in ("coords", "boxsize", "dtype") if key in options}
-    kdstore.KDTree(np.empty((0, source.m), source.dtype), metadata=metadata, **stored)
+    kdstore.KDTree(
+        np.empty((0, source.m), source.dtype),
+        columns=source.empty_columns,
+        metadata=metadata,
+        **stored,
+    )
     writer = kdstore.ShardWriter(folder, source.m, **options)
 
     sizes = source.sizes or dask.compute(*map(dask.delayed(len), source.blocks))
@@ -66,8 +74,11 @@ def build(
         for block, (start, stop) in zip(source.blocks, pairwise(starts), strict=True)
     ]
     rate = min(1, _SAMPLE_PER_SHARD / shard_points, _MAX_SAMPLE / max(starts[-1], 1))
-    samples = dask.compute(*(dask.delayed(_sample)(block, rate) for block in cleaned))
+    sampled = [dask.delayed(_sample)(block, rate) for block in cleaned]
+    samples, sums = dask.compute(sampled, [dask.delayed(_checksum)(block) for block in cleaned])
     points, rows, weights = (np.concatenate(parts) for parts in zip(*samples, strict=True))
+    # After a shuffle or merge, Dask may order rows differently each time that it computes them.
+    cleaned = [dask.delayed(_unchanged)(*pair) for pair in zip(cleaned, sums, strict=True)]
     shards = max(1, math.ceil(round(weights.sum()) / shard_points))
     cells = Cells(points, rows, weights, shards)
 
@@ -76,7 +87,10 @@ def build(
     labelled = dd.from_delayed(frames, _labelled((points[:0], rows[:0]), cells), verify_meta=False)
     shuffled = labelled.set_index("cell", divisions=list(range(shards + 1)))
     names = shuffled.map_partitions(_write_shard, writer, meta=pd.Series(dtype=object)).compute()
-    parts = (dask.delayed(writer.write_columns)(*pair) for pair in enumerate(source.columns))
+    parts = (
+        dask.delayed(_write_columns)(writer, number, values, cleaned[number])
+        for number, values in enumerate(source.columns)
+    )
     return writer.publish(starts[-1], list(names), dask.compute(*parts), metadata=metadata)
 
 
@@ -88,6 +102,7 @@ class _Source(NamedTuple):
     sizes: Sequence[int] | None
     m: int
     dtype: Any
+    empty_columns: Any
 
 
 def _from_array(array: Any, axes: Any, columns: Any) -> _Source:
@@ -99,21 +114,24 @@ def _from_array(array: Any, axes: Any, columns: Any) -> _Source:
         )
     array = array.rechunk({1: -1})
     sizes = None if math.isnan(array.shape[0]) else array.chunks[0]
-    by_name = {}
+    by_name, empty = {}, {}
     for name, values in (columns or {}).items():
         if sizes is None or np.shape(values) != array.shape[:1]:
             raise ValueError(
                 f"column {name!r} must have one value a row, and chunk sizes must be known"
             )
+        empty[name] = np.empty(0, da.asarray(values).dtype)
         by_name[name] = da.asarray(values, chunks=(sizes,)).rechunk((sizes,)).to_delayed()
     parts = [
         dict(zip(by_name, values, strict=True)) for values in zip(*by_name.values(), strict=True)
     ]
-    return _Source(list(array.to_delayed().ravel()), parts, sizes, array.shape[1], array.dtype)
+    return _Source(
+        list(array.to_delayed().ravel()), parts, sizes, array.shape[1], array.dtype, empty
+    )
 
 
 def _from_frame(frame: Any, axes: Any, columns: Any) -> _Source:
-    kept = [] if columns is None else list(columns)
+    kept = [] if columns is None else [columns] if isinstance(columns, str) else list(columns)
     axes = [name for name in frame.columns if name not in kept] if axes is None else list(axes)
     for name in (*axes, *kept):
         if name not in frame.columns:
@@ -122,17 +140,24 @@ def _from_frame(frame: Any, axes: Any, columns: Any) -> _Source:
         if not pd.api.types.is_numeric_dtype(frame.dtypes[name]):
             raise TypeError(f"column {name!r} is not numeric: name the coordinates with axes=")
     dtype = np.float32 if all(frame.dtypes[name] == np.float32 for name in axes) else np.float64
-    # Selected after the frame is cut up, so that both keep the same order of rows.
+    # Selected after the frame is cut up, so that one computation of a partition serves both.
     partitions = frame[list(dict.fromkeys(axes + kept))].to_delayed()
     parts = [partition[kept] for partition in partitions] if kept else []
-    return _Source([partition[axes] for partition in partitions], parts, None, len(axes), dtype)
+    return _Source(
+        [partition[axes] for partition in partitions],
+        parts,
+        None,
+        len(axes),
+        dtype,
+        frame._meta[kept],
+    )
 
 
 def _clean(
     block: Any, numbers: range, dtype: Any, skip: bool, stored: dict[str, Any]
 ) -> tuple[Array, Array]:
     if len(block) != len(numbers):
-        raise ValueError("the input changed between passes")
+        raise ValueError(_UNSTABLE)
     if isinstance(block, pd.DataFrame):
         points = block.to_numpy(dtype, na_value=np.nan)
         for name, column in block.items():
@@ -156,6 +181,20 @@ def _clean(
         except ValueError as error:
             raise ValueError(str(error).replace("row 0", f"row {rows[place]}")) from None
     return points, rows
+
+
+def _checksum(block: tuple[Array, Array]) -> int:
+    return zlib.crc32(np.ascontiguousarray(block[0]).view(np.uint8).reshape(-1).data)
+
+
+def _unchanged(block: tuple[Array, Array], checksum: int) -> tuple[Array, Array]:
+    if _checksum(block) != checksum:
+        raise ValueError(_UNSTABLE)
+    return block
+
+
+def _write_columns(writer: kdstore.ShardWriter, number: int, columns: Any, _checked: Any) -> str:
+    return writer.write_columns(number, columns)
 
 
 def _sample(block: tuple[Array, Array], rate: float) -> tuple[Array, Array, Array]:
