@@ -44,7 +44,7 @@ def whole_number(value: Any, name: str) -> int:
 
 
 def real_number(value: Any, name: str, least: float = -math.inf) -> float:
-    if not isinstance(value, numbers.Real) and not (
+    if not isinstance(value, int | float | numbers.Real) and not (
         isinstance(value, np.ndarray) and value.shape == () and value.dtype.kind in "iuf"
     ):
         raise TypeError(f"{name} must be a number, not {value!r:.80}")

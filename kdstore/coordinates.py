@@ -14,17 +14,24 @@ FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 def as_array(values: Any, what: str, *, may_round: bool = False, first_row: int = 0) -> Array:
     """An array that keeps any mask. Data frames go by column: pandas would round to one type."""
-    if isinstance(values, np.ma.MaskedArray):
+    if isinstance(values, np.ndarray) and (type(values) is np.ndarray or np.ma.isMA(values)):
         return values
     if hasattr(values, "iloc") and values.ndim == 2 and len(set(values.dtypes)) > 1:
         columns = (np.asarray(column) for _, column in values.items())
         return np.column_stack(
             [as_floats(x, what, may_round=may_round, first_row=first_row) for x in columns]
         )
+    listed = isinstance(values, list | tuple)
     try:
-        return np.asarray(values)
+        if listed and any(kind.__name__ == "MaskedArray" for kind in set(map(type, values))):
+            return np.ma.array(values)
+        array = np.asarray(values)
     except ValueError as error:
         raise ValueError(f"{what} must have rows of equal length") from error
+    # Among floats, numpy has already rounded any integer that is too large for them.
+    if listed and array.dtype == FLOAT64 and (np.abs(array) >= 2**53).any():
+        return np.array(values, object)
+    return array
 
 
 def natural_dtype(array: Array) -> DType:
@@ -53,7 +60,7 @@ def as_floats(
 def _real_objects(array: Array, what: str) -> Array:
     cleaned = np.empty(array.shape, object)
     for index, value in enumerate(array.flat):
-        if is_missing(value):
+        if is_missing_type(type(value)):
             value = math.nan
         elif isinstance(value, numbers.Integral):
             value = int(value) if abs(int(value)) <= kernels.COORDINATE_LIMIT else math.inf
@@ -65,9 +72,9 @@ def _real_objects(array: Array, what: str) -> Array:
     return cleaned
 
 
-def is_missing(value: object) -> bool:
-    """None, or pandas's NA."""
-    return value is None or type(value).__name__ == "NAType"
+def is_missing_type(kind: type) -> bool:
+    """That of None, of pandas's NA, or of a masked item."""
+    return kind.__name__ in ("NoneType", "NAType", "MaskedConstant")
 
 
 def _refuse_rounding(array: Array, floats: Array, what: str, first_row: int) -> None:

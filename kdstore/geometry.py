@@ -37,6 +37,7 @@ class Geometry(NamedTuple):
         sizes = np.asarray(boxsize, np.float64)
         if sizes.shape not in ((), (1,), (m,)):
             raise ValueError(f"boxsize must be one number or {m}, not of shape {sizes.shape}")
+        sizes = np.where(sizes == np.inf, 0, sizes)  # scipy takes either for an open axis
         if not np.all((sizes == 0) | ((sizes >= 1e-100) & (sizes <= 1e100))):
             raise ValueError(f"boxsize must be 0 (open) or from 1e-100 to 1e100, not {sizes}")
         return cls(m, coords, tuple(np.broadcast_to(sizes, m).tolist()))

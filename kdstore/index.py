@@ -10,7 +10,7 @@ from kdstore.arrays import Array, Flags, Floats, Ints, read_only
 from kdstore.column_reader import read_rows
 from kdstore.progress import Reporter
 from kdstore.resources import require_memory
-from kdstore.schema import DEGREE_SECTIONS, TREE_SECTIONS, Schema
+from kdstore.schema import COLUMN_TYPES, DEGREE_SECTIONS, TREE_SECTIONS, Schema
 from kdstore.searchable import STEP_VALUES, Found, Listing, Searchable, Wanted
 from kdstore.shape import GROUP
 from kdstore.storage.container import Container
@@ -28,9 +28,9 @@ class Index(Searchable):
             raise container.damaged(f"its header is malformed: {error}") from error
         self.geometry = geometry = schema.geometry
         self.n, self.n_indexed, self.metadata = schema.n, schema.n_indexed, schema.metadata
-        self.column_types = {column.name: column.type for column in schema.columns}
+        self.column_types = {x.name: x.type for x in schema.columns if x.type in COLUMN_TYPES}
         self.shape = schema.shape
-        self._latitude_axis = geometry.latitude_axis
+        self.latitude_axis = geometry.latitude_axis
         self.reader = self._reader(TREE_SECTIONS, geometry.dims)
         # Points and boxes in the caller's own coordinates.
         self.own_reader = self._reader(DEGREE_SECTIONS, 2) if geometry.spherical else self.reader
@@ -49,13 +49,6 @@ class Index(Searchable):
     def searching(self, queries: int, hits: int) -> AbstractContextManager[None]:
         hit_bytes = self.geometry.dims * 8 * GROUP  # each comes with its leaf's relatives
         return self.container.reading(queries * _READAHEAD_BYTES + hits * hit_bytes)
-
-    def nearest_to_point(
-        self, point: Array, upper_bound: float, distances: Floats, rows: Ints
-    ) -> bool:
-        return self.reader.nearest_to_point(
-            point, self._latitude_axis, upper_bound, distances, rows
-        )
 
     def nearest(self, points: Floats | None, wanted: Wanted, found: Found, workers: int) -> None:
         """With no points, from each stored point, leaving itself out."""
@@ -86,7 +79,7 @@ class Index(Searchable):
         return self.bounds(0, 0)
 
     def read_column(self, name: str, rows: Ints) -> tuple[Array, Flags]:
-        number = list(self.column_types).index(name)
+        number = [column.name for column in self.schema.columns].index(name)
         return read_rows(self.container, number, self.schema.columns[number], rows)
 
     def file_bytes(self) -> int:

@@ -10,30 +10,10 @@ from kdstore.index import Index
 from kdstore.resources import require_memory
 from kdstore.searchable import Found, Searchable, Wanted
 
-_ROW = np.dtype(np.int64)
-
-
-def nearest_to_point(
-    index: Searchable, x: Any, k: int, upper_bound: float
-) -> tuple[Any, ...] | None:
-    """One plain point, at a fraction of the general path's fixed cost; None for anything else."""
-    m = index.geometry.m
-    if type(x) is not np.ndarray:
-        if type(x) not in (list, tuple) or len(x) != m or set(map(type, x)) != {float}:
-            return None
-        x = np.array(x)
-    if x.size != m or x.shape[-1:] != (m,):
-        return None
-    shape = x.shape[:-1] if k == 1 else (*x.shape[:-1], k)
-    distances, rows = np.empty(shape), np.empty(shape, _ROW)
-    if not index.nearest_to_point(x, upper_bound, distances, rows):
-        return None
-    return (distances, rows) if shape else (float(distances), rows[()])
-
 
 def empty_found(count: int, columns: int, m: int, with_points: bool) -> Found:
     points = np.empty((count, columns, m)) if with_points else None
-    return Found(np.empty((count, columns)), np.empty((count, columns), _ROW), points)
+    return Found(np.empty((count, columns)), np.empty((count, columns), np.int64), points)
 
 
 class NearestSearch:

@@ -152,6 +152,9 @@ def _tree_weights(index: Index, weights: Any) -> Floats | None:
         )
     shape = index.shape
     by_position = by_row[index.indices]
+    if not np.isfinite(by_position).all():
+        row = index.indices[~np.isfinite(by_position)].min()
+        raise ValueError(f"weights must be finite, but row {row} is NaN, infinite or masked")
     leaf_of = np.repeat(np.arange(shape.leaves), np.diff(shape.leaf_starts(range(shape.leaves))))
     tiers = [np.bincount(leaf_of, by_position, shape.leaves).astype(np.float64)]
     while len(tiers) < shape.tiers:

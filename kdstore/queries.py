@@ -6,14 +6,15 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from kdstore import single
 from kdstore.handle import Handle, Opened
-from kdstore.nearest import NearestSearch, nearest_to_point
+from kdstore.nearest import NearestSearch
 from kdstore.ranges import DEFAULT_PIECE_HITS, BoxSearch, Hits, RadiusSearch, piece_limit
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
-
-_PLAIN = (int, float)
 
 
 class PointQueries(Handle[Opened]):
@@ -36,18 +37,8 @@ class PointQueries(Handle[Opened]):
         True in `mask` hides a row. `return_points` adds the neighbours' coordinates.
         """
         index = self._live()
-        if (
-            type(k) is type(workers) is int
-            and 1 <= k <= 1024
-            and (workers >= 1 or workers == -1)
-            and type(eps) in _PLAIN
-            and type(p) in _PLAIN
-            and type(distance_upper_bound) in _PLAIN
-            and (eps, p, return_points) == (0, 2, False)
-            and distance_upper_bound > 0
-            and mask is None
-            and (found := nearest_to_point(index, x, k, distance_upper_bound))
-        ):
+        plain = mask is None and not return_points
+        if plain and (found := single.nearest(index, x, k, eps, p, distance_upper_bound, workers)):
             return found
         return NearestSearch(
             index, k, eps, p, distance_upper_bound, workers, mask, return_points
@@ -64,9 +55,12 @@ class PointQueries(Handle[Opened]):
         workers: int = 1,
     ) -> Hits:
         """The rows at distance `r` or less; with `sort`, nearest first and then by row."""
-        return RadiusSearch(self._live(), x, r, p, mask, workers).list(
-            distances=True, sort=bool(sort)
-        )
+        index, sort = self._live(), bool(sort)
+        if mask is None and (
+            hits := single.hits(index, x, r, p, workers, with_distances=True, sort=sort)
+        ):
+            return hits
+        return RadiusSearch(index, x, r, p, mask, workers).list(distances=True, sort=sort)
 
     def iter_radius(
         self,
@@ -99,7 +93,10 @@ class PointQueries(Handle[Opened]):
         workers: int = 1,
     ) -> Any:
         """How many rows lie at distance `r` or less."""
-        return RadiusSearch(self._live(), x, r, p, mask, workers).count()
+        index = self._live()
+        if mask is None and (count := single.count(index, x, r, p, workers)) is not None:
+            return np.int64(count)
+        return RadiusSearch(index, x, r, p, mask, workers).count()
 
     def query_box(
         self,

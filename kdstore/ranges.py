@@ -1,6 +1,7 @@
 """Radius and box queries. Hits are counted first, so a listing is allocated once, or refused."""
 
 import math
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -32,7 +33,7 @@ class Hits:
         return len(self.offsets) - 1
 
     def __getitem__(self, query: int) -> Ints:
-        query = range(len(self))[query]
+        query = range(len(self))[operator.index(query)]
         return self.indices[self.offsets[query] : self.offsets[query + 1]]
 
 

@@ -62,8 +62,8 @@ def available_memory() -> int:
 
 
 def require_memory(size: int, what: str, advice: str) -> None:
-    """Fail before the system would overcommit and then kill the process."""
-    if size > SMALL_RESULT_BYTES and size > (available := available_memory()) * 0.9:
+    """Fail before the system would kill the process, leaving room to use the result."""
+    if size > SMALL_RESULT_BYTES and size > (available := available_memory()) * 0.75:
         raise MemoryError(
             f"{what} would need {size / 1e9:,.1f} GB, and {available / 1e9:,.1f} GB is available; "
             f"{advice}"

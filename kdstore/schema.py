@@ -29,6 +29,8 @@ class ColumnSpec(NamedTuple):
     text_bytes: int
 
     def section_sizes(self, number: int, n: int) -> dict[str, int]:
+        if self.type not in COLUMN_TYPES:  # from a later release
+            return {}
         if self.type == "text":
             sizes = {"offsets": 8 * (n + 1), "text": self.text_bytes}
         else:
@@ -156,12 +158,9 @@ def default_leafsize(dims: int) -> int:
 
 
 def _column_spec(fields: Any) -> ColumnSpec:
-    spec = ColumnSpec(
+    return ColumnSpec(
         field(fields, "name", str),
         field(fields, "type", str),
         field(fields, "has_missing", bool),
         field(fields, "text_bytes", int),
     )
-    if spec.type not in COLUMN_TYPES:
-        raise ValueError(f"column {spec.name[:80]!r} has the unknown type {spec.type[:80]!r}")
-    return spec

@@ -71,12 +71,6 @@ class Searchable(ABC):
         step = max(1, min(kernels.MAX_BATCH, 2 * STEP_VALUES // values_each))
         return [slice(start, min(count, start + step)) for start in range(0, count, step)]
 
-    def nearest_to_point(
-        self, point: Array, upper_bound: float, distances: Floats, rows: Ints
-    ) -> bool:
-        """A short way for one plain point, if there is one."""
-        return False
-
     @abstractmethod
     def searching(self, queries: int, hits: int) -> AbstractContextManager[None]:
         """Suit readahead to a search of this size."""

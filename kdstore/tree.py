@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kdstore import pairs
+from kdstore import pairs, single
 from kdstore.arguments import PathLike, absolute_path, real_number
 from kdstore.arrays import DType, Floats, Ints
 from kdstore.index import Index
@@ -137,10 +137,17 @@ class KDTree(PointQueries[Index]):
     ) -> Any:
         """As scipy: a list of the rows within `r`, or an object array of such lists."""
         real_number(eps, "eps", least=0)
-        search = RadiusSearch(self._live(), x, r, p, mask, workers, allow_negative=True)
+        index, sort = self._live(), return_sorted is None or bool(return_sorted)
+        if mask is None and return_length:
+            if (count := single.count(index, x, r, p, workers)) is not None:
+                return np.int64(count)
+        elif mask is None and (
+            hits := single.hits(index, x, r, p, workers, with_distances=False, sort=sort)
+        ):
+            return hits.indices.tolist()
+        search = RadiusSearch(index, x, r, p, mask, workers, allow_negative=True)
         if return_length:
             return search.count()
-        sort = return_sorted is None or bool(return_sorted)
         lists = pairs.hit_lists(
             search.list(distances=False, sort=sort, bytes_each=pairs.LISTED_BYTES)
         )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from kdstore._native import kernels
-from kdstore.arrays import Array, Bytes, Flags, Floats, Ints
+from kdstore.arrays import Array, Bytes, Flags, Floats
 from kdstore.index import Index
 from kdstore.progress import Reporter
 from kdstore.searchable import STEP_VALUES
@@ -19,15 +19,17 @@ def verify(index: Index, reporter: Reporter) -> None:
                 index.read_column(name, np.arange(rows.start, rows.stop))
 
 
-def mark_rows(seen: Bytes, rows: Ints) -> Ints:
-    """Set these rows' bits, and return those that come twice or were set already."""
-    rows = np.sort(rows)
-    bits = (1 << (rows & 7)).astype(np.uint8)
-    repeated = seen[rows >> 3] & bits != 0
-    repeated[1:] |= rows[1:] == rows[:-1]
-    np.add.at(seen, rows >> 3, bits)
-    found: Ints = rows[repeated]
-    return found
+def repeated_row(index: Index, seen: Bytes) -> int | None:
+    """Set a bit for each of the index's rows, and return the first whose bit was set already."""
+    for start, stop in index.steps():
+        rows = np.sort(index.rows(start, stop))
+        bits = (1 << (rows & 7)).astype(np.uint8)
+        repeated = seen[rows >> 3] & bits != 0
+        repeated[1:] |= rows[1:] == rows[:-1]
+        if repeated.any():
+            return int(rows[repeated.argmax()])
+        np.add.at(seen, rows >> 3, bits)
+    return None
 
 
 class _Verifier:
@@ -56,17 +58,13 @@ class _Verifier:
 
     def check_rows(self) -> None:
         """No row may appear twice."""
-        if self.index.schema.n > 64 * self.shape.size:  # mostly skipped: a bitmap would be waste
+        if self.index.n > 64 * self.shape.size:  # mostly skipped: a bitmap would be waste
             rows = np.sort(self.index.indices)
-            self.refuse_repeats(rows[1:][rows[1:] == rows[:-1]])
-            return
-        seen = np.zeros(self.index.schema.n // 8 + 1, np.uint8)
-        for start, stop in self.index.steps():
-            self.refuse_repeats(mark_rows(seen, self.index.rows(start, stop)))
-
-    def refuse_repeats(self, repeated: Array) -> None:
-        if len(repeated):
-            raise self.index.container.damaged(f"the rows section holds row {repeated[0]} twice")
+            row = next(iter(rows[1:][rows[1:] == rows[:-1]]), None)
+        else:
+            row = repeated_row(self.index, np.zeros(self.index.n // 8 + 1, np.uint8))
+        if row is not None:
+            raise self.index.container.damaged(f"the rows section holds row {row} twice")
 
     def check_leaves(self, leaves: range) -> int:
         """Returns how many points they hold."""

@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -19,6 +21,8 @@ POINTS = [[0], [1], [2]]
         (pd.Series(["a", None, "c"], index=[9, 8, 7]), ["a", None, "c"], object),
         (pd.Series(["a", None, "a"], dtype="category"), ["a", None, "a"], object),
         (pd.array([2**62 + 1, None, 3], "Int64"), [2**62 + 1, None, 3], np.int64),
+        (pd.Categorical([2**62 + 1, None, 3]), [2**62 + 1, None, 3], np.int64),
+        (pd.Series(["a", np.nan, "c"], dtype=object), ["a", None, "c"], object),
         (pa.array([2**62 + 1, None, 3]), [2**62 + 1, None, 3], np.int64),
         (pa.array([1, None, 3], pa.int8()), [1, None, 3], np.int8),
         (pa.chunked_array([["a"], [None, "c"]]), ["a", None, "c"], object),
@@ -79,7 +83,8 @@ def test_skipped_rows_keep_their_values():
     [
         ([{"c": [1, 2]}], ValueError, "2 values for 3 rows"),
         ([{"c": "abc"}], TypeError, "one value for each row"),
-        ([{"c": np.eye(3)}], ValueError, "one value for each row"),
+        ([{"c": {0: "x", 1: "y", 2: "z"}}], TypeError, "must be a sequence"),
+        ([{"c": np.eye(3)}], TypeError, "one value for each row"),
         ([{"c": [1, "a", 2]}], TypeError, "int, str"),
         ([{"c": [2**53 + 1, 0.5, 0]}], ValueError, "too large"),
         ([{"c": [2**70, 0, 0]}], ValueError, "64 bits"),
@@ -96,3 +101,28 @@ def test_skipped_rows_keep_their_values():
 def test_a_bad_column_is_named(chunks, error, message):
     with pytest.raises(error, match=message):
         KDTree((POINTS, columns) for columns in chunks)
+
+
+def test_chunks_with_nothing_in_them_settle_no_type():
+    nothing = np.full(3, np.nan)  # as pandas reads empty cells of any column
+    chunks = [np.array([]), nothing, ["a", "b", "c"], nothing]
+    tree = KDTree((np.zeros((len(x), 1)), {"c": x}) for x in chunks)
+    assert list(tree.columns["c"]) == [None] * 3 + ["a", "b", "c"] + [None] * 3
+    assert np.isnan(KDTree(POINTS, columns={"c": nothing}).columns["c"][:]).all()
+
+
+def test_a_long_list_has_one_type_throughout():
+    values = [1] * 999 + [0.5]
+    assert KDTree(np.zeros((1000, 1)), columns={"c": values}).columns["c"][:].tolist() == values
+
+
+def test_the_most_columns_need_no_more_descriptors(path):
+    columns, held = {str(i): ["a", None, "c"] for i in range(1024)}, []
+    before = len(os.listdir("/proc/self/fd"))
+    tree = kdstore.build(
+        POINTS,
+        path,
+        columns=columns,
+        progress=lambda _: held.append(len(os.listdir("/proc/self/fd"))),
+    )
+    assert (max(held) < before + 9, list(tree.columns["1023"])) == (True, ["a", None, "c"])

@@ -131,6 +131,8 @@ def test_unknown_optional_sections_and_keys_are_ignored(path):
     forgery.body = np.append(forgery.body, np.ones(192, np.uint8))
     forgery.header |= {"body_bytes": len(forgery.body), "later": {}}
     forgery.header["content"]["later"] = 1
+    dates = {"name": "day", "type": "date", "has_missing": False, "text_bytes": 0}
+    forgery.header["content"]["columns"].append(dates)
     tree = kdstore.open(forgery.write(path))
     tree.verify()
     assert [pickle.dumps(use(tree)) for use in USES] == expected
@@ -258,3 +260,10 @@ def test_verify_says_which_invariant_fails_and_where(path, section, dtype, index
     forgery.section(section, dtype)[index] = value
     with pytest.raises(FormatError, match=message):
         kdstore.open(forgery.write(path)).verify()
+
+
+def test_sections_may_not_overlap(path):
+    forgery = Forgery(build_sample(path))
+    forgery.header["sections"]["column.1.values"][0] = forgery.header["sections"]["points"][0]
+    with pytest.raises(FormatError, match="overlaps"):
+        kdstore.open(forgery.write(path))

@@ -75,6 +75,7 @@ def test_small_integers_do_not_wrap():
         np.array([[0], [2**53 + 1]]),
         np.array([[0], [2**64 - 1]], np.uint64),
         [[0], [2**70 + 1]],
+        [[0, 0], [2**53 + 1, 0.5]],
         pd.DataFrame({"x": [0.5, 0.5], "t": [0, 2**53 + 1]}),
     ],
 )
@@ -92,7 +93,7 @@ def test_a_row_that_is_not_finite_is_named_or_skipped(path, bad):
     data = np.ma.MaskedArray(np.arange(20.0).reshape(10, 2))
     data[7, 1] = bad
     data = data if bad is np.ma.masked else data.data
-    for source in (data, iter([data[:5], data[5:]])):
+    for source in (data, list(data), iter([data[:5], data[5:]])):
         with pytest.raises(ValueError, match="row 7 "):
             kdstore.build(source, path)
     assert os.listdir(path.parent) == []

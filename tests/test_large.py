@@ -208,3 +208,23 @@ def test_scattered_queries_read_little_and_warm_reads_all(rng, path):
         pytest.skip("this file system keeps files in memory")
     assert scattered < 30 * 128 * 1024
     assert warmed >= path.stat().st_size * 0.99
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("kind", ["frame", "nullable", "long text", "wide"])
+def test_frames_columns_and_wide_points_keep_to_the_budget(rng, path, kind):
+    import pandas as pd
+
+    data, columns = rng.random((3000, 700) if kind == "wide" else (400_000, 3)), None
+    if kind == "frame":
+        data = pd.DataFrame(data).astype({0: "f4"})
+    elif kind == "nullable":
+        columns = {"c": pd.array([None, *range(399_999)], "Int64")}
+    elif kind == "long text":
+        data, columns = data[:2000], {"c": ["x" * 5000] * 2000}
+    kdstore.build(rng.random((20_000, 3)), path, memory="1MB")  # loads what a build imports
+    tracemalloc.start()
+    kdstore.build(data, path, columns=columns, memory="4MB")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4e6

@@ -196,3 +196,44 @@ def test_lidar_is_built_here_and_searched_in_another_process(real_data, rng, tmp
     found = list(np.load(tmp_path / "found.npz").values())
     for i in rng.integers(len(queries), size=20):
         assert_same([x[[i]] for x in found], nearest(distances(points, queries[[i]]), 10))
+
+
+def test_eps_holds_on_a_sphere(rng):
+    tree = KDTree(rng.uniform([35, -10], [60, 30], (5000, 2)), coords="latlon")
+    queries = rng.uniform([-60, -180], [-35, -150], (3000, 2))
+    assert (tree.query(queries, eps=0.01)[0] <= 1.01 * tree.query(queries)[0]).all()
+
+
+@pytest.mark.parametrize("k", [1, 5, 40])
+def test_duplicates_that_only_nearly_tie_are_not_scanned(k):
+    # Scanning them would take minutes.
+    data = np.ones((10**6, 1))
+    data[-40:] = 1 - 1e-14
+    rows = KDTree(data).query(np.zeros((50_000, 1)), ranks(k))[1]
+    assert (rows == 10**6 - 40 + np.arange(k)).all()
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"boxsize": [40, 0]}, {"coords": "latlon"}, {"coords": "radec"}], ids=str
+)
+def test_one_point_alone_gets_what_it_gets_in_a_batch(rng, options):
+    tree = KDTree(rng.integers(-50, 50, (900, 2)), **options)
+    queries = np.vstack([rng.integers(-60, 60, (20, 2)), [[1e-200, 0]]])
+    r = 9e5 if options.get("coords") == "latlon" else 9
+    for p in (2,) if "coords" in options else (1, 2, 2.5, np.inf):
+        batch, hits = (
+            tree.query(queries, 20, 0, p, r),
+            tree.query_radius(queries, r, p=p, sort=True),
+        )
+        for i, query in enumerate(queries):
+            own = slice(*hits.offsets[i : i + 2])
+            for x in (
+                query,
+                query.tolist(),
+                *((query.astype("f4"), tuple(map(int, query))) * (i < 20)),
+            ):
+                assert_same(tree.query(x, 20, 0, p, r), [found[i] for found in batch])
+                alone = tree.query_radius(x, r, p=p, sort=True)
+                assert_same((alone.indices, alone.distances), (hits[i], hits.distances[own]))
+                assert tree.query_ball_point(x, r, p) == sorted(hits[i])
+                assert tree.count_radius(x, r, p=p) == len(hits[i])

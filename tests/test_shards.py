@@ -139,8 +139,12 @@ def test_mistakes_in_writing_are_named(tmp_path):
     names = [writer.write_points(i, np.eye(2), [i, i + 1]) for i in range(2)]
     with pytest.raises(ValueError, match="rows from n=2"):
         writer.publish(2, names)
-    with pytest.raises(FormatError, match="row 1 is in two shards"):
-        writer.publish(4, names).verify()
+    with pytest.raises(ValueError, match="row 1 is in two shards"):
+        writer.publish(4, names)
+    tree = writer.publish(2, names[:1])
+    with pytest.raises(FileExistsError, match="published"):
+        writer.write_points(0, [[5, 5]], [0])
+    assert tree.query([0, 1]) == (0, 1)
 
 
 def test_a_damaged_manifest_is_refused(tmp_path):

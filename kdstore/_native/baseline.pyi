@@ -93,8 +93,25 @@ class Reader:
         workers: int,
     ) -> None: ...
     def nearest_to_point(
-        self, point: Array, latitude_axis: int, upper_bound: float, distances: Floats, rows: Ints, /
+        self,
+        point: Array,
+        latitude_axis: int,
+        p: float,
+        upper_bound: float,
+        distances: Floats,
+        rows: Ints,
+        /,
     ) -> bool: ...
+    def around_point(
+        self,
+        point: Array,
+        latitude_axis: int,
+        p: float,
+        radius: float,
+        rows: Ints | None,
+        distances: Floats | None,
+        sort: bool,
+    ) -> int | None: ...
     def within_radius(
         self,
         points: Floats | None,

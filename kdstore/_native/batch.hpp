@@ -9,8 +9,6 @@
 
 namespace kd {
 
-constexpr u64 kNoLeaf = ~u64{0};
-
 // Rows of `stride` doubles that each start with a point, or with no array the tree's own points.
 struct Queries {
   const double* values = nullptr;

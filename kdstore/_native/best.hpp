@@ -32,6 +32,11 @@ class Best {
   // From this key up, a point is wanted only if its row is below tie_row().
   KD_INLINE double tie_key() const { return tie_key_; }
 
+  // The largest key that ties with tie_key().
+  KD_NOINLINE double last_tie_key() const {
+    return goal_.scale.limit(goal_.scale.distance(tie_key_));
+  }
+
  protected:
   KD_INLINE void reset_bounds() {
     bound_ = box_bound_ = goal_.limit;

@@ -37,6 +37,43 @@ struct Body {
   Blocks blocks;
 };
 
+// One point of a common type that needs neither wrapping, scaling nor an error message.
+class PlainPoint {
+ public:
+  PlainPoint(nb::handle given, int dims, int latitude_axis, const Space& trees, double p)
+      : space(trees) {
+    space.p = p;
+    const size_t size = space.sphere_radius ? 2 : dims;
+    const Borrowed source(given, PyBUF_SIMPLE);
+    const auto copy = [&](const auto* values) {
+      return values && std::copy_n(values, size, point_);
+    };
+    if (!(p >= 1) || size > kMostDims ||
+        !(copy(source.items<double>("d", size)) || copy(source.items<float>("f", size))) ||
+        worst_magnitude(point_, size) != kOrdinary) {
+      return;
+    }
+    for (size_t axis = 0; space.periods && axis < size; ++axis) {
+      const double period = space.periods[axis];
+      if (period != kInfinity && (point_[axis] < 0 || point_[axis] >= period)) return;
+    }
+    if (space.sphere_radius) {
+      const double latitude = point_[latitude_axis != 0], longitude = point_[latitude_axis == 0];
+      if (p != 2 || std::abs(latitude) > 90 || std::abs(longitude) > 360) return;
+      unit_vector(latitude, longitude, point_);
+    }
+    queries = {point_, 1, size_t(dims)};
+  }
+  PlainPoint(const PlainPoint&) = delete;
+
+  Space space;
+  Queries queries;  // none, if the point is not plain
+
+ private:
+  static constexpr size_t kMostDims = 64;
+  double point_[kMostDims];
+};
+
 class Reader {
  public:
   Reader(const Body& body, u64 count, int dims, int depth, int coordinate_bytes, int row_bytes,
@@ -73,30 +110,11 @@ class Reader {
             [&](Job& job) { find_nearest(tree_, space_for(queries, p), queries, request, job); });
   }
 
-  // The short way for one point. Returns false, for the general way to deal with, unless the point
-  // is of a common type and needs neither wrapping nor an error message.
-  bool nearest_to_point(nb::handle given, int latitude_axis, double upper_bound,
+  // The short ways for one point. They decline, with false or None, what is not a PlainPoint.
+  bool nearest_to_point(nb::handle given, int latitude_axis, double p, double upper_bound,
                         nb::handle distance_array, nb::handle row_array) const {
-    constexpr size_t kMostDims = 64;
-    double point[kMostDims], vector[3];
-    const size_t size = space_.sphere_radius ? 2 : tree_.dims;
-    const Borrowed source(given, PyBUF_SIMPLE);
-    const auto copy = [&](const auto* values) {
-      return values && std::copy_n(values, size, point);
-    };
-    if (size > kMostDims ||
-        !(copy(source.items<double>("d", size)) || copy(source.items<float>("f", size)))) {
-      return false;
-    }
-    if (worst_magnitude(point, size) != kOrdinary) return false;
-    for (size_t axis = 0; space_.periods && axis < size; ++axis) {
-      const double period = space_.periods[axis];
-      if (period != kInfinity && (point[axis] < 0 || point[axis] >= period)) return false;
-    }
-    if (space_.sphere_radius &&
-        (std::abs(point[latitude_axis != 0]) > 90 || std::abs(point[latitude_axis == 0]) > 360)) {
-      return false;
-    }
+    const PlainPoint point(given, tree_.dims, latitude_axis, space_, p);
+    if (!point.queries.count) return false;
     const Borrowed distances(distance_array, PyBUF_WRITABLE), rows(row_array, PyBUF_WRITABLE);
     const u64 k = distances.size();
     const NearestRequest request = {k,
@@ -108,12 +126,29 @@ class Reader {
                                     rows.items<i64>("lq", k),
                                     nullptr};
     require(k && request.distances && request.rows);
-    run_job(1, [&](Job& job) {
-      if (space_.sphere_radius) unit_vectors(point, 1, latitude_axis != 0, vector, job);
-      const Queries queries = {space_.sphere_radius ? vector : point, 1, size_t(tree_.dims)};
-      find_nearest(tree_, space_, queries, request, job);
-    });
+    run_job(1, [&](Job& job) { find_nearest(tree_, point.space, point.queries, request, job); });
     return true;
+  }
+
+  // Counts the hits; or given arrays of that length, lists them.
+  std::optional<i64> around_point(nb::handle given, int latitude_axis, double p, double radius,
+                                  nb::handle row_array, nb::handle distance_array,
+                                  bool sorted) const {
+    const PlainPoint point(given, tree_.dims, latitude_axis, space_, p);
+    if (!point.queries.count) return std::nullopt;
+    const Borrowed rows(row_array, PyBUF_WRITABLE), distances(distance_array, PyBUF_WRITABLE);
+    i64 offsets[2] = {0, i64(rows.size())};
+    const RangeRequest request = {nullptr,
+                                  row_array.is_none() ? offsets + 1 : nullptr,
+                                  offsets,
+                                  rows.items<i64>("lq", rows.size()),
+                                  distances.items<double>("d", rows.size()),
+                                  sorted};
+    require(request.counts || request.rows);
+    run_job(1, [&](Job& job) {
+      find_within_radius(tree_, point.space, point.queries, &radius, 0, request, job);
+    });
+    return offsets[1];
   }
 
   void within_radius(Span<const double> points, Span<const double> radii, double p,
@@ -234,6 +269,8 @@ void bind_reading(nb::module_& module) {
            "eps"_a, "upper_bound"_a, exact_or_none("hidden"), exact("distances"), exact("rows"),
            exact_or_none("positions"), "workers"_a)
       .def("nearest_to_point", &Reader::nearest_to_point)
+      .def("around_point", &Reader::around_point, "point"_a, "latitude_axis"_a, "p"_a, "radius"_a,
+           "rows"_a.none(), "distances"_a.none(), "sort"_a)
       .def("within_radius", &Reader::within_radius, exact_or_none("points"), exact("radii"), "p"_a,
            exact_or_none("hidden"), exact("tally"), exact_or_none("rows"),
            exact_or_none("distances"), "sort"_a, "workers"_a)

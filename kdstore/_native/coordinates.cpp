@@ -20,14 +20,17 @@ Direction direction_of(double degrees) {
 
 }  // namespace
 
+void unit_vector(double latitude, double longitude, double* out) {
+  const Direction up = direction_of(latitude), around = direction_of(longitude);
+  out[0] = up.cosine * around.cosine;
+  out[1] = up.cosine * around.sine;
+  out[2] = up.sine;
+}
+
 void unit_vectors(const double* degrees, size_t count, int latitude_axis, double* out, Job& job) {
   job.for_each_slice(count, 1 << 14, [&](size_t i, size_t end) {
     for (; i < end; ++i) {
-      const Direction latitude = direction_of(degrees[2 * i + latitude_axis]);
-      const Direction longitude = direction_of(degrees[2 * i + 1 - latitude_axis]);
-      out[3 * i] = latitude.cosine * longitude.cosine;
-      out[3 * i + 1] = latitude.cosine * longitude.sine;
-      out[3 * i + 2] = latitude.sine;
+      unit_vector(degrees[2 * i + latitude_axis], degrees[2 * i + 1 - latitude_axis], out + 3 * i);
     }
   });
 }

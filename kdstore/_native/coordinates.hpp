@@ -27,7 +27,8 @@ Magnitude worst_magnitude(const T* values, size_t count) {
   return unusable ? kUnusable : extreme ? kExtreme : kOrdinary;
 }
 
-// Turns pairs of degrees into triples on the unit sphere.
+// Degrees as triples on the unit sphere.
+void unit_vector(double latitude, double longitude, double* out);
 void unit_vectors(const double* degrees, size_t count, int latitude_axis, double* out, Job& job);
 
 }  // namespace kd

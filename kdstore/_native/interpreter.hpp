@@ -39,7 +39,8 @@ T* sized(const Span<T>& span, size_t size) {
 class Borrowed {
  public:
   Borrowed(nb::handle array, int flags) {
-    if (PyObject_GetBuffer(array.ptr(), &view_, flags | PyBUF_C_CONTIGUOUS | PyBUF_FORMAT)) {
+    if (array.is_none() ||
+        PyObject_GetBuffer(array.ptr(), &view_, flags | PyBUF_C_CONTIGUOUS | PyBUF_FORMAT)) {
       PyErr_Clear();
       view_.obj = nullptr;
     }

@@ -63,6 +63,7 @@ class Scale {
 
   // What a bound is multiplied by to skip boxes that cannot improve on it by 1 + eps.
   double approximation(double eps) const {
+    if (diameter_) return 1;  // arcs grow faster than chords, so no one factor is safe
     return 1 / (squares_ ? (1 + eps) * (1 + eps) : 1 + eps);
   }
 

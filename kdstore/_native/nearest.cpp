@@ -39,8 +39,7 @@ void answer_batch(const Batch& batch, bool own_points, const Metric& metric, con
     batch.run(tasks, prepare, [&](const Query& query) KD_INLINE_LAMBDA {
       pacer.step();
       best.reset();
-      query.home == kNoLeaf ? search.from_root(query.values)
-                            : search.from_leaf(query.values, query.home);
+      search.from_leaf(query.values, query.home);
       const Found found = best.finish();
       if (plain && found.count == columns) {
         for (u64 i = 0, at = query.index * columns; i < found.count; ++i, ++at) {

@@ -2,8 +2,8 @@
 // a leaf's points to the collector, and backtrack while a box could still hold something wanted.
 //
 // A collector has bound(), the largest key it wants, and offer(tile). One that seeks the nearest
-// points also has box_bound(), tie_key() and tie_row(); any other has takes_subtrees() and
-// take(first leaf, end leaf).
+// points also has box_bound(), tie_key(), last_tie_key() and tie_row(); any other has
+// takes_subtrees() and take(first leaf, end leaf).
 #pragma once
 
 #include "metrics.hpp"
@@ -37,7 +37,8 @@ class Search {
   // Starts in the leaf that the splits lead to, then tries the relatives of each ancestor.
   KD_INLINE void from_leaf(const double* query, u64 node) {
     query_ = query;
-    tree_.open_leaf(node);
+    // Among duplicates the home leaf is arbitrary; from the root, the lowest rows come first.
+    if (KD_UNLIKELY(node == kNoLeaf || holds_one_place(node))) return from_root(query);
     scan_leaf(node);
     for (int tier = tree_.leaf_tier; tier >= 0; --tier, node /= kLanes) {
       visit_children(tier, node / kLanes, (tier ? 0xFF : top_lanes()) ^ 1u << node % kLanes);
@@ -46,6 +47,15 @@ class Search {
 
  private:
   unsigned top_lanes() const { return first_bits(tree_.nodes_in(0)); }
+
+  KD_INLINE bool holds_one_place(u64 leaf) const {
+    const T* box =
+        tree_.group_boxes<T>(tree_.open_group(tree_.leaf_tier, leaf / kLanes)) + leaf % kLanes;
+    for (int axis = 0; axis < metric_.dims(); ++axis, box += 2 * kLanes) {
+      if (box[0] != box[kLanes]) return false;
+    }
+    return tree_.count > 2 * tree_.leaves();
+  }
 
   KD_INLINE void visit_children(int tier, u64 parent, unsigned lanes) {
     const T* boxes = tree_.group_boxes<T>(tree_.open_group(tier, parent));
@@ -81,6 +91,7 @@ class Search {
       const double nearest = least(choose(lanes, keys, kInfinity));
       int lane = lowest_bit((keys <= nearest) & lanes);
       if (KD_UNLIKELY(nearest >= collector_.tie_key())) {
+        if (lanes & (collector_.tie_key() < keys)) lanes &= keys <= collector_.last_tie_key();
         lanes = with_earlier_rows(tree_.first_group[tier] + parent, lanes, lane);
         if (!lanes) return;
       }

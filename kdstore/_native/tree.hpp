@@ -12,6 +12,7 @@ namespace kd {
 constexpr int kTierLevels = 3;
 constexpr int kMaxDepth = 48;
 constexpr int kMaxDims = 4096;
+constexpr u64 kNoLeaf = ~u64{0};
 
 struct Shape {
   u64 count;

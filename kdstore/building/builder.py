@@ -9,9 +9,10 @@ import numpy as np
 
 from kdstore import schema as schemas
 from kdstore.arrays import Array
+from kdstore.building.budget import Budget, memory_budget
 from kdstore.building.column_writer import ColumnWriter
-from kdstore.building.external import Budget, ExternalBuild, Spool
-from kdstore.building.options import Options, memory_budget
+from kdstore.building.external import ExternalBuild, Spool
+from kdstore.building.options import Options
 from kdstore.building.scratch import Scratch, record_dtype, to_block, to_records
 from kdstore.building.source import Block, Source
 from kdstore.building.tree_writer import TreeWriter
@@ -116,7 +117,7 @@ class _Build:
         known, budget = self._source.known_rows, self._budget
         self._reporter.begin("reading", known)
         fits = known is None or known <= budget.subtree
-        if fits and (whole := self._source.in_place(budget.block)):
+        if fits and (whole := self._source.in_place(budget)):
             self._indexed = len(whole.points)
             self._reporter.advance(self._indexed)
             return whole
@@ -137,7 +138,7 @@ class _Build:
 
     def _records(self) -> Iterator[Array]:
         counted = 0
-        for block in self._source.blocks(self._budget.block):
+        for block in self._source.blocks(self._budget):
             self._indexed += len(block.points)
             self._reporter.advance(self._source.rows_read - counted)
             counted = self._source.rows_read

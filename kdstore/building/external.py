@@ -11,6 +11,7 @@ import numpy as np
 
 from kdstore._native import kernels
 from kdstore.arrays import Array, DType
+from kdstore.building.budget import Budget
 from kdstore.building.medians import Sample, bracket, key_of_rank, keys_of, plan_brackets
 from kdstore.building.scratch import WRITERS, Bucket, Scratch, to_block
 from kdstore.building.tree_writer import TreeWriter
@@ -21,21 +22,6 @@ _MAX_LEVELS = 7
 
 # With fewer sampled points at a node, its bracket would hold back over a third of them.
 _MIN_NODE_SAMPLE = 256
-
-
-class Budget:
-    """How a memory budget is shared out, in records."""
-
-    def __init__(self, budget_bytes: int, record: DType, leafsize: int) -> None:
-        size = record.itemsize
-        # Larger blocks only fall out of the cache.
-        self.block = max(1, min(budget_bytes // 32, 8 << 20) // size)
-        self.sample = max(16, min(budget_bytes // 16 // size, 1 << 21))
-        self.keys = budget_bytes // 8 // 16
-        # A subtree needs its input, a spare copy, its pages of the file and a median's workspace.
-        boxes = 5 * size / leafsize
-        self.subtree = int(budget_bytes * 0.75 / (3 * size + boxes + 8))
-        self.step_bytes = min(budget_bytes // 4, 64 << 20)
 
 
 class Spool:

@@ -79,12 +79,13 @@ def plan_brackets(sample: Array, level: int, levels: int, cycle: bool) -> Array:
     brackets = np.empty((1 << levels) - 1, BRACKET)
     dims = sample["point"].shape[1]
 
-    def plan(slot: int, members: Array, level: int) -> None:
-        if slot >= len(brackets):
-            return
+    pending = [(0, np.arange(len(sample)), level)]
+    while pending:
+        slot, members, level = pending.pop()
         axis = level % dims
         if not cycle and len(members):
-            points = sample["point"][members[:: 1 + len(members) // 2048]].astype(np.float64)
+            few = members[:: 1 + len(members) // min(2048, 32 + (1 << 14) // dims)]
+            points = sample["point"][few].astype(np.float64)
             points -= points[0]
             spreads = (points / (np.abs(points).max() or 1)).var(axis=0)
             axis = int(spreads.argmax()) if spreads.any() else axis
@@ -93,11 +94,9 @@ def plan_brackets(sample: Array, level: int, levels: int, cycle: bool) -> Array:
         middle = len(members) // 2
         order = np.argpartition(keys, middle) if len(members) else members
         brackets[slot] = bracket(axis, *(around(keys, middle) if len(keys) else (LOWEST, HIGHEST)))
-        del keys
-        plan(2 * slot + 1, members[order[:middle]], level + 1)
-        plan(2 * slot + 2, members[order[middle:]], level + 1)
-
-    plan(0, np.arange(len(sample)), level)
+        if 2 * slot + 1 < len(brackets):
+            pending.append((2 * slot + 1, members[order[:middle]], level + 1))
+            pending.append((2 * slot + 2, members[order[middle:]], level + 1))
     return brackets
 
 

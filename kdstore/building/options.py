@@ -7,11 +7,8 @@ import numpy as np
 from kdstore.arguments import choice, plain_metadata, whole_number, worker_count
 from kdstore.arrays import DType, Ints
 from kdstore.geometry import COORDS
-from kdstore.resources import available_memory, parse_size
 from kdstore.schema import SPLIT_RULES
 from kdstore.shape import MAX_ROWS
-
-MIN_BUDGET_BYTES = 1_000_000
 
 
 class Options(NamedTuple):
@@ -59,13 +56,3 @@ class Options(NamedTuple):
             plain_metadata(metadata),
             worker_count(workers),
         )
-
-
-def memory_budget(memory: str | float | None) -> int:
-    if memory is None:
-        # A power of two, so that the plan, and with it the file, does not follow every wobble.
-        return 1 << max(available_memory() // 2, MIN_BUDGET_BYTES * 2).bit_length() - 1
-    budget = parse_size(memory)
-    if budget < MIN_BUDGET_BYTES:
-        raise ValueError(f'memory must be at least "1MB", not {memory!r}')
-    return budget

@@ -8,6 +8,7 @@ import numpy as np
 
 from kdstore._native import kernels
 from kdstore.arrays import Array, DType, Floats, Ints
+from kdstore.building.budget import Budget
 from kdstore.building.column_writer import ColumnWriter
 from kdstore.building.options import Options
 from kdstore.coordinates import FLOAT32, FLOAT64, as_array, as_floats, check_finite, natural_dtype
@@ -20,6 +21,17 @@ class Block(NamedTuple):
     points: Array  # as searched, in the storage type
     degrees: Floats | None
     rows: Ints | range
+
+
+class _Frame:
+    """A data frame that is converted a slice at a time."""
+
+    def __init__(self, frame: Any) -> None:
+        self._frame, self.shape = frame, frame.shape
+        self.dtype = FLOAT32 if all(kind == FLOAT32 for kind in frame.dtypes) else FLOAT64
+
+    def __getitem__(self, rows: slice) -> Any:
+        return self._frame.iloc[rows]
 
 
 class Source:
@@ -48,7 +60,7 @@ class Source:
         numbers = self._options.row_numbers
         return self.rows_read if numbers is None else int(numbers.max(initial=-1)) + 1
 
-    def in_place(self, block_rows: int) -> Block | None:
+    def in_place(self, budget: Budget) -> Block | None:
         """The whole input, if it is an array that can be indexed as it lies."""
         table = self._whole
         if (
@@ -66,10 +78,10 @@ class Source:
             return None
         self.extreme = worst == kernels.EXTREME
         self.rows_read = len(table)
-        self._add_whole_columns(block_rows)
+        self._add_whole_columns(budget)
         return Block(table, None, range(len(table)))
 
-    def blocks(self, block_rows: int) -> Iterator[Block]:
+    def blocks(self, budget: Budget) -> Iterator[Block]:
         """Each may be a view of the caller's chunk, good only until the next is asked for."""
         for table, columns in self._chunks:
             count = table.shape[0]
@@ -77,14 +89,14 @@ class Source:
             if columns is not None and self._options.columns is not None:
                 raise ValueError("give columns either with the chunks or as columns=, not both")
             if self._options.columns is None:
-                self._columns.append(columns, count, block_rows)
-            for start in range(0, count, block_rows):
-                yield self._clean(self._array(table[start : start + block_rows]))
-        self._add_whole_columns(block_rows)
+                self._columns.append(columns, count, budget.block_bytes)
+            for start in range(0, count, budget.block):
+                yield self._clean(self._array(table[start : start + budget.block]))
+        self._add_whole_columns(budget)
 
-    def _add_whole_columns(self, block_rows: int) -> None:
+    def _add_whole_columns(self, budget: Budget) -> None:
         if self._options.columns is not None:
-            self._columns.append(self._options.columns, self.rows_read, block_rows)
+            self._columns.append(self._options.columns, self.rows_read, budget.block_bytes)
 
     def _unpack(self, chunk: Any) -> tuple[Any, Any]:
         paired = isinstance(chunk, tuple) and len(chunk) == 2
@@ -99,6 +111,8 @@ class Source:
     def _table(self, values: Any) -> Any:
         """Anything with a numpy type that can be sliced, such as an HDF5 array, stays unread."""
         lazy = isinstance(getattr(values, "dtype", None), np.dtype) and hasattr(values, "__array__")
+        if hasattr(values, "iloc") and values.ndim == 2:
+            return _Frame(values)
         table = values if lazy and hasattr(values, "__getitem__") else self._array(values)
         if table.dtype.kind == "c":
             raise TypeError("data must be real numbers, not complex data")

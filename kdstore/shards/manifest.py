@@ -71,7 +71,7 @@ class Manifest(NamedTuple):
         manifest = cls(
             field(content, "n", int),
             geometry,
-            field(content, "columns", dict),
+            {name: x for name, x in field(content, "columns", dict).items() if x in COLUMN_TYPES},
             field(content, "metadata", dict),
             [_member(x, geometry.dims, geometry.m) for x in field(listing, "shards", list)],
             [_member(x, 0, 0) for x in field(listing, "column_parts", list)],
@@ -79,9 +79,10 @@ class Manifest(NamedTuple):
         manifest.check()
         return manifest
 
+    def names(self) -> set[str]:
+        return {member.name for member in self.shards + self.column_parts}
+
     def check(self) -> None:
-        if any(kind not in COLUMN_TYPES for kind in self.column_types.values()):
-            raise ValueError("a column has an unknown type")
         indexed = sum(shard.size for shard in self.shards)
         if not indexed <= self.n <= MAX_ROWS:
             raise ValueError(f"the shards hold {indexed:,} points, but n is {self.n:,}")

@@ -43,7 +43,7 @@ class Members:
             fits = index.geometry == manifest.geometry and index.n <= manifest.n
         else:
             fits = (
-                index.n == member.size and index.column_types.keys() == manifest.column_types.keys()
+                index.n == member.size and index.column_types.keys() >= manifest.column_types.keys()
             )
         if not fits:
             raise self._container.damaged(f"it does not describe {member.name!r}")

@@ -10,10 +10,12 @@ import numpy as np
 from kdstore.geometry import Geometry
 from kdstore.handle import MANIFEST_NAME
 from kdstore.index import Index
+from kdstore.shape import MAX_ROWS
 from kdstore.shards.manifest import MEMBER_NAME, Manifest, Member
 from kdstore.shards.shard_set import boxes_of
 from kdstore.storage.draft import Draft
 from kdstore.storage.publish import Publication
+from kdstore.verify import repeated_row
 
 
 def describe(
@@ -28,10 +30,13 @@ def describe(
     if len(set(names)) < len(names) or not all(map(MEMBER_NAME.fullmatch, names)):
         raise ValueError("give each name that write_points or write_columns returned, once")
     shards, parts = [], []
+    seen = np.zeros(max(0, min(n, MAX_ROWS)) // 8 + 1, np.uint8)
     for name in shard_names:
         shard = open_member(name)
         if shard.geometry != geometry or shard.n > n:
             raise ValueError(f"{name!r} has another geometry, or rows from n={n:,} up")
+        if (row := repeated_row(shard, seen)) is not None:
+            raise ValueError(f"row {row} is in two shards")
         if shard.n_indexed:
             shards.append(
                 Member(
@@ -72,7 +77,6 @@ def write_manifest(folder: str, manifest: Manifest) -> None:
         draft.section("listing")[:] = np.frombuffer(listing, np.uint8)
         draft.finish(header.file_bytes)
         output.commit()
-    listed = {member.name for member in manifest.shards + manifest.column_parts}
-    for name in set(filter(MEMBER_NAME.fullmatch, os.listdir(folder))) - listed:
+    for name in set(filter(MEMBER_NAME.fullmatch, os.listdir(folder))) - manifest.names():
         with suppress(OSError):
             os.unlink(os.path.join(folder, name))

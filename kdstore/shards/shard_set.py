@@ -19,7 +19,7 @@ from kdstore.shape import GROUP
 from kdstore.shards.manifest import Manifest
 from kdstore.shards.members import Members
 from kdstore.storage.container import Container
-from kdstore.verify import mark_rows
+from kdstore.verify import repeated_row
 
 # A shard's number, and the queries that must visit it.
 Visits = Iterator[tuple[int, Ints]]
@@ -210,9 +210,8 @@ class ShardSet(Searchable):
             shard.verify(reporter)
             if (shard.n_indexed, *boxes_of(shard)) != (member.size, member.box, member.own_box):
                 raise self.container.damaged(f"it has the wrong size or box for {member.name!r}")
-            for start, stop in shard.steps():
-                if len(repeated := mark_rows(seen, shard.rows(start, stop))):
-                    raise self.container.damaged(f"row {repeated[0]} is in two shards")
+            if (row := repeated_row(shard, seen)) is not None:
+                raise self.container.damaged(f"row {row} is in two shards")
 
     def warm(self) -> None:
         for member in self.manifest.shards + self.manifest.column_parts:

@@ -6,11 +6,13 @@ import errno
 import fcntl
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from kdstore.arguments import PathLike, absolute_path, plain_metadata, whole_number
+from kdstore.errors import FormatError
 from kdstore.geometry import Geometry
 from kdstore.handle import MANIFEST_NAME, open_container
 from kdstore.index import Index
@@ -93,6 +95,10 @@ class ShardWriter:
         if not 0 <= whole_number(number, "number") < 10**12:
             raise ValueError(f"number must be from 0 to {10**12 - 1:,}, not {number}")
         name = f"{kind}-{self._generation}-{int(number):05}.kds"
+        if os.path.exists(os.path.join(self.folder, name)) and name in self._published():
+            raise FileExistsError(
+                errno.EEXIST, "Refusing to change a published file; use a new ShardWriter", name
+            )
         build_file(points, os.path.join(self.folder, name), options, self._memory, False)
         return name
 
@@ -128,6 +134,13 @@ class ShardWriter:
             )
         finally:
             os.close(lock)
+
+    def _published(self) -> set[str]:
+        from kdstore.shards.manifest import Manifest
+
+        with suppress(FormatError):  # a damaged index is there to be replaced
+            return Manifest.read(open_container(self.folder)).names()
+        return set()
 
     def _member(self, name: str) -> Index:
         return Index(Container.open(os.path.join(self.folder, name), FEATURES))

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Collection, Mapping
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import msgpack
@@ -176,4 +177,8 @@ def _parse(packed: bytes, name: str, features: Collection[str]) -> Header:
             raise ValueError(f"section {section[:80]!r} has no offset and length")
         if min(span) < 0 or span[0] % ALIGNMENT or sum(span) + ALIGNMENT > body_bytes:
             raise ValueError(f"section {section[:80]!r} is misaligned or outside the body")
+    spans = sorted((span, section) for section, span in sections.items() if span[1])
+    for (first, section), (second, _) in pairwise(spans):
+        if sum(first) > second[0]:
+            raise ValueError(f"section {section[:80]!r} overlaps the next")
     return Header(packed, requires, body_bytes, sections, field(fields, "content", dict))

@@ -1,0 +1,104 @@
+"""Whatever the caller calls a column, as typed blocks that are masked where missing."""
+
+import numbers
+from collections.abc import Callable, Mapping, Sequence, Set
+from typing import Any
+
+import numpy as np
+
+from kdstore.arrays import Array
+from kdstore.coordinates import is_missing_type
+
+_SCAN_STEP = 1 << 16
+
+
+def block_reader(name: str, values: Any, count: int) -> Callable[[slice], Array]:
+    """Converts a slice at a time: a whole column of Python objects could dwarf the budget."""
+    if (
+        isinstance(values, str | bytes | Mapping | Set)
+        or not hasattr(values, "__len__")
+        or len(getattr(values, "shape", [0])) != 1
+    ):
+        raise TypeError(f"column {name!r} must be a sequence with one value for each row")
+    if len(values) != count:
+        raise ValueError(f"column {name!r} has {len(values)} values for {count} rows")
+    if hasattr(values, "to_pylist"):
+        return lambda rows: _with_gaps(values[rows].drop_null(), values[rows].is_null())
+    if hasattr(values, "isna"):
+        if not isinstance(values.dtype, np.dtype):
+            array = getattr(values, "array", values)  # pandas's own types, by position
+            return lambda rows: _from_pandas(name, array[rows])
+        values = np.asarray(values)
+    if getattr(values, "dtype", np.dtype(object)) != np.object_:
+        return lambda rows: np.asanyarray(values[rows])
+    items = values if isinstance(values, Sequence | np.ndarray) else list(values)
+    dtype = _common_dtype(name, items)
+    return lambda rows: _from_objects(name, _listed(items[rows]), dtype)
+
+
+def _with_gaps(present: Any, missing: Any) -> Array:
+    """Arrow and pandas would turn integers with gaps into floats, so the gaps go first."""
+    values, flags = np.asarray(present), np.asarray(missing)
+    if not flags.any():
+        return values
+    filled = np.zeros(len(flags), values.dtype)
+    filled[~flags] = values
+    return np.ma.MaskedArray(filled, flags)
+
+
+def _from_pandas(name: str, array: Any) -> Array:
+    block = _with_gaps(array.dropna(), array.isna())
+    return (
+        _from_objects(name, block.tolist(), _common_dtype(name, block))
+        if block.dtype == object
+        else block
+    )
+
+
+def _listed(items: Any) -> list[Any]:
+    listed: list[Any] = items.tolist() if isinstance(items, np.ndarray) else list(items)
+    return listed
+
+
+def _common_dtype(name: str, items: Any) -> type:
+    kinds: set[type] = set()
+    unsigned = only_nan = False
+    for start in range(0, len(items), _SCAN_STEP):
+        block = _listed(items[start : start + _SCAN_STEP])
+        found = set(map(type, block))
+        if any(issubclass(kind, numbers.Integral) for kind in found):
+            unsigned |= max(int(x) for x in block if isinstance(x, numbers.Integral)) >= 1 << 63
+        if float in found and all(x != x for x in block if type(x) is float):
+            only_nan = True
+            found.remove(float)
+        kinds |= {kind for kind in found if not is_missing_type(kind)}
+    # pandas marks missing text with NaN.
+    if all(issubclass(kind, str) for kind in kinds) and (kinds or not only_nan):
+        return object
+    kinds |= {float} if only_nan else set()
+    if all(issubclass(kind, bool | np.bool_) for kind in kinds):
+        return bool
+    if all(issubclass(kind, numbers.Integral) for kind in kinds):
+        return np.uint64 if unsigned else np.int64
+    if all(issubclass(kind, numbers.Integral | float | np.floating) for kind in kinds):
+        return np.float64
+    listing = ", ".join(sorted(kind.__name__ for kind in kinds))
+    raise TypeError(f"column {name!r} must be all numbers, booleans or text, not {listing}")
+
+
+def _from_objects(name: str, items: list[Any], dtype: type) -> Array:
+    if dtype is object:
+        missing = [not isinstance(item, str) for item in items]
+        texts = np.fromiter(items, object, len(items))
+        return np.ma.MaskedArray(texts, missing) if any(missing) else texts
+    missing = [is_missing_type(type(item)) for item in items]
+    present = [item for item, gone in zip(items, missing, strict=True) if not gone]
+    if dtype in (np.int64, np.uint64) and present:
+        limits = np.iinfo(dtype)
+        if min(present) < limits.min or max(present) > limits.max:
+            raise ValueError(f"column {name!r} has integers that do not fit 64 bits")
+    if dtype is np.float64 and any(
+        isinstance(x, numbers.Integral) and abs(int(x)) > 1 << 53 for x in present
+    ):
+        raise ValueError(f"column {name!r} mixes floats with integers too large for them")
+    return _with_gaps(np.array(present, dtype), np.array(missing, bool))
