@@ -1,5 +1,6 @@
 """The command's overheads."""
 
+import compileall
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ import pyarrow
 import pyarrow.csv
 import pyarrow.parquet
 
+import kdstore
 from benchmarks.measure import Settings, duration, row, table, timed
 from benchmarks.workloads import uniform
 
@@ -43,6 +45,7 @@ def command(settings: Settings) -> None:
         "Time",
         "Ours over that",
     )
+    compileall.compile_dir(kdstore.__path__[0], quiet=1)  # as installing does, and did for numpy
     parquet, text, index = (settings.folder / f"points.{x}" for x in ("parquet", "csv", "kds"))
     points = pyarrow.table(dict(zip("xyz", uniform(10_000_000, 3, 0)[0].T, strict=True)))
     pyarrow.parquet.write_table(points, parquet)

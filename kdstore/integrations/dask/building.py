@@ -20,13 +20,16 @@ from kdstore.integrations.dask.cells import Array, Cells
 _SAMPLE_PER_SHARD = 2000
 _MAX_SAMPLE = 2_000_000
 
+# The shuffle holds several copies of each piece, outside what Dask can spill.
+_PIECE_ROWS = 250_000
+
 _UNSTABLE = "the input's rows differ each time it is computed; persist it, or save it, first"
 
 
 def build(
     array: Any,
     folder: str | os.PathLike[str],
-    shard_points: int = 4_000_000,
+    shard_points: int = 1_000_000,
     *,
     axes: Sequence[str] | None = None,
     columns: Any = None,
@@ -83,8 +86,14 @@ def build(
     cells = Cells(points, rows, weights, shards)
 
     shared = dask.delayed(cells, traverse=False)
-    frames = [dask.delayed(_labelled)(block, shared) for block in cleaned]
-    labelled = dd.from_delayed(frames, _labelled((points[:0], rows[:0]), cells), verify_meta=False)
+    frames = [
+        dask.delayed(_labelled)(block, start, shared)
+        for block, size in zip(cleaned, sizes, strict=True)
+        for start in range(0, max(size, 1), _PIECE_ROWS)
+    ]
+    labelled = dd.from_delayed(
+        frames, _labelled((points[:0], rows[:0]), 0, cells), verify_meta=False
+    )
     shuffled = labelled.set_index("cell", divisions=list(range(shards + 1)))
     names = shuffled.map_partitions(_write_shard, writer, meta=pd.Series(dtype=object)).compute()
     parts = (
@@ -205,8 +214,8 @@ def _sample(block: tuple[Array, Array], rate: float) -> tuple[Array, Array, Arra
     return points[chosen], rows[chosen], np.full(count, len(rows) / max(count, 1))
 
 
-def _labelled(block: tuple[Array, Array], cells: Cells) -> Any:
-    points, rows = block
+def _labelled(block: tuple[Array, Array], start: int, cells: Cells) -> Any:
+    points, rows = (array[start : start + _PIECE_ROWS] for array in block)
     axes = {f"x{axis}": column for axis, column in enumerate(points.T)}
     return pd.DataFrame({**axes, "row": rows, "cell": cells.locate(points, rows)})
 
