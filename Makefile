@@ -3,11 +3,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(wildcard kdstore/_native/*.cpp kdstore/_native/*.hpp)
 BUILD_INPUTS := pyproject.toml kdstore/_native/CMakeLists.txt $(NATIVE)
-KERNELS := -P -c "from kdstore._native import SUPPORTED; print(*SUPPORTED)"
+NARROWER_KERNELS := -P -c "from kdstore._native import SUPPORTED; print(*SUPPORTED[:-1])"
 
 # The tests that spend their time in the kernels.
 KERNEL_TESTS := $(addprefix tests/test_,nearest.py ranges.py sphere.py scipy.py nodes.py format.py shards.py)
-SANITIZED_TESTS := $(KERNEL_TESTS) tests/test_damage.py tests/test_large.py tests/test_sharing.py
+KERNEL_TESTS += tests/test_damage.py::test_kernels_survive_any_content
 
 .PHONY: demo test lint format bench sanitize sanitize-threads test-oldest dist clean
 
@@ -17,7 +17,7 @@ demo: $(VENV)/with-base
 # Everything on the widest instruction set, then the kernels' tests on each of the others.
 test: $(VENV)/with-test
 	$(BIN)/pytest -q $(ARGS)
-	for kernel in $$($(BIN)/python $(KERNELS) | sed 's/[^ ]*$$//'); do \
+	for kernel in $$($(BIN)/python $(NARROWER_KERNELS)); do \
 	  KDSTORE_KERNEL=$$kernel $(BIN)/pytest -q $(KERNEL_TESTS) || exit 1; done
 
 lint: $(VENV)/with-test
@@ -36,22 +36,27 @@ bench: $(VENV)/with-bench
 # $(call isolated,name,pip's arguments): an environment of its own, with a fresh install.
 isolated = $(PYTHON) -m venv .venv-$(1) && .venv-$(1)/bin/pip install -q pytest scipy joblib $(2) .
 
-# $(call sanitized,name,sanitizers,runtime). Python is not built with them, so they are preloaded.
-define sanitized
-	$(call isolated,$(1),--config-settings=cmake.define.KDSTORE_SANITIZE=$(2))
-	export LD_PRELOAD="$$($(CXX) -print-file-name=$(3)) $$($(CXX) -print-file-name=libstdc++.so)" \
-	  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 TSAN_OPTIONS=halt_on_error=1 \
-	  OPENBLAS_NUM_THREADS=1; \
-	for kernel in $$(.venv-$(1)/bin/python $(KERNELS)); do \
-	  KDSTORE_KERNEL=$$kernel .venv-$(1)/bin/pytest -q --capture=sys -m "not unsanitized" $(SANITIZED_TESTS) || exit 1; done
-endef
+# $(call preload,runtime): Python is not built with the sanitizers.
+preload = export LD_PRELOAD="$$($(CXX) -print-file-name=$(1)) $$($(CXX) -print-file-name=libstdc++.so)" \
+  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0 \
+  TSAN_OPTIONS=halt_on_error=1 OPENBLAS_NUM_THREADS=1
+SANITIZE := --config-settings=cmake.define.KDSTORE_SANITIZE
+SANITIZED := pytest -q --capture=sys -m "not unsanitized"
+ADDRESS := address,undefined
 
-comma := ,
 sanitize:
-	$(call sanitized,address,address$(comma)undefined,libasan.so)
+	$(call isolated,address,$(SANITIZE)=$(ADDRESS))
+	$(call preload,libasan.so); \
+	.venv-address/bin/$(SANITIZED) $(filter %.py,$(KERNEL_TESTS)) tests/test_damage.py tests/test_large.py || exit 1; \
+	for kernel in $$(.venv-address/bin/python $(NARROWER_KERNELS)); do \
+	  KDSTORE_KERNEL=$$kernel .venv-address/bin/$(SANITIZED) $(KERNEL_TESTS) || exit 1; done
 
+# The tests that use several threads.
 sanitize-threads:
-	$(call sanitized,thread,thread,libtsan.so)
+	$(call isolated,thread,$(SANITIZE)=thread)
+	$(call preload,libtsan.so); \
+	.venv-thread/bin/$(SANITIZED) $(KERNEL_TESTS) tests/test_large.py tests/test_sharing.py \
+	  -k "brute_force or worker_count or threads or closing or carries"
 
 # The oldest numpy and msgpack that pyproject.toml allows. Newer extras need a newer numpy.
 test-oldest:

@@ -73,20 +73,8 @@ class Search {
     tier == tree_.leaf_tier ? scan_leaf(node) : visit_children(tier + 1, node, 0xFF);
   }
 
-  // Asks for all that may be visited at once, so that their cache misses overlap.
-  KD_INLINE void prefetch_children(int tier, u64 parent, unsigned lanes) const {
-    for (; lanes; lanes &= lanes - 1) {
-      const u64 node = parent * kLanes + lowest_bit(lanes);
-      const T* first = tier == tree_.leaf_tier
-                           ? tree_.leaf_points<T>(tree_.leaf_start(node))
-                           : tree_.group_boxes<T>(tree_.first_group[tier + 1] + node);
-      for (int line = 0; line < 8; ++line) __builtin_prefetch(first + line * (64 / sizeof(T)));
-    }
-  }
-
   KD_NOINLINE void visit_nearest_first(int tier, u64 parent, unsigned lanes, const Lanes& keys) {
     pacer_.step();
-    prefetch_children(tier, parent, lanes);
     do {
       const double nearest = least(choose(lanes, keys, kInfinity));
       int lane = lowest_bit((keys <= nearest) & lanes);
