@@ -15,6 +15,9 @@ if(KDSTORE_SANITIZE)
   set(keep_symbols NOSTRIP)
 endif()
 
+# Everything is compiled three times, and these gain nothing from slower compiling.
+set_source_files_properties(bind_reading.cpp job.cpp module.cpp PROPERTIES COMPILE_OPTIONS -O1)
+
 function(add_kernels name)
   nanobind_add_module(${name} NOMINSIZE ${keep_symbols}
     nearest.cpp range.cpp pair_count.cpp build.cpp batch.cpp blocks.cpp box_set.cpp

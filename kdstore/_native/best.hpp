@@ -187,7 +187,7 @@ class BestFew : public Candidates {
     smallest_ = none_;
   }
 
-  KD_INLINE void offer(const Tile& tile) {
+  KD_NOINLINE void offer(const Tile& tile) {
     SmallestKeys smallest = smallest_;
     double* keys = keys_.get();
     u64* positions = positions_.get();
@@ -209,7 +209,7 @@ class BestFew : public Candidates {
     if (KD_UNLIKELY(count >= crowd_)) thin();
   }
 
-  KD_INLINE Found finish() {
+  KD_NOINLINE Found finish() {
     drop_past_bound();
     if (KD_UNLIKELY(count_ > kMost)) settle();
     return ranked();
@@ -263,7 +263,7 @@ class BestMany : public Candidates {
     thin_at_ = goal_.k;
   }
 
-  KD_INLINE void offer(const Tile& tile) {
+  KD_NOINLINE void offer(const Tile& tile) {
     for (size_t at = 0; at < tile.count; at += kLanes) {
       const unsigned bits = tile.wanted >> at & 0xFF;
       u64 positions[kLanes];
@@ -275,7 +275,7 @@ class BestMany : public Candidates {
     if (count_ >= thin_at_) thin();
   }
 
-  Found finish() {
+  KD_NOINLINE Found finish() {
     if (count_ > goal_.k) thin();
     return sorted();
   }

@@ -41,7 +41,7 @@ class Scale {
   }
 
   // The largest key whose reported distance is at most `radius`; negative if there is none.
-  double limit(double radius) const {
+  KD_NOINLINE double limit(double radius) const {
     if (!(radius >= 0)) return -1;
     if (!squares_) return std::min(radius + 0.0, kLargest);
     if (radius >= (diameter_ ? arc(2) : 1e154)) return kLargest;

@@ -58,7 +58,7 @@ class Hits {
   KD_INLINE double bound() const { return bound_; }
   KD_INLINE bool takes_subtrees() const { return !request_.distances; }
 
-  KD_INLINE void start(u64 query, double bound) {
+  KD_NOINLINE void start(u64 query, double bound) {
     bound_ = bound;
     first_position_ = pairs_ ? query + 1 : 0;
     found_ = 0;
@@ -98,7 +98,7 @@ class Hits {
     }
   }
 
-  KD_INLINE void finish(u64 query) {
+  KD_NOINLINE void finish(u64 query) {
     if (request_.counts) {
       request_.counts[query] = found_;
       return;

@@ -28,7 +28,7 @@ class Search {
       : tree_(tree), metric_(metric), hidden_(hidden), collector_(collector), pacer_(job) {}
 
   // Leaves before `first_leaf` are skipped, except when seeking the nearest.
-  KD_INLINE void from_root(const double* query, u64 first_leaf = 0) {
+  KD_NOINLINE void from_root(const double* query, u64 first_leaf = 0) {
     query_ = query;
     first_leaf_ = first_leaf;
     visit_children(0, 0, top_lanes());

@@ -13,8 +13,12 @@
 #include <immintrin.h>
 #endif
 
-#define KD_INLINE inline __attribute__((always_inline))
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define KD_INLINE_LAMBDA  // instrumenting every inlined copy takes many minutes
+#else
 #define KD_INLINE_LAMBDA __attribute__((always_inline))
+#endif
+#define KD_INLINE inline KD_INLINE_LAMBDA
 #define KD_NOINLINE __attribute__((noinline))
 #define KD_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 #define KD_EACH_PART(i) _Pragma("GCC unroll 4") for (int i = 0; i < kParts; ++i)
