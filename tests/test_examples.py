@@ -50,7 +50,7 @@ def test_a_pages_snippets_run_and_its_links_lead_somewhere(rng, tmp_path, page):
         run(tmp_path, sys.executable, "-c", code)
     for name in ("cities.csv", "visits.csv"):
         write_places(tmp_path / name)
-    for name in ("tile1.laz", "tile2.laz"):
+    for name in set(re.findall(r"\w+\.laz", text)):
         write_las(tmp_path / name, rng.integers(0, 99, (50, 3)))
     for command in re.findall(r"^\$ (kdstore .*)", text, re.MULTILINE):
         run(tmp_path, sys.executable, "-m", *command.split())

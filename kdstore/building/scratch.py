@@ -40,7 +40,8 @@ class Scratch:
 
     def new_file(self) -> IO[bytes]:
         self._files = [file for file in self._files if not file.closed]
-        self._files.append(tempfile.TemporaryFile(dir=self._folder))  # noqa: SIM115
+        # From Python 3.14 the default buffer is 128 KiB, and there may be hundreds of files.
+        self._files.append(tempfile.TemporaryFile(dir=self._folder, buffering=4096))  # noqa: SIM115
         return self._files[-1]
 
     def append(self, additions: Iterable[tuple["Bucket", Array]]) -> None:
