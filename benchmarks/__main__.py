@@ -42,6 +42,7 @@ def main() -> None:
         "--folder", type=Path, default=root / "build", help="on a real disk, for index files"
     )
     parser.add_argument("--chart", type=Path, help="draw the nearest suite to this image")
+    parser.add_argument("--rounds", type=int, default=3, help="runs of each; the best counts")
     arguments = parser.parse_args()
     suites = arguments.suites or (
         ["nearest", "build"] if arguments.only else ["nearest", "build", "opening"]
@@ -53,7 +54,12 @@ def main() -> None:
     for suite in suites:
         with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
             settings = Settings(
-                arguments.data, Path(folder), arguments.only, arguments.threads, arguments.chart
+                arguments.data,
+                Path(folder),
+                arguments.only,
+                arguments.threads,
+                arguments.chart,
+                arguments.rounds,
             )
             pkgutil.resolve_name(SUITES[suite])(settings)
 

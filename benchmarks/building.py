@@ -28,7 +28,7 @@ def build(settings: Settings) -> None:
             entrants = {OURS: partial(kdstore.KDTree, points, workers=threads)}
             entrants |= {peer: partial(PEERS[peer].build, points, threads) for peer in PEERS}
             with threadpool_limits(threads):
-                cells.append(versus(race(entrants)))
+                cells.append(versus(race(entrants, settings.rounds)))
         row(name, *cells)
 
 

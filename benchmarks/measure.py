@@ -21,6 +21,7 @@ class Settings:
     only: str
     threads: list[int]
     chart: Path | None
+    rounds: int
 
     def wants(self, workload: str) -> bool:
         return not self.only or workload in self.only.split(",")
@@ -34,8 +35,8 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
 
 def race(
     entrants: Mapping[str, Callable[[], Any]],
+    rounds: int,
     check: Callable[[str, Any], None] = lambda name, result: None,
-    rounds: int = 3,
 ) -> dict[str, float]:
     """Each entrant's best time, taking turns so that noise falls on all alike."""
     best: dict[str, float] = {}

@@ -29,6 +29,7 @@ class Contest:
     """Every library's tree over one point set; ours is opened from its file."""
 
     def __init__(self, points: Array, settings: Settings) -> None:
+        self.rounds = settings.rounds
         self.path = settings.folder / "contest.kds"
         kdstore.build(points, self.path).close()
         self.ours = kdstore.open(self.path)
@@ -53,7 +54,7 @@ class Contest:
             np.testing.assert_allclose(found.ravel(), expected, rtol=tolerance, err_msg=name)
 
         with threadpool_limits(threads):
-            return race(entrants, check)
+            return race(entrants, self.rounds, check)
 
 
 def nearest(settings: Settings, dtype: str = "float64") -> None:
@@ -128,7 +129,7 @@ def single(settings: Settings) -> None:
                 "pykdtree": partial(ask, contest.trees["pykdtree"], k),
             }
             np.testing.assert_allclose(*([x[0] for x in work()] for work in entrants.values()))
-            row(k, versus(race(entrants), len(calls)))
+            row(k, versus(race(entrants, settings.rounds), len(calls)))
 
 
 def duplicates(settings: Settings) -> None:

@@ -17,14 +17,17 @@ EARTH_RADIUS_METRES = 6_371_008.8
 
 
 def _compare(
-    title: str, entrants: Mapping[str, Callable[[], Any]], gist: Callable[[str, Any], Any]
+    settings: Settings,
+    title: str,
+    entrants: Mapping[str, Callable[[], Any]],
+    gist: Callable[[str, Any], Any],
 ) -> None:
     expected = gist(OURS, entrants[OURS]())
 
     def check(name: str, result: Any) -> None:
         np.testing.assert_allclose(gist(name, result), expected, rtol=1e-9, err_msg=name)
 
-    row(title, versus(race(entrants, check)))
+    row(title, versus(race(entrants, settings.rounds, check)))
 
 
 def _row_sums(name: str, result: Any) -> list[int]:
@@ -52,7 +55,7 @@ def ranges(settings: Settings) -> None:
         "pynanoflann": partial(trees["pynanoflann"].radius_neighbors, queries, r),
         "sklearn": partial(trees["sklearn"].query_radius, queries, r),
     }
-    _compare("`query_radius`", entrants, _row_sums)
+    _compare(settings, "`query_radius`", entrants, _row_sums)
 
     def against_scipy(
         title: str,
@@ -63,7 +66,7 @@ def ranges(settings: Settings) -> None:
         entrants = {
             name: partial(call, tree) for name, tree in zip((OURS, "scipy"), trees, strict=True)
         }
-        _compare(title, entrants, lambda _, result: gist(result))
+        _compare(settings, title, entrants, lambda _, result: gist(result))
 
     against_scipy(
         "`query_ball_point`",
@@ -93,6 +96,7 @@ def ranges(settings: Settings) -> None:
         globe = kdstore.build(places, settings.folder / "cities.kds", coords="latlon")
         ball = BallTree(np.radians(places), metric="haversine")
         _compare(
+            settings,
             'k=1, `coords="latlon"` (cities, 100k queries)',
             {
                 OURS: partial(globe.query, visits),

@@ -38,7 +38,7 @@ def shards(settings: Settings) -> None:
             "file": partial(file.query, queries, k),
         }
         np.testing.assert_equal(*(work() for work in entrants.values()))
-        times = race(entrants)
+        times = race(entrants, settings.rounds)
         each = " against ".join(duration(x / len(queries)) for x in times.values())
         row(
             f"1M queries, k={k}, one thread: time over one file's",
