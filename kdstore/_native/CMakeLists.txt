@@ -21,7 +21,7 @@ set_source_files_properties(bind_reading.cpp job.cpp module.cpp PROPERTIES COMPI
 function(add_kernels name)
   nanobind_add_module(${name} NOMINSIZE ${keep_symbols}
     nearest.cpp range.cpp pair_count.cpp build.cpp batch.cpp blocks.cpp box_set.cpp
-    coordinates.cpp job.cpp neighbour.cpp route.cpp tree.cpp
+    coordinates.cpp fit.cpp job.cpp neighbour.cpp route.cpp tree.cpp
     bind_reading.cpp bind_writing.cpp module.cpp)
   target_compile_definitions(${name} PRIVATE KD_MODULE_NAME=${name})
   # A fused multiply-add rounds differently, and answers must be the same bits on every CPU.

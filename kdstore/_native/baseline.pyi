@@ -50,8 +50,6 @@ class Writer:
         node: int,
         source: Array,
         rows: Bytes | None,
-        spare_points: Bytes,
-        spare_rows: Bytes,
         cycle_axes: bool,
         workers: int,
         report: Callable[[int], None],

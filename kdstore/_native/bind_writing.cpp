@@ -17,19 +17,15 @@ class Writer {
       : sections_(sections),
         tree_(make_arrays(count, dims, depth, coordinate_bytes, row_bytes, sections)) {}
 
-  void build(int level, u64 node, Points source, Numbers numbering, Span<u8> spare_points,
-             Span<u8> spare_rows, bool cycle_axes, int workers, nb::callable report) const {
+  void build(int level, u64 node, Points source, Numbers numbering, bool cycle_axes, int workers,
+             nb::callable report) const {
     PointRows rows = rows_of(level, node, source);
     if (numbering.is_valid()) {
       require(numbering.shape(0) == source.shape(0) && numbering.shape(1) == sizeof(u64));
       rows.first_row = numbering.data();
       rows.row_stride = numbering.stride(0);
     }
-    u8* points = sized(spare_points, source.nbytes());
-    u8* numbers = sized(spare_rows, source.shape(0) * tree_.row_bytes());
-    const auto work = [&](Job& job) {
-      build_subtree(tree_, {level, node}, rows, points, numbers, cycle_axes, job);
-    };
+    const auto work = [&](Job& job) { build_subtree(tree_, {level, node}, rows, cycle_axes, job); };
     run_job(workers, work, report);
   }
 
@@ -105,7 +101,7 @@ void bind_writing(nb::module_& module) {
       .def(nb::init<u64, int, int, int, int, Sections<u8>>(), "count"_a, "dims"_a, "depth"_a,
            "coordinate_bytes"_a, "row_bytes"_a, exact("sections"))
       .def("build", &Writer::build, "level"_a, "node"_a, exact("source"), exact_or_none("rows"),
-           exact("spare_points"), exact("spare_rows"), "cycle_axes"_a, "workers"_a, "report"_a)
+           "cycle_axes"_a, "workers"_a, "report"_a)
       .def("arrange", &Writer::arrange, "level"_a, "node"_a, exact("source"), "workers"_a)
       .def("fit", &Writer::fit, "tier"_a, "first"_a, "end"_a, "workers"_a);
   module.def("worst_magnitude", magnitude_of<double>, exact("values"), "workers"_a);

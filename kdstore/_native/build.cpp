@@ -1,12 +1,16 @@
-// Median splits. A node's points lie column by column; splitting it moves them, in their order,
-// into its children's places in a second buffer. The buffers alternate so that the leaves end in
-// the tree itself. Keeping the order puts the lowest rows of equal points in the leftmost leaf.
+// Median splits, in two stages. A large node leaves its points where the caller has them, and
+// splits only a list of their places. Once a node fits the cache, its points are copied into
+// columns, and each split moves them to its children's places in a second buffer; the buffers
+// alternate so that the leaves end in the tree itself.
+//
+// Both keep the points' order, which puts the lowest rows of equal points in the leftmost leaf.
 #include "build.hpp"
 
+#include <numeric>
 #include <vector>
 
-#include "coordinates.hpp"
-#include "select.hpp"
+#include "partition.hpp"
+#include "spread.hpp"
 
 namespace kd {
 namespace {
@@ -14,30 +18,48 @@ namespace {
 // Smaller nodes are not worth a thread, nor a check for interruption.
 constexpr u64 kLargeNode = 1 << 14;
 
+// A node is copied into columns once it is this small, or this far down, where its points lie so
+// far apart that fetching them again costs more than the spare memory does.
+constexpr size_t kBlockPointBytes = 4 << 20;
+constexpr int kMostPlaceLevels = 3;
+
+// From this dimension, fetching one coordinate a level is cheaper than moving all, to the leaves.
+constexpr int kManyDims = 8;
+
 // Progress is counted in finished subtrees of this height.
 constexpr int kReportedLevels = 8;
 
-// Proportional to the variance: exact up to 256 values, then from scattered runs of eight.
+// A NaN would miscount a partition and overrun its buffer.
 template <class T>
-double spread_of(const T* column, size_t count) {
-  const Lanes origin = column[0];  // avoids cancellation far from zero
-  Lanes total = 0.0, squares = 0.0;
-  const auto add = [&](const Lanes& values, unsigned used, size_t) KD_INLINE_LAMBDA {
-    const Lanes offsets = used == 0xFF ? values - origin : choose(used, values - origin, 0.0);
-    total = total + offsets;
-    squares = squares + offsets * offsets;
-  };
-  if (count <= 256) {
-    for_each_lanes(column, count, add);
-  } else {
-    const size_t runs = std::clamp<size_t>(count / 64, 24, 512), stride = count / runs;
-    for (size_t run = 0; run < runs; ++run) {
-      add(Lanes::load(column + run * stride + scatter(run, stride - kLanes + 1)), 0xFF, 0);
+void require_finite(const T* values, size_t count) {
+  Lanes zeros = 0.0;
+  for_each_lanes(values, count, [&](const Lanes& x, unsigned, size_t) KD_INLINE_LAMBDA {
+    zeros = zeros + x * 0.0;
+  });
+  if (sum(zeros) != 0) throw std::invalid_argument("the data changed while it was being indexed");
+}
+
+// Copies the points at place_of(0) to place_of(count - 1) into columns.
+template <class T, class PlaceOf>
+void copy_to_columns(PointRows source, PlaceOf place_of, size_t count, int dims, T* columns) {
+  constexpr size_t kAtOnce = 4, kAhead = 32;
+  size_t i = 0;
+  for (; i + kAtOnce <= count; i += kAtOnce) {
+    const T* points[kAtOnce];
+    for (size_t j = 0; j < kAtOnce; ++j) {
+      points[j] = source.at<T>(place_of(i + j));
+      if (i + kAtOnce + kAhead <= count) __builtin_prefetch(source.at<T>(place_of(i + j + kAhead)));
     }
-    count = runs * kLanes;
+    for (int axis = 0; axis < dims; ++axis) {
+      const T values[kAtOnce] = {points[0][axis], points[1][axis], points[2][axis],
+                                 points[3][axis]};
+      std::memcpy(columns + axis * count + i, values, sizeof values);
+    }
   }
-  const double linear = sum(total);
-  return sum(squares) * double(count) - linear * linear;
+  for (; i < count; ++i) {
+    const T* point = source.at<T>(place_of(i));
+    for (int axis = 0; axis < dims; ++axis) columns[axis * count + i] = point[axis];
+  }
 }
 
 // Sets a bit for each value below the median, and for the first `ties` equal to it.
@@ -58,102 +80,170 @@ void mark_left(const T* column, size_t count, double median, size_t ties, u8* go
 template <class T, class Row>
 class Builder {
  public:
-  Builder(const Arrays& tree, Subtree root, void* spare_points, void* spare_rows, bool cycle_axes,
-          Job& job)
+  Builder(const Arrays& tree, Subtree root, PointRows source, bool cycle_axes, Job& job)
       : tree_(tree),
-        root_(root),
-        base_(tree.start(root.level, root.node)),
-        points_{tree.leaf_points<T>(base_), static_cast<T*>(spare_points)},
-        rows_{static_cast<Row*>(tree.rows) + base_, static_cast<Row*>(spare_rows)},
+        root_(node_at(root.level, root.node)),
+        source_(source),
         cycle_axes_(cycle_axes),
+        block_count_(tree.dims >= kManyDims
+                         ? 0
+                         : std::max<u64>(kBlockPointBytes / (tree.dims * sizeof(T)),
+                                         (root_.count >> kMostPlaceLevels) + 1)),
         job_(job) {}
 
-  void build(PointRows source) {
-    load(source);
-    // Near the root there are too few nodes to share out, so threads share their columns.
-    int level = root_.level;
-    for (; level < tree_.depth && worth_sharing(level); ++level) split_level(level);
-    job_.for_each(nodes_in(level), [&](size_t i) {
-      const Node node = nth_node(level, i);
-      Workspace workspace(node.count);
-      split_down(node, node.spare, workspace);
+  void build() const {
+    std::vector<Node> nodes = {root_};
+    job_.for_each_slice(root_.count, 64 * kLargeNode, [&](size_t begin, size_t end) {
+      std::iota(root_.rows + begin, root_.rows + end, Row(begin));
+    });
+    while (worth_sharing(nodes)) nodes = split_together(nodes);
+    job_.run(nodes.size(), [&](Tasks& tasks) {
+      const u64 most = nodes[0].count + 1;
+      Workspace workspace(most, std::min(most, block_count_), tree_.dims);
+      for (size_t i; tasks.take(i);) build_from_places(nodes[i], workspace);
     });
   }
 
  private:
+  // Until its points are copied, `rows` holds their places and `columns` is free for other use.
   struct Node {
     int level;
-    u64 index, begin, count;
-    u64 spare;  // where it lies in the spare buffer, on the levels that do
+    u64 index, count;
+    T* columns;
+    Row* rows;
+
+    operator Columns<T, Row>() const { return {columns, rows, count}; }
   };
 
   struct Workspace {
-    explicit Workspace(u64 count = 0) : values(count + kLanes), goes_left(count / kLanes + 1) {}
+    Workspace(u64 count, u64 block_count, int dims)
+        : values(count + kLanes),
+          goes_left(count / kLanes + 1),
+          spare_points(block_count * dims),
+          spare_rows(std::max(count / 2 + 1, block_count)) {}
     Buffer<double> values;
     Buffer<u8> goes_left;
+    Buffer<T> spare_points;
+    Buffer<Row> spare_rows;
   };
 
   Node node_at(int level, u64 index) const {
     const u64 begin = tree_.start(level, index);
-    return {level, index, begin, tree_.start(level, index + 1) - begin, begin - base_};
+    return {level, index, tree_.start(level, index + 1) - begin, tree_.leaf_points<T>(begin),
+            static_cast<Row*>(tree_.rows) + begin};
   }
   Node child(const Node& node, int side) const {
     return node_at(node.level + 1, 2 * node.index + side);
   }
-  u64 nodes_in(int level) const { return u64{1} << (level - root_.level); }
-  Node nth_node(int level, u64 i) const { return node_at(level, root_.node * nodes_in(level) + i); }
 
-  bool in_spare(const Node& node) const { return (tree_.depth - node.level) & 1; }
-  u64 place(const Node& node) const { return in_spare(node) ? node.spare : node.begin - base_; }
-  T* column(const Node& node, int axis) const {
-    return points_[in_spare(node)] + place(node) * tree_.dims + axis * node.count;
-  }
-  Row* rows(const Node& node) const { return rows_[in_spare(node)] + place(node); }
-
-  bool worth_sharing(int level) const {
-    return job_.workers() > 1 && nodes_in(level) < u64(8 * job_.workers()) &&
-           nth_node(level, 0).count > kLargeNode;
+  // Near the root there are too few nodes to share out, so threads share the fetching within each.
+  bool worth_sharing(const std::vector<Node>& nodes) const {
+    return job_.workers() > 1 && nodes.size() < size_t(4 * job_.workers()) &&
+           nodes[0].level < tree_.depth && nodes[0].count > kLargeNode;
   }
 
-  void load(PointRows source) {
-    const Node root = nth_node(root_.level, 0);
-    const size_t slice = std::max(256, (1 << 20) / tree_.dims);
-    job_.for_each_slice(root.count, slice, [&](size_t begin, size_t end) {
-      for (size_t run = begin; run < end; run += 256) {
-        const size_t run_end = std::min(end, run + 256);
-        for (int axis = 0; axis < tree_.dims; ++axis) {
-          T* out = column(root, axis);
-          for (size_t i = run; i < run_end; ++i) out[i] = source.at<T>(i)[axis];
-          // A NaN here would miscount a partition and overrun its buffer.
-          if (worst_magnitude(out + run, run_end - run) == kUnusable) {
-            throw std::invalid_argument("the data changed while it was being indexed");
-          }
-        }
-        Row* numbers = rows(root);
-        for (size_t i = run; i < run_end; ++i) numbers[i] = source.row(i);
-      }
-    });
-  }
-
-  int choose_axis(const Node& node) const {
-    int best = node.level % tree_.dims;
-    if (cycle_axes_ || !node.count) return best;
-    double widest = 0;
-    for (int axis = 0; axis < tree_.dims; ++axis) {
-      const double spread = spread_of(column(node, axis), node.count);
-      best = spread > widest ? axis : best;
-      widest = std::max(widest, spread);
+  std::vector<Node> split_together(const std::vector<Node>& nodes) const {
+    std::vector<int> axes;
+    std::vector<Node> children;
+    for (const Node& node : nodes) {
+      axes.push_back(axis_from_places(node));
+      children.insert(children.end(), {child(node, 0), child(node, 1)});
     }
-    return best;
+    // Siblings' points are interleaved in the source, so their runs are taken side by side.
+    job_.for_each((nodes[0].count / kLargeNode + 1) * nodes.size(), [&](size_t task) {
+      const size_t i = task % nodes.size();
+      fetch_run(nodes[i], axes[i], task / nodes.size() * kLargeNode);
+    });
+    job_.for_each(nodes.size(), [&](size_t i) {
+      Workspace workspace(nodes[i].count, 0, 0);
+      split_places(nodes[i], axes[i], workspace);
+    });
+    return children;
+  }
+
+  void build_from_places(Node node, Workspace& workspace) const {
+    if (node.level == tree_.depth) return copy_points(node, node);
+    if (node.count <= block_count_) {
+      const Node block = buffered(node, 0, workspace);
+      copy_points(node, block);
+      return build_from_columns(block, workspace);
+    }
+    const int axis = axis_from_places(node);
+    for (u64 begin = 0; begin < node.count; begin += kLargeNode) {
+      if (begin) job_.poll();
+      fetch_run(node, axis, begin);
+    }
+    split_places(node, axis, workspace);
+    for (const int side : {0, 1}) build_from_places(child(node, side), workspace);
+    report(node);
+  }
+
+  int axis_from_places(const Node& node) const {
+    const int cycled = node.level % tree_.dims;
+    if (cycle_axes_ || !node.count) return cycled;
+    return widest_axis<T>(source_, node.rows, node.count, tree_.dims, {cycled});
+  }
+
+  // Puts one coordinate of a run of the node's points in its first column.
+  void fetch_run(const Node& node, int axis, u64 begin) const {
+    const u64 count = std::min(kLargeNode, node.count - begin);
+    const auto place_of = [places = node.rows + begin](size_t i) { return places[i]; };
+    copy_to_columns(source_.from_axis<T>(axis), place_of, count, 1, node.columns + begin);
+    require_finite(node.columns + begin, count);
+  }
+
+  void split_places(const Node& node, int axis, Workspace& workspace) const {
+    const Node left = child(node, 0), right = child(node, 1);
+    split_at_median(node, axis, node.columns, left.count, workspace);
+    Row* spare = workspace.spare_rows.get();
+    partition<T, Row>(node, 0, workspace.goes_left.get(), left, {nullptr, spare, right.count});
+    std::copy_n(spare, right.count, right.rows);
+  }
+
+  void copy_points(const Node& from, const Node& to) const {
+    const auto place_of = [places = from.rows](size_t i) { return places[i]; };
+    copy_to_columns(source_, place_of, from.count, tree_.dims, to.columns);
+    require_finite(to.columns, from.count * tree_.dims);
+    for (u64 i = 0; i < from.count; ++i) to.rows[i] = source_.row(from.rows[i]);
+    if (from.count * tree_.dims > kLargeNode) job_.poll();
+  }
+
+  // On every second level a node lies in the spare buffer, at its start, which so stays cached.
+  KD_INLINE Node buffered(Node node, u64 offset, const Workspace& workspace) const {
+    if ((tree_.depth - node.level) & 1) {
+      node.columns = workspace.spare_points.get() + offset * tree_.dims;
+      node.rows = workspace.spare_rows.get() + offset;
+    }
+    return node;
+  }
+
+  void build_from_columns(const Node& node, Workspace& workspace) const {
+    const int dims = tree_.dims;
+    int axis = node.level % dims;
+    if (!cycle_axes_ && node.count) axis = widest_axis(node.columns, node.count, dims, {axis});
+    const Node left = buffered(child(node, 0), 0, workspace);
+    const Node right = buffered(child(node, 1), left.count, workspace);
+    split_at_median(node, axis, node.columns + axis * node.count, left.count, workspace);
+    const u8* goes_left = workspace.goes_left.get();
+    if (dims == 2) {
+      partition<T, Row>(node, 2, goes_left, left, right);
+    } else if (dims == 3) {
+      partition<T, Row>(node, 3, goes_left, left, right);
+    } else {
+      partition<T, Row>(node, dims, goes_left, left, right);
+    }
+    if (left.level < tree_.depth) {
+      build_from_columns(left, workspace);
+      build_from_columns(right, workspace);
+    }
+    report(node);
   }
 
   // Records the node's split, and marks the points that go to its left child.
-  void split_at_median(const Node& node, Workspace& workspace) const {
-    const int axis = choose_axis(node);
-    const u64 left_count = child(node, 0).count;
+  void split_at_median(const Node& node, int axis, const T* values, u64 left_count,
+                       Workspace& workspace) const {
     Ranked median = {0, 0};
     if (node.count) {
-      const T* values = column(node, axis);
       median = select(values, node.count, node.count / 2, workspace.values.get());
       mark_left(values, node.count, median.value, left_count - median.smaller,
                 workspace.goes_left.get());
@@ -163,133 +253,39 @@ class Builder {
     static_cast<T*>(tree_.split_values)[slot] = median.value;
   }
 
-  // Column `dims` is the row numbers.
-  KD_INLINE void move_column(const Node& node, const Node& left, const Node& right, int axis,
-                             const Workspace& workspace) const {
-    const u8* goes_left = workspace.goes_left.get();
-    if (axis == tree_.dims) {
-      partition(rows(node), node.count, goes_left, rows(left), left.count, rows(right));
-    } else {
-      partition(column(node, axis), node.count, goes_left, column(left, axis), left.count,
-                column(right, axis));
-    }
-  }
-
-  void split_down(const Node& node, u64 spare_start, Workspace& workspace) const {
-    if (node.level == tree_.depth) return;
-    split_at_median(node, workspace);
-    // Every node of a task reuses the start of its spare space, which so stays in the cache.
-    Node left = child(node, 0), right = child(node, 1);
-    left.spare = spare_start;
-    right.spare = spare_start + left.count;
-    for (int axis = 0; axis <= tree_.dims; ++axis) {
-      if (node.count * tree_.dims > 8 * kLargeNode) job_.poll();
-      move_column(node, left, right, axis, workspace);
-    }
-    split_down(left, spare_start, workspace);
-    split_down(right, spare_start, workspace);
-    if (node.level == tree_.depth - kReportedLevels) job_.advance(node.count);
-  }
-
-  void split_level(int level) const {
-    std::vector<Workspace> workspaces(nodes_in(level));
-    job_.for_each(workspaces.size(), [&](size_t i) {
-      const Node node = nth_node(level, i);
-      workspaces[i] = Workspace(node.count);
-      split_at_median(node, workspaces[i]);
-    });
-    const size_t columns = tree_.dims + 1;
-    job_.for_each(workspaces.size() * columns, [&](size_t task) {
-      const Node node = nth_node(level, task / columns);
-      move_column(node, child(node, 0), child(node, 1), task % columns, workspaces[task / columns]);
-    });
+  KD_INLINE void report(const Node& node) const {
+    if (node.level != tree_.depth - kReportedLevels) return;
+    job_.advance(node.count);
+    job_.poll();
   }
 
   const Arrays& tree_;
-  const Subtree root_;
-  const u64 base_;
-  T* const points_[2];
-  Row* const rows_[2];
+  const Node root_;
+  const PointRows source_;
   const bool cycle_axes_;
+  const u64 block_count_;  // the most points in a node that is split as columns
   Job& job_;
 };
 
-template <class Work>
-void with_types(const Arrays& tree, Work work) {
-  tree.with_coordinate_type(
-      [&](auto coordinate) { tree.wide_rows ? work(coordinate, u64{}) : work(coordinate, u32{}); });
-}
-
-template <class T, class Row>
-void fit_box(const Arrays& tree, int tier, u64 node) {
-  // A leaf's box encloses its columns; any other's encloses its children's lows and highs.
-  const T* lows;
-  const Row* rows;
-  size_t count = kLanes, axis_stride = 2 * kLanes, to_highs = kLanes;
-  if (tier == tree.leaf_tier) {
-    const u64 begin = tree.leaf_start(node);
-    axis_stride = count = tree.leaf_start(node + 1) - begin;
-    to_highs = 0;
-    lows = tree.leaf_points<T>(begin);
-    rows = static_cast<const Row*>(tree.rows) + begin;
-  } else {
-    const u64 children = tree.first_group[tier + 1] + node;
-    lows = tree.group_boxes<T>(children);
-    rows = static_cast<const Row*>(tree.least_rows) + children * kLanes;
-  }
-  const u64 group = tree.first_group[tier] + node / kLanes;
-  T* box = tree.group_boxes<T>(group) + node % kLanes;
-  for (int axis = 0; axis < tree.dims; ++axis, lows += axis_stride, box += 2 * kLanes) {
-    Lanes low = kInfinity, high = -kInfinity;
-    for_each_lanes(lows, count, [&](const Lanes& x, unsigned used, size_t) KD_INLINE_LAMBDA {
-      low = min(low, used == 0xFF ? x : choose(used, x, low));
-    });
-    for_each_lanes(lows + to_highs, count,
-                   [&](const Lanes& x, unsigned used, size_t) KD_INLINE_LAMBDA {
-                     high = max(high, used == 0xFF ? x : choose(used, x, high));
-                   });
-    // Adding zero turns -0 into +0, which would otherwise depend on the register width.
-    box[0] = least(low) + 0.0;
-    box[kLanes] = greatest(high) + 0.0;
-  }
-  Row least_row = ~Row{0};
-  for (size_t i = 0; i < count; ++i) least_row = std::min(least_row, rows[i]);
-  static_cast<Row*>(tree.least_rows)[group * kLanes + node % kLanes] = least_row;
-}
-
 }  // namespace
 
-void build_subtree(const Arrays& tree, Subtree subtree, PointRows source, void* spare_points,
-                   void* spare_rows, bool cycle_axes, Job& job) {
-  with_types(tree, [&](auto coordinate, auto row) {
-    Builder<decltype(coordinate), decltype(row)>(tree, subtree, spare_points, spare_rows,
-                                                 cycle_axes, job)
-        .build(source);
+void build_subtree(const Arrays& tree, Subtree subtree, PointRows source, bool cycle_axes,
+                   Job& job) {
+  tree.with_types([&](auto coordinate, auto row) {
+    Builder<decltype(coordinate), decltype(row)>(tree, subtree, source, cycle_axes, job).build();
   });
 }
 
 void arrange_points(const Arrays& tree, Subtree subtree, PointRows source, Job& job) {
   const u64 leaves = tree.leaves() >> subtree.level;
   tree.with_coordinate_type([&](auto type) {
-    using T = decltype(type);
     job.for_each_slice(leaves, 1024, [&](size_t i, size_t end) {
-      for (; i < end; ++i) {
-        const u64 leaf = subtree.node * leaves + i;
+      for (u64 leaf = subtree.node * leaves + i; i < end; ++i, ++leaf) {
         const u64 begin = tree.leaf_start(leaf), count = tree.leaf_start(leaf + 1) - begin;
-        T* out = tree.leaf_points<T>(begin);
-        for (u64 j = 0; j < count; ++j) {
-          const T* point = source.at<T>(tree.row(begin + j));
-          for (int axis = 0; axis < tree.dims; ++axis) out[axis * count + j] = point[axis];
-        }
+        const auto place_of = [&](size_t j) { return tree.row(begin + j); };
+        copy_to_columns(source, place_of, count, tree.dims,
+                        tree.leaf_points<decltype(type)>(begin));
       }
-    });
-  });
-}
-
-void fit_boxes(const Arrays& tree, int tier, u64 first_node, u64 end_node, Job& job) {
-  with_types(tree, [&](auto coordinate, auto row) {
-    job.for_each_slice(end_node - first_node, 2048, [&](size_t i, size_t end) {
-      for (; i < end; ++i) fit_box<decltype(coordinate), decltype(row)>(tree, tier, first_node + i);
     });
   });
 }

@@ -26,12 +26,16 @@ struct PointRows {
   const T* at(u64 i) const {
     return reinterpret_cast<const T*>(first + i64(i) * stride);
   }
+
+  template <class T>
+  PointRows from_axis(int axis) const {
+    return {first + axis * sizeof(T), stride};
+  }
 };
 
 // Writes the subtree's splits, points and rows.
-// The spare arrays have room for as many points and rows again.
-void build_subtree(const Arrays& tree, Subtree subtree, PointRows source, void* spare_points,
-                   void* spare_rows, bool cycle_axes, Job& job);
+void build_subtree(const Arrays& tree, Subtree subtree, PointRows source, bool cycle_axes,
+                   Job& job);
 
 // Writes `source` as the subtree's points, in the order that its rows already give.
 void arrange_points(const Arrays& tree, Subtree subtree, PointRows source, Job& job);

@@ -18,13 +18,16 @@ enum Magnitude {
 
 template <class T>
 Magnitude worst_magnitude(const T* values, size_t count) {
-  unsigned unusable = 0, extreme = 0;
+  // A maximum would lose a NaN, but a sum of zeros keeps it.
+  Lanes zeros = 0.0, largest = 0.0, tiny = 0.0;
   for_each_lanes(values, count, [&](const Lanes& x, unsigned, size_t) KD_INLINE_LAMBDA {
     const Lanes size = abs(x);
-    unusable |= (size <= kCoordinateLimit) ^ 0xFF;
-    extreme |= (1e150 < size) | ((size < 1e-135) & (0.0 < size));
+    zeros = zeros + x * 0.0;
+    largest = max(largest, size);
+    tiny = max(tiny, min(size, 1e-135 - size));
   });
-  return unusable ? kUnusable : extreme ? kExtreme : kOrdinary;
+  if (sum(zeros) != 0 || kCoordinateLimit < largest) return kUnusable;
+  return 1e150 < largest || 0.0 < tiny ? kExtreme : kOrdinary;
 }
 
 // Degrees as triples on the unit sphere.

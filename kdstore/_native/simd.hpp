@@ -37,7 +37,8 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kLargest = std::numeric_limits<double>::max();
 
 template <class To, class From>
-KD_INLINE To bit_cast(From from) {
+KD_INLINE To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
   To to;
   std::memcpy(&to, &from, sizeof to);
   return to;
@@ -134,7 +135,7 @@ struct Lanes {
     return result;
   }
 
-  // Reads only `count` values, fewer than kLanes; the other lanes are zero.
+  // Reads only `count` values, from 1 to 7. The other lanes are zero or repeat the last value.
   template <class T>
   static KD_INLINE Lanes load_first(const T* values, size_t count) {
     Lanes result;
@@ -145,10 +146,20 @@ struct Lanes {
     } else {
       result.part[0] = _mm512_cvtps_pd(_mm256_maskz_loadu_ps(wanted, values));
     }
+#elif defined(__AVX2__)
+    const __m256i wanted =
+        _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+    const __m128i halves[] = {_mm256_castsi256_si128(wanted), _mm256_extracti128_si256(wanted, 1)};
+    KD_EACH_PART(i) {
+      if constexpr (sizeof(T) == 8) {
+        result.part[i] = _mm256_maskload_pd(values + 4 * i, _mm256_cvtepi32_epi64(halves[i]));
+      } else {
+        result.part[i] = _mm256_cvtps_pd(_mm_maskload_ps(values + 4 * i, halves[i]));
+      }
+    }
 #else
-    double padded[kLanes];
-    for (size_t i = 0; i < kLanes; ++i) padded[i] = i < count ? values[i] : 0;
-    result = load(padded);
+    const auto value = [&](size_t i) { return values[std::min(i, count - 1)]; };
+    KD_EACH_PART(i) result.part[i] = native::Vector{value(2 * i), value(2 * i + 1)};
 #endif
     return result;
   }
@@ -208,10 +219,15 @@ KD_INLINE double least(const Lanes& a) {
 KD_INLINE double greatest(const Lanes& a) { return -least(-1.0 * a); }
 
 // Adds in a fixed order, whatever the register width.
+template <class T>
+KD_INLINE T sum(const T (&x)[kLanes]) {
+  return ((x[0] + x[4]) + (x[2] + x[6])) + ((x[1] + x[5]) + (x[3] + x[7]));
+}
+
 KD_INLINE double sum(const Lanes& a) {
   double x[kLanes];
   a.store(x);
-  return ((x[0] + x[4]) + (x[2] + x[6])) + ((x[1] + x[5]) + (x[3] + x[7]));
+  return sum(x);
 }
 
 // Calls visit(lanes, bits of the lanes in use, offset) and never reads past the end.

@@ -82,6 +82,12 @@ struct Arrays : Shape {
     return single_precision ? work(float{}) : work(double{});
   }
 
+  // Calls work(T{}, Row{}), with the row numbers' type too.
+  template <class Work>
+  void with_types(Work work) const {
+    with_coordinate_type([&](auto type) { wide_rows ? work(type, u64{}) : work(type, u32{}); });
+  }
+
  private:
   u64 row_in(const void* array, u64 i) const {
     return wide_rows ? static_cast<const u64*>(array)[i] : static_cast<const u32*>(array)[i];

@@ -29,10 +29,11 @@ _COPY_STEP_BYTES = 64 << 20
 def build_in_memory(data: Any, options: Options) -> Container:
     build = _Build(data, options, _UNLIMITED_BYTES, ColumnWriter(io.BytesIO), Reporter(None))
     points = build.gather(None)
-    header = build.schema().to_header()
+    schema = build.schema()
+    header = schema.to_header()
     draft = Draft(header, allocate(header.file_bytes), options.workers)
-    build.write(points, draft)
-    return Container(draft.bytes, None, FEATURES)
+    digest = build.write(points, schema, draft)
+    return Container(draft.bytes, None, FEATURES, (header, digest))
 
 
 def build_file(
@@ -53,8 +54,9 @@ def build_file(
         points = build.gather(scratch)
         schema = build.schema()
         header = schema.to_header()
-        build.write(points, Draft(header, output.reserve(header.file_bytes), options.workers))
-        del points
+        draft = Draft(header, output.reserve(header.file_bytes), options.workers)
+        build.write(points, schema, draft)
+        del points, draft
         reporter.begin("writing", schema.n_indexed)
         # Opened before the rename, so that it is this build's file even if another races it.
         container = Container.open(output.temporary_path, FEATURES, known_as=path)
@@ -105,7 +107,7 @@ class _Build:
             geometry=source.geometry,
             leafsize=self._leafsize,
             split=self._options.split,
-            dtype=source.dtype.name,
+            dtype=source.dtype.type.__name__,
             wide_rows=max(source.n, source.known_rows or 0) > schemas.MAX_NARROW_ROWS,
             extreme=source.extreme,
             columns=self._columns.specs(),
@@ -154,8 +156,9 @@ class _Build:
         complete = self._indexed == self._source.n
         return block._replace(rows=range(self._indexed)) if complete else block
 
-    def write(self, points: Block | Spool, draft: Draft) -> None:
-        writer = TreeWriter(self.schema(), draft, self._options.workers)
+    def write(self, points: Block | Spool, schema: Schema, draft: Draft) -> bytes:
+        """Returns the digest."""
+        writer = TreeWriter(schema, draft, self._options.workers)
         if isinstance(points, Spool):
             ExternalBuild(points, writer, self._reporter).run()
         else:
@@ -164,4 +167,4 @@ class _Build:
             self._reporter.advance(self._indexed)
         del writer
         self._columns.copy_to(draft, self._budget.step_bytes)
-        draft.finish(self._budget.step_bytes)
+        return draft.finish(self._budget.step_bytes)

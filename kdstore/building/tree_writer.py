@@ -5,10 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from kdstore._native import kernels
-from kdstore.arrays import Bytes
 from kdstore.building.source import Block
 from kdstore.schema import DEGREE_SECTIONS, TREE_SECTIONS, Schema
-from kdstore.shape import GROUP
 from kdstore.storage.draft import Draft
 
 
@@ -25,36 +23,18 @@ class TreeWriter:
             kernels.Writer(*schema.kernel_arguments(dims), [draft.section(name) for name in names])
             for names, dims in self._views.items()
         ]
-        self._spare: Bytes = np.empty(0, np.uint8)
-        self._empty_top_group()
 
     def write_subtree(
         self, level: int, node: int, block: Block, report: Callable[[int], None]
     ) -> None:
         start, stop = self.shape.span(level, node)
-        row_bytes = (stop - start) * self.schema.row_bytes
-        spare = self._spare_bytes(block.points.nbytes + row_bytes + 8)
-        spare_points, spare_rows = (
-            spare[: block.points.nbytes],
-            spare[-(-block.points.nbytes // 8) * 8 :][:row_bytes],
-        )
         cycle = self.schema.split == "cycle"
         rows = None if isinstance(block.rows, range) else block.rows
         # Degrees are fetched by their places in the block, so rows replace those only afterwards.
         numbers = None
         if rows is not None and block.degrees is None:
             numbers = rows[:, np.newaxis].view(np.uint8)
-        self._kernels[0].build(
-            level,
-            node,
-            block.points,
-            numbers,
-            spare_points,
-            spare_rows,
-            cycle,
-            self.workers,
-            report,
-        )
+        self._kernels[0].build(level, node, block.points, numbers, cycle, self.workers, report)
         if block.degrees is not None:
             self._kernels[1].arrange(level, node, block.degrees, self.workers)
             places = self._draft.section("rows").view(self.schema.row_dtype)[start:stop]
@@ -76,24 +56,9 @@ class TreeWriter:
 
     def fit_above(self, level: int) -> None:
         """Once every subtree of a level is written, give their ancestors boxes."""
-        self._spare = np.empty(0, np.uint8)
         for tier in reversed(range(self.shape.tier_below(level))):
             self._fit(tier, self.shape.descendants(0, 0, tier))
 
     def _fit(self, tier: int, nodes: range) -> None:
         for kernel in self._kernels:
             kernel.fit(tier, nodes.start, nodes.stop, self.workers)
-
-    def _spare_bytes(self, size: int) -> Bytes:
-        # Kept between subtrees, whose sizes differ by one point at most: new pages cost time.
-        if len(self._spare) < size:
-            self._spare = np.empty(0, np.uint8)
-            self._spare = np.empty(size + (1 << 16), np.uint8)
-        return self._spare
-
-    def _empty_top_group(self) -> None:
-        """The top tier may have fewer than eight nodes; the other lanes stay empty."""
-        for names, dims in self._views.items():
-            boxes = self._draft.section(names[2]).view(self.schema.dtype)[: dims * 2 * GROUP]
-            boxes.reshape(dims, 2, GROUP)[:] = [[np.inf], [-np.inf]]
-        self._draft.section("least_rows")[: GROUP * self.schema.row_bytes] = 0xFF

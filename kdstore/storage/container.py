@@ -12,7 +12,7 @@ import numpy as np
 from kdstore._native import kernels
 from kdstore.arrays import Array, Bytes, Ints, read_only
 from kdstore.errors import FormatError, ReplacedError
-from kdstore.storage.header import PREFIX_BYTES, content_digest, damaged, unpack_head
+from kdstore.storage.header import PREFIX_BYTES, Header, content_digest, damaged, unpack_head
 
 # Below this size, readahead fetches little more than scattered reads would.
 _SMALL_FILE_BYTES = 1 << 20
@@ -22,8 +22,13 @@ class Container:
     """There is no close: the map goes when the last call or array that uses it does."""
 
     def __init__(
-        self, source: mmap.mmap | Bytes, path: str | None, features: Collection[str]
+        self,
+        source: mmap.mmap | Bytes,
+        path: str | None,
+        features: Collection[str],
+        known_head: tuple[Header, bytes] | None = None,
     ) -> None:
+        """`known_head` saves decoding the header and digest that this process has just written."""
         self.path = path
         self.name = "the index" if path is None else repr(path)
         self.map = source if isinstance(source, mmap.mmap) else None
@@ -34,7 +39,7 @@ class Container:
         if self.map is not None and self._advised:
             self.map.madvise(mmap.MADV_RANDOM)  # before the header is read
         self._prefix = self.bytes[:PREFIX_BYTES].tobytes()
-        self.header, self.digest = unpack_head(self.bytes.data, self.name, features)
+        self.header, self.digest = known_head or unpack_head(self.bytes.data, self.name, features)
         self._body = self.bytes[self.header.body_offset : self.header.table_offset]
         self._checksums = self.bytes[self.header.table_offset :].view("<u4")
         self.blocks = self._unchecked_blocks()

@@ -12,7 +12,7 @@ from kdstore.storage.header import BLOCK_BYTES, Header, content_digest, pack_hea
 def allocate(size: int) -> Bytes:
     """Zeroed memory aligned as a mapped file is."""
     spare = np.zeros(size + BLOCK_BYTES, np.uint8)
-    start = -spare.ctypes.data % BLOCK_BYTES
+    start = -spare.__array_interface__["data"][0] % BLOCK_BYTES
     return spare[start : start + size]
 
 
@@ -25,7 +25,7 @@ class Draft:
         self.bytes: Bytes = np.frombuffer(target, np.uint8)
         self._body = self.bytes[header.body_offset : header.table_offset]
         self._checksums = self.bytes[header.table_offset :].view("<u4")
-        self._summed = np.zeros(header.blocks, bool)
+        self._settled: list[tuple[int, int]] = []  # runs of blocks
 
     def section(self, name: str) -> Bytes:
         offset, size = self._header.sections[name]
@@ -34,26 +34,30 @@ class Draft:
     def settle(self, name: str, start: int, stop: int) -> None:
         """Checksum bytes that will not change again, while they are still in memory."""
         offset = self._header.sections[name][0]
-        self._sum_blocks(-(-(offset + start) // BLOCK_BYTES), (offset + stop) // BLOCK_BYTES)
+        first, end = -(-(offset + start) // BLOCK_BYTES), (offset + stop) // BLOCK_BYTES
+        if first < end:
+            self._sum_blocks(first, end)
+            self._settled.append((first, end))
 
     def release(self) -> None:
         """Hand the pages written so far to the system, so that they stop counting as ours."""
         if self._map is not None:
             self._map.madvise(mmap.MADV_DONTNEED)
 
-    def finish(self, step_bytes: int) -> None:
-        """Sum the remaining blocks, holding about `step_bytes` at a time, and write the header."""
+    def finish(self, step_bytes: int) -> bytes:
+        """Sum the remaining blocks, `step_bytes` at a time; write the header; return the digest."""
         step = max(1, step_bytes // BLOCK_BYTES)
-        edges = np.flatnonzero(np.diff(self._summed, prepend=True, append=True))
-        for start, stop in edges.reshape(-1, 2).tolist():
+        start = 0
+        for stop, resume in [*sorted(self._settled), (self._header.blocks, 0)]:
             for block in range(start, stop, step):
                 self._sum_blocks(block, min(stop, block + step))
                 self.release()
-        head = pack_head(self._header, content_digest(self._header, self._checksums.data))
-        self.bytes[: len(head)] = np.frombuffer(head, np.uint8)
+            start = resume
+        digest = content_digest(self._header, self._checksums.data)
+        head = pack_head(self._header, digest)
+        self.bytes.data[: len(head)] = head
+        return digest
 
     def _sum_blocks(self, start: int, stop: int) -> None:
-        if start < stop:
-            blocks = self._body[start * BLOCK_BYTES : stop * BLOCK_BYTES]
-            kernels.checksum_blocks(blocks, self._checksums[start:stop], self._workers)
-            self._summed[start:stop] = True
+        blocks = self._body[start * BLOCK_BYTES : stop * BLOCK_BYTES]
+        kernels.checksum_blocks(blocks, self._checksums[start:stop], self._workers)

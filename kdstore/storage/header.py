@@ -67,7 +67,8 @@ def plan_header(sizes: Mapping[str, int], content: dict[str, Any], requires: lis
         raise ValueError(
             f"the header needs {len(packed):,} bytes; the limit is {MAX_HEADER_BYTES:,}"
         )
-    return Header(packed, **fields)
+    # Decoded again, so that subclasses of str or int become what a reader would find.
+    return Header(packed, **msgpack.unpackb(packed))
 
 
 def content_digest(header: Header, checksums: memoryview) -> bytes:
