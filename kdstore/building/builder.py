@@ -24,6 +24,7 @@ from kdstore.storage.publish import Publication
 
 _UNLIMITED_BYTES = 1 << 62
 _COPY_STEP_BYTES = 64 << 20
+_HUGE_PAGES_FROM_BYTES = 16 << 20  # below it, a few would be a large share of the budget
 
 
 def build_in_memory(data: Any, options: Options) -> Container:
@@ -162,6 +163,9 @@ class _Build:
         if isinstance(points, Spool):
             ExternalBuild(points, writer, self._reporter).run()
         else:
+            # Not for a spool: its subtrees would each rewrite part of many huge pages.
+            if points.points.nbytes >= _HUGE_PAGES_FROM_BYTES:
+                draft.prefer_huge_pages()
             self._reporter.begin("building", self._indexed)
             writer.write_subtree(0, 0, points, self._reporter.preview)
             self._reporter.advance(self._indexed)

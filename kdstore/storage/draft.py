@@ -1,6 +1,7 @@
 """A file being written: writable sections, then checksums and the header."""
 
 import mmap
+from contextlib import suppress
 
 import numpy as np
 
@@ -30,6 +31,12 @@ class Draft:
     def section(self, name: str) -> Bytes:
         offset, size = self._header.sections[name]
         return self._body[offset : offset + size]
+
+    def prefer_huge_pages(self) -> None:
+        """They stay in the page cache, where they spare readers most address translation."""
+        if self._map is not None:
+            with suppress(AttributeError, OSError):  # not every system has them
+                self._map.madvise(mmap.MADV_HUGEPAGE)
 
     def settle(self, name: str, start: int, stop: int) -> None:
         """Checksum bytes that will not change again, while they are still in memory."""
