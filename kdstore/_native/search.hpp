@@ -6,19 +6,10 @@
 // takes_subtrees() and take(first leaf, end leaf).
 #pragma once
 
-#include "metrics.hpp"
+#include "tile.hpp"
 #include "tree.hpp"
 
 namespace kd {
-
-// Up to 64 consecutive points of a leaf.
-struct Tile {
-  static constexpr size_t kPoints = 64;
-  alignas(64) double keys[kPoints + 1];  // whole lanes; the spare one is infinite
-  u64 wanted;  // a bit for each visible point within the bound; never none
-  u64 first_position;
-  size_t count;
-};
 
 template <class T, class Metric, class Collector>
 class Search {
@@ -128,18 +119,9 @@ class Search {
     for (u64 done = 0; done < count; done += Tile::kPoints) {
       if (done) pacer_.step();
       Tile tile;
-      tile.keys[Tile::kPoints] = kInfinity;
       tile.first_position = begin + done;
       tile.count = std::min<u64>(Tile::kPoints, count - done);
-      const double bound = collector_.bound();
-      u64 wanted = 0;
-      // The last load may run past the leaf; the format pads the file for it.
-      for (size_t at = 0; at < tile.count; at += kLanes) {
-        const Lanes keys = metric_.point_keys(query_, columns + done + at, count, bound);
-        keys.store(tile.keys + at);
-        wanted |= u64{keys <= bound} << at;
-      }
-      wanted &= ~u64{0} >> (64 - tile.count);
+      u64 wanted = tile.measure(metric_, query_, columns + done, count, collector_.bound());
       if (KD_UNLIKELY(hidden_)) wanted = visible(wanted, tile.first_position);
       tile.wanted = wanted;
       if (!wanted) continue;

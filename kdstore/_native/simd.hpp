@@ -21,7 +21,8 @@
 #define KD_INLINE inline KD_INLINE_LAMBDA
 #define KD_NOINLINE __attribute__((noinline))
 #define KD_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
-#define KD_EACH_PART(i) _Pragma("GCC unroll 4") for (int i = 0; i < kParts; ++i)
+#define KD_UNROLLED(i, count) _Pragma("GCC unroll 4") for (int i = 0; i < count; ++i)
+#define KD_EACH_PART(i) KD_UNROLLED(i, kParts)
 
 namespace kd {
 
