@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "select.hpp"
+#include "buffer.hpp"
 #include "tree.hpp"
 
 namespace kd {

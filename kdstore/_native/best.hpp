@@ -2,6 +2,7 @@
 // could tie, and look at reported distances and rows only to settle near-ties and at the end.
 #pragma once
 
+#include "buffer.hpp"
 #include "neighbour.hpp"
 #include "search.hpp"
 #include "select.hpp"

@@ -9,6 +9,7 @@
 #include <numeric>
 #include <vector>
 
+#include "buffer.hpp"
 #include "partition.hpp"
 #include "spread.hpp"
 

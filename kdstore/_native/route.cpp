@@ -1,7 +1,7 @@
 #include "route.hpp"
 
+#include "buffer.hpp"
 #include "deal.hpp"
-#include "select.hpp"
 
 namespace kd {
 namespace {

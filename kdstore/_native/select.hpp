@@ -2,23 +2,10 @@
 #pragma once
 
 #include <cmath>
-#include <memory>
 
 #include "compress.hpp"
 
 namespace kd {
-
-// Uninitialised storage, so that pages never used are never touched.
-template <class T>
-class Buffer {
- public:
-  explicit Buffer(size_t count = 0) : values_(count ? new T[count] : nullptr) {}
-  T* get() const { return values_.get(); }
-  T& operator[](size_t i) const { return values_[i]; }
-
- private:
-  std::unique_ptr<T[]> values_;
-};
 
 // A repeatable scatter over [0, range), so that no regular pattern in the data fools a sample.
 KD_INLINE size_t scatter(u64 seed, size_t range) {

@@ -1,0 +1,40 @@
+// Uninitialised storage, so that pages never used are never touched.
+#pragma once
+
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <memory>
+#include <new>
+
+namespace kd {
+
+template <class T>
+class Buffer {
+ public:
+  explicit Buffer(std::size_t count = 0) : values_(count ? allocate(count * sizeof(T)) : nullptr) {}
+  T* get() const { return values_.get(); }
+  T& operator[](std::size_t i) const { return get()[i]; }
+
+ private:
+  static constexpr std::size_t kHugePageBytes = 2 << 20;
+
+  // In small pages, a large buffer's faults would be a tenth of a quick batch's time.
+  static T* allocate(std::size_t bytes) {
+    const bool large = bytes >= kHugePageBytes;
+    if (large) bytes = (bytes + kHugePageBytes - 1) / kHugePageBytes * kHugePageBytes;
+    void* memory = large ? std::aligned_alloc(kHugePageBytes, bytes) : std::malloc(bytes);
+    if (!memory) throw std::bad_alloc();
+#if defined(MADV_HUGEPAGE)
+    if (large) madvise(memory, bytes, MADV_HUGEPAGE);
+#endif
+    return static_cast<T*>(memory);
+  }
+
+  struct Free {
+    void operator()(T* values) const { std::free(values); }
+  };
+  std::unique_ptr<T, Free> values_;
+};
+
+}  // namespace kd
