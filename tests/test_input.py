@@ -1,4 +1,5 @@
 import os
+from http import HTTPStatus
 
 import numpy as np
 import pandas as pd
@@ -130,6 +131,15 @@ def test_a_wider_chunk_needs_a_stated_dtype():
         KDTree(iter(chunks))
     assert KDTree(iter(chunks), dtype="float64").data[3, 0] == 0.1
     assert KDTree(iter(chunks[::-1])).dtype == np.float64
+
+
+def test_subclasses_of_text_and_numbers_become_plain():
+    name = np.str_("a")
+    tree = KDTree(
+        [[1]], split=np.str_("cycle"), columns={name: [1]}, metadata={name: HTTPStatus.OK}
+    )
+    plain = [tree.split, *tree.columns, *tree.metadata, tree.metadata["a"]]
+    assert list(map(type, plain)) == [str, str, str, int]
 
 
 def test_metadata_comes_back_and_cannot_be_changed(path):

@@ -56,6 +56,45 @@ def test_query_self_leaves_out_only_the_row_itself(rng, shape):
             assert_array_equal(points, np.vstack([data, np.full(tree.m, np.nan)])[found[1]])
 
 
+@pytest.mark.parametrize(
+    ("shape", "dtype", "p", "boxsize", "leafsize"),
+    [
+        ("uniform", "float64", 2, None, None),
+        ("lattice", "float32", 2, None, 500),
+        ("half equal", "float64", 1, None, 20),
+        ("uniform", "float32", 2, 1, None),
+    ],
+)
+def test_queries_that_cross_the_tree_together_get_their_own_answers(
+    rng, shape, dtype, p, boxsize, leafsize
+):
+    # Over 2 MB of points, in too many dimensions to prune.
+    data = SHAPES[shape](rng, 15_000, 37).astype(dtype)
+    queries = SHAPES["uniform" if shape == "half equal" else shape](rng, 30, 37)
+    tree, table = KDTree(data, leafsize, boxsize=boxsize), distances(data, queries, p, boxsize)
+    mask = rng.random(len(data)) < 0.3
+    table[:, mask] = np.nan
+    expected = nearest(table, 40)
+    for k, repeats, workers in ((1, 9, 1), (10, 1, 1), (40, 2, 3)):
+        found = tree.query(
+            np.tile(queries, (repeats, 1)), ranks(k), 0, p, np.inf, workers, mask=mask
+        )
+        assert_same(found, [np.tile(x[:, :k], (repeats, 1)) for x in expected])
+
+
+def test_stored_points_cross_the_tree_together_too(rng):
+    data, rows = rng.random((1100, 250)), rng.integers(1100, size=40)
+    table = distances(data, data[rows])
+    table[np.arange(len(rows)), rows] = np.nan
+    assert_same([x[rows] for x in KDTree(data).query_self(3, workers=2)], nearest(table, 3))
+
+
+def test_an_approximate_answer_does_not_depend_on_its_batch(rng):
+    tree, queries = KDTree(rng.random((20_000, 16))), rng.random((60, 16))
+    alone = np.vstack([tree.query(query[np.newaxis], 30, eps=0.7)[1] for query in queries])
+    assert_array_equal(tree.query(queries, 30, eps=0.7)[1], alone)
+
+
 @pytest.mark.parametrize("k", [1, 5, 50])
 @pytest.mark.parametrize("p", [1, 2, 3])
 @pytest.mark.parametrize("eps", [0.5, 1e300, np.inf])

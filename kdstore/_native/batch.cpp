@@ -15,9 +15,6 @@ constexpr size_t kLeadBytes = 128 << 10;
 template <class T>
 void find_homes(const Tree& tree, Queries queries, size_t begin, size_t end, u64* entries) {
   constexpr size_t kAbreast = 16;
-  const T* splits = static_cast<const T*>(tree.split_values) - 1;
-  const u16* axes = tree.split_axes - 1;
-  const unsigned last_axis = tree.dims - 1;
   for (size_t first = begin; first < end; first += kAbreast) {
     const double* points[kAbreast];
     u64 nodes[kAbreast];
@@ -27,10 +24,7 @@ void find_homes(const Tree& tree, Queries queries, size_t begin, size_t end, u64
     }
     for (int level = 0; level < tree.depth; ++level) {
 #pragma GCC unroll 16
-      for (size_t i = 0; i < kAbreast; ++i) {
-        const unsigned axis = std::min<unsigned>(axes[nodes[i]], last_axis);
-        nodes[i] = 2 * nodes[i] + (points[i][axis] > splits[nodes[i]]);
-      }
+      for (size_t i = 0; i < kAbreast; ++i) nodes[i] = tree.child_towards<T>(points[i], nodes[i]);
     }
     for (size_t i = 0; i < kAbreast && first + i < end; ++i) {
       entries[first + i] = (nodes[i] - tree.leaves()) << Batch::kIndexBits | (first + i);

@@ -29,6 +29,7 @@ class Batch {
 
   Batch(const Tree& tree, Queries queries, Job& job);
 
+  size_t size() const { return units_; }
   size_t task_count() const { return (units_ + units_per_task_ - 1) / units_per_task_; }
 
   // Calls answer(query) on this thread's share, and prepare(index) a few queries ahead.

@@ -152,6 +152,7 @@ class MinkowskiNorm {
 template <class Norm, int Dims, bool Periodic>
 class Metric {
  public:
+  static constexpr bool kAnyDims = !Dims;
   Metric(const Space& space, int dims) : norm_(space), periods_(space.periods), dims_(dims) {}
 
   KD_INLINE int dims() const { return Dims ? Dims : dims_; }

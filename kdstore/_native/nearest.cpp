@@ -1,4 +1,6 @@
-#include "best.hpp"
+#include <utility>
+
+#include "convoy.hpp"
 #include "queries.hpp"
 
 namespace kd {
@@ -36,21 +38,37 @@ void answer_batch(const Batch& batch, bool own_points, const Metric& metric, con
         __builtin_prefetch(request.rows + at, 1);
       }
     };
-    batch.run(tasks, prepare, [&](const Query& query) KD_INLINE_LAMBDA {
-      pacer.step();
-      best.reset();
-      search.from_leaf(query.values, query.home);
-      const Found found = best.finish();
+    const auto deliver = [&](u64 index, Found found) KD_INLINE_LAMBDA {
       if (plain && found.count == columns) {
-        for (u64 i = 0, at = query.index * columns; i < found.count; ++i, ++at) {
+        for (u64 i = 0, at = index * columns; i < found.count; ++i, ++at) {
           request.distances[at] = found.neighbours[i].distance;
           request.rows[at] = found.neighbours[i].row;
         }
       } else {
-        const u64 own_row = own_points ? tree.row(query.index) : tree.row_limit;
-        write_ranks(request, own_points ? own_row : query.index, found, own_row, tree.row_limit);
+        const u64 own_row = own_points ? tree.row(index) : tree.row_limit;
+        write_ranks(request, own_points ? own_row : index, found, own_row, tree.row_limit);
       }
-    });
+    };
+    const auto answer_alone = [&](const Query& query) KD_INLINE_LAMBDA {
+      pacer.step();
+      best.reset();
+      search.from_leaf(query.values, query.home);
+      deliver(query.index, best.finish());
+    };
+    if constexpr (Metric::kAnyDims) {
+      Convoy<T, Metric, Collector> convoy(goal, metric, request.hidden, batch.size(), job);
+      batch.run(tasks, prepare, [&](const Query& query) KD_INLINE_LAMBDA {
+        if (!convoy.forming()) {
+          answer_alone(query);
+          convoy.note_lone_query(std::exchange(search.leaves_scanned, 0));
+        } else if (convoy.add(query)) {
+          convoy.travel(deliver);
+        }
+      });
+      convoy.travel(deliver);
+    } else {
+      batch.run(tasks, prepare, answer_alone);
+    }
   });
 }
 

@@ -19,10 +19,15 @@ class Search {
       : tree_(tree), metric_(metric), hidden_(hidden), collector_(collector), pacer_(job) {}
 
   // Leaves before `first_leaf` are skipped, except when seeking the nearest.
-  KD_NOINLINE void from_root(const double* query, u64 first_leaf = 0) {
-    query_ = query;
+  KD_INLINE void from_root(const double* query, u64 first_leaf = 0) {
     first_leaf_ = first_leaf;
-    visit_children(0, 0, top_lanes());
+    below(query, 0, 0);
+  }
+
+  // Searches only the children of `parent`, which lie in `tier`.
+  KD_NOINLINE void below(const double* query, int tier, u64 parent) {
+    query_ = query;
+    visit_children(tier, parent, tier ? 0xFF : top_lanes());
   }
 
   // Starts in the leaf that the splits lead to, then tries the relatives of each ancestor.
@@ -35,6 +40,8 @@ class Search {
       visit_children(tier, node / kLanes, (tier ? 0xFF : top_lanes()) ^ 1u << node % kLanes);
     }
   }
+
+  u64 leaves_scanned = 0;  // for the caller to read and reset
 
  private:
   unsigned top_lanes() const { return first_bits(tree_.nodes_in(0)); }
@@ -114,6 +121,7 @@ class Search {
   }
 
   KD_INLINE void scan_leaf(u64 leaf) {
+    ++leaves_scanned;
     const u64 begin = tree_.leaf_start(leaf), count = tree_.leaf_start(leaf + 1) - begin;
     const T* columns = static_cast<const T*>(tree_.points) + begin * metric_.dims();
     for (u64 done = 0; done < count; done += Tile::kPoints) {

@@ -69,6 +69,20 @@ struct Arrays : Shape {
   u64 row(u64 position) const { return row_in(rows, position); }
   u64 least_row(u64 group, int lane) const { return row_in(least_rows, group * kLanes + lane); }
 
+  // One step down the splits. Nodes are numbered breadth-first, from 1 for the root.
+  template <class T>
+  KD_INLINE u64 child_towards(const double* point, u64 number) const {
+    const unsigned axis = std::min<unsigned>(split_axes[number - 1], dims - 1);
+    return 2 * number + (point[axis] > static_cast<const T*>(split_values)[number - 1]);
+  }
+
+  template <class T>
+  u64 node_on_side_of(const double* point, int level) const {
+    u64 number = 1;
+    for (int step = 0; step < level; ++step) number = child_towards<T>(point, number);
+    return number - (u64{1} << level);
+  }
+
   KD_INLINE void prefetch_rows(u64 position, u64 count) const {
     const u8* first = static_cast<const u8*>(rows) + position * row_bytes();
     __builtin_prefetch(first);

@@ -26,7 +26,7 @@ class Budget:
         self.block = max(1, self.block_bytes // size)
         self.sample = max(16, min(budget_bytes // 16 // size, 1 << 21))
         self.keys = budget_bytes // 8 // 16
-        # A subtree needs its input, a spare copy, its pages of the file and a median's workspace.
+        # A subtree needs its input, its pages of the file, at most a spare copy, and workspace.
         boxes = 5 * size / leafsize
         self.subtree = int(budget_bytes * 0.75 / (3 * size + boxes + 8))
         self.step_bytes = min(budget_bytes // 4, 64 << 20)
