@@ -239,6 +239,7 @@ def test_two_builders_each_get_their_own_tree_and_leave_one_file(path):
         "tree.count_radius(points, 2.5, workers=2)",
         "tree.count_neighbors(tree, 2.5, workers=2)",
         "tree.query_pairs(0.9)",
+        "kdstore.KDTree(points.reshape(-1, 4000)).query(points.reshape(-1, 4000) * 9, p=2.5)",
         "kdstore.build(itertools.repeat(points[:9]), sys.argv[1])",
     ],
 )

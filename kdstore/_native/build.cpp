@@ -1,7 +1,7 @@
-// Median splits, in two stages. A large node leaves its points where the caller has them, and
-// splits only a list of their places. Once a node fits the cache, its points are copied into
-// columns, and each split moves them to its children's places in a second buffer; the buffers
-// alternate so that the leaves end in the tree itself.
+// Median splits, in two stages. At first the points stay where the caller has them, and only a list
+// of their places is split. Then a node's points are copied into columns, and each split moves
+// them to its children's part of a second buffer; the buffers alternate so that the leaves end in
+// the tree itself.
 //
 // Both keep the points' order, which puts the lowest rows of equal points in the leftmost leaf.
 #include "build.hpp"
@@ -24,7 +24,8 @@ constexpr u64 kLargeNode = 1 << 14;
 constexpr size_t kBlockPointBytes = 4 << 20;
 constexpr int kMostPlaceLevels = 3;
 
-// From this dimension, fetching one coordinate a level is cheaper than moving all, to the leaves.
+// From this many dimensions only leaves are copied: fetching one coordinate a level is cheaper
+// than moving them all.
 constexpr int kManyDims = 8;
 
 // Progress is counted in finished subtrees of this height.
@@ -40,9 +41,10 @@ void require_finite(const T* values, size_t count) {
   if (sum(zeros) != 0) throw std::invalid_argument("the data changed while it was being indexed");
 }
 
-// Copies the points at place_of(0) to place_of(count - 1) into columns.
+// Copies the points at place_of(0) to place_of(count - 1) into columns `stride` apart.
 template <class T, class PlaceOf>
-void copy_to_columns(PointRows source, PlaceOf place_of, size_t count, int dims, T* columns) {
+void copy_to_columns(PointRows source, PlaceOf place_of, size_t count, int dims, T* columns,
+                     size_t stride) {
   constexpr size_t kAtOnce = 4, kAhead = 32;
   size_t i = 0;
   for (; i + kAtOnce <= count; i += kAtOnce) {
@@ -54,12 +56,12 @@ void copy_to_columns(PointRows source, PlaceOf place_of, size_t count, int dims,
     for (int axis = 0; axis < dims; ++axis) {
       const T values[kAtOnce] = {points[0][axis], points[1][axis], points[2][axis],
                                  points[3][axis]};
-      std::memcpy(columns + axis * count + i, values, sizeof values);
+      std::memcpy(columns + axis * stride + i, values, sizeof values);
     }
   }
   for (; i < count; ++i) {
     const T* point = source.at<T>(place_of(i));
-    for (int axis = 0; axis < dims; ++axis) columns[axis * count + i] = point[axis];
+    for (int axis = 0; axis < dims; ++axis) columns[axis * stride + i] = point[axis];
   }
 }
 
@@ -189,7 +191,7 @@ class Builder {
   void fetch_run(const Node& node, int axis, u64 begin) const {
     const u64 count = std::min(kLargeNode, node.count - begin);
     const auto place_of = [places = node.rows + begin](size_t i) { return places[i]; };
-    copy_to_columns(source_.from_axis<T>(axis), place_of, count, 1, node.columns + begin);
+    copy_to_columns(source_.from_axis<T>(axis), place_of, count, 1, node.columns + begin, 0);
     require_finite(node.columns + begin, count);
   }
 
@@ -202,14 +204,22 @@ class Builder {
   }
 
   void copy_points(const Node& from, const Node& to) const {
-    const auto place_of = [places = from.rows](size_t i) { return places[i]; };
-    copy_to_columns(source_, place_of, from.count, tree_.dims, to.columns);
-    require_finite(to.columns, from.count * tree_.dims);
+    // A leaf may be of any size, so it goes in pieces, with a check for interruption between them.
+    constexpr int kBand = 64;
+    for (int axis = 0; axis < tree_.dims; axis += kBand) {
+      for (u64 begin = 0; begin < from.count; begin += kLargeNode) {
+        if (axis || begin) job_.poll();
+        const auto place_of = [places = from.rows + begin](size_t i) { return places[i]; };
+        copy_to_columns(
+            source_.from_axis<T>(axis), place_of, std::min(kLargeNode, from.count - begin),
+            std::min(kBand, tree_.dims - axis), to.columns + axis * to.count + begin, to.count);
+      }
+    }
     for (u64 i = 0; i < from.count; ++i) to.rows[i] = source_.row(from.rows[i]);
-    if (from.count * tree_.dims > kLargeNode) job_.poll();
+    require_finite(to.columns, to.count * tree_.dims);
   }
 
-  // On every second level a node lies in the spare buffer, at its start, which so stays cached.
+  // On every second level, siblings lie in the spare buffer: always at its start, which is cached.
   KD_INLINE Node buffered(Node node, u64 offset, const Workspace& workspace) const {
     if ((tree_.depth - node.level) & 1) {
       node.columns = workspace.spare_points.get() + offset * tree_.dims;
@@ -243,9 +253,12 @@ class Builder {
   // Records the node's split, and marks the points that go to its left child.
   void split_at_median(const Node& node, int axis, const T* values, u64 left_count,
                        Workspace& workspace) const {
+    const bool large = node.count * tree_.dims > kLargeNode;
     Ranked median = {0, 0};
     if (node.count) {
+      if (large) job_.poll();
       median = select(values, node.count, node.count / 2, workspace.values.get());
+      if (large) job_.poll();
       mark_left(values, node.count, median.value, left_count - median.smaller,
                 workspace.goes_left.get());
     }
@@ -255,9 +268,7 @@ class Builder {
   }
 
   KD_INLINE void report(const Node& node) const {
-    if (node.level != tree_.depth - kReportedLevels) return;
-    job_.advance(node.count);
-    job_.poll();
+    if (node.level == tree_.depth - kReportedLevels) job_.advance(node.count);
   }
 
   const Arrays& tree_;
@@ -284,8 +295,8 @@ void arrange_points(const Arrays& tree, Subtree subtree, PointRows source, Job& 
       for (u64 leaf = subtree.node * leaves + i; i < end; ++i, ++leaf) {
         const u64 begin = tree.leaf_start(leaf), count = tree.leaf_start(leaf + 1) - begin;
         const auto place_of = [&](size_t j) { return tree.row(begin + j); };
-        copy_to_columns(source, place_of, count, tree.dims,
-                        tree.leaf_points<decltype(type)>(begin));
+        copy_to_columns(source, place_of, count, tree.dims, tree.leaf_points<decltype(type)>(begin),
+                        count);
       }
     });
   });

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "batch.hpp"
@@ -43,7 +44,7 @@ class Convoy {
     member.home =
         goal_.tree.template node_on_side_of<T>(query.values, goal_.tree.level_of(tier_ - 1));
     member.best.reset();
-    member.search.below(query.values, tier_, member.home);
+    search(member, member.home);
     return size_ == capacity_;
   }
 
@@ -58,7 +59,7 @@ class Convoy {
       for (size_t i = 0; i < size_; ++i) {
         Member& member = *members_[i];
         const u64 subtree = centre ^ step;
-        if (subtree != member.home) member.search.below(member.point.data(), tier_, subtree);
+        if (subtree != member.home) search(member, subtree);
       }
     }
     for (size_t i = 0; i < size_; ++i) deliver(members_[i]->index, members_[i]->best.finish());
@@ -81,6 +82,12 @@ class Convoy {
     std::vector<double> point;
     u64 index = 0, home = 0;
   };
+
+  // Each member paces only its own work, and all of theirs together could be long.
+  KD_INLINE void search(Member& member, u64 subtree) {
+    member.search.below(member.point.data(), tier_, subtree);
+    if (std::exchange(member.search.leaves_scanned, 0)) job_.poll();
+  }
 
   const Goal& goal_;
   const Metric& metric_;

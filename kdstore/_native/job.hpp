@@ -58,13 +58,15 @@ class Job {
 class Pacer {
  public:
   explicit Pacer(Job& job) : job_(job) {}
-  void step() {
-    if (__builtin_expect(++steps_ % 2048 == 0, 0)) job_.poll();
+
+  // `work` is in units that take at most about 50 microseconds.
+  void step(std::size_t work = 1) {
+    if (__builtin_expect((work_ += work) >= 2048, 0)) work_ = 0, job_.poll();
   }
 
  private:
   Job& job_;
-  unsigned steps_ = 0;
+  std::size_t work_ = 0;
 };
 
 }  // namespace kd

@@ -50,7 +50,7 @@ void answer_batch(const Batch& batch, bool own_points, const Metric& metric, con
       }
     };
     const auto answer_alone = [&](const Query& query) KD_INLINE_LAMBDA {
-      pacer.step();
+      pacer.step(32);  // its results may be the first to touch a huge page
       best.reset();
       search.from_leaf(query.values, query.home);
       deliver(query.index, best.finish());

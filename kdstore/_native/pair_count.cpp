@@ -41,7 +41,7 @@ class PairCounter {
   // Pairs `node` with the children of `parent`, which lie in `tier` of the other tree.
   void visit_children(const Node& node, const WeightedTree& other, int tier, u64 parent,
                       Bins bins) {
-    pacer_.step();
+    pacer_.step(1 + metric_.dims() / 4);
     const Tree& tree = other.tree;
     const u64 group = tree.open_group(tier, parent);
     double *low = coordinates_.data(), *high = low + metric_.dims();
@@ -98,7 +98,7 @@ class PairCounter {
     const double reach = limits_[last];
     double* point = coordinates_.data();
     for (u64 position = a.begin(), end = position + a.count(); position < end; ++position) {
-      pacer_.step();
+      pacer_.step(1 + count * metric_.dims() / 256);
       a.tree().copy_point(a.index, position, point);
       const double weight = a.side->point_weights ? a.side->point_weights[position] : 1;
       i64 in_last_bin = 0;

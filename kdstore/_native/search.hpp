@@ -44,6 +44,7 @@ class Search {
   u64 leaves_scanned = 0;  // for the caller to read and reset
 
  private:
+  KD_INLINE void pace() { pacer_.step(1 + metric_.dims() / 4); }
   unsigned top_lanes() const { return first_bits(tree_.nodes_in(0)); }
 
   KD_INLINE bool holds_one_place(u64 leaf) const {
@@ -72,7 +73,7 @@ class Search {
   }
 
   KD_NOINLINE void visit_nearest_first(int tier, u64 parent, unsigned lanes, const Lanes& keys) {
-    pacer_.step();
+    pace();
     do {
       const double nearest = least(choose(lanes, keys, kInfinity));
       int lane = lowest_bit((keys <= nearest) & lanes);
@@ -101,7 +102,7 @@ class Search {
   }
 
   KD_NOINLINE void visit_in_order(int tier, u64 parent, unsigned lanes, const T* boxes) {
-    pacer_.step();
+    pace();
     const int levels_below = tree_.depth - tree_.level_of(tier);
     const u64 first_node = first_leaf_ >> levels_below;
     if (first_node > parent * kLanes) lanes &= ~first_bits(first_node - parent * kLanes);
@@ -125,7 +126,7 @@ class Search {
     const u64 begin = tree_.leaf_start(leaf), count = tree_.leaf_start(leaf + 1) - begin;
     const T* columns = static_cast<const T*>(tree_.points) + begin * metric_.dims();
     for (u64 done = 0; done < count; done += Tile::kPoints) {
-      if (done) pacer_.step();
+      if (done) pace();
       Tile tile;
       tile.first_position = begin + done;
       tile.count = std::min<u64>(Tile::kPoints, count - done);

@@ -7,7 +7,7 @@
 
 namespace kd {
 
-// Up to 256 points all count; from more, scattered runs of eight.
+// Every point up to 256; beyond that, scattered runs of eight.
 struct Sample {
   static constexpr size_t kMostRuns = 512;
   size_t starts[kMostRuns];

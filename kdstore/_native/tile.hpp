@@ -10,7 +10,7 @@ namespace kd {
 // Up to 64 consecutive points of a leaf.
 struct Tile {
   static constexpr size_t kPoints = 64;
-  alignas(64) double keys[kPoints + 1];  // whole lanes; the spare one is infinite
+  alignas(64) double keys[kPoints + 1];  // exact where wanted; the spare one is infinite
   u64 wanted;  // a bit for each visible point within the bound; never none when offered
   u64 first_position;
   size_t count;
@@ -39,8 +39,8 @@ struct Tile {
   static constexpr int kAbreast = 4 / kParts;  // four registers
   static constexpr int kAxesBetweenChecks = 8;
 
-  // In many dimensions each sum is a long chain, so several run side by side, and all are given up
-  // once none is within the bound. The additions are SquaredNorm's, in its order.
+  // In many dimensions each sum is a long chain, so four registers run side by side, and all are
+  // given up once none is within the bound. The additions are SquaredNorm's, in its order.
   template <class T>
   KD_INLINE u64 measure_abreast(int dims, const double* query, const T* columns, size_t stride,
                                 double bound, size_t at) {
