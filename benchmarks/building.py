@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 from functools import partial
 from pathlib import Path
 
@@ -9,7 +10,18 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import kdstore
-from benchmarks.measure import OURS, Settings, duration, python, race, row, table, timed, versus
+from benchmarks.measure import (
+    OURS,
+    Settings,
+    contenders,
+    duration,
+    python,
+    race,
+    row,
+    table,
+    timed,
+    versus,
+)
 from benchmarks.peers import PEERS
 from benchmarks.workloads import main_workloads, uniform
 
@@ -18,7 +30,11 @@ def build(settings: Settings) -> None:
     table(
         "Building in memory: ratio (our time; the fastest peer's)",
         "Workload",
-        *(f"Threads: {threads}" for threads in settings.threads),
+        *(
+            f"{order}, threads: {threads}"
+            for threads in settings.threads
+            for order in ("In turns", "Back to back")
+        ),
     )
     for name, points, _ in main_workloads(settings):
         if name == "clusters-far":  # the same points as "clusters"
@@ -28,8 +44,25 @@ def build(settings: Settings) -> None:
             entrants = {OURS: partial(kdstore.KDTree, points, workers=threads)}
             entrants |= {peer: partial(PEERS[peer].build, points, threads) for peer in PEERS}
             with threadpool_limits(threads):
-                cells.append(versus(race(entrants, settings.rounds)))
+                times = race(entrants, settings.rounds)
+                # Memory that was freed a moment ago can be far cheaper to touch than idle memory.
+                repeated = {
+                    who: min(timed(entrants[who])[0] for _ in range(settings.rounds))
+                    for who in contenders(times)
+                }
+            cells += [versus(times), versus(repeated)]
         row(name, *cells)
+    idle, freed = _touch_times(300_000_000)
+    print(f"\nTouching 300 MB: {duration(idle)} if idle, {duration(freed)} if just freed")
+
+
+def _touch_times(size: int) -> tuple[float, float]:
+    def touch() -> None:
+        np.zeros(size, np.uint8)[::4096] = 1
+
+    time.sleep(8)
+    idle, *freed = (timed(touch)[0] for _ in range(4))
+    return idle, min(freed)
 
 
 def _write_and_sync(content: bytes, path: Path) -> None:

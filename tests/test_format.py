@@ -66,13 +66,22 @@ def test_memory_and_file_and_any_worker_count_give_the_same_bytes(rng, tmp_path,
 
 
 @pytest.mark.parametrize("shape", ["uniform", "lattice"])
-@pytest.mark.parametrize(("m", "dtype"), [(1, "f4"), (3, "f8"), (7, "f4"), (7, "f8"), (11, "f8")])
+@pytest.mark.parametrize(("m", "dtype"), [(1, "f4"), (3, "f8"), (7, "f4"), (11, "f8")])
 def test_splitting_places_or_columns_gives_the_same_bytes(rng, shape, m, dtype):
     # One thread copies points into columns early; several go on splitting their places.
     data = SHAPES[shape](rng, 150_001, m).astype(dtype)
     tree = kdstore.KDTree(data)
     tree.verify()
     assert kdstore.KDTree(data, workers=4).identity == tree.identity
+
+
+@pytest.mark.parametrize(("count", "leafsize"), [(700_003, None), (700_002, 7), (700_001, 50_000)])
+def test_large_nodes_that_borrow_their_siblings_space_build_the_same_tree(rng, count, leafsize):
+    data = rng.integers(0, 999, (count, 7)) / 7
+    tree = kdstore.KDTree(data, leafsize)
+    tree.verify()
+    assert np.array_equal(tree.data, data)
+    assert kdstore.KDTree(data, leafsize, workers=4).identity == tree.identity
 
 
 def test_every_instruction_set_gives_the_same_bytes_and_answers(monkeypatch):

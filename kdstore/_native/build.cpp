@@ -19,10 +19,9 @@ namespace {
 // Smaller nodes are not worth a thread, nor a check for interruption.
 constexpr u64 kLargeNode = 1 << 14;
 
-// A node is copied into columns once it is this small, or this far down, where its points lie so
-// far apart that fetching them again costs more than the spare memory does.
+// A node this small gets a second buffer of its thread's own; a larger one borrows its sibling's
+// part of the tree.
 constexpr size_t kBlockPointBytes = 4 << 20;
-constexpr int kMostPlaceLevels = 3;
 
 // From this many dimensions only leaves are copied: fetching one coordinate a level is cheaper
 // than moving them all.
@@ -88,10 +87,7 @@ class Builder {
         root_(node_at(root.level, root.node)),
         source_(source),
         cycle_axes_(cycle_axes),
-        block_count_(tree.dims >= kManyDims
-                         ? 0
-                         : std::max<u64>(kBlockPointBytes / (tree.dims * sizeof(T)),
-                                         (root_.count >> kMostPlaceLevels) + 1)),
+        block_count_(tree.dims >= kManyDims ? 0 : kBlockPointBytes / (tree.dims * sizeof(T))),
         job_(job) {}
 
   void build() const {
@@ -99,7 +95,7 @@ class Builder {
     job_.for_each_slice(root_.count, 64 * kLargeNode, [&](size_t begin, size_t end) {
       std::iota(root_.rows + begin, root_.rows + end, Row(begin));
     });
-    while (worth_sharing(nodes)) nodes = split_together(nodes);
+    while (worth_splitting_together(nodes)) nodes = split_together(nodes);
     job_.run(nodes.size(), [&](Tasks& tasks) {
       const u64 most = nodes[0].count + 1;
       Workspace workspace(most, std::min(most, block_count_), tree_.dims);
@@ -139,10 +135,12 @@ class Builder {
     return node_at(node.level + 1, 2 * node.index + side);
   }
 
-  // Near the root there are too few nodes to share out, so threads share the fetching within each.
-  bool worth_sharing(const std::vector<Node>& nodes) const {
-    return job_.workers() > 1 && nodes.size() < size_t(4 * job_.workers()) &&
-           nodes[0].level < tree_.depth && nodes[0].count > kLargeNode;
+  // Near the root a level is split at once: its nodes' points are interleaved in the source, and so
+  // are read in one pass, which threads can share while there are too few nodes to share out.
+  bool worth_splitting_together(const std::vector<Node>& nodes) const {
+    const u64 least = job_.workers() > 1 ? kLargeNode : std::max(kLargeNode, block_count_);
+    return nodes.size() < size_t(4 * job_.workers()) && nodes[0].count > least &&
+           nodes[0].level < tree_.depth;
   }
 
   std::vector<Node> split_together(const std::vector<Node>& nodes) const {
@@ -152,33 +150,43 @@ class Builder {
       axes.push_back(axis_from_places(node));
       children.insert(children.end(), {child(node, 0), child(node, 1)});
     }
-    // Siblings' points are interleaved in the source, so their runs are taken side by side.
-    job_.for_each((nodes[0].count / kLargeNode + 1) * nodes.size(), [&](size_t task) {
-      const size_t i = task % nodes.size();
-      fetch_run(nodes[i], axes[i], task / nodes.size() * kLargeNode);
+    const u64 most = nodes[0].count + 1, run = std::max<u64>(256, kLargeNode / nodes.size());
+    job_.for_each_slice(most, run, [&](size_t begin, size_t end) {
+      for (size_t i = 0; i < nodes.size(); ++i) fetch_run(nodes[i], axes[i], begin, end);
     });
-    job_.for_each(nodes.size(), [&](size_t i) {
-      Workspace workspace(nodes[i].count, 0, 0);
-      split_places(nodes[i], axes[i], workspace);
+    job_.run(nodes.size(), [&](Tasks& tasks) {
+      Workspace workspace(most, 0, 0);
+      for (size_t i; tasks.take(i);) split_places(nodes[i], axes[i], workspace);
     });
     return children;
   }
 
-  void build_from_places(Node node, Workspace& workspace) const {
+  void build_from_places(const Node& node, Workspace& workspace) const {
     if (node.level == tree_.depth) return copy_points(node, node);
     if (node.count <= block_count_) {
-      const Node block = buffered(node, 0, workspace);
-      copy_points(node, block);
-      return build_from_columns(block, workspace);
+      return build_block(node, workspace.spare_points.get(), workspace);
     }
     const int axis = axis_from_places(node);
     for (u64 begin = 0; begin < node.count; begin += kLargeNode) {
       if (begin) job_.poll();
-      fetch_run(node, axis, begin);
+      fetch_run(node, axis, begin, begin + kLargeNode);
     }
     split_places(node, axis, workspace);
-    for (const int side : {0, 1}) build_from_places(child(node, side), workspace);
+    Node smaller = child(node, 0), larger = child(node, 1);
+    if (smaller.count > larger.count) std::swap(smaller, larger);
+    if (block_count_ && smaller.level < tree_.depth) {
+      build_block(smaller, larger.columns, workspace);  // its sibling's part is still empty
+    } else {
+      build_from_places(smaller, workspace);
+    }
+    build_from_places(larger, workspace);
     report(node);
+  }
+
+  void build_block(const Node& node, T* spare_points, Workspace& workspace) const {
+    const Node block = buffered(node, 0, spare_points, workspace);
+    copy_points(node, block);
+    build_from_columns(block, spare_points, workspace);
   }
 
   int axis_from_places(const Node& node) const {
@@ -188,8 +196,9 @@ class Builder {
   }
 
   // Puts one coordinate of a run of the node's points in its first column.
-  void fetch_run(const Node& node, int axis, u64 begin) const {
-    const u64 count = std::min(kLargeNode, node.count - begin);
+  void fetch_run(const Node& node, int axis, u64 begin, u64 end) const {
+    if (begin >= node.count) return;
+    const u64 count = std::min(end, node.count) - begin;
     const auto place_of = [places = node.rows + begin](size_t i) { return places[i]; };
     copy_to_columns(source_.from_axis<T>(axis), place_of, count, 1, node.columns + begin, 0);
     require_finite(node.columns + begin, count);
@@ -219,21 +228,22 @@ class Builder {
     require_finite(to.columns, to.count * tree_.dims);
   }
 
-  // On every second level, siblings lie in the spare buffer: always at its start, which is cached.
-  KD_INLINE Node buffered(Node node, u64 offset, const Workspace& workspace) const {
+  // On every second level, siblings lie in the second buffer: always at its start, which is cached.
+  KD_INLINE Node buffered(Node node, u64 offset, T* spare_points,
+                          const Workspace& workspace) const {
     if ((tree_.depth - node.level) & 1) {
-      node.columns = workspace.spare_points.get() + offset * tree_.dims;
+      node.columns = spare_points + offset * tree_.dims;
       node.rows = workspace.spare_rows.get() + offset;
     }
     return node;
   }
 
-  void build_from_columns(const Node& node, Workspace& workspace) const {
+  void build_from_columns(const Node& node, T* spare_points, Workspace& workspace) const {
     const int dims = tree_.dims;
     int axis = node.level % dims;
     if (!cycle_axes_ && node.count) axis = widest_axis(node.columns, node.count, dims, {axis});
-    const Node left = buffered(child(node, 0), 0, workspace);
-    const Node right = buffered(child(node, 1), left.count, workspace);
+    const Node left = buffered(child(node, 0), 0, spare_points, workspace);
+    const Node right = buffered(child(node, 1), left.count, spare_points, workspace);
     split_at_median(node, axis, node.columns + axis * node.count, left.count, workspace);
     const u8* goes_left = workspace.goes_left.get();
     if (dims == 2) {
@@ -244,8 +254,8 @@ class Builder {
       partition<T, Row>(node, dims, goes_left, left, right);
     }
     if (left.level < tree_.depth) {
-      build_from_columns(left, workspace);
-      build_from_columns(right, workspace);
+      build_from_columns(left, spare_points, workspace);
+      build_from_columns(right, spare_points, workspace);
     }
     report(node);
   }
@@ -275,7 +285,7 @@ class Builder {
   const Node root_;
   const PointRows source_;
   const bool cycle_axes_;
-  const u64 block_count_;  // the most points in a node that is split as columns
+  const u64 block_count_;  // the most points that a thread's own buffer holds
   Job& job_;
 };
 
