@@ -106,8 +106,9 @@ class Reader {
                                     distances.data(),
                                     sized(rows, distances.size()),
                                     sized(positions, distances.size())};
-    run_job(workers,
-            [&](Job& job) { find_nearest(tree_, space_for(queries, p), queries, request, job); });
+    run_job(workers, [&](Job& job) {
+      find_nearest(tree_, space_for(queries, p, job), queries, request, job);
+    });
   }
 
   // The short ways for one point. They decline, with false or None, what is not a PlainPoint.
@@ -158,8 +159,8 @@ class Reader {
     require(radii.size() == 1 || radii.size() == queries.count);
     const RangeRequest request = range_request(queries, hidden, tally, rows, distances, sorted);
     run_job(workers, [&](Job& job) {
-      find_within_radius(tree_, space_for(queries, p), queries, radii.data(), radii.size() != 1,
-                         request, job);
+      find_within_radius(tree_, space_for(queries, p, job), queries, radii.data(),
+                         radii.size() != 1, request, job);
     });
   }
 
@@ -175,7 +176,8 @@ class Reader {
                         Span<const double> weights, Span<const double> other_weights,
                         Span<i64> counts, Span<double> sums, int workers) const {
     require(tree_.dims == other.tree_.dims && counts.is_valid() != sums.is_valid());
-    Space space = space_for({}, p);
+    Space space = space_;
+    space.p = p;
     space.extreme |= other.space_.extreme;
     const WeightedTree first = weighted(weights), second = other.weighted(other_weights);
     i64* count_bins = sized(counts, radii.size());
@@ -200,10 +202,11 @@ class Reader {
     return {values.data(), count, stride};
   }
 
-  Space space_for(Queries queries, double p) const {
+  Space space_for(Queries queries, double p, Job& job) const {
     Space space = space_;
     space.p = p;
-    space.extreme |= worst_magnitude(queries.values, queries.count * queries.stride) != kOrdinary;
+    space.extreme |=
+        worst_magnitude(queries.values, queries.count * queries.stride, job) != kOrdinary;
     return space;
   }
 

@@ -54,15 +54,9 @@ class Writer {
 
 template <class T>
 int magnitude_of(Span<const T> values, int workers) {
-  constexpr size_t kSlice = 1 << 18;
-  if (values.size() <= kSlice) return worst_magnitude(values.data(), values.size());
-  std::atomic<bool> found[3] = {};
-  run_job(workers, [&](Job& job) {
-    job.for_each_slice(values.size(), kSlice, [&](size_t begin, size_t end) {
-      found[worst_magnitude(values.data() + begin, end - begin)] = true;
-    });
-  });
-  return found[kUnusable] ? kUnusable : found[kExtreme] ? kExtreme : kOrdinary;
+  Magnitude worst = kOrdinary;
+  run_job(workers, [&](Job& job) { worst = worst_magnitude(values.data(), values.size(), job); });
+  return worst;
 }
 
 void to_unit_vectors(Span<const double> degrees, int latitude_axis, Span<double> out, int workers) {

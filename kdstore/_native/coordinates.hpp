@@ -30,6 +30,17 @@ Magnitude worst_magnitude(const T* values, size_t count) {
   return 1e150 < largest || 0.0 < tiny ? kExtreme : kOrdinary;
 }
 
+template <class T>
+Magnitude worst_magnitude(const T* values, size_t count, Job& job) {
+  constexpr size_t kSlice = 1 << 18;
+  if (count <= kSlice) return worst_magnitude(values, count);
+  std::atomic<bool> found[3] = {};
+  job.for_each_slice(count, kSlice, [&](size_t begin, size_t end) {
+    found[worst_magnitude(values + begin, end - begin)] = true;
+  });
+  return found[kUnusable] ? kUnusable : found[kExtreme] ? kExtreme : kOrdinary;
+}
+
 // Degrees as triples on the unit sphere.
 void unit_vector(double latitude, double longitude, double* out);
 void unit_vectors(const double* degrees, size_t count, int latitude_axis, double* out, Job& job);
