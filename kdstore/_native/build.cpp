@@ -44,7 +44,7 @@ void require_finite(const T* values, size_t count) {
 template <class T, class PlaceOf>
 void copy_to_columns(PointRows source, PlaceOf place_of, size_t count, int dims, T* columns,
                      size_t stride) {
-  constexpr size_t kAtOnce = 4, kAhead = 32;
+  constexpr size_t kAtOnce = 4, kAhead = 64;
   size_t i = 0;
   for (; i + kAtOnce <= count; i += kAtOnce) {
     const T* points[kAtOnce];
@@ -135,12 +135,12 @@ class Builder {
     return node_at(node.level + 1, 2 * node.index + side);
   }
 
-  // Near the root a level is split at once: its nodes' points are interleaved in the source, and so
-  // are read in one pass, which threads can share while there are too few nodes to share out.
+  // Near the root there are too few nodes to share out evenly, so threads share each level's pass
+  // over the source.
   bool worth_splitting_together(const std::vector<Node>& nodes) const {
-    const u64 least = job_.workers() > 1 ? kLargeNode : std::max(kLargeNode, block_count_);
-    return nodes.size() < size_t(4 * job_.workers()) && nodes[0].count > least &&
-           nodes[0].level < tree_.depth;
+    const size_t workers = job_.workers();
+    const bool enough = nodes.size() >= (nodes.size() % workers ? 4 : 2) * workers;
+    return workers > 1 && !enough && nodes[0].count > kLargeNode && nodes[0].level < tree_.depth;
   }
 
   std::vector<Node> split_together(const std::vector<Node>& nodes) const {
@@ -150,6 +150,7 @@ class Builder {
       axes.push_back(axis_from_places(node));
       children.insert(children.end(), {child(node, 0), child(node, 1)});
     }
+    // The nodes' points are interleaved in the source, so their runs are taken side by side.
     const u64 most = nodes[0].count + 1, run = std::max<u64>(256, kLargeNode / nodes.size());
     job_.for_each_slice(most, run, [&](size_t begin, size_t end) {
       for (size_t i = 0; i < nodes.size(); ++i) fetch_run(nodes[i], axes[i], begin, end);
