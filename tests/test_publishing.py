@@ -245,7 +245,8 @@ def test_two_builders_each_get_their_own_tree_and_leave_one_file(path):
 )
 def test_ctrl_c_stops_a_call_that_would_take_minutes(path, call):
     code = f"""
-        import itertools
+        import itertools, signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         points = np.random.default_rng(0).random((300_000, 40), np.float32)
         tree = kdstore.KDTree(points)
         points += 0.5
