@@ -247,6 +247,7 @@ class Builder {
     const Node right = buffered(child(node, 1), left.count, spare_points, workspace);
     split_at_median(node, axis, node.columns + axis * node.count, left.count, workspace);
     const u8* goes_left = workspace.goes_left.get();
+    // A constant lets the compiler unroll the loop over columns.
     if (dims == 2) {
       partition<T, Row>(node, 2, goes_left, left, right);
     } else if (dims == 3) {

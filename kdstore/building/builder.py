@@ -108,7 +108,7 @@ class _Build:
             geometry=source.geometry,
             leafsize=self._leafsize,
             split=self._options.split,
-            dtype=source.dtype.type.__name__,
+            dtype=source.dtype.type.__name__,  # dtype.name is slow enough to show in small builds
             wide_rows=max(source.n, source.known_rows or 0) > schemas.MAX_NARROW_ROWS,
             extreme=source.extreme,
             columns=self._columns.specs(),

@@ -13,7 +13,7 @@ from kdstore.storage.header import BLOCK_BYTES, Header, content_digest, pack_hea
 def allocate(size: int) -> Bytes:
     """Zeroed memory aligned as a mapped file is."""
     spare = np.zeros(size + BLOCK_BYTES, np.uint8)
-    start = -spare.__array_interface__["data"][0] % BLOCK_BYTES
+    start = -spare.__array_interface__["data"][0] % BLOCK_BYTES  # quicker than .ctypes
     return spare[start : start + size]
 
 
