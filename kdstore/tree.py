@@ -95,13 +95,13 @@ class KDTree(PointQueries[Index]):
 
         save(self._live().container, absolute_path(path))
 
-    @attribute
-    def root(self) -> Node:
-        return Node._at(self._live, 0, 0)
-
     @property
     def tree(self) -> Node:
         return Node._at(self._live, 0, 0)
+
+    @attribute
+    def root(self) -> Node:
+        return self.tree
 
     @property
     def size(self) -> int:

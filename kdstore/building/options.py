@@ -50,8 +50,7 @@ class Options(NamedTuple):
         )
         if dtype is not None:
             dtype = np.dtype(choice(np.dtype(dtype).name, "dtype", ("float32", "float64")))
-            if coords not in (None, "cartesian") and dtype != np.float64:
-                raise ValueError(f"coords={coords!r} is always stored as float64")
+            check_storage(dtype, coords)
         return cls(
             leafsize,
             choice(split, "split", SPLIT_RULES),
@@ -65,6 +64,11 @@ class Options(NamedTuple):
             plain_metadata(metadata),
             worker_count(workers),
         )
+
+
+def check_storage(dtype: DType | None, coords: str | None) -> None:
+    if coords not in (None, "cartesian") and dtype == np.float32:
+        raise ValueError(f"coords={coords!r} is always stored as float64")
 
 
 def _all_text(values: Any) -> bool:

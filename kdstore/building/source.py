@@ -11,7 +11,7 @@ from kdstore._native import kernels
 from kdstore.arrays import Array, DType, Floats, Ints
 from kdstore.building.budget import Budget
 from kdstore.building.column_writer import ColumnWriter
-from kdstore.building.options import Options
+from kdstore.building.options import Options, check_storage
 from kdstore.inputs.arguments import with_periods
 from kdstore.inputs.columns import named_columns
 from kdstore.inputs.frames import frame_of
@@ -52,8 +52,7 @@ class Source:
         self.geometry = with_periods(
             self._files.geometry if self._files else found, options.boxsize
         )
-        if self.geometry.spherical and options.dtype == FLOAT32:
-            raise ValueError(f"coords={self.geometry.coords!r} is always stored as float64")
+        check_storage(options.dtype, self.geometry.coords)
         self.known_rows: int | None = None if self._streamed else points.shape[0]
         self.dtype: DType = self._natural_dtype(points) if options.dtype is None else options.dtype
         self._whole = None if self._streamed else points.table

@@ -10,7 +10,7 @@ import numpy as np
 import kdstore
 from kdstore.cli.terminal import say
 from kdstore.geometry import Geometry
-from kdstore.inputs.names import usual_names
+from kdstore.inputs.names import axis_names
 from kdstore.inputs.rows import checked_rows
 from kdstore.inputs.sexagesimal import counts_hours, degrees_in
 
@@ -18,7 +18,7 @@ Tree = kdstore.KDTree | kdstore.ShardedTree
 
 
 def axes_of(tree: Tree) -> tuple[str, ...]:
-    return tree.axes or usual_names(tree.coords, tree.m)
+    return axis_names(Geometry.of(tree))
 
 
 def geometry_of(tree: Tree) -> Geometry:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
+from kdstore.geometry import Geometry
 from kdstore.inputs.units import angle_name, known_unit
 
 _SYNONYMS = {
@@ -154,6 +155,10 @@ def usual_names(coords: str, m: int) -> tuple[str, ...]:
     )
 
 
+def axis_names(geometry: Geometry) -> tuple[str, ...]:
+    return geometry.axes or usual_names(geometry.coords, geometry.m)
+
+
 def plain_choices(names: Sequence[str], coords: str | None) -> list[tuple[str, ...]]:
     """The sets of plainly named coordinates among these columns that suit `coords`."""
     return _choices(list(map(role, names)), coords)
@@ -190,9 +195,10 @@ def hold_a_sphere(names: Sequence[str]) -> bool:
     return any(roles.issuperset(axes) for axes in (*SPHERE_AXES.values(), GALACTIC_AXES))
 
 
-def are_reversed(names: Sequence[str], coords: str | None) -> bool:
-    takes = SPHERE_AXES.get(coords or "")
-    return bool(takes) and list(map(_direction, names)) == list(map(_direction, takes or ()))[::-1]
+def check_order(names: Sequence[str], coords: str | None, as_given: str, axes_option: str) -> None:
+    takes = SPHERE_AXES.get(coords or "", ())
+    if takes and list(map(_direction, names)) == list(map(_direction, takes))[::-1]:
+        raise ValueError(f"{as_given} takes {listing(takes)}, but {axes_option} has the reverse")
 
 
 def has_minutes_apart(name: str, names: Sequence[str]) -> bool:

@@ -1,7 +1,7 @@
 """Whatever the caller calls points: which values are the coordinates, and in what space."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,17 +43,28 @@ class Points:
         return as_array(self.table[rows], what, unit)
 
 
-class _Columns(Points):
+class _UniformColumns(Points):
+    """Floats of one type, read at once: one by one, hundreds of columns would be slow."""
+
+    def __init__(
+        self, frame: Frame, places: Sequence[int], dtype: DType, read_rows: Callable[[slice], Array]
+    ) -> None:
+        self.names = [frame.names[place] for place in places]
+        self.crs, self._read_rows = frame.crs, read_rows
+        super().__init__(list(places), (*frame.shape, len(places)), dtype, None)
+
+    def read(
+        self, rows: slice, unit: str | None, what: str, first_row: int, may_round: bool = False
+    ) -> Array:
+        return np.asarray(self._read_rows(rows).take(self.table, axis=1))
+
+
+class _MixedColumns(Points):
     """Converted one by one, since a frame would round them to one type."""
 
     def __init__(self, frame: Frame, places: Sequence[int]) -> None:
         self.names = [frame.names[place] for place in places]
         self.crs, count = frame.crs, math.prod(frame.shape)
-        # One by one, hundreds of columns would be slow. A sphere has two.
-        self._at_once = None if frame.uniform is None or len(places) == 2 else frame.uniform[1]
-        if frame.uniform and self._at_once:
-            super().__init__(list(places), (*frame.shape, len(places)), frame.uniform[0], None)
-            return
         columns = [sliceable(frame.column(place)) for place in places]
         if any(len(column) != count for column in columns):
             raise ValueError(f"the columns {naming.listing(self.names)} differ in length")
@@ -68,8 +79,6 @@ class _Columns(Points):
     def read(
         self, rows: slice, unit: str | None, what: str, first_row: int, may_round: bool = False
     ) -> Array:
-        if self._at_once:
-            return np.asarray(self._at_once(rows).take(self.table, axis=1))
         columns = []
         for name, column in zip(self.names, self.table, strict=True):
             label = f"{what} (column {name!r:.80})"
@@ -87,6 +96,13 @@ class _Columns(Points):
         return np.stack(columns, axis=1)
 
 
+def _columns_at(frame: Frame, places: Sequence[int]) -> Points:
+    # Two may be a sphere's, whose names can give their units.
+    if frame.uniform and len(places) != 2:
+        return _UniformColumns(frame, places, *frame.uniform)
+    return _MixedColumns(frame, places)
+
+
 def first_points(
     values: Any, axes: Sequence[str] | None, coords: str | None, kept: Sequence[str] = ()
 ) -> tuple[Points, Geometry]:
@@ -100,14 +116,12 @@ def first_points(
         coords = coords or _implied_coords(frame)
         frame = _oriented(frame, coords, "data")
         places = _chosen_columns(frame, axes, coords, kept)
-        points, crs = _Columns(frame, places), frame.crs
+        points, crs = _columns_at(frame, places), frame.crs
         own = frame.kind != "table" and len(axes or ()) != len(places)  # axes named their column
         names = (not own and axes) or [frame.names[place] for place in places]
         if not all(isinstance(x, str) for x in names) or len(set(names)) < len(names):
             names = None
-    if names and naming.are_reversed(names, coords):
-        takes = ", ".join(naming.SPHERE_AXES[str(coords)])
-        raise ValueError(f"coords={coords!r} takes {takes}, but axes has the reverse")
+    naming.check_order(names or (), coords, f"coords={coords!r}", "axes")
     flat = coords not in naming.SPHERE_AXES
     m = points.shape[-1] if points.shape else 0
     labels = tuple(map(str, names)) if names else None
@@ -126,7 +140,7 @@ def later_points(
     frame = _fitted(_coordinates_of(frame, axes), geometry, "data")
     stated = axes and frame.kind == "table"
     places = find_columns(frame, axes or ()) if stated else _matched(frame, geometry, "data", kept)
-    return _Columns(frame, places)
+    return _columns_at(frame, places)
 
 
 def as_queries(x: Any, geometry: Geometry, what: str = "x") -> tuple[Array, tuple[int, ...]]:
@@ -137,7 +151,7 @@ def as_queries(x: Any, geometry: Geometry, what: str = "x") -> tuple[Array, tupl
         if frame.positions and (geometry.crs or not _named(frame, geometry, ())):
             frame = _coordinates_of(frame, None)
         frame = _fitted(frame, geometry, what)
-        points = _Columns(frame, _matched(frame, geometry, what, ()))
+        points = _columns_at(frame, _matched(frame, geometry, what, ()))
         return points.read(slice(0, math.prod(frame.shape)), unit, what, 0), frame.shape
     array = as_array(x, what, unit)
     if array.dtype.kind == "c":

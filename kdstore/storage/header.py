@@ -158,10 +158,9 @@ def nests_within(value: Any, limit: int) -> bool:
 def unpack(packed: bytes) -> Any:
     """Decode msgpack that may be malformed, which raises ValueError."""
     # Skipping builds nothing, so lengths that the bytes cannot back fail before any allocation.
+    # A short header cannot claim much, and opening should be quick.
     try:
-        if (
-            len(packed) > BLOCK_BYTES
-        ):  # a shorter one cannot claim much, and opening should be quick
+        if len(packed) > BLOCK_BYTES:
             dry_run = msgpack.Unpacker(max_buffer_size=len(packed) + 1)
             dry_run.feed(packed)
             dry_run.skip()

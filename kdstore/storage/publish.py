@@ -109,12 +109,8 @@ class Publication:
         system.sync_folder(self.folder)
 
     def _look_at_target(self) -> None:
-        try:
-            status = os.stat(self._target)
-        except FileNotFoundError:
-            pass
-        else:
-            self._check_replaced(self._target, status)
+        with suppress(FileNotFoundError):
+            self._check_replaced(self._target, os.stat(self._target))
         self._access = self._stated_access or Access.of(self._target) or self._access
 
     def _check_map(self) -> None:

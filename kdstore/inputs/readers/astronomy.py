@@ -1,7 +1,7 @@
 """FITS, VOTable and IPAC tables, through astropy."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,6 +51,11 @@ def _chosen(
     return fitting[0]
 
 
+def _units_of(columns: Iterable[Any]) -> dict[int, Any]:
+    declared = (declared_unit(column.unit) for column in columns)
+    return {i: unit for i, unit in enumerate(declared) if unit is not None}
+
+
 class FitsTable(TypedTable):
     """astropy takes each block as a table of its own, so the rest of the file costs no memory."""
 
@@ -62,15 +67,14 @@ class FitsTable(TypedTable):
             found = [x for x in parts if type(x) in (fits.BinTableHDU, fits.TableHDU)]
             tables = [(x.name, x.columns.names) for x in found]
             offsets = [x.fileinfo()["datLoc"] for x in found]
-            declared = [[declared_unit(column.unit) for column in x.columns] for x in found]
         place = _chosen(path, tables, options, names_axes)
         self._kind, self._header = type(found[place]), found[place].header.copy()
         if self._header.get("ZTABLE"):
             raise ValueError(f"{path} is a compressed FITS table, which is not read; use funpack")
         self._offset, self.names = offsets[place], tables[place][1]
         self.width, self.rows = len(self.names), self._header["NAXIS2"]
-        self.units = {i: unit for i, unit in enumerate(declared[place]) if unit is not None}
         with reading_quietly(path, "FITS"):
+            self.units = _units_of(found[place].columns)
             self._take_frames(self.names)
 
     def _take_frames(self, names: Sequence[str]) -> None:
@@ -129,8 +133,7 @@ class _WholeTable(TypedTable):
     def _take(self, table: Any) -> None:
         self._table, self.names = table, table.colnames
         self.width, self.rows = len(table.colnames), len(table)
-        declared = (declared_unit(column.unit) for column in table.itercols())
-        self.units = {i: unit for i, unit in enumerate(declared) if unit is not None}
+        self.units = _units_of(table.itercols())
 
     def blocks(self, wanted: Sequence[int], axes: Sequence[int]) -> Iterator[dict[int, Any]]:
         yield {i: bare(self._table.columns[i])[0] for i in wanted}

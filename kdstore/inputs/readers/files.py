@@ -118,7 +118,7 @@ class Files:
 
     def _names_axes(self, cells: Sequence[str]) -> bool:
         axes = self.options.axes
-        if axes and not any(map(str.isdecimal, axes)):
+        if axes and not selection.are_numbers(axes):
             return all(naming.matches(name, cells) for name in axes)
         wanted = self._geometry.axes if self._geometry and not axes else None
         if wanted and all(naming.matches(name, cells) for name in wanted):
@@ -146,6 +146,7 @@ class Files:
             raise RowError(str(error), tally["rows"] + error.row, error.cause) from None
 
     def _check(self, table: Table, chunk: Chunk, tally: Counter[str]) -> None:
+        """Bad rows become NaN or an error here, while their place in the file is known."""
         points, first_row = chunk.points, tally["rows"]
         tally["rows"] += len(points)
         limits, withheld = limits_of(self.geometry), chunk.withheld
@@ -174,7 +175,7 @@ class Files:
 
     def _cause(self, point: Array, axis: int) -> str:
         geometry = self.geometry
-        name = (geometry.axes or naming.usual_names(geometry.coords, geometry.m))[axis]
+        name = naming.axis_names(geometry)[axis]
         if not np.isfinite(point[axis]):
             return f"{name} is {point[axis]}, which is missing or not finite"
         hint = "; are the axes swapped?" if geometry.spherical else ""
@@ -215,9 +216,8 @@ def _masked_chunks(table: Table, axes: Sequence[Axis], kept: Sequence[int]) -> I
             if place < len(axes):
                 chunk.points[hidden, place] = np.nan
             else:
-                column = values[place - len(axes)]
-                whole = bare(sliceable(column)[0 : len(column)])[0]
-                values[place - len(axes)] = np.ma.MaskedArray(whole, hidden)
+                at = place - len(axes)
+                values[at] = np.ma.MaskedArray(_as_numpy(values[at]), hidden)
         yield chunk._replace(kept=values)
 
 
@@ -225,5 +225,9 @@ def _with_unit(values: Any, unit: Any) -> Any:
     """Text keeps none."""
     if unit is None or isinstance(values, list):
         return values
-    numbers = bare(sliceable(values)[0 : len(values)])[0]
+    numbers = _as_numpy(values)
     return Measured(numbers, unit) if numbers.dtype.kind in "iuf" else values
+
+
+def _as_numpy(column: Any) -> Array:
+    return bare(sliceable(column)[0 : len(column)])[0]

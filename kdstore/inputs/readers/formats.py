@@ -90,7 +90,7 @@ def _reader_for(path: str) -> str:
     start = _start_of(path)
     # A start says more than a name: archives send ECSV as .csv, and VOTable as .xml.
     for reader, _, pattern in _READ:
-        if pattern and re.match(pattern, start, re.DOTALL):
+        if re.match(pattern, start, re.DOTALL):
             return reader
     for reader, endings, _ in _READ:
         if ending in endings.split():
@@ -134,7 +134,7 @@ def refuse_as_text(path: str, start: bytes) -> None:
 def refuse_piped(path: str, start: bytes) -> None:
     """Raises if a pipe starts as a format that is read only from a file."""
     for _, endings, pattern in _READ:
-        if pattern and re.match(pattern, start[:_START_BYTES], re.DOTALL):
+        if re.match(pattern, start[:_START_BYTES], re.DOTALL):
             ending = endings.split()[0]
             raise ValueError(f"{path} is in the .{ending} format, which is read only from a file")
 

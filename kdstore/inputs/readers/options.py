@@ -36,14 +36,12 @@ class ReadOptions(NamedTuple):
             quotes=None if self.quotes is None else bool(self.quotes),
         )
 
-    def spelled(self, name: str, value: str | bool | list[str] | None = None) -> str:
+    def spelled(self, name: str, value: str | bool | None = None) -> str:
         """An option as whoever reads the message would write it."""
         if not self.on_command_line:
             return f"{name}=" if value is None else f"{name}={value!r}"
         flag = f"--{'no-' if value is False else ''}{name.replace('_', '-')}"
-        if value is None or isinstance(value, bool):
-            return flag
-        return f"{flag} {value if isinstance(value, str) else ','.join(value)}"
+        return f"{flag} {value}" if isinstance(value, str) else flag
 
     def either(self, name: str) -> str:
         return f"{self.spelled(name, True)} or {self.spelled(name, False)}"

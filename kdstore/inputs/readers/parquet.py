@@ -91,8 +91,8 @@ class ParquetTable(TypedTable):
             if systems.is_geographic(self.crs) and extent > MAX_LONGITUDE:
                 self.not_degrees = extent
 
-    def columns_called(self, name: str, advice: str = "") -> Sequence[int]:
-        return self.located if name == self._geometry else super().columns_called(name, advice)
+    def columns_called(self, name: str) -> Sequence[int]:
+        return self.located if name == self._geometry else super().columns_called(name)
 
     def _batches(self, names: list[str], rows: int) -> Iterator[Any]:
         if not self.rows:

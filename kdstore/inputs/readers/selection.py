@@ -30,7 +30,7 @@ def first_geometry(table: Table) -> tuple[Geometry, list[int]]:
             f"{options.spelled('coords', coords)} takes 2 coordinates, not {len(columns)}; "
             f"see {options.spelled('axes')}"
         )
-    as_asked = options.axes and not _are_numbers(options.axes) and not on_map
+    as_asked = options.axes and not are_numbers(options.axes) and not on_map
     labels = options.axes if as_asked else tuple(map(naming.folded, names))
     if not (labels and all(labels) and len(set(map(naming.folded, labels))) == len(columns)):
         labels = naming.usual_names(coords, len(columns))
@@ -44,26 +44,13 @@ def first_geometry(table: Table) -> tuple[Geometry, list[int]]:
 
 def columns_for(table: Table, geometry: Geometry) -> list[int]:
     """Those of a later file, or of a file of queries."""
-    options, wanted = (
-        table.options,
-        geometry.axes or naming.usual_names(geometry.coords, geometry.m),
-    )
-    if options.axes:
+    wanted = naming.axis_names(geometry)
+    if table.options.axes:
         columns = _stated_columns(table, geometry.m)
     elif table.names is None:
         columns = _unnamed_columns(table, geometry.m)
     else:
-        every = _names_of(table, range(table.width), geometry.spherical)
-        columns = []
-        # A file's own columns come before its geometries, unless the index was made from such.
-        own = [i for i in range(table.width) if i not in table.located]
-        for group in (
-            (table.located, own) if geometry.crs else (own, table.located, range(table.width))
-        ):
-            found = naming.matched_columns(wanted, geometry.coords, [every[i] for i in group])
-            columns = columns or [group[i] for i in found or ()]
-        advice = f"; name the coordinates with {options.spelled('axes')}"
-        columns = columns or [table.column(name, advice) for name in wanted]
+        columns = _columns_named_as(table, geometry)
     # However they were picked, columns that bear the index's names go in the index's order.
     names = _names_of(table, columns, geometry.spherical)
     return [
@@ -124,13 +111,13 @@ def _check_frame(table: Table, columns: Sequence[int]) -> None:
             )
 
 
-def _are_numbers(axes: Sequence[str]) -> bool:
+def are_numbers(axes: Sequence[str]) -> bool:
     return any(map(str.isdecimal, axes))
 
 
 def _stated_columns(table: Table, m: int | None = None) -> list[int]:
     axes, option = table.options.axes, table.options.spelled("axes")
-    if table.names is None and not _are_numbers(axes):
+    if table.names is None and not are_numbers(axes):
         columns = _unnamed_columns(table, len(axes))
     else:
         columns = [i for name in axes for i in table.columns_called(name)]
@@ -151,6 +138,18 @@ def _unnamed_columns(table: Table, m: int) -> list[int]:
             f"number them with {table.options.spelled('axes')}"
         )
     return columns
+
+
+def _columns_named_as(table: Table, geometry: Geometry) -> list[int]:
+    wanted, whole = naming.axis_names(geometry), range(table.width)
+    names = _names_of(table, whole, geometry.spherical)
+    # A file's own columns come before its geometries, unless the index was made from such.
+    own = [i for i in whole if i not in table.located]
+    for group in (table.located, own) if geometry.crs else (own, table.located, whole):
+        if found := naming.matched_columns(wanted, geometry.coords, [names[i] for i in group]):
+            return [group[i] for i in found]
+    advice = f"; name the coordinates with {table.options.spelled('axes')}"
+    return [table.column(name, advice) for name in wanted]
 
 
 def _obvious_columns(table: Table) -> list[int]:
@@ -199,7 +198,7 @@ def _names_of(table: Table, columns: Sequence[int], on_sphere: bool) -> list[str
     """Where the file has no names, those that were asked for stand in."""
     if table.names is None:
         axes = table.options.axes or ()
-        return [] if _are_numbers(axes) else list(axes)
+        return [] if are_numbers(axes) else list(axes)
     usual = ("longitude", "latitude", "z") if on_sphere else "xyz"
     located = dict(zip(table.located, usual, strict=False))
     return [located.get(i, table.names[i]) for i in columns]
@@ -211,11 +210,7 @@ def _label(table: Table, column: int) -> str:
 
 def _implied_coords(table: Table, names: Sequence[str]) -> str:
     options, stated = table.options, table.options.coords
-    if stated and naming.are_reversed(names, stated):
-        raise ValueError(
-            f"{options.spelled('coords', stated)} takes {','.join(naming.SPHERE_AXES[stated])}, "
-            f"but {options.spelled('axes')} has the reverse"
-        )
+    naming.check_order(names, stated, options.spelled("coords", stated), options.spelled("axes"))
     implied = stated or naming.named_coords(names)
     if implied is None and naming.hold_a_sphere(names):
         raise ValueError(

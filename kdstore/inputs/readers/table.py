@@ -55,9 +55,9 @@ class Table(ABC):
             return f"{self.width} unnamed columns, numbered from 1"
         return f"the columns {listing(self.names)}"
 
-    def columns_called(self, name: str, advice: str = "") -> Sequence[int]:
+    def columns_called(self, name: str) -> Sequence[int]:
         """Several only for the name of a column of points."""
-        return [self.column(name, advice)]
+        return [self.column(name)]
 
     def column(self, name: str, advice: str = "") -> int:
         found = matches(name, self.names or ())
