@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-NATIVE := $(wildcard kdstore/_native/*.cpp kdstore/_native/*.hpp)
+NATIVE := $(wildcard kdstore/_native/*/*.cpp kdstore/_native/*/*.hpp)
 BUILD_INPUTS := pyproject.toml kdstore/_native/CMakeLists.txt $(NATIVE)
 NARROWER_KERNELS := -P -c "from kdstore._native import SUPPORTED; print(*SUPPORTED[:-1])"
 

@@ -61,7 +61,7 @@ def freeze(name: str, path: Path, options: dict[str, Any]) -> None:
         shards = [writer.write_points(i, data[rows], rows) for i, rows in enumerate(halves)]
         writer.publish(20, shards, [writer.write_columns(0, options["columns"])])
     else:
-        with mock.patch("kdstore.schema.MAX_NARROW_ROWS", 0 if name == "wide-rows" else 20):
+        with mock.patch("kdstore.format.schema.MAX_NARROW_ROWS", 0 if name == "wide-rows" else 20):
             if name == "labels":
                 mapped = geopandas.GeoSeries.from_xy(*data.T, crs=32632)
                 kdstore.build(mapped, path, columns={"depth": data[:, 0] * units.m}, **options)

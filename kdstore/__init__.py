@@ -2,25 +2,25 @@
 
 from typing import TYPE_CHECKING
 
-from kdstore.columns import Column
-from kdstore.errors import FormatError, ReplacedError, RowError, VersionError
-from kdstore.files import build, open, read
-from kdstore.node import Node
-from kdstore.progress import Progress
-from kdstore.ranges import Hits
+from kdstore.operations import build, open, read
+from kdstore.search.column import Column
+from kdstore.search.node import Node
+from kdstore.search.ranges import Hits
 from kdstore.shards.tree import ShardedTree
+from kdstore.support.errors import FormatError, ReplacedError, RowError, VersionError
 from kdstore.support.forks import late_import
+from kdstore.support.progress import Progress
 from kdstore.tree import KDTree
 
 if TYPE_CHECKING:
-    from kdstore.shards.writer import ShardWriter
+    from kdstore.shard_writer import ShardWriter
 else:
 
     def __getattr__(name: str) -> object:
         if name != "ShardWriter":
             raise AttributeError(f"module 'kdstore' has no attribute {name!r}")
         with late_import:
-            from kdstore.shards.writer import ShardWriter
+            from kdstore.shard_writer import ShardWriter
         return ShardWriter
 
     def __dir__() -> list[str]:

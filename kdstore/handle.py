@@ -9,18 +9,16 @@ from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
-from kdstore.arrays import Floats, read_only
-from kdstore.columns import Column
-from kdstore.errors import FormatError, ReplacedError
-from kdstore.progress import Listener, Reporter
-from kdstore.schema import FEATURES
+from kdstore.format.manifest import MANIFEST_FEATURE, MANIFEST_NAME
+from kdstore.format.schema import FEATURES
+from kdstore.search.column import Column
 from kdstore.searchable import Searchable
 from kdstore.storage.container import Container, open_regular
 from kdstore.storage.header import PREFIX_BYTES, digest_in
+from kdstore.support.arrays import Floats, read_only
+from kdstore.support.errors import FormatError, ReplacedError
 from kdstore.support.forks import late_import
-
-MANIFEST_NAME = "manifest.kds"
-MANIFEST_FEATURE = "manifest"
+from kdstore.support.progress import Listener, Reporter
 
 Opened = TypeVar("Opened", bound=Searchable)
 Value = TypeVar("Value")

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from kdstore.index import Index
+from kdstore.index.segment import Index
 from kdstore.inputs.arguments import distance, neighbour_ranks, real_number, row_mask, worker_count
 from kdstore.inputs.points import as_queries
-from kdstore.resources import require_memory
 from kdstore.searchable import Found, Searchable, Wanted
+from kdstore.support.resources import require_memory
 
 
 def empty_found(count: int, columns: int, m: int, with_points: bool) -> Found:

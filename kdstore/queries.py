@@ -11,7 +11,7 @@ import numpy as np
 from kdstore import single
 from kdstore.handle import Handle, Opened
 from kdstore.nearest import NearestSearch
-from kdstore.ranges import DEFAULT_PIECE_HITS, BoxSearch, Hits, RadiusSearch, piece_limit
+from kdstore.search.ranges import DEFAULT_PIECE_HITS, BoxSearch, Hits, RadiusSearch, piece_limit
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

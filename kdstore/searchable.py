@@ -5,13 +5,13 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from kdstore._native import kernels
-from kdstore.arrays import Array, Flags, Floats, Ints
-from kdstore.geometry import Geometry
+from kdstore.format.geometry import Geometry
 from kdstore.inputs.arguments import real_number
 from kdstore.inputs.numbers import as_floats
 from kdstore.inputs.rows import checked_rows
-from kdstore.progress import Reporter
 from kdstore.storage.container import Container
+from kdstore.support.arrays import Array, Flags, Floats, Ints
+from kdstore.support.progress import Reporter
 
 # Values moved in one step of a long loop: small enough for Ctrl-C, big enough to be quick.
 STEP_VALUES = 1 << 21

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from kdstore.arrays import Array
-from kdstore.index import Index
-from kdstore.ranges import Hits
+from kdstore.index.segment import Index
+from kdstore.search.ranges import Hits
 from kdstore.searchable import Searchable
+from kdstore.support.arrays import Array
 
 _ROW = np.dtype(np.int64)
 _NUMBERS = frozenset((int, float, np.float64))

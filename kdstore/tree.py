@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kdstore import pairs, single
-from kdstore.arrays import DType, Floats, Ints
+from kdstore import single
 from kdstore.handle import attribute
-from kdstore.index import Index
+from kdstore.index.segment import Index
 from kdstore.inputs.arguments import PathLike, absolute_path, real_number
 from kdstore.nearest import NearestSearch
-from kdstore.node import InnerNode, LeafNode, Node
 from kdstore.queries import PointQueries
-from kdstore.ranges import RadiusSearch
+from kdstore.search import pairs
+from kdstore.search.node import InnerNode, LeafNode, Node
+from kdstore.search.ranges import RadiusSearch
 from kdstore.storage.container import Container
+from kdstore.support.arrays import DType, Floats, Ints
 from kdstore.support.forks import late_import
 
 if TYPE_CHECKING:
@@ -101,7 +102,7 @@ class KDTree(PointQueries[Index]):
 
     @attribute
     def root(self) -> Node:
-        return self.tree
+        return Node._at(self._live, 0, 0)
 
     @property
     def size(self) -> int:

@@ -15,7 +15,7 @@ from oracle import write_over
 import kdstore
 from kdstore import FormatError, KDTree, VersionError
 from kdstore._native import kernels
-from kdstore.schema import FEATURES
+from kdstore.format.schema import FEATURES
 from kdstore.storage.container import Container
 
 QUERIES = np.random.default_rng(1).uniform(0, 50, (256, 2))
@@ -245,7 +245,7 @@ def test_kernels_survive_any_content(rng, path, options):
 def test_kernels_survive_bytes_that_change_after_their_check(rng, path, monkeypatch, options):
     if options.get("wide"):
         options = {}
-        monkeypatch.setattr("kdstore.schema.MAX_NARROW_ROWS", 0)
+        monkeypatch.setattr("kdstore.format.schema.MAX_NARROW_ROWS", 0)
         content = build_sample(path)
         monkeypatch.undo()
     else:

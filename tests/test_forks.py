@@ -41,15 +41,15 @@ FORK = """
 @pytest.mark.parametrize(
     ("owner", "name", "in_thread", "afterwards", "expected"),
     [
-        ("kdstore.shards.writer", "describe", "publish()", "publish()", "3"),
+        ("kdstore.shard_writer", "describe", "publish()", "publish()", "3"),
         (
-            "kdstore.pairs",
+            "kdstore.search.pairs",
             "pairwise",
             "tree.query_ball_point(np.eye(3), 1)",
             "gc.isenabled()",
             "True",
         ),
-        ("kdstore.index", "require_memory", "tree.data", "tree.data.shape[0]", "3"),
+        ("kdstore.index.segment", "require_memory", "tree.data", "tree.data.shape[0]", "3"),
     ],
     ids=["a folder's lock", "a paused collector", "an attribute being assembled"],
 )

@@ -40,7 +40,7 @@ def test_files_follow_the_specification(rng, path, shape):
 
 
 def test_spheres_wide_rows_and_columns_follow_it_too(rng, path, monkeypatch):
-    monkeypatch.setattr("kdstore.schema.MAX_NARROW_ROWS", 10)
+    monkeypatch.setattr("kdstore.format.schema.MAX_NARROW_ROWS", 10)
     data = rng.uniform(-90, 90, (100, 2))
     columns = {"name": [None, "é", ""] + ["x"] * 97, "count": [*range(99), None]}
     kdstore.build(data, path, coords="latlon", leafsize=3, columns=columns)

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference_reader import IndexFile
 
 import kdstore
-from kdstore.schema import FEATURES
+from kdstore.format.schema import FEATURES
 
 FOLDER = Path(__file__).parents[1] / "formats" / "samples"
 SAMPLES = sorted(FOLDER.glob("*.kds"))

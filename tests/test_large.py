@@ -10,7 +10,8 @@ from numpy.testing import assert_array_equal
 from oracle import SHAPES, assert_same, memory_growth, run_python
 
 import kdstore
-from kdstore import KDTree, resources
+from kdstore import KDTree
+from kdstore.support import resources
 
 LOAD_THE_BUILDER = 'kdstore.build(rng.random((30_000, 3)), sys.argv[1], memory="1MB")'
 
@@ -93,7 +94,7 @@ def test_a_batch_needs_little_beyond_its_results():
 def test_wide_row_numbers_give_the_same_answers(rng, path, monkeypatch, memory):
     data = rng.integers(0, 200, (30_000, 2))
     narrow = KDTree(data)
-    monkeypatch.setattr("kdstore.schema.MAX_NARROW_ROWS", 1000)
+    monkeypatch.setattr("kdstore.format.schema.MAX_NARROW_ROWS", 1000)
     wide = kdstore.build(data, path, memory=memory)
     wide.verify()
     assert wide.nbytes > narrow.nbytes + 4 * len(data)

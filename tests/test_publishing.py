@@ -145,7 +145,7 @@ def test_a_failed_native_call_leaves_the_old_file(path, monkeypatch, step):
 
 @pytest.mark.parametrize("memory", ["1MB", None])
 def test_a_temporary_file_cut_short_at_any_moment_is_an_error(rng, path, monkeypatch, memory):
-    monkeypatch.setattr("kdstore.progress._INTERVAL_SECONDS", 0)
+    monkeypatch.setattr("kdstore.support.progress._INTERVAL_SECONDS", 0)
     data, failures = rng.random((20_000, 3)), 0
     for moment in itertools.count():
         kdstore.build(np.eye(3), path)

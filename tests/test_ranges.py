@@ -115,7 +115,7 @@ def test_wrapping_does_not_round_float32():
 
 
 def test_too_many_hits_are_counted_and_iterated_but_not_listed(rng, monkeypatch):
-    monkeypatch.setattr("kdstore.resources.available_memory", lambda: 16 * 10**9)
+    monkeypatch.setattr("kdstore.support.resources.available_memory", lambda: 16 * 10**9)
     data = rng.random((50_000, 3))
     tree = KDTree(data)
     assert tree.count_radius(data, 2).sum() == tree.count_neighbors(tree, 2) == 50_000**2

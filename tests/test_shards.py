@@ -97,7 +97,7 @@ def test_only_shards_that_could_matter_are_opened(tmp_path):
 
 @pytest.mark.parametrize("most", [3, 100])
 def test_shards_take_no_descriptors_and_a_bounded_number_of_maps(rng, tmp_path, monkeypatch, most):
-    monkeypatch.setattr("kdstore.shards.members.MAX_OPEN", most)
+    monkeypatch.setattr("kdstore.index.folder.MAX_OPEN", most)
     data = rng.random((100, 2))
     tree = sharded(tmp_path, data, strips(data, 20))
     before = len(os.listdir("/proc/self/fd"))

@@ -16,14 +16,15 @@ if(KDSTORE_SANITIZE)
 endif()
 
 # Everything is compiled three times, and these gain nothing from slower compiling.
-set_source_files_properties(bind_reading.cpp job.cpp map.cpp module.cpp watch.cpp
+set_source_files_properties(bind/reading.cpp base/job.cpp base/map.cpp bind/module.cpp base/watch.cpp
   PROPERTIES COMPILE_OPTIONS -O1)
 
 function(add_kernels name)
   nanobind_add_module(${name} NOMINSIZE NB_DOMAIN kdstore ${keep_symbols}
-    nearest.cpp range.cpp pair_count.cpp build.cpp batch.cpp blocks.cpp box_set.cpp
-    coordinates.cpp fit.cpp job.cpp map.cpp neighbour.cpp route.cpp tree.cpp watch.cpp
-    bind_reading.cpp bind_storage.cpp bind_writing.cpp module.cpp)
+    search/nearest.cpp search/range.cpp search/pair_count.cpp build/build.cpp search/batch.cpp base/blocks.cpp search/box_set.cpp
+    tree/coordinates.cpp build/fit.cpp base/job.cpp base/map.cpp search/neighbour.cpp build/route.cpp tree/tree.cpp base/watch.cpp
+    bind/reading.cpp bind/storage.cpp bind/writing.cpp bind/module.cpp)
+  target_include_directories(${name} PRIVATE .)
   target_compile_definitions(${name} PRIVATE KD_MODULE_NAME=${name})
   # A fused multiply-add rounds differently, and answers must be the same bits on every CPU.
   target_compile_options(${name} PRIVATE -ffp-contract=off -fno-math-errno -Wall -Wextra ${ARGN})
@@ -44,5 +45,5 @@ else()
   add_kernels(baseline)
 endif()
 
-Python_add_library(cpu MODULE WITH_SOABI cpu.cpp)
+Python_add_library(cpu MODULE WITH_SOABI bind/cpu.cpp)
 install(TARGETS cpu LIBRARY DESTINATION kdstore/_native)

@@ -1,7 +1,7 @@
 # The avx2 and avx512 modules are built from the same source and have the same names.
 from collections.abc import Callable, Sequence
 
-from kdstore.arrays import Array, Bytes, Flags, Floats, Ints
+from kdstore.support.arrays import Array, Bytes, Flags, Floats, Ints
 
 COORDINATE_LIMIT: float
 EXTREME: int

@@ -1,7 +1,7 @@
 """How much memory a build may use, and for what."""
 
-from kdstore.arrays import DType
-from kdstore.resources import available_memory, parse_size
+from kdstore.support.arrays import DType
+from kdstore.support.resources import available_memory, parse_size
 
 MIN_BUDGET_BYTES = 1_000_000
 

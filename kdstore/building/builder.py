@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from kdstore import schema as schemas
-from kdstore.arrays import Array
 from kdstore.building.budget import Budget, memory_budget
 from kdstore.building.column_writer import ColumnWriter
 from kdstore.building.external import ExternalBuild, Spool
@@ -16,13 +14,15 @@ from kdstore.building.options import Options
 from kdstore.building.scratch import Scratch, record_dtype, to_block, to_records
 from kdstore.building.source import Block, Source
 from kdstore.building.tree_writer import TreeWriter
-from kdstore.progress import Listener, Reporter
-from kdstore.schema import FEATURES, Schema, default_leafsize
+from kdstore.format import schema as schemas
+from kdstore.format.schema import FEATURES, Schema, default_leafsize
 from kdstore.storage.access import Access
 from kdstore.storage.container import Container
 from kdstore.storage.draft import Draft, allocate
 from kdstore.storage.header import Head
 from kdstore.storage.publish import Publication
+from kdstore.support.arrays import Array
+from kdstore.support.progress import Listener, Reporter
 
 _UNLIMITED_BYTES = 1 << 62
 _COPY_STEP_BYTES = 64 << 20

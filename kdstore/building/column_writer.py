@@ -5,10 +5,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from kdstore.arrays import Array, Flags
+from kdstore.format.schema import ColumnSpec, column_section
 from kdstore.inputs.columns import block_reader
-from kdstore.schema import ColumnSpec, column_section
 from kdstore.storage.draft import Draft
+from kdstore.support.arrays import Array, Flags
 
 MAX_COLUMNS = 1024
 

@@ -10,12 +10,12 @@ from itertools import pairwise
 import numpy as np
 
 from kdstore._native import kernels
-from kdstore.arrays import Array, DType
 from kdstore.building.budget import Budget
 from kdstore.building.medians import Sample, bracket, key_of_rank, keys_of, plan_brackets
 from kdstore.building.scratch import WRITERS, Bucket, Scratch, to_block
 from kdstore.building.tree_writer import TreeWriter
-from kdstore.progress import Reporter
+from kdstore.support.arrays import Array, DType
+from kdstore.support.progress import Reporter
 
 # One pass has twice 2 ** levels files open, and 1,024 descriptors is a common limit.
 _MAX_LEVELS = 7

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from kdstore.arrays import Array
+from kdstore.support.arrays import Array
 
 LOWEST, HIGHEST = complex(-math.inf, 0), complex(math.inf, 0)
 

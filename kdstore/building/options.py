@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kdstore.arrays import DType, Ints
-from kdstore.geometry import COORDS
+from kdstore.format.geometry import COORDS
+from kdstore.format.schema import SPLIT_RULES
+from kdstore.format.shape import MAX_ROWS
 from kdstore.inputs.arguments import choice, column_names, plain_metadata, real_number, worker_count
 from kdstore.inputs.columns import named_columns
-from kdstore.schema import SPLIT_RULES
-from kdstore.shape import MAX_ROWS
+from kdstore.support.arrays import DType, Ints
 
 
 class Options(NamedTuple):

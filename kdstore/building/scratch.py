@@ -11,9 +11,9 @@ from typing import IO, Self
 import numpy as np
 
 from kdstore._native import kernels
-from kdstore.arrays import Array, DType
 from kdstore.building.source import Block
-from kdstore.geometry import Geometry
+from kdstore.format.geometry import Geometry
+from kdstore.support.arrays import Array, DType
 
 # Filling the page cache takes as long as producing the records, so it runs alongside. Each write
 # under way holds one block of the budget.

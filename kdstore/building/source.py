@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kdstore._native import kernels
-from kdstore.arrays import Array, DType, Floats, Ints
 from kdstore.building.budget import Budget
 from kdstore.building.column_writer import ColumnWriter
 from kdstore.building.options import Options, check_storage
@@ -19,6 +18,7 @@ from kdstore.inputs.numbers import FLOAT32, FLOAT64, as_floats, natural_dtype
 from kdstore.inputs.points import Points, find_columns, first_points, later_points
 from kdstore.inputs.readers.files import Files
 from kdstore.inputs.rows import as_float32, checked_rows
+from kdstore.support.arrays import Array, DType, Floats, Ints
 
 
 class Block(NamedTuple):

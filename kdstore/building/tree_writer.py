@@ -6,7 +6,7 @@ import numpy as np
 
 from kdstore._native import kernels
 from kdstore.building.source import Block
-from kdstore.schema import DEGREE_SECTIONS, TREE_SECTIONS, Schema
+from kdstore.format.schema import DEGREE_SECTIONS, TREE_SECTIONS, Schema
 from kdstore.storage.draft import Draft
 
 

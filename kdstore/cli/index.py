@@ -9,7 +9,7 @@ import numpy as np
 
 import kdstore
 from kdstore.cli.terminal import say
-from kdstore.geometry import Geometry
+from kdstore.format.geometry import Geometry
 from kdstore.inputs.names import axis_names
 from kdstore.inputs.rows import checked_rows
 from kdstore.inputs.sexagesimal import counts_hours, degrees_in

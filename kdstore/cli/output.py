@@ -15,7 +15,7 @@ import numpy as np
 
 from kdstore.cli.destination import output_file
 from kdstore.cli.terminal import printable, spelled_out
-from kdstore.extras import needs
+from kdstore.support.extras import needs
 
 Types = Mapping[str, np.dtype[Any]]
 Write = Callable[[Sequence[Any]], None]  # takes an array for each column

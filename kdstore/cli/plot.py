@@ -10,7 +10,7 @@ import kdstore
 from kdstore.cli.destination import output_file
 from kdstore.cli.index import Tree, axes_of, typed_points
 from kdstore.cli.terminal import printable
-from kdstore.extras import needs
+from kdstore.support.extras import needs
 
 with needs("plot"):
     from matplotlib import colormaps

@@ -11,13 +11,13 @@ from typing import Any, TypeAlias
 import msgpack
 import numpy as np
 
-from kdstore.arrays import Flags, Floats, Ints
-from kdstore.geometry import Geometry
+from kdstore.format.geometry import Geometry
 from kdstore.inputs.frames import frame_of
 from kdstore.inputs.numbers import as_array, as_floats, bare
 from kdstore.inputs.points import as_queries
 from kdstore.inputs.units import is_angle, noted_unit, unit_of
-from kdstore.resources import usable_cpus
+from kdstore.support.arrays import Flags, Floats, Ints
+from kdstore.support.resources import usable_cpus
 
 PathLike: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from kdstore.arrays import Array
 from kdstore.inputs.frames import frame_of, sliceable, with_gaps
 from kdstore.inputs.numbers import bare, is_missing_type
 from kdstore.inputs.units import unit_name, unit_of
+from kdstore.support.arrays import Array
 
 _SCAN_STEP = 1 << 16
 

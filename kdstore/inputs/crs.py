@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from kdstore.extras import needs
+from kdstore.support.extras import needs
 
 
 def name_of(crs: str) -> str:

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kdstore.arrays import Array, DType
-from kdstore.errors import RowError
 from kdstore.inputs.crs import axis_units, is_geographic
 from kdstore.inputs.numbers import FLOAT32, FLOAT64
 from kdstore.inputs.units import Measured, unit_of
+from kdstore.support.arrays import Array, DType
+from kdstore.support.errors import RowError
 
 
 class Frame(NamedTuple):

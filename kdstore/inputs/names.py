@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
-from kdstore.geometry import Geometry
+from kdstore.format.geometry import Geometry
 from kdstore.inputs.units import angle_name, known_unit
 
 _SYNONYMS = {

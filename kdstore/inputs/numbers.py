@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from kdstore._native import kernels
-from kdstore.arrays import Array, DType
-from kdstore.errors import RowError
 from kdstore.inputs.units import Measured, converted, noted_unit, unit_name, unit_of
+from kdstore.support.arrays import Array, DType
+from kdstore.support.errors import RowError
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from kdstore.arrays import Array, DType
-from kdstore.geometry import Geometry
+from kdstore.format.geometry import Geometry
 from kdstore.inputs import crs as systems
 from kdstore.inputs import names as naming
 from kdstore.inputs.frames import Frame, frame_of, sliceable
 from kdstore.inputs.numbers import FLOAT32, FLOAT64, as_array, as_floats, natural_dtype
 from kdstore.inputs.units import Measured, unit_name, unit_of
+from kdstore.support.arrays import Array, DType
 
 
 class Points:

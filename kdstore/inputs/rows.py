@@ -3,9 +3,9 @@
 import numpy as np
 
 from kdstore._native import kernels
-from kdstore.arrays import Array, Flags, Floats, Ints
-from kdstore.errors import RowError
-from kdstore.geometry import MAX_LONGITUDE, Geometry
+from kdstore.format.geometry import MAX_LONGITUDE, Geometry
+from kdstore.support.arrays import Array, Flags, Floats, Ints
+from kdstore.support.errors import RowError
 
 # Rounding may carry a pole past itself by up to a step of float32 there, which is under a metre.
 _DEGREE_SLACK = 8e-6

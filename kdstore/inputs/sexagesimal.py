@@ -3,7 +3,7 @@
 import math
 import re
 
-from kdstore.geometry import Geometry
+from kdstore.format.geometry import Geometry
 from kdstore.inputs.names import likely_role
 
 _ANGLE = re.compile(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kdstore.arrays import Array
+from kdstore.support.arrays import Array
 
 # Whole numbers, so that the ratio of two is rounded only once.
 _DEGREE = 3_600_000

@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 import kdstore
-from kdstore.extras import needs
 from kdstore.inputs.numbers import as_array
 from kdstore.inputs.units import Measured, unit_of
+from kdstore.support.extras import needs
 
 with needs("sklearn"):
     from joblib import effective_n_jobs

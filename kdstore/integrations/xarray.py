@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 import kdstore
-from kdstore.extras import needs
+from kdstore.support.extras import needs
 
 with needs("xarray"):
     import xarray.indexes

@@ -9,17 +9,17 @@ from contextlib import AbstractContextManager, nullcontext
 import numpy as np
 
 from kdstore._native import kernels
-from kdstore.arrays import Array, Flags, Floats, Ints, read_only
-from kdstore.index import Index
+from kdstore.format.manifest import Manifest
+from kdstore.format.shape import GROUP
+from kdstore.index.folder import Members
+from kdstore.index.segment import Index
+from kdstore.index.verify import repeated_row
 from kdstore.nearest import empty_found
-from kdstore.progress import Reporter
-from kdstore.ranges import offsets_of
+from kdstore.search.ranges import offsets_of
 from kdstore.searchable import Found, Listing, Searchable, Wanted
-from kdstore.shape import GROUP
-from kdstore.shards.manifest import Manifest
-from kdstore.shards.members import Members
 from kdstore.storage.container import Container
-from kdstore.verify import repeated_row
+from kdstore.support.arrays import Array, Flags, Floats, Ints, read_only
+from kdstore.support.progress import Reporter
 
 # A shard's number, and the queries that must visit it.
 Visits = Iterator[tuple[int, Ints]]

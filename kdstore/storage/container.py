@@ -14,10 +14,10 @@ from contextlib import AbstractContextManager, contextmanager
 import numpy as np
 
 from kdstore._native import kernels
-from kdstore.arrays import Array, Bytes, Ints, read_only
-from kdstore.errors import FormatError
 from kdstore.storage.header import PREFIX_BYTES, Head, damaged, read_head
 from kdstore.support import system
+from kdstore.support.arrays import Array, Bytes, Ints, read_only
+from kdstore.support.errors import FormatError
 from kdstore.support.forks import late_import
 
 # Below this size, readahead fetches little more than scattered reads would.

@@ -4,8 +4,8 @@ import hashlib
 
 import numpy as np
 
-from kdstore.arrays import Array
 from kdstore.storage.header import Header
+from kdstore.support.arrays import Array
 
 _STEP_CHECKSUMS = 1 << 14
 

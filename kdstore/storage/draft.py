@@ -7,9 +7,9 @@ from contextlib import suppress
 import numpy as np
 
 from kdstore._native import kernels
-from kdstore.arrays import Bytes
 from kdstore.storage.digest import content_digest
 from kdstore.storage.header import BLOCK_BYTES, Head, Header
+from kdstore.support.arrays import Bytes
 
 
 def allocate(size: int) -> Bytes:

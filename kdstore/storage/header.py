@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgpack
 
 from kdstore._native import kernels
-from kdstore.errors import FormatError, VersionError
+from kdstore.support.errors import FormatError, VersionError
 
 MAGIC = b"\x89KDS\r\n\x1a\n"  # like PNG's, it shows up a transfer in text mode
 VERSION = 2

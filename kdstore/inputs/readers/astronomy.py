@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from kdstore.extras import needs
 from kdstore.inputs.names import listing
 from kdstore.inputs.numbers import bare
 from kdstore.inputs.readers.declarations import (
@@ -19,6 +18,7 @@ from kdstore.inputs.readers.declarations import (
 from kdstore.inputs.readers.formats import open_unpacked
 from kdstore.inputs.readers.options import ReadOptions
 from kdstore.inputs.readers.table import CHUNK_VALUES, NamesAxes, TypedTable, reading
+from kdstore.support.extras import needs
 
 with needs("astropy"):
     from astropy.io import fits

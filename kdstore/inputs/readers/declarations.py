@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from kdstore.extras import needs
 from kdstore.inputs.readers.table import Table, reading
 from kdstore.inputs.units import known_unit
+from kdstore.support.extras import needs
 
 with needs("astropy"):
     from astropy import units

@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kdstore.arrays import Array
-from kdstore.errors import RowError
-from kdstore.geometry import Geometry
+from kdstore.format.geometry import Geometry
 from kdstore.inputs import names as naming
 from kdstore.inputs.arguments import local_path
 from kdstore.inputs.frames import sliceable
@@ -21,6 +19,8 @@ from kdstore.inputs.readers.options import ReadOptions
 from kdstore.inputs.readers.table import Chunk, Table
 from kdstore.inputs.rows import limits_of
 from kdstore.inputs.units import Measured, unit_name
+from kdstore.support.arrays import Array
+from kdstore.support.errors import RowError
 
 
 class Files:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kdstore.arrays import Array, Floats
+from kdstore.support.arrays import Array, Floats
 
 _DEFAULT_CRS = "OGC:CRS84"
 

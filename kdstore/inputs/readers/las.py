@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from kdstore.extras import needs
-from kdstore.geometry import MAX_LONGITUDE
+from kdstore.format.geometry import MAX_LONGITUDE
 from kdstore.inputs.crs import axis_units, is_geographic, local_system, name_of
 from kdstore.inputs.readers.numbers import Axis
 from kdstore.inputs.readers.options import ReadOptions
 from kdstore.inputs.readers.table import CHUNK_VALUES, Chunk, NamesAxes, TypedTable, reading
+from kdstore.support.extras import needs
 
 with needs("las"):
     import laspy

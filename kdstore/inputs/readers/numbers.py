@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kdstore.arrays import Array
-from kdstore.errors import RowError
 from kdstore.inputs.numbers import FIRST_GAP, too_precise
 from kdstore.inputs.readers.options import ReadOptions
 from kdstore.inputs.sexagesimal import degrees_in, is_sexagesimal
 from kdstore.inputs.units import converted, unit_name
+from kdstore.support.arrays import Array
+from kdstore.support.errors import RowError
 
 # Possessive, or a long cell that nearly matches would take quadratic time.
 _NUMBER = re.compile(r"\s*+[-+\N{MINUS SIGN}]?(\d++[.,]?+\d*+|[.,]\d++)([eE][-+]?\d++)?\s*+")

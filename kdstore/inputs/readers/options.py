@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from kdstore.geometry import COORDS
+from kdstore.format.geometry import COORDS
 from kdstore.inputs.arguments import choice, column_names
 
 

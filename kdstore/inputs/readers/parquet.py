@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kdstore.extras import needs
-from kdstore.geometry import MAX_LONGITUDE
+from kdstore.format.geometry import MAX_LONGITUDE
 from kdstore.inputs import crs as systems
 from kdstore.inputs.frames import with_gaps
 from kdstore.inputs.names import matches
@@ -15,6 +14,7 @@ from kdstore.inputs.readers.geoparquet import geometry_columns, points_in
 from kdstore.inputs.readers.numbers import Axis
 from kdstore.inputs.readers.options import ReadOptions
 from kdstore.inputs.readers.table import CHUNK_VALUES, Chunk, NamesAxes, TypedTable, reading
+from kdstore.support.extras import needs
 from kdstore.support.interrupts import interrupt_deferred
 
 with needs("parquet"), interrupt_deferred():

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kdstore.arrays import Array, DType
 from kdstore.inputs.readers.formats import open_unpacked
 from kdstore.inputs.readers.options import ReadOptions
 from kdstore.inputs.readers.table import CHUNK_VALUES, NamesAxes, TypedTable, read_items, reading
+from kdstore.support.arrays import Array, DType
 
 _MAX_HEADER_BYTES = 1 << 20
 _ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from kdstore.arrays import Array
 from kdstore.inputs.numbers import FIRST_GAP
 from kdstore.inputs.readers.numbers import Axis, NumberParser
+from kdstore.support.arrays import Array
 
 _COMMA_AS_POINT = str.maketrans(",.", ".?")
 

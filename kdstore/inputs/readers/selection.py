@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from kdstore.geometry import Geometry
+from kdstore.format.geometry import Geometry
 from kdstore.inputs import crs as systems
 from kdstore.inputs import names as naming
 from kdstore.inputs.readers.numbers import Axis

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kdstore.arrays import Array, Flags
-from kdstore.errors import RowError
 from kdstore.inputs.names import listing, matches
 from kdstore.inputs.numbers import FLOAT32, FLOAT64, as_floats, natural_dtype
 from kdstore.inputs.readers.numbers import Axis, NumberParser
 from kdstore.inputs.readers.options import ReadOptions
+from kdstore.support.arrays import Array, Flags
+from kdstore.support.errors import RowError
 
 CHUNK_VALUES = 1 << 20  # numpy puts arrays of half as many in small pages, which fault more
 

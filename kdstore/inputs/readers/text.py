@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 
-from kdstore.errors import RowError
 from kdstore.inputs.readers.layout import (
     Layout,
     filled_width,
@@ -28,6 +27,7 @@ from kdstore.inputs.readers.regular import parse_regular
 from kdstore.inputs.readers.rows import Rows
 from kdstore.inputs.readers.table import Chunk, NamesAxes, Table
 from kdstore.inputs.sexagesimal import is_sexagesimal
+from kdstore.support.errors import RowError
 
 HEAD_LINES = 500  # the header must be among them; comments and blank lines do not count
 MAX_HEAD_CHARACTERS = 16 << 20

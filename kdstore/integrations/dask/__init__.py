@@ -1,6 +1,6 @@
 """Builds and queries on a Dask cluster whose workers share a file system."""
 
-from kdstore.extras import needs
+from kdstore.support.extras import needs
 
 with needs("dask"):
     from kdstore.integrations.dask.building import build

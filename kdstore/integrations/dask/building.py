@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 import kdstore
-from kdstore.geometry import Geometry
+from kdstore.format.geometry import Geometry
 from kdstore.inputs.arguments import column_names
 from kdstore.integrations.dask.cells import Array, Cells
 from kdstore.integrations.dask.sources import UNSTABLE, Source, Taking, source_of

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 import kdstore
-from kdstore.geometry import Geometry
+from kdstore.format.geometry import Geometry
 from kdstore.inputs.arguments import distance
 from kdstore.inputs.frames import frame_of
 from kdstore.inputs.numbers import as_floats

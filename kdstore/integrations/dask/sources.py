@@ -13,7 +13,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
-from kdstore.geometry import Geometry
+from kdstore.format.geometry import Geometry
 from kdstore.inputs.arguments import column_names
 from kdstore.inputs.columns import named_columns
 from kdstore.inputs.frames import Frame, frame_of

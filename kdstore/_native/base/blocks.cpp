@@ -1,0 +1,143 @@
+#include "base/blocks.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <new>
+
+#if defined(__ARM_FEATURE_CRC32)
+#include <arm_acle.h>
+#endif
+
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the file is searched in place");
+
+namespace kd {
+namespace {
+
+constexpr u32 shift_bits(u32 crc, int bits) {
+  while (bits--) crc = crc >> 1 ^ (crc & 1 ? 0x82F63B78 : 0);
+  return crc;
+}
+
+KD_INLINE u32 add_word(u32 crc, const u8* bytes) {
+  u64 word;
+  std::memcpy(&word, bytes, sizeof word);
+#if defined(__SSE4_2__)
+  return _mm_crc32_u64(crc, word);
+#elif defined(__ARM_FEATURE_CRC32)
+  return __crc32cd(crc, word);
+#else
+  return shift_bits(shift_bits(crc ^ u32(word), 32) ^ u32(word >> 32), 32);
+#endif
+}
+
+// The instruction can work on several streams at once, so a block is summed in quarters.
+constexpr size_t kQuarter = kBlockBytes / 4;
+
+// What a quarter block of zeros does to each byte of a running sum.
+struct QuarterShift {
+  u32 table[4][256] = {};
+  QuarterShift() {
+    const u8 zeros[8] = {};
+    for (int bit = 0; bit < 32; ++bit) {
+      u32 shifted = u32{1} << bit;
+      for (size_t at = 0; at < kQuarter; at += 8) shifted = add_word(shifted, zeros);
+      for (int byte = 0; byte < 256; ++byte) {
+        if (byte >> bit % 8 & 1) table[bit / 8][byte] ^= shifted;
+      }
+    }
+  }
+  u32 operator()(u32 crc) const {
+    return table[0][crc & 255] ^ table[1][crc >> 8 & 255] ^ table[2][crc >> 16 & 255] ^
+           table[3][crc >> 24];
+  }
+};
+const QuarterShift shift_quarter;
+
+// A process may have only so many maps, so small trees take none for what they have seen.
+constexpr size_t kMostHeapBytes = 16 << 10;
+
+void will_need(const void* first, size_t bytes) {
+  static const size_t page_bytes = sysconf(_SC_PAGESIZE);
+  const auto address = reinterpret_cast<std::uintptr_t>(first);
+  madvise(reinterpret_cast<void*>(address - address % page_bytes), bytes + address % page_bytes,
+          MADV_WILLNEED);
+}
+
+u32 block_checksum(const u8* body, size_t size, size_t block) {
+  return crc32c(body + block * kBlockBytes, std::min(kBlockBytes, size - block * kBlockBytes));
+}
+
+}  // namespace
+
+u32 crc32c(const u8* bytes, size_t size) {
+  u32 crc = ~u32{0};
+  for (; size >= kBlockBytes; bytes += kBlockBytes, size -= kBlockBytes) {
+    u32 second = 0, third = 0, fourth = 0;
+    for (size_t at = 0; at < kQuarter; at += 8) {
+      crc = add_word(crc, bytes + at);
+      second = add_word(second, bytes + kQuarter + at);
+      third = add_word(third, bytes + 2 * kQuarter + at);
+      fourth = add_word(fourth, bytes + 3 * kQuarter + at);
+    }
+    crc = shift_quarter(shift_quarter(shift_quarter(crc) ^ second) ^ third) ^ fourth;
+  }
+  for (; size >= 8; bytes += 8, size -= 8) crc = add_word(crc, bytes);
+  for (; size; ++bytes, --size) crc = shift_bits(crc ^ *bytes, 8);
+  return ~crc;
+}
+
+void compute_checksums(const u8* bytes, size_t size, u32* checksums, Job& job) {
+  job.for_each_slice((size + kBlockBytes - 1) / kBlockBytes, 512, [&](size_t block, size_t end) {
+    for (; block < end; ++block) checksums[block] = block_checksum(bytes, size, block);
+  });
+}
+
+// Many items get pages that the system zeroes on first use, so that any count costs about the same.
+SeenMap::SeenMap(size_t count) : bytes_((count + 1) * sizeof(Round)) {
+  void* zeros = bytes_ <= kMostHeapBytes ? std::calloc(bytes_, 1)
+                                         : mmap(nullptr, bytes_, PROT_READ | PROT_WRITE,
+                                                MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (!zeros || zeros == MAP_FAILED) throw std::bad_alloc();
+  rounds_ = static_cast<std::atomic<Round>*>(zeros);
+}
+
+SeenMap::~SeenMap() {
+  if (bytes_ <= kMostHeapBytes) {
+    std::free(rounds_);
+  } else {
+    munmap(rounds_, bytes_);
+  }
+}
+
+void Blocks::request(const void* first, size_t bytes) const {
+  if (!bytes || !scattered.load(std::memory_order_relaxed)) return;
+  const size_t offset = static_cast<const u8*>(first) - body_;
+  const size_t block = offset / kBlockBytes, last = (offset + bytes - 1) / kBlockBytes;
+  if (seen_.has(block, round()) && seen_.has(last, round())) return;
+  will_need(first, bytes);
+  will_need(checksums_ + block, (last + 1 - block) * sizeof(u32));
+}
+
+void Blocks::check(const void* first, size_t bytes) const {
+  if (!bytes) return;
+  const size_t offset = static_cast<const u8*>(first) - body_;
+  const SeenMap::Round begun = round();
+  for (size_t block = offset / kBlockBytes; block * kBlockBytes < offset + bytes; ++block) {
+    if (seen_.has(block, begun)) continue;
+    const u32 found = block_checksum(body_, size_, block), recorded = checksums_[block] ^ key_;
+    if (found != recorded) {
+      char message[128];
+      std::snprintf(message, sizeof message,
+                    "bytes %zu to %zu have checksum %08x, but %08x is recorded",
+                    file_offset_ + block * kBlockBytes,
+                    file_offset_ + std::min(size_, (block + 1) * kBlockBytes) - 1, found, recorded);
+      fail(message);
+    }
+    seen_.add(block, begun);
+  }
+}
+
+}  // namespace kd

@@ -1,0 +1,81 @@
+// Checksummed blocks of bytes, each checked the first time this process needs it.
+#pragma once
+
+#include <atomic>
+#include <stdexcept>
+#include <string>
+
+#include "base/job.hpp"
+#include "base/simd.hpp"
+
+namespace kd {
+
+constexpr size_t kBlockBytes = 4096;
+
+struct Damage : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+u32 crc32c(const u8* bytes, size_t size);
+void compute_checksums(const u8* bytes, size_t size, u32* checksums, Job& job);
+
+// Which items have been checked, each by the round in which it was. A new round so forgets them
+// all at once, even one that another thread is just about to mark.
+class SeenMap {
+ public:
+  using Round = u16;  // never 0
+
+  explicit SeenMap(size_t count);
+  SeenMap(const SeenMap&) = delete;
+  ~SeenMap();
+  bool has(size_t i, Round round) const {
+    return rounds_[i].load(std::memory_order_relaxed) == round;
+  }
+  void add(size_t i, Round round) const { rounds_[i].store(round, std::memory_order_relaxed); }
+
+ private:
+  std::atomic<Round>* rounds_;
+  size_t bytes_;
+};
+
+class Blocks {
+ public:
+  // Each stored checksum has `key` mixed in. The file's name, and where in it the body starts, are
+  // for messages.
+  Blocks(const u8* body, size_t size, const u32* checksums, u32 key, std::string name,
+         size_t file_offset)
+      : name_(std::move(name)),
+        body_(body),
+        size_(size),
+        checksums_(checksums),
+        key_(key),
+        file_offset_(file_offset),
+        seen_(size / kBlockBytes + 1) {}
+
+  // Throws Damage unless the blocks under these bytes of the body are intact.
+  void check(const void* first, size_t bytes) const;
+
+  // Has every block checked again when it is next needed.
+  void forget() const { round_ = round() % std::numeric_limits<SeenMap::Round>::max() + 1; }
+  SeenMap::Round round() const { return round_.load(std::memory_order_relaxed); }
+
+  // While readahead is off, starts reading these bytes and their checksums without waiting.
+  void request(const void* first, size_t bytes) const;
+  std::atomic<bool> scattered{false};
+
+  [[noreturn]] void fail(const std::string& cause) const {
+    throw Damage(name_ + " is damaged: " + cause);
+  }
+
+ private:
+  std::string name_;
+  const u8* body_;
+  size_t size_;
+  const u32* checksums_;
+  u32 key_;
+  size_t file_offset_;
+  SeenMap seen_;
+  mutable std::atomic<SeenMap::Round> round_{1};
+};
+
+}  // namespace kd

@@ -1,0 +1,38 @@
+// A map of a file that outlives the file's bytes.
+//
+// Touching a page that was truncated away, cannot be read or finds no room on the disk raises
+// SIGBUS. Our handler then puts zeros in place of the whole map and marks it as faulted, so the
+// work runs on to a point where it can fail cleanly.
+//
+// The caller holds the interpreter's lock, which is also what keeps a fork from cutting in.
+#pragma once
+
+#include "base/simd.hpp"
+
+namespace kd {
+
+// Puts our handler first, if another has been installed since. That one gets every other SIGBUS.
+void guard_maps();
+
+struct GuardedRange;
+
+class Map {
+ public:
+  // Keeps no descriptor. Throws std::system_error.
+  Map(int descriptor, size_t size, bool writable);
+  Map(const Map&) = delete;
+  ~Map();
+
+  u8* data() const { return data_; }
+  size_t size() const { return size_; }
+  bool writable() const { return writable_; }
+  bool faulted() const;
+
+ private:
+  u8* data_;
+  size_t size_;
+  bool writable_;
+  GuardedRange* range_;
+};
+
+}  // namespace kd

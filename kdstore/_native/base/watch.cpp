@@ -1,0 +1,77 @@
+#include "base/watch.hpp"
+
+#include <cerrno>
+#include <system_error>
+
+namespace kd {
+namespace {
+
+// Too short for a file to be replaced and restored, and long enough to cost a busy reader nothing.
+constexpr std::chrono::milliseconds kStatusInterval{1};
+
+// A write is recorded as it starts, and one call may go on for about this long.
+constexpr std::chrono::seconds kLongestWrite{2};
+
+i64 nanoseconds(const timespec& time) { return u64(time.tv_sec) * 1'000'000'000 + time.tv_nsec; }
+
+#if defined(__APPLE__)
+i64 written(const struct stat& status) { return nanoseconds(status.st_mtimespec); }
+i64 changed(const struct stat& status) { return nanoseconds(status.st_ctimespec); }
+#else
+i64 written(const struct stat& status) { return nanoseconds(status.st_mtim); }
+i64 changed(const struct stat& status) { return nanoseconds(status.st_ctim); }
+#endif
+
+}  // namespace
+
+Watch::Watch(const Map& map, int descriptor, std::string path, std::string name, std::string prefix,
+             std::string suffix)
+    : map_(map),
+      path_(std::move(path)),
+      name_(std::move(name)),
+      prefix_(std::move(prefix)),
+      suffix_(std::move(suffix)) {
+  struct stat status;
+  if (fstat(descriptor, &status)) throw std::system_error(errno, std::generic_category());
+  device_ = status.st_dev, inode_ = status.st_ino;
+  stamp_ = written(status), status_changed_ = changed(status);
+}
+
+void Watch::look(const Blocks& blocks) {
+  if (state_ != kIntact || !ends_match()) fail();
+  const Clock::time_point now = Clock::now();
+  if (now < next_status_) return;
+  next_status_ = now + kStatusInterval;
+  struct stat status;
+  if (!find_at_path(status)) return;
+  if (size_t(status.st_size) != map_.size()) fail();
+  if (changed(status) != status_changed_ || wary_until_) blocks.forget();
+  if (wary_until_ && now > *wary_until_) wary_until_.reset();
+  if (written(status) != stamp_) wary_until_ = now + kLongestWrite;
+  stamp_ = written(status), status_changed_ = changed(status);
+}
+
+void Watch::fail() {
+  if (state_ == kIntact) {
+    struct stat status;
+    const bool untouched = find_at_path(status) && changed(status) == status_changed_ &&
+                           size_t(status.st_size) == map_.size();
+    state_ = map_.faulted() && untouched ? kUnreadable : kReplaced;
+  }
+  if (state_ == kUnreadable) throw Unreadable{path_};
+  throw Replaced(name_ +
+                 " was overwritten in place after it was opened; open it again. To update an index "
+                 "under live readers, rename the new file over it");
+}
+
+bool Watch::ends_match() const {
+  const u8* suffix = map_.data() + map_.size() - suffix_.size();
+  return !std::memcmp(map_.data(), prefix_.data(), prefix_.size()) &&
+         !std::memcmp(suffix, suffix_.data(), suffix_.size()) && !map_.faulted();
+}
+
+bool Watch::find_at_path(struct stat& status) const {
+  return !stat(path_.c_str(), &status) && status.st_dev == device_ && status.st_ino == inode_;
+}
+
+}  // namespace kd

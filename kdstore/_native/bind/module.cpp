@@ -1,0 +1,45 @@
+// Built once for each instruction set, as a module of its own: the linker then cannot hand one
+// set's copy of an inline function to another.
+#include <cerrno>
+#include <system_error>
+
+#include "bind/storage.hpp"
+
+namespace kd {
+namespace {
+
+void set_our_error(const char* type, const char* message) {
+  PyErr_SetString(nb::module_::import_("kdstore.support.errors").attr(type).ptr(), message);
+}
+
+void translate(const std::exception_ptr& failure, void*) {
+  try {
+    std::rethrow_exception(failure);
+  } catch (const Damage& damage) {
+    set_our_error("FormatError", damage.what());
+  } catch (const Replaced& replaced) {
+    set_our_error("ReplacedError", replaced.what());
+  } catch (const Unreadable& unreadable) {
+    errno = EIO;
+    PyErr_SetFromErrnoWithFilename(PyExc_OSError, unreadable.path.c_str());
+  } catch (const std::system_error& error) {
+    errno = error.code().value();
+    PyErr_SetFromErrno(PyExc_OSError);
+  } catch (const std::bad_alloc&) {
+    PyErr_SetString(PyExc_MemoryError, "the system refused more memory");
+  }
+}
+
+}  // namespace
+}  // namespace kd
+
+#define KD_MODULE(name, variable) NB_MODULE(name, variable)
+
+KD_MODULE(KD_MODULE_NAME, module) {
+  // Arrays are not released while Python shuts down, so any tree still open would be reported.
+  nanobind::set_leak_warnings(false);
+  kd::bind_storage(module);
+  kd::bind_reading(module);
+  kd::bind_writing(module);
+  nanobind::register_exception_translator(kd::translate);
+}

@@ -1,0 +1,48 @@
+// Loops over raw coordinates, before they meet a tree.
+#pragma once
+
+#include "base/job.hpp"
+#include "base/simd.hpp"
+
+namespace kd {
+
+// Past this, a sum of differences could overflow.
+constexpr double kCoordinateLimit = 1e300;
+
+// Ordered from best to worst.
+enum Magnitude {
+  kOrdinary,  // differences can be squared without overflow or underflow
+  kExtreme,   // they need scaling
+  kUnusable,  // NaN, infinite or past the limit
+};
+
+template <class T>
+Magnitude worst_magnitude(const T* values, size_t count) {
+  // A maximum would lose a NaN, but a sum of zeros keeps it.
+  Lanes zeros = 0.0, largest = 0.0, tiny = 0.0;
+  for_each_lanes(values, count, [&](const Lanes& x, unsigned, size_t) KD_INLINE_LAMBDA {
+    const Lanes size = abs(x);
+    zeros = zeros + x * 0.0;
+    largest = max(largest, size);
+    tiny = max(tiny, min(size, 1e-135 - size));
+  });
+  if (sum(zeros) != 0 || kCoordinateLimit < largest) return kUnusable;
+  return 1e150 < largest || 0.0 < tiny ? kExtreme : kOrdinary;
+}
+
+template <class T>
+Magnitude worst_magnitude(const T* values, size_t count, Job& job) {
+  constexpr size_t kSlice = 1 << 18;
+  if (count <= kSlice) return worst_magnitude(values, count);
+  std::atomic<bool> found[3] = {};
+  job.for_each_slice(count, kSlice, [&](size_t begin, size_t end) {
+    found[worst_magnitude(values + begin, end - begin)] = true;
+  });
+  return found[kUnusable] ? kUnusable : found[kExtreme] ? kExtreme : kOrdinary;
+}
+
+// Degrees as triples on the unit sphere.
+void unit_vector(double latitude, double longitude, double* out);
+void unit_vectors(const double* degrees, size_t count, int latitude_axis, double* out, Job& job);
+
+}  // namespace kd

@@ -1,0 +1,1 @@
+"""The specifications in formats/, as code."""

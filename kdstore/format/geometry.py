@@ -1,0 +1,204 @@
+"""The space that points live in: flat, periodic or the surface of a sphere."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kdstore._native import kernels
+from kdstore.format.shape import MAX_DIMS
+from kdstore.storage.header import field
+from kdstore.support.arrays import Array, Floats
+
+EARTH_RADIUS_METRES = 6_371_008.8
+COORDS = ("cartesian", "latlon", "lonlat", "radec")
+
+# Covers every convention for longitude, and catches numbers that are not degrees at all.
+MAX_LONGITUDE = 720
+
+
+class Geometry(NamedTuple):
+    m: int
+    coords: str
+    boxsize: tuple[float, ...] | None
+    axes: tuple[str, ...] | None = None
+    unit: str | None = None  # of flat coordinates
+    crs: str | None = None  # as WKT
+
+    def checked(self, boxsize: Any) -> "Geometry":
+        """With these periods, which are plain numbers."""
+        m, coords = self.m, self.coords
+        if not 1 <= m <= MAX_DIMS:
+            raise ValueError(f"points must have from 1 to {MAX_DIMS} coordinates, not {m}")
+        if coords not in COORDS:
+            raise ValueError(f"coords must be one of {', '.join(COORDS)}; not {coords!r:.80}")
+        if coords != "cartesian" and m != 2:
+            raise ValueError(f"coords={coords!r} needs points of 2 coordinates, not {m}")
+        if self.axes is not None and len(self.axes) != m:
+            raise ValueError(f"axes has {len(self.axes)} names for {m} coordinates")
+        if boxsize is None:
+            return self
+        if coords != "cartesian":
+            raise ValueError(f"boxsize has no meaning with coords={coords!r}")
+        sizes = np.asarray(boxsize, np.float64)
+        if sizes.shape not in ((), (1,), (m,)):
+            raise ValueError(f"boxsize must be one number or {m}, not of shape {sizes.shape}")
+        sizes = np.where(sizes == np.inf, 0, sizes)  # scipy takes either for an open axis
+        if not np.all((sizes == 0) | ((sizes >= 1e-100) & (sizes <= 1e100))):
+            raise ValueError(f"boxsize must be 0 (open) or from 1e-100 to 1e100, not {sizes}")
+        return self._replace(boxsize=tuple(np.broadcast_to(sizes, m).tolist()))
+
+    @classmethod
+    def of(cls, tree: Any) -> "Geometry":
+        """What a tree's public attributes say of its points. Periods do not bear on them."""
+        return cls(tree.m, tree.coords, None, tree.axes, tree.unit, tree.crs)
+
+    @classmethod
+    def from_fields(cls, fields: Any) -> "Geometry":
+        boxsize = field(fields, "boxsize", list, type(None))
+        if any(type(size) is not float for size in boxsize or ()):
+            raise ValueError("'boxsize' does not hold floats")
+        axes = field(fields, "axes", list, type(None))
+        if any(type(name) is not str for name in axes or ()):
+            raise ValueError("'axes' does not hold text")
+        unit, crs = (field(fields, key, str, type(None)) for key in ("unit", "crs"))
+        m, coords = field(fields, "m", int), field(fields, "coords", str)
+        return cls(m, coords, None, None if axes is None else tuple(axes), unit, crs).checked(
+            boxsize
+        )
+
+    def to_fields(self) -> dict[str, Any]:
+        labels = {"axes": self.axes, "unit": self.unit, "crs": self.crs}
+        return {
+            "m": self.m,
+            "coords": self.coords,
+            "boxsize": self.boxsize and list(self.boxsize),
+            **{key: value for key, value in labels.items() if value is not None},
+        }
+
+    @property
+    def space(self) -> tuple[Any, ...]:
+        """All that a search depends on."""
+        return self.m, self.coords, self.boxsize
+
+    @property
+    def coordinate_unit(self) -> str | None:
+        return "deg" if self.spherical else self.unit
+
+    @property
+    def distance_unit(self) -> str | None:
+        return "m" if self.coords in ("latlon", "lonlat") else self.coordinate_unit
+
+    def with_axes_from(self, metadata: dict[str, Any]) -> "Geometry":
+        """The command of kdstore 0.1 kept the names there."""
+        names = metadata.get("axes")
+        if self.axes or type(names) is not list or list(map(type, names)) != [str] * self.m:
+            return self
+        return self._replace(axes=tuple(names))
+
+    @property
+    def spherical(self) -> bool:
+        return self.coords != "cartesian"
+
+    @property
+    def dims(self) -> int:
+        """Of the space that is searched."""
+        return 3 if self.spherical else self.m
+
+    @property
+    def latitude_axis(self) -> int:
+        return 0 if self.coords == "latlon" else 1
+
+    @property
+    def sphere_radius(self) -> float:
+        """In the unit of reported distances; 0 if the space is flat."""
+        if not self.spherical:
+            return 0.0
+        return math.degrees(1) if self.coords == "radec" else EARTH_RADIUS_METRES
+
+    @property
+    def periods(self) -> Floats | None:
+        """Of the searched axes; infinite where an axis is open."""
+        if self.boxsize is None or not any(self.boxsize):
+            return None
+        return np.array([size or math.inf for size in self.boxsize])
+
+    def check_p(self, p: float) -> None:
+        if self.spherical and p != 2:
+            raise ValueError(
+                f"p={p:g} has no meaning with coords={self.coords!r}, whose distances are arcs"
+            )
+
+    def to_searched(self, points: Array, workers: int) -> Array:
+        """Finite points as the kernels want them. The input is returned if it is that already."""
+        if self.spherical:
+            vectors = np.empty((len(points), 3))
+            kernels.unit_vectors(points, self.latitude_axis, vectors, workers)
+            return vectors
+        wrapped = points
+        for axis, size in enumerate(self.boxsize or ()):
+            column = points[:, axis]
+            if size and len(column) and (column.min() < 0 or float(column.max()) >= size):
+                wrapped = points.astype(np.float64) if wrapped is points else wrapped
+                wrapped[:, axis] = _wrap(wrapped[:, axis], size)
+        return wrapped
+
+    def box_pieces(self, lo: Floats, hi: Floats) -> Floats:
+        """Boxes as [query][piece][low, high][axis]: on each axis, the union of plain intervals."""
+        plain = np.stack([lo, hi], axis=1)[:, np.newaxis]
+        if self.spherical:
+            axis = 1 - self.latitude_axis
+            circles = {axis: _longitude_pieces(lo[:, axis], hi[:, axis])}
+        else:
+            circles = {
+                axis: _periodic_pieces(lo[:, axis], hi[:, axis], size)
+                for axis, size in enumerate(self.boxsize or ())
+                if size
+            }
+        for axis in range(self.m):
+            backwards = lo[:, axis] > hi[:, axis]
+            if axis not in circles and backwards.any():
+                row = int(backwards.argmax())
+                raise ValueError(
+                    f"a box has lo {lo[row, axis]} above hi {hi[row, axis]} on axis {axis}, "
+                    "which does not wrap round"
+                )
+        pieces = np.repeat(plain, max((x.shape[1] for x in circles.values()), default=1), axis=1)
+        for axis, intervals in circles.items():
+            pieces[..., axis] = intervals
+        return pieces
+
+
+def _wrap(values: Floats, size: float) -> Floats:
+    wrapped: Floats = np.mod(values, size)
+    wrapped[wrapped == size] = 0  # a tiny negative value rounds up to the size itself
+    return wrapped
+
+
+def _whole_circle(lo: Floats, hi: Floats, period: float) -> Array:
+    with np.errstate(invalid="ignore", over="ignore"):
+        whole: Array = np.isinf(lo) | np.isinf(hi) | (hi - lo >= period)
+    return whole
+
+
+def _periodic_pieces(lo: Floats, hi: Floats, size: float) -> Floats:
+    whole = _whole_circle(lo, hi, size)
+    low, high = (_wrap(np.where(whole, 0, end), size) for end in (lo, hi))
+    wraps = whole | (low > high)
+    first = np.stack([low, np.where(wraps, np.inf, high)], axis=1)
+    second = np.stack([np.where(wraps, -np.inf, low), high], axis=1)
+    return np.stack([first, second], axis=1)
+
+
+def _longitude_pieces(lo: Floats, hi: Floats) -> Floats:
+    """Stored longitudes keep the caller's convention, so the interval is tried on every turn."""
+    whole = _whole_circle(lo, hi, 360)
+    lo, hi = np.where(whole, 0, lo), np.where(whole, 0, hi)
+    hi_turns = np.ceil(np.maximum(lo - hi, 0) / 360)
+    reach = MAX_LONGITUDE // 360
+    # Whole turns are added last, so on the caller's own turn each end is exact.
+    turns = np.arange(-reach - 1, reach + 1) - np.floor(lo / 360)[:, np.newaxis]
+    low = lo[:, np.newaxis] + 360 * turns
+    high = hi[:, np.newaxis] + 360 * (turns + hi_turns[:, np.newaxis])
+    low[whole], high[whole] = -np.inf, np.inf
+    return np.stack([low, high], axis=2)

@@ -1,0 +1,1 @@
+"""Opened indexes: snapshots, and the segments that they list."""

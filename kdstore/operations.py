@@ -1,0 +1,130 @@
+"""Building and opening index files, and reading files of points."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from kdstore.handle import MANIFEST_FEATURE, open_container
+from kdstore.inputs.arguments import PathLike, absolute_path
+from kdstore.shards.tree import ShardedTree
+from kdstore.support.forks import late_import
+from kdstore.support.progress import Listener
+from kdstore.tree import KDTree
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike
+
+    from kdstore.inputs.readers.files import Files
+
+
+def build(
+    data: Any,
+    path: PathLike,
+    *,
+    leafsize: int | None = None,
+    split: str = "variance",
+    dtype: DTypeLike | None = None,
+    axes: Sequence[str] | None = None,
+    coords: str | None = None,
+    boxsize: ArrayLike | None = None,
+    invalid: str = "raise",
+    columns: Any = None,
+    metadata: Mapping[str, Any] | None = None,
+    memory: str | float | None = None,
+    progress: Listener = False,
+    workers: int = -1,
+) -> KDTree:
+    """Write an index of `data` to `path`, atomically, and return it opened.
+
+    Only an index or an empty file is replaced.
+
+    Args:
+        data: An (n, m) array-like or a frame; an iterator of such chunks or of (chunk, columns)
+            pairs; or files from `kdstore.read`.
+        leafsize: The most points in a leaf.
+        split: "variance" or "cycle": how each node chooses its axis.
+        dtype: Storage. By default float32 stays float32 and all else becomes float64.
+        axes: Which of a frame's columns are the coordinates; or names for an array's.
+        coords: "cartesian"; "latlon" or "lonlat" (degrees in, metres out); "radec" (degrees).
+            By default it is cartesian, unless the data knows its own geometry.
+        boxsize: The period of each axis; 0 leaves an axis open.
+        invalid: "raise" or "skip", for rows that are NaN, infinite or masked.
+        columns: Per-row numbers, booleans or text to store, by name; or names of the data's own.
+        metadata: A small mapping to store.
+        memory: A budget such as "512MB". Beyond it, the build goes through scratch files.
+        progress: True for a display on standard error, or a callable that takes a Progress.
+        workers: Threads; -1 is every usable CPU.
+    """
+    with late_import:
+        from kdstore.building.builder import build_file
+        from kdstore.building.options import Options
+
+    options = Options.checked(
+        leafsize, split, dtype, axes, coords, boxsize, invalid, columns, metadata, workers
+    )
+    container = build_file(data, absolute_path(path), options, memory, progress)
+    return KDTree.__new__(KDTree)._attach(container)
+
+
+def open(path: PathLike) -> KDTree | ShardedTree:
+    """Map an index file, in the same time whatever its size; or open a folder of shards."""
+    name = absolute_path(path)
+    container = open_container(name)
+    if MANIFEST_FEATURE in container.header.requires:
+        return ShardedTree.__new__(ShardedTree)._attach(container, name)
+    return KDTree.__new__(KDTree)._attach(container)
+
+
+def read(
+    paths: PathLike | Iterable[PathLike],
+    *,
+    axes: Sequence[str | int] | None = None,
+    coords: str | None = None,
+    keep: Sequence[str] = (),
+    skip_invalid: bool = False,
+    encoding: str = "utf-8-sig",
+    decimal: str | None = None,
+    header: bool | None = None,
+    quotes: bool | None = None,
+    table: str | int | None = None,
+    withheld: bool = False,
+    ignore_crs: bool = False,
+    notes: Callable[[str], object] | None = None,
+) -> Files:
+    """Files of points as `data` for `build`, which streams them with their names and geometry.
+
+    Args:
+        paths: Text, NPY, Parquet, LAS, LAZ, PLY, FITS, ECSV, VOTable or IPAC files, in row order.
+        axes: The coordinate columns, by name or by number from 1. By default, found by name.
+        coords: As for `build`. By default, what the names or the files imply.
+        keep: Columns to store.
+        skip_invalid: Skip rows without valid coordinates. The others keep their numbers.
+        encoding: That of text.
+        decimal: "point" or "comma", where text leaves it open.
+        header: Whether text has one, where that is unclear.
+        quotes: Whether quotes in text enclose fields, where that is unclear.
+        table: The name or number from 1 of a table, in a FITS or VOTable file that has several.
+        withheld: Index the points that a LAS file marks as withheld.
+        ignore_crs: Disregard the coordinate systems and units that the files declare.
+        notes: Called with a line for each choice made and each kind of row passed over.
+    """
+    with late_import:
+        from kdstore.inputs.readers.files import Files
+        from kdstore.inputs.readers.options import ReadOptions
+
+    options = ReadOptions(
+        axes,
+        coords,
+        keep,
+        skip_invalid,
+        encoding,
+        decimal,
+        header,
+        quotes,
+        table,
+        withheld,
+        ignore_crs,
+        notes,
+    )
+    return Files(paths, options)

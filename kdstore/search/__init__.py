@@ -1,0 +1,1 @@
+"""What queries return, and those that take more than one native call."""

@@ -1,0 +1,196 @@
+"""Writes a folder of shards, from any number of processes that share its file system."""
+
+from __future__ import annotations
+
+import errno
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kdstore.building.builder import build_file
+from kdstore.building.folder import (
+    describe,
+    describe_columns,
+    published_names,
+    sweep,
+    write_manifest,
+)
+from kdstore.building.options import Options
+from kdstore.format.geometry import Geometry
+from kdstore.format.manifest import MEMBER_NAME
+from kdstore.format.schema import FEATURES
+from kdstore.format.shape import MAX_ROWS
+from kdstore.handle import MANIFEST_NAME
+from kdstore.index.segment import Index
+from kdstore.inputs.arguments import (
+    PathLike,
+    absolute_path,
+    plain_metadata,
+    whole_number,
+    with_periods,
+)
+from kdstore.inputs.columns import named_columns
+from kdstore.inputs.frames import frame_of
+from kdstore.inputs.numbers import bare
+from kdstore.inputs.units import unit_name, unit_of
+from kdstore.shards.tree import ShardedTree
+from kdstore.storage.access import Access
+from kdstore.storage.claims import TEMPORARY_NAME, Claim
+from kdstore.storage.container import Container
+from kdstore.support import system
+from kdstore.support.errors import FormatError
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike
+
+
+class ShardWriter:
+    """Pickle it to the workers, have them write files, then `publish` the names they return.
+
+    Until then the folder's earlier index, if it has one, is untouched. Writing a number again
+    replaces its file, so a task may be retried. The options are those of `kdstore.build`.
+
+    Other builds leave the files alone while this writer, or a copy that has written, is alive.
+    """
+
+    _claim: Claim | None = None
+
+    def __init__(
+        self,
+        folder: PathLike,
+        m: int,
+        *,
+        leafsize: int | None = None,
+        split: str = "variance",
+        dtype: DTypeLike | None = None,
+        axes: Sequence[str] | None = None,
+        coords: str | None = None,
+        boxsize: ArrayLike | None = None,
+        memory: str | float | None = None,
+        workers: int = 1,
+    ) -> None:
+        self.folder = absolute_path(folder)
+        self._options = Options.checked(
+            leafsize, split, dtype, axes, coords, boxsize, "raise", None, None, workers
+        )
+        unit = unit_name(unit_of(boxsize))
+        stated = Geometry(
+            whole_number(m, "m"), coords or "cartesian", None, self._options.axes, unit
+        )
+        self._geometry = with_periods(stated, boxsize)
+        self._memory = memory
+        self._generation = os.urandom(6).hex()
+        os.makedirs(self.folder, exist_ok=True)
+        names = os.listdir(self.folder)
+        # NFS keeps a file that is removed while open under a name of its own.
+        if MANIFEST_NAME not in names and not all(
+            MEMBER_NAME.fullmatch(x) or TEMPORARY_NAME.fullmatch(x) or x.startswith(".nfs")
+            for x in names
+        ):
+            raise FileExistsError(
+                errno.EEXIST, "Refusing a folder that holds other files", self.folder
+            )
+        with system.folder_locked(self.folder):
+            sweep(self.folder)
+        # What a new file gets here and now: the workers may have another umask.
+        self._new_access = Access.of(self._stake_claim().path)
+        self._is_copy = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        if not self._is_copy:
+            self._stake_claim()  # again, if it has published or discarded: the copy may be brief
+        return {**vars(self), "_claim": None, "_is_copy": True}
+
+    def write_points(self, number: int, points: Any, rows: ArrayLike) -> str:
+        """Write a shard. `rows` are its points' numbers in the whole, and must rise."""
+        numbers = np.ma.filled(bare(rows)[0], -1).copy()  # which cannot change once it is checked
+        frame = frame_of(points)
+        if numbers.shape != (frame.shape if frame else (len(points),)) or (
+            numbers.size and numbers.dtype.kind not in "iu"
+        ):
+            raise ValueError("rows must be one integer for each point")
+        if numbers.size and (
+            numbers[0] < 0 or numbers[-1] >= MAX_ROWS or (numbers[1:] <= numbers[:-1]).any()
+        ):
+            raise ValueError(f"rows must rise, and lie from 0 to {MAX_ROWS - 1:,}")
+        options = self._options._replace(row_numbers=np.ascontiguousarray(numbers, np.int64))
+        return self._write("points", number, points, options)
+
+    def write_columns(self, number: int, columns: Any) -> str:
+        """Write the columns of a run of consecutive rows."""
+        named = named_columns(columns)
+        count = len(next(iter(named.values()), ()))
+        options = self._options._replace(
+            axes=None, coords=None, boxsize=None, skip_invalid=True, columns=named
+        )
+        return self._write("columns", number, np.broadcast_to(np.nan, (count, 1)), options)
+
+    def check_columns(self, column_parts: Sequence[str]) -> None:
+        """Raise now what `publish` would, if these parts differ in their columns or types."""
+        describe_columns(self._member, column_parts)
+
+    def _write(self, kind: str, number: int, points: Any, options: Options) -> str:
+        if not 0 <= whole_number(number, "number") < 10**12:
+            raise ValueError(f"number must be from 0 to {10**12 - 1:,}, not {number}")
+        name = f"{kind}-{self._generation}-{int(number):05}.kds"
+        if os.path.exists(os.path.join(self.folder, name)) and name in self._published():
+            raise FileExistsError(
+                errno.EEXIST, "Refusing to change a published file; use a new ShardWriter", name
+            )
+        self._stake_claim()
+        path = os.path.join(self.folder, name)
+        build_file(points, path, options, self._memory, False, self._access())
+        return name
+
+    def publish(
+        self,
+        n: int,
+        shards: Sequence[str],
+        column_parts: Sequence[str] = (),
+        *,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> ShardedTree:
+        """Make these files the folder's index of `n` rows, atomically, and remove earlier ones.
+
+        `column_parts` are in row order. Rows in no shard count as skipped.
+        """
+        with system.folder_locked(self.folder):
+            self._stake_claim()
+            manifest = describe(
+                self._member,
+                whole_number(n, "n"),
+                self._geometry,
+                plain_metadata(metadata),
+                shards,
+                column_parts,
+            )
+            container = write_manifest(self.folder, manifest, self._access())
+            self._claim = None
+            sweep(self.folder, self._generation)
+        return ShardedTree.__new__(ShardedTree)._attach(container, self.folder)
+
+    def discard(self) -> None:
+        """Remove every file that this writer and its copies have written and not published."""
+        self._claim = None
+        with system.folder_locked(self.folder):
+            sweep(self.folder, self._generation)
+
+    def _stake_claim(self) -> Claim:
+        claim = self._claim
+        if claim is None or not claim.stands():
+            claim = self._claim = Claim(self.folder, 0o666, self._generation)
+        return claim
+
+    def _access(self) -> Access | None:
+        return Access.of(os.path.join(self.folder, MANIFEST_NAME)) or self._new_access
+
+    def _published(self) -> set[str]:
+        with suppress(FormatError):  # a damaged index is there to be replaced
+            return published_names(self.folder)
+        return set()
+
+    def _member(self, name: str) -> Index:
+        return Index(Container.open(os.path.join(self.folder, name), FEATURES))
