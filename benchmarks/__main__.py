@@ -14,6 +14,7 @@ SUITES = {
     for module, names in {
         "nearest": "nearest float32 large_k high_dimensions single duplicates",
         "building": "build build_file scaling threads",
+        "calls": "calls",
         "ranges": "ranges",
         "files": "opening sharing cold",
         "command": "command streaming",
@@ -28,7 +29,9 @@ def main() -> None:
     root = Path(__file__).parents[1]
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument(
-        "suites", nargs="*", help=f"default: nearest, build, opening. Any of: {', '.join(SUITES)}"
+        "suites",
+        nargs="*",
+        help=f"default: nearest, build, calls, opening. Any of: {', '.join(SUITES)}",
     )
     parser.add_argument("--only", default="", help=f"workloads, with commas: {', '.join(MAIN)}")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
@@ -45,7 +48,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="runs of each; the best counts")
     arguments = parser.parse_args()
     suites = arguments.suites or (
-        ["nearest", "build"] if arguments.only else ["nearest", "build", "opening"]
+        ["nearest", "build"] if arguments.only else ["nearest", "build", "calls", "opening"]
     )
     for unknown in (set(suites) - set(SUITES)) | (set(arguments.only.split(",")) - {"", *MAIN}):
         parser.error(f"there is no suite or workload {unknown!r}")

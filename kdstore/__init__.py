@@ -4,13 +4,12 @@ from typing import TYPE_CHECKING
 
 from kdstore.operations import build, open, read
 from kdstore.search.column import Column
+from kdstore.search.hits import Hits
 from kdstore.search.node import Node
-from kdstore.search.ranges import Hits
-from kdstore.shards.tree import ShardedTree
 from kdstore.support.errors import FormatError, ReplacedError, RowError, VersionError
 from kdstore.support.forks import late_import
 from kdstore.support.progress import Progress
-from kdstore.tree import KDTree
+from kdstore.tree import KDTree, ShardedTree
 
 if TYPE_CHECKING:
     from kdstore.shard_writer import ShardWriter

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from kdstore.handle import MANIFEST_FEATURE, open_container
+from kdstore.index.snapshot import Snapshot
 from kdstore.inputs.arguments import PathLike, absolute_path
-from kdstore.shards.tree import ShardedTree
 from kdstore.support.forks import late_import
 from kdstore.support.progress import Listener
-from kdstore.tree import KDTree
+from kdstore.tree import KDTree, ShardedTree
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
@@ -64,16 +63,14 @@ def build(
         leafsize, split, dtype, axes, coords, boxsize, invalid, columns, metadata, workers
     )
     container = build_file(data, absolute_path(path), options, memory, progress)
-    return KDTree.__new__(KDTree)._attach(container)
+    return KDTree._of(Snapshot.of_file(container), container.path)
 
 
-def open(path: PathLike) -> KDTree | ShardedTree:
+def open(path: PathLike) -> KDTree:
     """Map an index file, in the same time whatever its size; or open a folder of shards."""
     name = absolute_path(path)
-    container = open_container(name)
-    if MANIFEST_FEATURE in container.header.requires:
-        return ShardedTree.__new__(ShardedTree)._attach(container, name)
-    return KDTree.__new__(KDTree)._attach(container)
+    snapshot = Snapshot.open(name)
+    return (ShardedTree if snapshot.folder else KDTree)._of(snapshot, name)
 
 
 def read(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,17 +13,15 @@ from kdstore.building.builder import build_file
 from kdstore.building.folder import (
     describe,
     describe_columns,
-    published_names,
     sweep,
     write_manifest,
 )
 from kdstore.building.options import Options
 from kdstore.format.geometry import Geometry
-from kdstore.format.manifest import MEMBER_NAME
+from kdstore.format.manifest import MANIFEST_NAME, MEMBER_NAME
 from kdstore.format.schema import FEATURES
 from kdstore.format.shape import MAX_ROWS
-from kdstore.handle import MANIFEST_NAME
-from kdstore.index.segment import Index
+from kdstore.index.segment import Segment
 from kdstore.inputs.arguments import (
     PathLike,
     absolute_path,
@@ -36,12 +33,11 @@ from kdstore.inputs.columns import named_columns
 from kdstore.inputs.frames import frame_of
 from kdstore.inputs.numbers import bare
 from kdstore.inputs.units import unit_name, unit_of
-from kdstore.shards.tree import ShardedTree
 from kdstore.storage.access import Access
 from kdstore.storage.claims import TEMPORARY_NAME, Claim
 from kdstore.storage.container import Container
 from kdstore.support import system
-from kdstore.support.errors import FormatError
+from kdstore.tree import ShardedTree
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
@@ -136,10 +132,6 @@ class ShardWriter:
         if not 0 <= whole_number(number, "number") < 10**12:
             raise ValueError(f"number must be from 0 to {10**12 - 1:,}, not {number}")
         name = f"{kind}-{self._generation}-{int(number):05}.kds"
-        if os.path.exists(os.path.join(self.folder, name)) and name in self._published():
-            raise FileExistsError(
-                errno.EEXIST, "Refusing to change a published file; use a new ShardWriter", name
-            )
         self._stake_claim()
         path = os.path.join(self.folder, name)
         build_file(points, path, options, self._memory, False, self._access())
@@ -167,10 +159,10 @@ class ShardWriter:
                 shards,
                 column_parts,
             )
-            container = write_manifest(self.folder, manifest, self._access())
+            snapshot = write_manifest(self.folder, manifest, self._access())
             self._claim = None
             sweep(self.folder, self._generation)
-        return ShardedTree.__new__(ShardedTree)._attach(container, self.folder)
+        return ShardedTree._of(snapshot, self.folder)
 
     def discard(self) -> None:
         """Remove every file that this writer and its copies have written and not published."""
@@ -187,10 +179,5 @@ class ShardWriter:
     def _access(self) -> Access | None:
         return Access.of(os.path.join(self.folder, MANIFEST_NAME)) or self._new_access
 
-    def _published(self) -> set[str]:
-        with suppress(FormatError):  # a damaged index is there to be replaced
-            return published_names(self.folder)
-        return set()
-
-    def _member(self, name: str) -> Index:
-        return Index(Container.open(os.path.join(self.folder, name), FEATURES))
+    def _member(self, name: str) -> Segment:
+        return Segment(Container.open(os.path.join(self.folder, name), FEATURES))

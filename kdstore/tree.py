@@ -1,31 +1,34 @@
-"""KDTree: one tree, with scipy's methods."""
+"""KDTree: every query, on a file, a folder, a view or a tree in memory."""
 
 from __future__ import annotations
 
+import copy
 import math
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from kdstore import single
-from kdstore.handle import attribute
-from kdstore.index.segment import Index
-from kdstore.inputs.arguments import PathLike, absolute_path, real_number
-from kdstore.nearest import NearestSearch
-from kdstore.queries import PointQueries
+from kdstore.handle import Handle, attribute
+from kdstore.index.segment import Segment
+from kdstore.index.snapshot import Snapshot
+from kdstore.inputs.arguments import PathLike, absolute_path, choice, row_flags, worker_count
+from kdstore.inputs.points import check_comparable
 from kdstore.search import pairs
+from kdstore.search.column import Column
+from kdstore.search.hits import DEFAULT_PIECE_HITS, Hits, radius_pieces
 from kdstore.search.node import InnerNode, LeafNode, Node
-from kdstore.search.ranges import RadiusSearch
-from kdstore.storage.container import Container
-from kdstore.support.arrays import DType, Floats, Ints
+from kdstore.support.arrays import DType, Floats, Ints, read_only
 from kdstore.support.forks import late_import
+from kdstore.support.progress import Listener, Reporter
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
 
-class KDTree(PointQueries[Index]):
+class KDTree(Handle):
     """An exact k-d tree, built in memory. `kdstore.build` and `kdstore.open` give one in a file.
 
     The options are those of `kdstore.build`. scipy's `compact_nodes`, `copy_data` and
@@ -55,63 +58,34 @@ class KDTree(PointQueries[Index]):
         workers: int = 1,
     ) -> None:
         with late_import:
-            from kdstore.building.builder import build_in_memory
+            from kdstore.building.memory import snapshot_in_memory
             from kdstore.building.options import Options
 
         options = Options.checked(
             leafsize, split, dtype, axes, coords, boxsize, invalid, columns, metadata, workers
         )
-        self._attach(build_in_memory(data, options))
+        self._snapshot = snapshot_in_memory(data, options)
 
-    def _load(self, container: Container) -> Index:
-        return Index(container)
+    def query(
+        self,
+        x: ArrayLike,
+        k: Any = 1,
+        eps: float = 0,
+        p: float = 2,
+        distance_upper_bound: float = math.inf,
+        workers: int = 1,
+        *,
+        mask: ArrayLike | None = None,
+        return_points: bool = False,
+    ) -> tuple[Any, ...]:
+        """`(distances, rows)` of the `k` nearest neighbours, nearest first and then by row.
 
-    @property
-    def leafsize(self) -> int:
-        return self._live().schema.leafsize
-
-    @attribute
-    def split(self) -> str:
-        return self._live().schema.split
-
-    @attribute
-    def dtype(self) -> DType:
-        """The storage type of the coordinates."""
-        return np.dtype(self._live().schema.dtype)
-
-    @property
-    def indices(self) -> Ints:
-        """Row numbers in leaf order."""
-        return self._live().indices
-
-    @property
-    def data(self) -> Floats:
-        """The points as float64 in the caller's row order, assembled on first use."""
-        return self._live().data
-
-    def save(self, path: PathLike) -> None:
-        """Write the index to a file, atomically."""
-        with late_import:
-            from kdstore.building.builder import save
-
-        save(self._live().container, absolute_path(path))
-
-    @property
-    def tree(self) -> Node:
-        return Node._at(self._live, 0, 0)
-
-    @attribute
-    def root(self) -> Node:
-        return Node._at(self._live, 0, 0)
-
-    @property
-    def size(self) -> int:
-        """The number of nodes that a walk from `root` meets."""
-        index = self._live()
-        size, leaves = index.shape.size, index.shape.leaves
-        # In the last level that splits, only nodes with more than `leafsize` points do.
-        spill = size - leaves // 2 * index.schema.leafsize
-        return 2 * min(leaves, leaves // 2 + max(spill, 1)) - 1
+        `k` is a count or a list of ranks from 1. A missing neighbour is `(inf, n)`. With `eps`,
+        each distance is at most `1 + eps` times the true one. `distance_upper_bound` is strict.
+        True in `mask` hides a row. `return_points` adds the neighbours' coordinates.
+        """
+        engine = self._opened().engine
+        return engine.nearest(x, k, eps, p, distance_upper_bound, workers, mask, return_points)
 
     def query_self(
         self,
@@ -125,10 +99,77 @@ class KDTree(PointQueries[Index]):
         return_points: bool = False,
     ) -> tuple[Any, ...]:
         """As `query` for every stored row, leaving the row itself out."""
-        search = NearestSearch(
-            self._live(), k, eps, p, distance_upper_bound, workers, mask, return_points
-        )
-        return search.from_own_points()
+        engine = self._opened().engine
+        return engine.nearest_to_own(k, eps, p, distance_upper_bound, workers, mask, return_points)
+
+    def query_radius(
+        self,
+        x: ArrayLike,
+        r: ArrayLike,
+        *,
+        sort: bool = False,
+        p: float = 2,
+        mask: ArrayLike | None = None,
+        workers: int = 1,
+        return_points: bool = False,
+    ) -> Hits:
+        """The rows at distance `r` or less; with `sort`, nearest first and then by row."""
+        engine = self._opened().engine
+        return Hits(*engine.hits_in_balls(x, r, p, mask, workers, sort, return_points))
+
+    def iter_radius(
+        self,
+        x: ArrayLike,
+        r: ArrayLike,
+        *,
+        sort: bool = False,
+        p: float = 2,
+        mask: ArrayLike | None = None,
+        workers: int = 1,
+        return_points: bool = False,
+        max_hits: int = DEFAULT_PIECE_HITS,
+    ) -> Iterator[tuple[slice, Hits]]:
+        """As `query_radius`, in pieces of at most `max_hits`, or of one query that has more."""
+        options = p, mask, workers, bool(sort), bool(return_points), max_hits
+        return self._while_live(radius_pieces(self._live(), x, r, *options))
+
+    def _while_live(self, pieces: Iterator[tuple[slice, Hits]]) -> Iterator[tuple[slice, Hits]]:
+        self._live()
+        for piece in pieces:
+            yield piece
+            self._live()
+
+    def count_radius(
+        self,
+        x: ArrayLike,
+        r: ArrayLike,
+        *,
+        p: float = 2,
+        mask: ArrayLike | None = None,
+        workers: int = 1,
+    ) -> Any:
+        """How many rows lie at distance `r` or less."""
+        return self._opened().engine.count_in_balls(x, r, p, mask, workers)
+
+    def query_box(
+        self,
+        lo: ArrayLike,
+        hi: ArrayLike,
+        *,
+        sort: bool = False,
+        mask: ArrayLike | None = None,
+        workers: int = 1,
+        return_points: bool = False,
+    ) -> Hits:
+        """The rows from `lo` to `hi` inclusive. On a circular axis, `lo > hi` wraps round."""
+        engine = self._opened().engine
+        return Hits(*engine.hits_in_boxes(lo, hi, mask, workers, sort, return_points))
+
+    def count_box(
+        self, lo: ArrayLike, hi: ArrayLike, *, mask: ArrayLike | None = None, workers: int = 1
+    ) -> Any:
+        """How many rows lie from `lo` to `hi` inclusive."""
+        return self._opened().engine.count_in_boxes(lo, hi, mask, workers)
 
     def query_ball_point(
         self,
@@ -143,29 +184,15 @@ class KDTree(PointQueries[Index]):
         mask: ArrayLike | None = None,
     ) -> Any:
         """As scipy: a list of the rows within `r`, or an object array of such lists."""
-        real_number(eps, "eps", least=0)
-        index, sort = self._live(), return_sorted is None or bool(return_sorted)
-        if mask is None and return_length:
-            if (count := single.count(index, x, r, p, workers)) is not None:
-                return np.int64(count)
-        elif mask is None and (
-            hits := single.hits(index, x, r, p, workers, with_distances=False, sort=sort)
-        ):
-            return hits.indices.tolist()
-        search = RadiusSearch(index, x, r, p, mask, workers, allow_negative=True)
-        if return_length:
-            return search.count()
-        lists = pairs.hit_lists(
-            search.list(distances=False, sort=sort, bytes_each=pairs.LISTED_BYTES)
-        )
-        return np.fromiter(lists, object, len(lists)).reshape(search.shape)[()]
+        engine = self._opened().engine
+        return engine.lists_in_balls(x, r, p, eps, workers, return_sorted, return_length, mask)
 
     def query_ball_tree(
         self, other: KDTree, r: float, p: float = 2.0, eps: float = 0, *, workers: int = 1
     ) -> list[list[int]]:
         """As scipy: for each row here, a list of the rows of `other` within `r`."""
-        real_number(eps, "eps", least=0)
-        return pairs.ball_tree(self._live(), _index_of(other), r, p, workers)
+        ours, theirs = self._paired_with(other)
+        return ours.engine.lists_by_row(theirs.engine, r, p, eps, workers)
 
     def query_pairs(
         self,
@@ -178,8 +205,8 @@ class KDTree(PointQueries[Index]):
         workers: int = 1,
     ) -> Any:
         """As scipy: the pairs of rows `(i, j)`, with `i < j`, that lie within `r`."""
-        real_number(eps, "eps", least=0)
-        return pairs.pairs_within(self._live(), r, p, output_type, mask, workers)
+        as_set = choice(output_type, "output_type", ("set", "ndarray")) == "set"
+        return self._opened().engine.pairs_within(r, p, eps, as_set, mask, workers)
 
     def count_neighbors(
         self,
@@ -192,7 +219,7 @@ class KDTree(PointQueries[Index]):
         workers: int = 1,
     ) -> Any:
         """As scipy: the number, or total weight, of pairs within each radius."""
-        return pairs.count_pairs(self._live(), _index_of(other), r, p, weights, cumulative, workers)
+        return pairs.count_pairs(*self._paired_with(other), r, p, weights, cumulative, workers)
 
     def sparse_distance_matrix(
         self,
@@ -204,13 +231,173 @@ class KDTree(PointQueries[Index]):
         workers: int = 1,
     ) -> Any:
         """As scipy: the distances of at most `max_distance` from rows here to rows of `other`."""
-        return pairs.sparse_distances(
-            self._live(), _index_of(other), max_distance, p, output_type, workers
-        )
+        both = self._paired_with(other)
+        return pairs.sparse_distances(*both, max_distance, p, output_type, workers)
+
+    def _paired_with(self, other: object) -> tuple[Snapshot, Snapshot]:
+        if not isinstance(other, KDTree):
+            kind = f"{type(other).__module__}.{type(other).__name__}"
+            raise TypeError(f"other must be a kdstore.KDTree, not {kind}")
+        ours, theirs = self._opened(), other._opened()
+        if ours.geometry != theirs.geometry:
+            check_comparable(ours.geometry, theirs.geometry)
+        return ours, theirs
+
+    def where(self, flags: ArrayLike) -> Self:
+        """A tree of the rows whose flag is True, under the same row numbers."""
+        snapshot = self._live()
+        given = row_flags(flags, "flags", "True keeps a row", snapshot.n)
+        kept = np.packbits(given, bitorder="little")
+        view = self.__copy__()
+        view._kept = read_only(kept if snapshot.kept is None else kept & snapshot.kept)
+        view._snapshot = view._view_of(snapshot.whole or snapshot)
+        return view
+
+    def save(
+        self,
+        path: PathLike,
+        *,
+        memory: str | float | None = None,
+        progress: Listener = False,
+        workers: int = -1,
+    ) -> None:
+        """Write the index to one file, atomically.
+
+        A folder or a view is built anew, with these options of `kdstore.build`.
+        """
+        with late_import:
+            from kdstore.building.builder import save
+
+        save(self._live(), absolute_path(path), memory, progress, worker_count(workers))
+
+    def verify(self, *, progress: Listener = False) -> None:
+        """Check every byte and the tree's invariants. A FormatError says where it fails."""
+        with late_import:
+            from kdstore.index.verify import verify
+
+        snapshot = self._live()
+        with closing(Reporter(progress)) as reporter:
+            verify(snapshot, reporter)
+
+    def warm(self) -> None:
+        """Load and check every file now, so that no query waits for the disk."""
+        for member in self._live().members():
+            member.container.verify()
+
+    @property
+    def n(self) -> int:
+        """The number of rows, skipped ones and those outside a view included."""
+        return self._live().n
+
+    @attribute
+    def n_indexed(self) -> int:
+        return self._live().engine.live_count
+
+    @property
+    def m(self) -> int:
+        return self._live().geometry.m
+
+    @attribute
+    def nbytes(self) -> int:
+        """The size of the file, or of all a folder's files."""
+        return self._live().file_bytes()
+
+    @attribute
+    def coords(self) -> str:
+        return self._live().geometry.coords
+
+    @attribute
+    def axes(self) -> tuple[str, ...] | None:
+        """The names of the coordinates."""
+        return self._live().geometry.axes
+
+    @attribute
+    def unit(self) -> str | None:
+        """That of the coordinates: "deg" on a sphere, and otherwise the one that they came with."""
+        return self._live().geometry.coordinate_unit
+
+    @attribute
+    def crs(self) -> str | None:
+        """The coordinate reference system that the points came with, as WKT."""
+        return self._live().geometry.crs
+
+    @property
+    def boxsize(self) -> Floats | None:
+        boxsize = self._live().geometry.boxsize
+        return None if boxsize is None else read_only(np.array(boxsize))
+
+    @property
+    def mins(self) -> Floats:
+        return read_only(self._live().engine.extent()[0])
+
+    @property
+    def maxes(self) -> Floats:
+        return read_only(self._live().engine.extent()[1])
+
+    @attribute
+    def columns(self) -> Mapping[str, Column]:
+        return MappingProxyType({x: Column(self._live, x) for x in self._live().columns.types})
+
+    @attribute
+    def metadata(self) -> dict[str, Any]:
+        return copy.deepcopy(self._live().metadata)
+
+    @property
+    def leafsize(self) -> int:
+        return self._live().leafsize
+
+    @attribute
+    def split(self) -> str:
+        return self._live().split
+
+    @attribute
+    def dtype(self) -> DType:
+        """The storage type of the coordinates."""
+        return np.dtype(self._live().dtype)
+
+    @property
+    def data(self) -> Floats:
+        """The points as float64 in the caller's row order, assembled on first use."""
+        return self._live().data()
+
+    @property
+    def indices(self) -> Ints:
+        """Row numbers in leaf order."""
+        self._one_tree()
+        return self._live().indices()
+
+    @attribute
+    def root(self) -> Node:
+        return Node._at(self._one_tree, 0, 0)
+
+    @property
+    def tree(self) -> Node:
+        return Node._at(self._one_tree, 0, 0)
+
+    @property
+    def size(self) -> int:
+        """The number of nodes that a walk from `root` meets."""
+        segment = self._one_tree()
+        size, leaves = segment.shape.size, segment.shape.leaves
+        # In the last level that splits, only nodes with more than `leafsize` points do.
+        spill = size - leaves // 2 * segment.schema.leafsize
+        return 2 * min(leaves, leaves // 2 + max(spill, 1)) - 1
+
+    def _one_tree(self) -> Segment:
+        snapshot = self._live()
+        if not snapshot.is_one_tree:
+            raise AttributeError(
+                f"{'a view' if snapshot.whole else 'a folder'} has no root, tree, size or indices, "
+                "which need one whole tree: save(path) writes one"
+            )
+        return snapshot.segments[0]
 
 
-def _index_of(other: object) -> Index:
-    if not isinstance(other, KDTree):
-        kind = type(other)
-        raise TypeError(f"other must be a kdstore.KDTree, not {kind.__module__}.{kind.__name__}")
-    return other._live()
+class ShardedTree(KDTree):
+    """A folder, which gives the answers that one file of its points would. See `kdstore.open`."""
+
+    @property
+    def shards(self) -> list[str]:
+        """The names of the folder's files of points; each is an ordinary index."""
+        folder = self._live().folder
+        return [shard.name for shard in folder.manifest.shards] if folder else []

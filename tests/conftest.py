@@ -1,9 +1,11 @@
+import itertools
 import shlex
 import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
+from trees import KINDS, tree_of
 
 
 def pytest_addoption(parser):
@@ -20,6 +22,17 @@ def rng(request):
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "index.kds"
+
+
+@pytest.fixture(params=KINDS)
+def make(request, rng, tmp_path):
+    """As KDTree, but the test runs once for each kind of tree."""
+    numbers = itertools.count()
+
+    def make_tree(*arguments, **options):
+        return tree_of(request.param, tmp_path / f"{next(numbers)}", rng, *arguments, **options)
+
+    return make_tree
 
 
 @pytest.fixture

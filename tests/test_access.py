@@ -7,7 +7,7 @@ import struct
 
 import numpy as np
 import pytest
-from test_shards import sharded
+from trees import sharded
 
 import kdstore
 

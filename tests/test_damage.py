@@ -16,6 +16,7 @@ import kdstore
 from kdstore import FormatError, KDTree, VersionError
 from kdstore._native import kernels
 from kdstore.format.schema import FEATURES
+from kdstore.index.snapshot import Snapshot
 from kdstore.storage.container import Container
 
 QUERIES = np.random.default_rng(1).uniform(0, 50, (256, 2))
@@ -33,6 +34,9 @@ USES = [
     lambda tree: vars(tree.query_box([0, 0], [30, 40])),
     lambda tree: tree.query_pairs(2, output_type="ndarray"),
     lambda tree: tree.count_neighbors(OTHERS[tree.coords], [1, 30], weights=(np.ones(300), None)),
+    lambda tree: tree.query_ball_tree(OTHERS[tree.coords], 3),
+    lambda tree: tree.where(np.arange(300) % 2 == 0).query_self(2, return_points=True),
+    lambda tree: tree.where(np.arange(300) % 20 == 0).query(QUERIES[:5]),
     lambda tree: (tree.data, tree.indices, tree.mins, tree.metadata),
     lambda tree: (tree.root.point, tree.root.left.split),
     lambda tree: [column[::7].tolist() for column in tree.columns.values()],
@@ -252,7 +256,7 @@ def test_kernels_survive_bytes_that_change_after_their_check(rng, path, monkeypa
         content = build_sample(path, **options)
     # In memory nothing watches the bytes, so every change goes unnoticed.
     changing = np.frombuffer(content, np.uint8).copy()
-    tree = KDTree.__new__(KDTree)._attach(Container.in_memory(changing[:], FEATURES))
+    tree = KDTree._of(Snapshot.of_file(Container.in_memory(changing[:], FEATURES)), None)
     tree.query_box([-90, -90], [90, 90], mask=np.zeros(300, bool))
     expected = [pickle.dumps(use(tree)) for use in USES]
     original, done = changing.copy(), threading.Event()
@@ -335,7 +339,7 @@ def test_damage_after_use_is_not_saved_over_a_good_copy(path, tmp_path, offset, 
 def test_damage_while_saving_is_not_passed_on(path, tmp_path, monkeypatch):
     build_sample(path)
     tree = pickle.loads(pickle.dumps(KDTree(QUERIES)))
-    container = tree._live().container
+    container = tree._live().head
 
     def verify_then_damage(real=container.verify):
         real()
@@ -349,9 +353,9 @@ def test_damage_while_saving_is_not_passed_on(path, tmp_path, monkeypatch):
 
 
 def test_after_a_failed_verify_queries_check_again():
-    tree = KDTree(QUERIES)
+    tree = pickle.loads(pickle.dumps(KDTree(QUERIES)))
     tree.query(QUERIES)
-    container = tree._live().container
+    container = tree._live().head
     container.bytes.flags.writeable = True
     container.bytes[container.header.body_offset + container.header.sections["rows"][0]] ^= 1
     for use in (tree.verify, lambda: tree.query(QUERIES)):

@@ -11,6 +11,7 @@ import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_array_equal
 from oracle import SHAPES, assert_same
+from trees import sharded, strips
 
 import kdstore
 from kdstore import KDTree
@@ -100,6 +101,33 @@ def test_queries_are_lazy_and_send_only_paths(rng, tmp_path, path):
     for use in (lazy.compute, lambda: kd.query_radius(file, queries, 1)):
         with pytest.raises(kdstore.ReplacedError):
             use()
+
+
+def test_each_worker_opens_a_folder_once(rng, tmp_path, client):
+    def count_opens():
+        from kdstore.index.snapshot import Snapshot
+
+        real, os.environ["OPENS"] = Snapshot.of_folder, ""
+
+        def counted(head):
+            os.environ["OPENS"] += "x" * (str(tmp_path) in head.path)
+            return real(head)
+
+        Snapshot.of_folder = counted
+
+    data = rng.random((2000, 2))
+    folder = sharded(tmp_path, data, strips(data, 20))
+    client.run(count_opens)
+    rows = kd.query(folder, da.from_array(data, (20, 2)))[1].compute()
+    assert_array_equal(rows, np.arange(2000))
+    assert set(client.run(os.getenv, "OPENS").values()) in ({"x"}, {"x", ""})
+
+
+def test_a_view_and_the_points_of_hits_reach_the_workers(rng, path):
+    data = rng.random((500, 2))
+    view = kdstore.build(data, path, axes=["east", "north"]).where(data[:, 0] < 0.5)
+    found = kd.query_radius(view, da.from_array(data, (200, 2)), 0, return_points=True).compute()
+    assert_array_equal(found[["east", "north"]], data[data[:, 0] < 0.5])
 
 
 def test_a_worker_killed_while_writing_a_shard_costs_only_time(rng, tmp_path, client):

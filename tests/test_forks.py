@@ -14,6 +14,7 @@ FORK = """
         writer = kdstore.ShardWriter(sys.argv[1], 3)
         return writer.publish(3, [writer.write_points(0, np.eye(3), range(3))]).n
     publish()
+    folder = kdstore.open(sys.argv[1])
     owner, inside, forked = {owner}, threading.Event(), threading.Event()
     def held(*arguments, real=owner.{name}):
         owner.{name} = real
@@ -43,19 +44,34 @@ FORK = """
     [
         ("kdstore.shard_writer", "describe", "publish()", "publish()", "3"),
         (
-            "kdstore.search.pairs",
-            "pairwise",
-            "tree.query_ball_point(np.eye(3), 1)",
-            "gc.isenabled()",
-            "True",
+            "kdstore.index.folder",
+            "Segment",
+            "folder.query(np.eye(3))",
+            "folder.query([0, 0, 1])[1]",
+            "2",
         ),
-        ("kdstore.index.segment", "require_memory", "tree.data", "tree.data.shape[0]", "3"),
+        ("kdstore.index.snapshot", "require_memory", "tree.data", "tree.data.shape[0]", "3"),
     ],
-    ids=["a folder's lock", "a paused collector", "an attribute being assembled"],
+    ids=["a folder's lock", "a shard being opened", "an attribute being assembled"],
 )
 def test_both_processes_go_on(tmp_path, owner, name, in_thread, afterwards, expected):
     code = FORK.format(**locals(), in_child=afterwards, in_parent=afterwards)
     assert run_python(code, tmp_path).split() == [expected] * 2
+
+
+def test_the_collector_is_on_whenever_another_thread_could_fork():
+    code = """
+        import gc, threading
+        tree, seen = kdstore.KDTree(np.zeros((1500, 1))), set()
+        work = lambda: (tree.query_ball_tree(tree, 1), tree.query_pairs(1))
+        thread = threading.Thread(target=work)
+        thread.start()
+        while thread.is_alive():
+            seen.add(gc.isenabled())
+            thread.join(0.0005)
+        print(seen)
+    """
+    assert run_python(code) == "{True}"
 
 
 def test_a_child_that_exits_leaves_its_parents_files(tmp_path):

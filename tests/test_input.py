@@ -9,7 +9,7 @@ import pytest
 import scipy.spatial
 from numpy.testing import assert_array_equal
 from oracle import assert_same, run_python
-from test_shards import sharded, strips
+from trees import sharded, strips
 
 import kdstore
 from kdstore import KDTree

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 from oracle import python, run_python
-from test_shards import sharded
+from trees import sharded
 
 import kdstore
 from kdstore import ShardWriter

@@ -18,7 +18,7 @@ from kdstore import KDTree
 
 def effort(tree):
     """Has the totals `leaves_scanned_alone` and `queries_in_convoys`."""
-    return tree._live().reader
+    return tree._live().engine
 
 
 @pytest.mark.parametrize("split", ["variance", "cycle"])
@@ -38,11 +38,11 @@ def test_textbook_answers(path, points, query, answer, split, leafsize):
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("p", [2, 1, np.inf])
-def test_answers_are_the_same_bits_as_brute_force(rng, shape, p):
-    for _ in range(14 if p == 2 else 5):
+def test_answers_are_the_same_bits_as_brute_force(make, rng, shape, p):
+    for _ in range(5 if p == 2 else 2):
         data, queries, options = random_case(rng, shape)
         boxsize = rng.choice([0, 0.7, 1], data.shape[1]) if rng.random() < 0.3 else None
-        tree = KDTree(data, boxsize=boxsize, **options)
+        tree = make(data, boxsize=boxsize, **options)
         table = distances(data, queries, p, boxsize)
         mask = rng.random(len(data)) < 0.7 if rng.random() < 0.3 else None
         bound = rng.choice(table.ravel()) if table.size and rng.random() < 0.3 else np.inf
@@ -55,11 +55,11 @@ def test_answers_are_the_same_bits_as_brute_force(rng, shape, p):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_query_self_leaves_out_only_the_row_itself(rng, shape):
-    for _ in range(6):
+def test_query_self_leaves_out_only_the_row_itself(make, rng, shape):
+    for _ in range(3):
         data, _, options = random_case(rng, shape, most=400)
         data[rng.random(len(data)) < 0.1] = np.nan
-        tree = KDTree(data, invalid="skip", **options)
+        tree = make(data, invalid="skip", **options)
         table = distances(data, data)
         np.fill_diagonal(table, np.nan)
         for k in (1, 15, 30):
@@ -78,12 +78,12 @@ def test_query_self_leaves_out_only_the_row_itself(rng, shape):
     ],
 )
 def test_queries_that_cross_the_tree_together_get_their_own_answers(
-    rng, shape, dtype, p, boxsize, leafsize
+    make, rng, shape, dtype, p, boxsize, leafsize
 ):
     # Over 2 MB of points, in too many dimensions to prune.
     data = SHAPES[shape](rng, 15_000, 37).astype(dtype)
     queries = SHAPES["uniform" if shape == "half equal" else shape](rng, 30, 37)
-    tree, table = KDTree(data, leafsize, boxsize=boxsize), distances(data, queries, p, boxsize)
+    tree, table = make(data, leafsize, boxsize=boxsize), distances(data, queries, p, boxsize)
     mask = rng.random(len(data)) < 0.3
     table[:, mask] = np.nan
     expected = nearest(table, 40)
@@ -96,11 +96,11 @@ def test_queries_that_cross_the_tree_together_get_their_own_answers(
         assert effort(tree).queries_in_convoys - before > len(queries) * repeats / 2
 
 
-def test_stored_points_cross_the_tree_together_too(rng):
+def test_stored_points_cross_the_tree_together_too(make, rng):
     data, rows = rng.random((1100, 250)), rng.integers(1100, size=40)
     table = distances(data, data[rows])
     table[np.arange(len(rows)), rows] = np.nan
-    tree = KDTree(data)
+    tree = make(data)
     assert_same([x[rows] for x in tree.query_self(3, workers=2)], nearest(table, 3))
     assert effort(tree).queries_in_convoys > len(data) / 2
 
@@ -121,25 +121,25 @@ def test_an_approximate_answer_does_not_depend_on_its_batch(rng):
 @pytest.mark.parametrize("k", [1, 5, 50])
 @pytest.mark.parametrize("p", [1, 2, 3])
 @pytest.mark.parametrize("eps", [0.5, 1e300, np.inf])
-def test_eps_bounds_every_distance_and_loses_no_neighbour(rng, k, p, eps):
+def test_eps_bounds_every_distance_and_loses_no_neighbour(make, rng, k, p, eps):
     data, queries = rng.random((2000, 4)), rng.random((300, 4))
     table = distances(data, queries, p)
-    found, rows = KDTree(data, leafsize=4).query(queries, ranks(k), eps, p)
+    found, rows = make(data, leafsize=4).query(queries, ranks(k), eps, p)
     assert (found <= nearest(table, k)[0] * (1 + eps)).all()
     assert_allclose(found, np.take_along_axis(table, rows, axis=1), rtol=1e-14)
 
 
-def test_ties_on_a_grid_go_by_row_and_k_is_a_prefix_of_k_plus_one(rng):
+def test_ties_on_a_grid_go_by_row_and_k_is_a_prefix_of_k_plus_one(make, rng):
     grid = rng.permutation(np.indices((30, 30)).reshape(2, -1).T)
     expected = nearest(distances(grid, grid + 0.5), 4)
     for k in (1, 2, 3, 4):
-        assert_same(KDTree(grid).query(grid + 0.5, ranks(k)), [x[:, :k] for x in expected])
+        assert_same(make(grid).query(grid + 0.5, ranks(k)), [x[:, :k] for x in expected])
 
 
 @pytest.mark.parametrize("leafsize", [1, None])
 @pytest.mark.parametrize("k", [1, 2, 20])
-def test_different_squares_with_one_root_tie(leafsize, k):
-    found, rows = KDTree([[1, 2**-26], [1, 0]], leafsize).query([0, 0], ranks(k))
+def test_different_squares_with_one_root_tie(make, leafsize, k):
+    found, rows = make([[1, 2**-26], [1, 0]], leafsize).query([0, 0], ranks(k))
     assert (found[0], rows[0]) == (1.0, 0)
 
 
@@ -168,10 +168,10 @@ def test_k_equal_to_a_large_n_gives_every_row_once(rng):
     )
 
 
-def test_one_far_rank_is_the_last_of_all_up_to_it(rng):
+def test_one_far_rank_is_the_last_of_all_up_to_it(make, rng):
     data, queries = rng.random((20_000, 2)), rng.random((5, 2))
     expected = nearest(distances(data, queries), 5000)
-    assert_same(KDTree(data).query(queries, [5000]), [x[:, -1:] for x in expected])
+    assert_same(make(data).query(queries, [5000]), [x[:, -1:] for x in expected])
 
 
 @pytest.mark.unsanitized
@@ -180,50 +180,50 @@ def test_one_far_rank_takes_memory_for_one_column():
     assert memory_growth(setup, "tree.query(queries, [5000])") < 2e6  # every rank would be 80 MB
 
 
-def test_ranks_may_repeat_and_come_in_any_order():
-    found = KDTree([[0], [1], [3]]).query([0], [3, 1, 10**30, 3])
+def test_ranks_may_repeat_and_come_in_any_order(make):
+    found = make([[0], [1], [3]]).query([0], [3, 1, 10**30, 3])
     assert_same(found, ([3, 0, np.inf, 3], [2, 0, 3, 2]))
 
 
-def test_neighbours_past_n_are_missing():
-    found, rows, points = KDTree(np.eye(3)).query([1, 0, 0], 5, return_points=True)
+def test_neighbours_past_n_are_missing(make):
+    found, rows, points = make(np.eye(3)).query([1, 0, 0], 5, return_points=True)
     assert_same((found, rows), ([0, 2**0.5, 2**0.5, np.inf, np.inf], [0, 1, 2, 3, 3]))
     assert_array_equal(points, np.vstack([np.eye(3), np.full((2, 3), np.nan)]))
 
 
-def test_nothing_is_valid_and_has_the_right_shape():
-    empty, tree = KDTree(np.empty((0, 3))), KDTree(np.eye(3))
+def test_nothing_is_valid_and_has_the_right_shape(make):
+    empty, tree = make(np.empty((0, 3))), make(np.eye(3))
     assert empty.query([0, 0, 0]) == (np.inf, 0)
     found, rows = tree.query(np.empty((0, 3)), 2)
     assert (found.shape, rows.shape, rows.dtype) == ((0, 2), (0, 2), np.intp)
     assert empty.query_self(2)[1].shape == (0, 2)
 
 
-def test_queries_are_never_narrowed():
-    tree = KDTree(np.array([[0, 5e6], [0.3, 5e6 + 0.5]], np.float32))
+def test_queries_are_never_narrowed(make):
+    tree = make(np.array([[0, 5e6], [0.3, 5e6 + 0.5]], np.float32))
     assert tree.dtype == np.float32
     assert tree.query([0, 5e6 + 0.26]) == (pytest.approx(0.26), 0)
 
 
 @pytest.mark.parametrize("scale", [1e200, 1e-200, 1e299, 1e-320, 1e149, 1e-134])
 @pytest.mark.parametrize("others", [[], [[1e300, 1e300]]])
-def test_distances_neither_overflow_nor_underflow(scale, others):
-    tree = KDTree([[0, 0], [3 * scale, 4 * scale], *others])
+def test_distances_neither_overflow_nor_underflow(make, scale, others):
+    tree = make([[0, 0], [3 * scale, 4 * scale], *others])
     assert_allclose(tree.query([0, 0], 2)[0], [0, 5 * scale], rtol=1e-15)
     assert tree.count_radius([0, 0], 4.9 * scale) == 1
-    assert KDTree([[0, 0]]).query([3 * scale, 4 * scale])[0] == pytest.approx(5 * scale, 1e-15, 0)
+    assert make([[0, 0]]).query([3 * scale, 4 * scale])[0] == pytest.approx(5 * scale, 1e-15, 0)
 
 
-def test_one_extreme_query_changes_no_other_answer(rng):
-    tree, queries = KDTree(rng.random((500, 3))), rng.random((50, 3))
+def test_one_extreme_query_changes_no_other_answer(make, rng):
+    tree, queries = make(rng.random((500, 3))), rng.random((50, 3))
     found = tree.query(np.vstack([queries, [1e-300, 0, 1e200]]), 5)
     assert_same([x[:-1] for x in found], tree.query(queries, 5))
 
 
-def test_a_batch_larger_than_one_kernel_call_is_answered_whole(rng):
+def test_a_batch_larger_than_one_kernel_call_is_answered_whole(make, rng):
     rows = rng.integers(100, size=1_100_000)
     assert_array_equal(
-        KDTree(np.arange(100)[:, None]).query(rows[:, None] + 0.25, workers=2)[1], rows
+        make(np.arange(100)[:, None]).query(rows[:, None] + 0.25, workers=2)[1], rows
     )
 
 
@@ -259,8 +259,8 @@ def test_lidar_is_built_here_and_searched_in_another_process(real_data, rng, tmp
         assert_same([x[[i]] for x in found], nearest(distances(points, queries[[i]]), 10))
 
 
-def test_eps_holds_on_a_sphere(rng):
-    tree = KDTree(rng.uniform([35, -10], [60, 30], (5000, 2)), coords="latlon")
+def test_eps_holds_on_a_sphere(make, rng):
+    tree = make(rng.uniform([35, -10], [60, 30], (5000, 2)), coords="latlon")
     queries = rng.uniform([-60, -180], [-35, -150], (3000, 2))
     assert (tree.query(queries, eps=0.01)[0] <= 1.01 * tree.query(queries)[0]).all()
 
@@ -277,8 +277,8 @@ def test_duplicates_that_only_nearly_tie_are_not_scanned(k):
 @pytest.mark.parametrize(
     "options", [{}, {"boxsize": [40, 0]}, {"coords": "latlon"}, {"coords": "radec"}], ids=str
 )
-def test_one_point_alone_gets_what_it_gets_in_a_batch(rng, options):
-    tree = KDTree(rng.integers(-50, 50, (900, 2)), **options)
+def test_one_point_alone_gets_what_it_gets_in_a_batch(make, rng, options):
+    tree = make(rng.integers(-50, 50, (900, 2)), **options)
     queries = np.vstack([rng.integers(-60, 60, (20, 2)), [[1e-200, 0]]])
     r = 9e5 if options.get("coords") == "latlon" else 9
     for p in (2,) if "coords" in options else (1, 2, 2.5, np.inf):

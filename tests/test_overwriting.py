@@ -9,7 +9,7 @@ import time
 import numpy as np
 import pytest
 from oracle import assert_same, python, run_python, write_over
-from test_shards import sharded, strips
+from trees import sharded, strips
 
 import kdstore
 from kdstore import FormatError, ReplacedError

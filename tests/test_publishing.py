@@ -317,16 +317,26 @@ def test_two_builders_each_get_their_own_tree_and_leave_one_file(path):
         "tree.count_radius(points, 2.5, workers=2)",
         "tree.count_neighbors(tree, 2.5, workers=2)",
         "tree.query_pairs(0.9)",
+        "tree.sparse_distance_matrix(tree, 0.9)",
+        "tree.count_box(points - 1.4, points + 0.4)",
+        "tree.query(points, mask=points[:, 0] < 1)",
+        "folder.query(points)",
+        "folder.query_radius(points, 2.5, workers=2)",
         "kdstore.KDTree(points.reshape(-1, 4000)).query(points.reshape(-1, 4000) * 9, p=2.5)",
         "kdstore.build(itertools.repeat(points[:9]), sys.argv[1])",
     ],
 )
 def test_ctrl_c_stops_a_call_that_would_take_minutes(path, call):
     code = f"""
-        import itertools, signal
+        import itertools, shutil, signal
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         points = np.random.default_rng(0).random((300_000, 40), np.float32)
         tree = kdstore.KDTree(points)
+        if "folder" in "{call}":
+            writer, rows = kdstore.ShardWriter(sys.argv[1], 40), np.arange(300_000)
+            names = [writer.write_points(i, points[i::3], rows[i::3]) for i in range(3)]
+            folder = writer.publish(300_000, names)
+            shutil.rmtree(sys.argv[1])
         points += 0.5
         try:
             print(flush=True)

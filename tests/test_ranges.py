@@ -8,11 +8,11 @@ from kdstore import KDTree
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("p", [2, 1, np.inf])
-def test_radius_queries_equal_brute_force(rng, shape, p):
-    for _ in range(8):
+def test_radius_queries_equal_brute_force(make, rng, shape, p):
+    for _ in range(3):
         data, queries, options = random_case(rng, shape, most=400)
         boxsize = rng.choice([0, 0.7, 1], data.shape[1]) if rng.random() < 0.3 else None
-        tree = KDTree(data, boxsize=boxsize, **options)
+        tree = make(data, boxsize=boxsize, **options)
         table = distances(data, queries, p, boxsize)
         # Radii that are distances put points exactly on the boundary.
         radii = table[:, rng.integers(len(data))] if len(data) else np.ones(len(queries))
@@ -22,7 +22,8 @@ def test_radius_queries_equal_brute_force(rng, shape, p):
         shared = {"p": p, "mask": mask, "workers": options["workers"]}
         assert_hits(tree.query_radius(queries, radii, sort=True, **shared), inside, table)
         assert_array_equal(tree.count_radius(queries, radii, **shared), inside.sum(axis=1))
-        hits = tree.query_radius(queries, radii, **shared)
+        hits = tree.query_radius(queries, radii, return_points=True, **shared)
+        assert_array_equal(hits.points, wrap(data, boxsize)[hits.indices])
         assert [sorted(rows) for rows in hits] == tree.query_ball_point(
             queries, radii, **shared
         ).tolist()
@@ -30,11 +31,11 @@ def test_radius_queries_equal_brute_force(rng, shape, p):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_box_queries_equal_brute_force(rng, shape):
-    for _ in range(10):
+def test_box_queries_equal_brute_force(make, rng, shape):
+    for _ in range(4):
         data, queries, options = random_case(rng, shape)
         periodic = rng.random(data.shape[1]) < 0.3
-        tree = KDTree(data, boxsize=periodic * 1.0, **options)
+        tree = make(data, boxsize=periodic * 1.0, **options)
         a, b = queries, rng.permutation(queries)
         lo, hi = np.where(periodic, a, np.minimum(a, b)), np.where(periodic, b, np.maximum(a, b))
         lo[::7, 0], hi[::5, -1] = -np.inf, np.inf
@@ -50,36 +51,40 @@ def test_box_queries_equal_brute_force(rng, shape):
         inside = (between | (periodic & (hi - lo >= 1))[:, None]).all(axis=2) & ~mask
         shared = {"mask": mask if mask.any() else None, "workers": options["workers"]}
         assert_hits(tree.query_box(lo, hi, sort=True, **shared), inside)
+        for sort in (False, True):
+            hits = tree.query_box(lo, hi, sort=sort, return_points=True, **shared)
+            assert_array_equal(hits.points, points[hits.indices])
+        assert_hits(hits, inside)
         assert_array_equal(tree.count_box(lo, hi, **shared), inside.sum(axis=1))
 
 
-def test_pieces_are_bounded_and_add_up_to_the_whole(rng):
+def test_pieces_are_bounded_and_add_up_to_the_whole(make, rng):
     data = rng.random((500, 2))
     radii = rng.random(500) ** 4
     table, covered = distances(data, data), []
-    for piece, hits in KDTree(data).iter_radius(data, radii, sort=True, max_hits=300):
+    for piece, hits in make(data).iter_radius(data, radii, sort=True, max_hits=300):
         assert len(hits.indices) <= 300 or len(hits) == 1
         assert_hits(hits, table[piece] <= radii[piece, None], table[piece])
         covered += range(500)[piece]
     assert covered == list(range(500))
 
 
-def test_a_point_is_within_its_reported_distance():
-    tree, r = KDTree([[1, 1, 1]]), np.sqrt(3)
+def test_a_point_is_within_its_reported_distance(make):
+    tree, r = make([[1, 1, 1]]), np.sqrt(3)
     assert r * r < 3
     assert (
         tree.query_radius([0, 0, 0], r).indices.tolist()
         == tree.query_ball_point([0, 0, 0], r)
         == [0]
     )
-    assert tree.count_neighbors(KDTree([[0, 0, 0]]), [np.nextafter(r, 0), r]).tolist() == [0, 1]
+    assert tree.count_neighbors(make([[0, 0, 0]]), [np.nextafter(r, 0), r]).tolist() == [0, 1]
     assert tree.query([0, 0, 0], distance_upper_bound=r) == (np.inf, 1)
 
 
-def test_large_p_does_not_overflow_and_the_sets_grow(rng):
+def test_large_p_does_not_overflow_and_the_sets_grow(make, rng):
     data = rng.integers(0, 5000, (3000, 2))
     queries = data[:100] + rng.integers(-30, 30, (100, 2))
-    tree, before = KDTree(data), [set()] * 100
+    tree, before = make(data), [set()] * 100
     for p in (1, 1.5, 2, 3, 20, 200, 1e9, np.inf):
         table = distances(data, queries, p)
         found = [set(rows) for rows in tree.query_ball_point(queries, 40, p)]
@@ -90,10 +95,10 @@ def test_large_p_does_not_overflow_and_the_sets_grow(rng):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_any_p_agrees_with_its_own_reported_distances(rng, shape):
+def test_any_p_agrees_with_its_own_reported_distances(make, rng, shape):
     data, queries = SHAPES[shape](rng, 300, 3), SHAPES["lattice"](rng, 40, 3)
-    tree = KDTree(data, leafsize=4, boxsize=[0, 1, 0])
-    table = KDTree(queries, boxsize=[0, 1, 0]).sparse_distance_matrix(tree, np.inf, 2.5).toarray()
+    tree = make(data, leafsize=4, boxsize=[0, 1, 0])
+    table = make(queries, boxsize=[0, 1, 0]).sparse_distance_matrix(tree, np.inf, 2.5).toarray()
     assert_allclose(table, distances(data, queries, 2.5, [0, 1, 0]), rtol=1e-14)
     assert_array_equal(tree.query(queries, 7, p=2.5)[1], nearest(table, 7)[1])
     assert_array_equal(
@@ -101,8 +106,8 @@ def test_any_p_agrees_with_its_own_reported_distances(rng, shape):
     )
 
 
-def test_periodic_edges_wrap_and_no_point_comes_twice():
-    tree = KDTree([[0], [1], [-1e-20], [0.98]], boxsize=1)
+def test_periodic_edges_wrap_and_no_point_comes_twice(make):
+    tree = make([[0], [1], [-1e-20], [0.98]], boxsize=1)
     found, rows = tree.query([0.01], 4)
     assert_allclose(found, [0.01, 0.01, 0.01, 0.03])
     assert rows.tolist() == tree.query_ball_point([0.01], 0.9) == [0, 1, 2, 3]
@@ -114,10 +119,10 @@ def test_wrapping_does_not_round_float32():
     assert KDTree(np.abs(data), boxsize=1).dtype == np.float32
 
 
-def test_too_many_hits_are_counted_and_iterated_but_not_listed(rng, monkeypatch):
+def test_too_many_hits_are_counted_and_iterated_but_not_listed(make, rng, monkeypatch):
     monkeypatch.setattr("kdstore.support.resources.available_memory", lambda: 16 * 10**9)
     data = rng.random((50_000, 3))
-    tree = KDTree(data)
+    tree = make(data)
     assert tree.count_radius(data, 2).sum() == tree.count_neighbors(tree, 2) == 50_000**2
     piece, hits = next(tree.iter_radius(data, 2))
     assert len(hits.indices) == 50_000 * piece.stop <= 2**20
@@ -133,13 +138,22 @@ def test_too_many_hits_are_counted_and_iterated_but_not_listed(rng, monkeypatch)
             listing()
 
 
-def test_counts_pass_32_bits():
-    tree = KDTree(np.zeros((70_000, 1)))
+def test_the_memory_check_counts_the_threads_that_have_work(rng, monkeypatch):
+    monkeypatch.setattr("kdstore.support.resources.available_memory", lambda: 200 * 10**6)
+    tree = KDTree(rng.random((10**6, 1)))
+    assert len(tree.query_radius([0.5], 1, sort=True, workers=64).indices) == tree.n
+    assert len(tree.query_radius([[0.5]] * 3, 1, sort=True).indices) == 3 * tree.n
+    with pytest.raises(MemoryError):
+        tree.query_radius([[0.5]] * 3, 1, sort=True, workers=64)
+
+
+def test_counts_pass_32_bits(make):
+    tree = make(np.zeros((70_000, 1)))
     assert tree.count_neighbors(tree, 0) == 70_000**2 > 2**32
 
 
-def test_no_queries_give_no_hits():
-    tree, none = KDTree(np.eye(3)), np.empty((0, 3))
+def test_no_queries_give_no_hits(make):
+    tree, none = make(np.eye(3)), np.empty((0, 3))
     for hits in (tree.query_radius(none, 1), tree.query_box(none, none)):
         assert (len(hits), hits.offsets.tolist(), hits.indices.dtype) == (0, [0], np.intp)
     assert list(tree.iter_radius(none, 1)) == []

@@ -30,12 +30,12 @@ def assert_alike(ours, theirs):
 
 @pytest.mark.parametrize("p", [1, 2, 3.5, np.inf])
 @pytest.mark.parametrize("boxsize", [None, 1, [1, 0, 2]])
-def test_every_method_returns_what_scipy_does(rng, p, boxsize):
+def test_every_method_returns_what_scipy_does(make, rng, p, boxsize):
     data, more, weights = rng.random((300, 3)), rng.random((170, 3)), rng.random(300)
     radii = [0.3, 0.05, 0.3, 0.9]
 
     def answers(make):
-        tree, other = make(data, 10, True, False, True, boxsize), make(more, boxsize=boxsize)
+        tree, other = make(data, 10, boxsize=boxsize), make(more, boxsize=boxsize)
         for x in (more[0], more[:1], more[:12].reshape(3, 4, 3), more[:0]):
             for k in (1, 3, [1], [4, 2], 400):
                 yield tree.query(x, k, 0, p, 0.4, -1)
@@ -57,20 +57,19 @@ def test_every_method_returns_what_scipy_does(rng, p, boxsize):
         entries = np.sort(tree.sparse_distance_matrix(other, 0.2, p, "ndarray"))
         yield entries.dtype.names, entries["i"], entries["j"], entries["v"]
         yield tree.n, tree.m, tree.leafsize, tree.mins, tree.maxes, tree.data, tree.boxsize
-        yield np.sort(tree.indices)
 
-    for ours, theirs in zip(answers(KDTree), answers(scipy.spatial.KDTree), strict=True):
+    for ours, theirs in zip(answers(make), answers(scipy.spatial.KDTree), strict=True):
         assert_alike(ours, theirs)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_pair_queries_equal_brute_force(rng, shape):
-    for _ in range(8):
+def test_pair_queries_equal_brute_force(make, rng, shape):
+    for _ in range(3):
         data, others, options = random_case(rng, shape, most=300)
         p, boxsize = rng.choice([1, 2, 2, np.inf]), [None, None, 1][rng.integers(3)]
         data[rng.random(len(data)) < 0.05] = np.nan
-        tree = KDTree(data, boxsize=boxsize, invalid="skip", **options)
-        other, workers = KDTree(others, 3, boxsize=boxsize), options["workers"]
+        tree = make(data, boxsize=boxsize, invalid="skip", **options)
+        other, workers = make(others, 3, boxsize=boxsize), options["workers"]
         table, own = distances(others, data, p, boxsize), distances(data, data, p, boxsize)
         radii = rng.choice([0, *table[np.isfinite(table)]], rng.choice([1, 3, 40]))
         within = table[..., None] <= radii
@@ -92,15 +91,15 @@ def test_pair_queries_equal_brute_force(rng, shape):
         )
 
 
-def test_weighted_counts_do_not_depend_on_the_worker_count(rng):
-    tree, weights = KDTree(rng.random((5000, 2))), rng.random(5000)
+def test_weighted_counts_do_not_depend_on_the_worker_count(make, rng):
+    tree, weights = make(rng.random((5000, 2))), rng.random(5000)
     assert (
         len({tree.count_neighbors(tree, 0.1, weights=weights, workers=w) for w in (1, 2, 5)}) == 1
     )
 
 
-def test_a_pair_at_zero_distance_is_kept():
-    tree = KDTree([[2, 2], [2, 2], [9, 9]])
+def test_a_pair_at_zero_distance_is_kept(make):
+    tree = make([[2, 2], [2, 2], [9, 9]])
     assert tree.query_pairs(1) == {(0, 1)}
     for kind in ("dict", "dok_matrix"):
         assert set(tree.sparse_distance_matrix(tree, 1, output_type=kind).keys()) == {
@@ -114,7 +113,7 @@ def test_a_pair_at_zero_distance_is_kept():
 
 
 def test_nodes_have_scipys_names(rng):
-    tree = KDTree(rng.random((100, 2)), leafsize=10)
+    tree = KDTree(rng.random((100, 2)), 10, True, False, True, None)
     heap, rows, nodes = [(0, tree.tree)], [], 0
     while heap:
         node = heapq.heappop(heap)[1]
@@ -128,6 +127,7 @@ def test_nodes_have_scipys_names(rng):
             heapq.heappush(heap, (0, node.less))
             heapq.heappush(heap, (0, node.greater))
     assert (sorted(rows), nodes) == (list(range(100)), tree.size)
+    assert sorted(tree.indices) == sorted(rows)
 
 
 @pytest.mark.parametrize(

@@ -2,33 +2,19 @@
 
 import os
 import pickle
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from oracle import SHAPES, assert_same, run_python
+from oracle import SHAPES, assert_same, memory_growth, run_python
+from trees import assert_answers_alike, sharded, strips
 
 import kdstore
 from kdstore import FormatError, KDTree, ReplacedError, ShardWriter
-
-
-def sharded(folder, data, labels, columns=None, **options):
-    writer = ShardWriter(folder, data.shape[1], **options)
-    rows = [np.flatnonzero(labels == label) for label in range(labels.max(initial=0) + 1)]
-    names = [writer.write_points(i, data[own], own) for i, own in enumerate(rows)]
-    parts = [
-        writer.write_columns(i, {name: values[at : at + 100] for name, values in columns.items()})
-        for i, at in enumerate(range(0, len(data) if columns else 0, 100))
-    ]
-    return writer.publish(len(data), names, parts, metadata={"a": 1})
-
-
-def strips(data, count):
-    return np.argsort(np.argsort(data[:, 0])) * count // max(1, len(data))
-
-
-def flat(hits):
-    return [x for x in vars(hits).values() if x is not None]
+from kdstore.index import snapshot
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -42,32 +28,122 @@ def test_every_query_is_as_one_files(rng, tmp_path, shape, options, overlapping)
     )
     labels = rng.integers(3, size=700) if overlapping else strips(data, 11)
     labels[::50] = -1
-    folder = sharded(tmp_path, data, labels, **options)
+    folder = sharded(tmp_path / "folder", data, labels, **options)
     file = KDTree(np.where(labels[:, None] < 0, np.nan, data), invalid="skip", **options)
     folder.verify()
-    radii = file.query(queries, [20])[0][:, 0]
-    for mask in (None, rng.random(700) < 0.8):
-        p = 2 if "coords" in options else rng.choice([1, 2, 3, np.inf])
-        lo, hi = np.sort([queries, queries[::-1]], axis=0)
-        hi[:, 0] = queries[:, 0] if options else hi[:, 0]
+    other = sharded(tmp_path / "other", queries[::3], strips(queries[::3], 2), **options)
+    assert_answers_alike(rng, folder, file, other, queries)
 
-        def answers(tree, mask=mask, p=p, lo=lo, hi=hi):
-            for k in (1, 5, [800, 2, 90]):
-                yield tree.query(queries, k, p=p, mask=mask, return_points=True, workers=2)
-            yield tree.query(queries, 30, distance_upper_bound=radii[0], mask=mask)
-            yield tree.query(queries[0])
-            yield flat(tree.query_radius(queries, radii, sort=True, p=p, mask=mask))
-            yield flat(list(tree.iter_radius(queries, radii[0], sort=True, max_hits=900))[-1][1])
-            yield flat(
-                tree.query_box(hi * [1, 0] + lo * [0, 1], lo * [1, 0] + hi * [0, 1], sort=True)
-                if options
-                else tree.query_box(lo, hi, sort=True)
-            )
-            yield tree.count_radius(queries, radii, mask=mask), tree.count_box(lo, hi, mask=mask)
-            yield tree.n, tree.n_indexed, tree.m, tree.mins, tree.maxes
 
-        for ours, expected in zip(answers(folder), answers(file), strict=True):
-            assert_same(ours, expected)
+def test_hundreds_of_shards_of_two_types_answer_as_one_file(rng, tmp_path):
+    data = rng.random((900, 2), np.float32).astype(float)
+    labels, writer = strips(data, 15) * 10 + strips(data[:, 1:], 10), ShardWriter(tmp_path, 2)
+    rows = [np.flatnonzero(labels == label) for label in range(150)]
+    names = [
+        writer.write_points(i, data[own].astype(["f4", "f8"][i % 2]), own)
+        for i, own in enumerate(rows)
+    ]
+    queries = rng.random((300, 2))
+    assert_answers_alike(rng, writer.publish(900, names), KDTree(data), KDTree(queries), queries)
+
+
+def test_a_shard_of_tiny_values_is_scaled_though_its_box_does_not_show_them(tmp_path):
+    data = np.array([[-1], [1e-200], [3e-200], [1], [7], [9]])
+    sharded(tmp_path, data, np.array([0, 0, 0, 0, 1, 1]))
+    assert kdstore.open(tmp_path).query([0], 2)[0].tolist() == [1e-200, 3e-200]
+    assert kdstore.open(tmp_path).count_radius([0], 2e-200) == 1
+    assert kdstore.open(tmp_path).query_pairs(1e-200) == set()
+
+
+@pytest.mark.parametrize("memory", [None, "1MB"])
+@pytest.mark.parametrize(
+    "options", [{"dtype": "f4"}, {"boxsize": 50}, {"coords": "radec"}], ids=str
+)
+def test_a_folder_saves_as_one_file(rng, tmp_path, path, options, memory):
+    data = np.round(rng.random((20_000, 2)) * 80)
+    labels = np.where(np.arange(20_000) % 9, rng.integers(4, size=20_000), -1)
+    writer = ShardWriter(tmp_path / "folder", 2, axes=["a", "b"], leafsize=20, **options)
+    rows = [np.flatnonzero(labels == label) for label in range(4)]
+    names = [writer.write_points(i, data[own], own) for i, own in enumerate(rows)]
+    gaps = np.arange(10_000) % 3 == 0
+    halves = [
+        {"id": [None] * 10_000, "name": [None, "é"] * 5000, "x": np.full(10_000, np.nan, "f4")},
+        {"id": np.ma.array(np.arange(10_000) + 2**60, mask=gaps), "name": ["", "b"] * 5000},
+    ]
+    halves[1]["x"] = np.ones(10_000, "f4")
+    parts = [writer.write_columns(*numbered) for numbered in enumerate(halves)]
+    folder = writer.publish(20_000, names, parts, metadata={"a": 1})
+    folder.save(path, memory=memory)
+    file = kdstore.open(path)
+    file.verify()
+    assert (type(file), file.root.count) == (KDTree, folder.n_indexed)
+    for name in ("n", "dtype", "leafsize", "axes", "coords", "metadata"):
+        assert getattr(file, name) == getattr(folder, name)
+    assert_same([file.data, *file.query(data, 3)], [folder.data, *folder.query(data, 3)])
+    for name, column in folder.columns.items():
+        saved = file.columns[name]
+        assert (saved.dtype, str(list(saved))) == (column.dtype, str(list(column)))
+
+
+@pytest.mark.unsanitized
+def test_saving_keeps_to_its_budget(tmp_path, path):
+    setup = """
+        writer, rows = kdstore.ShardWriter(sys.argv[1], 3), np.arange(10**6)
+        names = [writer.write_points(i, rng.random((10**6, 3)), rows * 4 + i) for i in range(4)]
+        parts = [writer.write_columns(i, {"a": rows, "b": rows}) for i in range(4)]
+        writer.publish(4 * 10**6, names, parts)
+        tree = kdstore.open(sys.argv[1])
+    """
+    code = "tree.save(sys.argv[2], memory='40MB')"
+    assert memory_growth(setup, code, tmp_path / "folder", path) < 40e6  # the folder has 180 MB
+
+
+def test_damage_in_a_shard_is_not_saved(rng, tmp_path, path):
+    data = rng.random((3000, 2))
+    tree = sharded(tmp_path / "folder", data, strips(data, 2))
+    tree.query(data)
+    shard = np.memmap(tmp_path / "folder" / tree.shards[1], mode="r+")
+    shard[12_000] ^= 1
+    with pytest.raises(FormatError, match="checksum"):
+        tree.save(path)
+    assert not path.exists()
+
+
+def test_a_folders_own_files_are_not_replaced_one_by_one(tmp_path):
+    tree = sharded(tmp_path, np.eye(3), np.arange(3))
+    for name in ("manifest.kds", tree.shards[0]):
+        for write in (tree.save, KDTree(np.eye(2)).save, lambda x: kdstore.build(np.eye(2), x)):
+            with pytest.raises(FileExistsError, match="published file of a folder"):
+                write(tmp_path / name)
+    assert kdstore.open(tmp_path).query([0, 0, 1]) == (0, 2)
+
+
+@pytest.mark.parametrize("name", ["root", "tree", "size", "indices"])
+def test_what_needs_one_whole_tree_points_to_save(tmp_path, name):
+    folder = sharded(tmp_path, np.eye(3), np.arange(3))
+    assert isinstance(folder, KDTree)
+    for tree in (folder, KDTree(np.eye(3)).where([True] * 3)):
+        with pytest.raises(AttributeError, match=r"save\(path\)"):
+            getattr(tree, name)
+
+
+def test_row_numbers_may_be_huge(tmp_path, path, monkeypatch):
+    monkeypatch.setattr("kdstore.index.verify._SORTED_ROWS", 2)
+    n, writer = 2**48, ShardWriter(tmp_path / "folder", 1)
+    rows = [[5, 2**47], [2**40, n - 1], [2**47]]
+    names = [writer.write_points(i, np.add(own, 0.0)[:, None], own) for i, own in enumerate(rows)]
+    with pytest.raises(ValueError, match=f"row {2**47} is in two shards"):
+        writer.publish(n, names)
+    folder = writer.publish(n, names[:2])
+    folder.save(path)
+    for tree in (folder, kdstore.open(path)):
+        tree.verify()
+        assert tree.query([0], 5)[1].tolist() == [5, 2**40, 2**47, n - 1, n]
+        assert tree.query_pairs(2**41) == {(5, 2**40)}
+        assert tree.count_neighbors(tree, 0) == len(tree.query_radius([0], np.inf)[0]) == 4
+        assert len(tree.sparse_distance_matrix(tree, 0, output_type="ndarray")) == 4
+        with pytest.raises(MemoryError):
+            tree.query_self()
 
 
 def test_columns_are_read_by_global_row(rng, tmp_path):
@@ -83,28 +159,90 @@ def test_columns_are_read_by_global_row(rng, tmp_path):
     )
 
 
-def test_only_shards_that_could_matter_are_opened(tmp_path):
+def test_only_shards_that_could_matter_are_read(tmp_path):
     data = np.arange(100.0)[:, None]
-    tree = sharded(tmp_path, data, strips(data, 10))
-    assert kdstore.open(tmp_path / tree.shards[9]).query([0]) == (90, 90)
-    for name in tree.shards[2:]:
-        (tmp_path / name).unlink()
+    names = sharded(tmp_path, data, strips(data, 10)).shards
+    assert kdstore.open(tmp_path / names[9]).query([0]) == (90, 90)
+    for name in names[2:]:
+        (tmp_path / name).write_text("not a shard")
+    tree = kdstore.open(tmp_path)
     assert tree.query([9.4], 2)[1].tolist() == [9, 10]
     assert tree.count_radius([9], 5) == tree.count_box([4], [14]) == 11
-    with pytest.raises(ReplacedError, match="missing"):
-        tree.query([50])
+    for x, workers in (([50], 1), (np.tile(data[:21], (9000, 1)), 3)):
+        with pytest.raises(FormatError, match="is not a kdstore index"):
+            tree.query(x, workers=workers)
+    (tmp_path / names[5]).unlink()
+    with pytest.raises(FormatError, match=f"incomplete.*{names[5]}"):
+        kdstore.open(tmp_path)
 
 
-@pytest.mark.parametrize("most", [3, 100])
-def test_shards_take_no_descriptors_and_a_bounded_number_of_maps(rng, tmp_path, monkeypatch, most):
-    monkeypatch.setattr("kdstore.index.folder.MAX_OPEN", most)
+def test_shards_take_a_map_each_and_no_descriptor(rng, tmp_path):
+    def held():
+        with open("/proc/self/maps") as maps:
+            return len(os.listdir("/proc/self/fd")), maps.read().count(f"{tmp_path}/points")
+
     data = rng.random((100, 2))
-    tree = sharded(tmp_path, data, strips(data, 20))
-    before = len(os.listdir("/proc/self/fd"))
+    sharded(tmp_path, data, strips(data, 20))
+    descriptors, tree = held()[0], kdstore.open(tmp_path)
     assert_array_equal(tree.query(data)[1], np.arange(100))
-    assert len(os.listdir("/proc/self/fd")) <= before
-    with open("/proc/self/maps") as maps:
-        assert 0 < maps.read().count(f"{tmp_path}/points") <= most
+    assert held() == (descriptors, 20)
+    tree.close()
+    assert held() == (descriptors, 0)
+
+
+def test_threads_may_all_be_the_first_to_need_a_shard(rng, tmp_path):
+    data = rng.random((30_000, 2))
+    expected = sharded(tmp_path, data, strips(data, 30)).count_radius(data[:200], 0.5, p=3)
+    for _ in range(5):
+        tree = kdstore.open(tmp_path)
+        with ThreadPoolExecutor(3) as pool:
+            calls = [pool.submit(tree.count_radius, data[:200], 0.5, p=3, workers=3) for _ in "abc"]
+        assert_same([call.result() for call in calls], [expected] * 3)
+
+
+@pytest.mark.parametrize("change", ["rebuilt", "renamed", "removed"])
+def test_a_reader_keeps_its_answers_whatever_happens_to_the_names(rng, tmp_path, change):
+    data, folder = rng.random((300, 2)), tmp_path / "folder"
+    sharded(folder, data, strips(data, 5), {"row": range(300)})
+    reader = kdstore.open(folder)
+    if change == "rebuilt":
+        sharded(folder, data + 1, strips(data, 2))
+    else:
+        folder.rename(tmp_path / "other") if change == "renamed" else shutil.rmtree(folder)
+    assert reader.is_stale()
+    assert_array_equal(reader.columns["row"][reader.query(data)[1]], np.arange(300))
+    reader.verify()
+
+
+def test_opening_in_the_middle_of_a_rebuild_gets_the_new_folder(tmp_path, monkeypatch):
+    sharded(tmp_path, np.eye(3), np.arange(3))
+
+    def rebuilt_first(head):
+        monkeypatch.undo()
+        sharded(tmp_path, np.eye(2), np.arange(2))
+        return snapshot.Folder(head)
+
+    monkeypatch.setattr(snapshot, "Folder", rebuilt_first)
+    assert kdstore.open(tmp_path).query([0, 1]) == (0, 1)
+
+
+def test_readers_never_fail_beside_rebuilds(tmp_path):
+    data, done = np.arange(20.0)[:, None], threading.Event()
+    sharded(tmp_path, data, strips(data, 5))
+
+    def read():
+        while not done.is_set():
+            tree = kdstore.open(tmp_path)
+            assert_array_equal(tree.query(data + tree.mins)[1], np.arange(20))
+
+    with ThreadPoolExecutor(1) as pool:
+        reader = pool.submit(read)
+        try:
+            for shift in range(10):
+                sharded(tmp_path, data + shift, strips(data, 5))
+        finally:
+            done.set()
+        reader.result()
 
 
 def test_an_index_under_the_manifests_name_is_no_manifest(tmp_path):

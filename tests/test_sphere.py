@@ -37,9 +37,9 @@ def test_distances_are_arcs_and_points_stay_in_degrees(rng, path, coords, order,
     )
 
 
-def test_every_query_agrees_with_the_reported_distances(rng):
+def test_every_query_agrees_with_the_reported_distances(make, rng):
     data, queries = np.round(places(rng, 600)), np.round(places(rng, 300) / 15) * 15
-    tree, other = KDTree(data, 8, coords="latlon"), KDTree(queries, coords="latlon")
+    tree, other = make(data, 8, coords="latlon"), make(queries, coords="latlon")
     table = other.sparse_distance_matrix(tree, np.inf, output_type="coo_matrix").toarray()
     assert_allclose(table, arcs(data, queries) * EARTH, rtol=0, atol=0.5)
     for k in (1, 6, 40):
@@ -49,25 +49,25 @@ def test_every_query_agrees_with_the_reported_distances(rng):
     assert other.count_neighbors(tree, table[0, 0]) == (table <= table[0, 0]).sum()
 
 
-def test_nearby_places_are_right_to_a_micrometre(rng):
+def test_nearby_places_are_right_to_a_micrometre(make, rng):
     data = places(rng, 200) * 0.999
     queries = data + rng.normal(size=data.shape) * 1e-8
-    found = KDTree(data, coords="latlon").query(queries)[0]
+    found = make(data, coords="latlon").query(queries)[0]
     assert_allclose(found, arcs(data, queries).min(axis=1) * EARTH, rtol=0, atol=1e-6)
 
 
-def test_the_date_line_is_no_edge():
-    tree = KDTree([(0, 179.9), (0, -175)], coords="latlon")
+def test_the_date_line_is_no_edge(make):
+    tree = make([(0, 179.9), (0, -175)], coords="latlon")
     assert tree.query((0, -179.9)) == (pytest.approx(22_239, abs=1), 0)
 
 
-def test_each_name_of_a_place_is_that_place():
-    tree = KDTree([(90, 0), (90, 77), (10, 180), (10, -180), (10, 540)], coords="latlon")
+def test_each_name_of_a_place_is_that_place(make):
+    tree = make([(90, 0), (90, 77), (10, 180), (10, -180), (10, 540)], coords="latlon")
     assert tree.query_pairs(0) == {(0, 1), (2, 3), (2, 4), (3, 4)}
 
 
 @pytest.mark.parametrize("stored_from", [-180, 0, -720])
-def test_boxes_wrap_in_longitude_whatever_the_convention(rng, stored_from):
+def test_boxes_wrap_in_longitude_whatever_the_convention(make, rng, stored_from):
     data = np.round(places(rng, 800))
     data[:, 1] = data[:, 1] % 360 + stored_from
     latitudes = np.sort(rng.integers(-90, 91, (300, 2)))
@@ -76,14 +76,14 @@ def test_boxes_wrap_in_longitude_whatever_the_convention(rng, stored_from):
     width = np.where(east - west >= 360, 360, (east - west) % 360)
     inside = (lo[:, :1] <= data[:, 0]) & (data[:, 0] <= hi[:, :1])
     inside &= (data[:, 1] - west[:, None]) % 360 <= width[:, None]
-    assert_hits(KDTree(data, coords="latlon").query_box(lo, hi, sort=True), inside)
-    flipped = KDTree(data[:, ::-1], coords="radec")
+    assert_hits(make(data, coords="latlon").query_box(lo, hi, sort=True), inside)
+    flipped = make(data[:, ::-1], coords="radec")
     assert_array_equal(flipped.count_box(lo[:, ::-1], hi[:, ::-1]), inside.sum(axis=1))
 
 
-def test_a_box_includes_its_edges_exactly(rng):
+def test_a_box_includes_its_edges_exactly(make, rng):
     data = places(rng, 500)
-    assert (KDTree(data, coords="latlon").count_box(data, data) >= 1).all()
+    assert (make(data, coords="latlon").count_box(data, data) >= 1).all()
 
 
 @pytest.mark.parametrize(

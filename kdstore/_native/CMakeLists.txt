@@ -5,7 +5,7 @@ set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(KDSTORE_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize")
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
@@ -15,15 +15,23 @@ if(KDSTORE_SANITIZE)
   set(keep_symbols NOSTRIP)
 endif()
 
+# The slowest to compile come first.
+set(sources
+  search/nearest.cpp search/range.cpp search/pair_count.cpp build/build.cpp
+  base/blocks.cpp base/body.cpp base/job.cpp base/map.cpp base/watch.cpp
+  tree/coordinates.cpp tree/directory.cpp tree/fit.cpp tree/segment.cpp tree/snapshot.cpp
+  tree/tree.cpp build/loose.cpp build/route.cpp
+  search/batch.cpp search/forest.cpp search/given.cpp search/neighbour.cpp search/weights.cpp
+  bind/arguments.cpp bind/engine.cpp bind/module.cpp bind/nearest.cpp bind/pair_counts.cpp
+  bind/ranges.cpp bind/reading.cpp bind/storage.cpp bind/writing.cpp)
+
 # Everything is compiled three times, and these gain nothing from slower compiling.
-set_source_files_properties(bind/reading.cpp base/job.cpp base/map.cpp bind/module.cpp base/watch.cpp
+set_source_files_properties(base/job.cpp base/map.cpp base/watch.cpp tree/snapshot.cpp
+  bind/engine.cpp bind/module.cpp bind/pair_counts.cpp bind/ranges.cpp bind/storage.cpp
   PROPERTIES COMPILE_OPTIONS -O1)
 
 function(add_kernels name)
-  nanobind_add_module(${name} NOMINSIZE NB_DOMAIN kdstore ${keep_symbols}
-    search/nearest.cpp search/range.cpp search/pair_count.cpp build/build.cpp search/batch.cpp base/blocks.cpp search/box_set.cpp
-    tree/coordinates.cpp build/fit.cpp base/job.cpp base/map.cpp search/neighbour.cpp build/route.cpp tree/tree.cpp base/watch.cpp
-    bind/reading.cpp bind/storage.cpp bind/writing.cpp bind/module.cpp)
+  nanobind_add_module(${name} NOMINSIZE NB_DOMAIN kdstore ${keep_symbols} ${sources})
   target_include_directories(${name} PRIVATE .)
   target_compile_definitions(${name} PRIVATE KD_MODULE_NAME=${name})
   # A fused multiply-add rounds differently, and answers must be the same bits on every CPU.
@@ -31,7 +39,7 @@ function(add_kernels name)
   # GCC takes the deliberately undefined lanes in its own intrinsics for mistakes.
   target_compile_options(${name} PRIVATE
     $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized -Wno-psabi>)
-  target_link_libraries(${name} PRIVATE Threads::Threads)
+  target_link_libraries(${name} PRIVATE Threads::Threads Python::NumPy)
   install(TARGETS ${name} LIBRARY DESTINATION kdstore/_native)
 endfunction()
 

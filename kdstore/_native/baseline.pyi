@@ -1,29 +1,22 @@
 # The avx2 and avx512 modules are built from the same source and have the same names.
 from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 from kdstore.support.arrays import Array, Bytes, Flags, Floats, Ints
 
 COORDINATE_LIMIT: float
 EXTREME: int
 UNUSABLE: int
-MAX_BATCH: int
+MAX_LONGITUDE: int
+DEGREE_SLACK: float
+SMALL_RESULT_BYTES: int
 
 def crc32c(data: bytes, /) -> int: ...
 def affordable_helpers(wanted: int, /) -> int: ...
 def checksum_blocks(body: Bytes, checksums: Array, workers: int) -> None: ...
 def worst_magnitude(values: Array, workers: int) -> int: ...
 def unit_vectors(degrees: Floats, latitude_axis: int, out: Floats, workers: int) -> None: ...
-def search_boxes(
-    boxes: Floats,
-    points: Floats,
-    p: float,
-    periods: Floats | None,
-    sphere_radius: float,
-    radii: Floats | None,
-    nearest: Ints | None,
-    reached: Bytes | None,
-    workers: int,
-) -> None: ...
+def copy_of_few_points(data: object, most_values: int) -> Array | None: ...
 def route(
     records: Bytes,
     record_bytes: int,
@@ -68,9 +61,8 @@ class Map:
     def write_back(self, start: int, size: int, /) -> None: ...
 
 class Watch:
-    def __init__(
-        self, map: Map, descriptor: int, path: bytes, name: str, prefix: bytes, suffix: bytes, /
-    ) -> None: ...
+    def __init__(self, map: Map, descriptor: int, path: bytes, name: str, /) -> None: ...
+    def start(self, prefix_bytes: int, /) -> bytes: ...
 
 class Body:
     def __init__(
@@ -84,14 +76,11 @@ class Body:
     ) -> None: ...
     def ensure_unchanged(self) -> None: ...
     def forget(self) -> None: ...
-    def set_scattered(self, scattered: bool, /) -> None: ...
+    def begin_bulk(self) -> None: ...
+    def end_bulk(self) -> None: ...
     def read(self, starts: Ints, stops: Ints, out: Bytes | None) -> None: ...
 
-class Reader:
-    @property
-    def leaves_scanned_alone(self) -> int: ...
-    @property
-    def queries_in_convoys(self) -> int: ...
+class Segment:
     def __init__(
         self,
         body: Body,
@@ -100,76 +89,128 @@ class Reader:
         depth: int,
         coordinate_bytes: int,
         row_bytes: int,
-        sections: Sequence[Bytes],
+        searched: Sequence[Bytes],
+        own: Sequence[Bytes],
+        m: int,
         row_limit: int,
-        periods: Floats | None,
-        sphere_radius: float,
         extreme: bool,
     ) -> None: ...
+    @staticmethod
+    def built(points: Array, depth: int, cycle_axes: bool, /) -> Segment: ...
+    def points_at(self, positions: Ints, searched: bool, out: Floats) -> None: ...
+
+_Space: TypeAlias = tuple[int, float, int, list[float] | None]
+_Hits: TypeAlias = tuple[Ints, Ints, Floats | None, Floats | None]
+
+# An argument of type object is the caller's own: what is not plain goes to the gate.
+class Engine:
+    @staticmethod
+    def of_one_segment(
+        gate: object, name: str, space: _Space, n: int, only: Segment, /
+    ) -> Engine: ...
+    @staticmethod
+    def of_files(
+        gate: object,
+        name: str,
+        space: _Space,
+        n: int,
+        sizes: Ints,
+        searched_boxes: Floats,
+        own_boxes: Floats,
+        open: Callable[[int], Segment],
+        /,
+    ) -> Engine: ...
+    @property
+    def live_count(self) -> int: ...
+    @property
+    def leaves_scanned_alone(self) -> int: ...
+    @property
+    def queries_in_convoys(self) -> int: ...
+    def extent(self) -> Floats: ...
+    def without(self, hidden: Flags, /) -> Engine: ...
+    def live_points(
+        self, segment: int, start: int, stop: int, mask: Flags | None, /
+    ) -> tuple[Ints, Floats]: ...
     def nearest(
         self,
-        points: Floats | None,
-        p: float,
-        ranks: Ints | None,
-        eps: float,
-        upper_bound: float,
-        hidden: Flags | None,
-        distances: Floats,
-        rows: Ints,
-        positions: Ints | None,
-        workers: int,
-    ) -> None: ...
-    def nearest_to_point(
-        self,
-        point: Array,
-        latitude_axis: int,
-        p: float,
-        upper_bound: float,
-        distances: Floats,
-        rows: Ints,
+        x: object,
+        k: object,
+        eps: object,
+        p: object,
+        upper_bound: object,
+        workers: object,
+        mask: object,
+        return_points: object,
         /,
-    ) -> bool: ...
-    def around_point(
+    ) -> tuple[Any, ...]: ...
+    def nearest_to_own(
         self,
-        point: Array,
-        latitude_axis: int,
-        p: float,
-        radius: float,
-        rows: Ints | None,
-        distances: Floats | None,
-        sort: bool,
-    ) -> int | None: ...
-    def within_radius(
+        k: object,
+        eps: object,
+        p: object,
+        upper_bound: object,
+        workers: object,
+        mask: object,
+        return_points: object,
+        /,
+    ) -> tuple[Any, ...]: ...
+    def count_in_balls(
+        self, x: object, r: object, p: object, mask: object, workers: object, /
+    ) -> Any: ...
+    def hits_in_balls(
         self,
-        points: Floats | None,
+        x: object,
+        r: object,
+        p: object,
+        mask: object,
+        workers: object,
+        sort: object,
+        return_points: object,
+        /,
+    ) -> _Hits: ...
+    def lists_in_balls(
+        self,
+        x: object,
+        r: object,
+        p: object,
+        eps: object,
+        workers: object,
+        sort: object,
+        return_length: object,
+        mask: object,
+        /,
+    ) -> Any: ...
+    def count_in_boxes(self, lo: object, hi: object, mask: object, workers: object, /) -> Any: ...
+    def hits_in_boxes(
+        self,
+        lo: object,
+        hi: object,
+        mask: object,
+        workers: object,
+        sort: object,
+        return_points: object,
+        /,
+    ) -> _Hits: ...
+    def pairs_within(
+        self, r: object, p: object, eps: object, as_set: bool, mask: object, workers: object, /
+    ) -> Any: ...
+    def lists_by_row(
+        self, other: Engine, r: object, p: object, eps: object, workers: object, /
+    ) -> list[list[int]]: ...
+    def distance_entries(
+        self, other: Engine, max_distance: object, p: object, keyed: bool, workers: object, /
+    ) -> Ints: ...
+    def count_by_distance(
+        self, other: Engine, radii: Floats, p: object, cumulative: object, workers: object, /
+    ) -> Array: ...
+    def weigh_by_distance(
+        self,
+        other: Engine,
         radii: Floats,
-        p: float,
-        hidden: Flags | None,
-        tally: Ints,
-        rows: Ints | None,
-        distances: Floats | None,
-        sort: bool,
-        workers: int,
-    ) -> None: ...
-    def within_box(
-        self,
-        boxes: Floats,
-        pieces: int,
-        hidden: Flags | None,
-        tally: Ints,
-        rows: Ints | None,
-        sort: bool,
-        workers: int,
-    ) -> None: ...
-    def count_pairs(
-        self,
-        other: Reader,
-        radii: Floats,
-        p: float,
+        p: object,
         weights: Floats | None,
         other_weights: Floats | None,
-        counts: Ints | None,
-        sums: Floats | None,
-        workers: int,
-    ) -> None: ...
-    def points_at(self, positions: Ints, out: Floats) -> None: ...
+        cumulative: object,
+        workers: object,
+        /,
+    ) -> Array: ...

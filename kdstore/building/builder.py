@@ -1,8 +1,11 @@
 """The steps of a build, to memory or to a file."""
 
+import errno
 import io
-from collections.abc import Iterator
-from contextlib import closing
+import os
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,15 +16,20 @@ from kdstore.building.external import ExternalBuild, Spool
 from kdstore.building.options import Options
 from kdstore.building.scratch import Scratch, record_dtype, to_block, to_records
 from kdstore.building.source import Block, Source
+from kdstore.building.stored import StoredIndex, StoredPoints
 from kdstore.building.tree_writer import TreeWriter
 from kdstore.format import schema as schemas
+from kdstore.format.manifest import MANIFEST_NAME, MEMBER_NAME
 from kdstore.format.schema import FEATURES, Schema, default_leafsize
+from kdstore.index.folder import published_names
+from kdstore.index.snapshot import Snapshot
 from kdstore.storage.access import Access
 from kdstore.storage.container import Container
 from kdstore.storage.draft import Draft, allocate
 from kdstore.storage.header import Head
-from kdstore.storage.publish import Publication
-from kdstore.support.arrays import Array
+from kdstore.storage.publish import Publication, require_index
+from kdstore.support.arrays import Array, Flags
+from kdstore.support.errors import FormatError
 from kdstore.support.progress import Listener, Reporter
 
 _UNLIMITED_BYTES = 1 << 62
@@ -30,12 +38,14 @@ _HUGE_PAGES_FROM_BYTES = 16 << 20  # below it, a few would be a large share of t
 
 
 def build_in_memory(data: Any, options: Options) -> Container:
-    build = _Build(data, options, _UNLIMITED_BYTES, ColumnWriter(io.BytesIO), Reporter(None))
-    points = build.gather(None)
-    schema = build.schema()
-    header = schema.to_header()
-    draft = Draft(header, allocate(header.file_bytes), options.workers)
-    return Container(draft.bytes, build.write(points, schema, draft))
+    columns = ColumnWriter(io.BytesIO)
+    return _to_memory(Source(data, options, columns), columns, options)
+
+
+def rebuild_in_memory(snapshot: Snapshot, hidden: Flags) -> Container:
+    """A tree of the points that are not hidden, with nothing else."""
+    options = Options.plain(None, "variance", {}, 1)
+    return _to_memory(StoredPoints(snapshot, hidden), ColumnWriter(io.BytesIO), options)
 
 
 def build_file(
@@ -46,13 +56,49 @@ def build_file(
     progress: Listener,
     access: Access | None = None,
 ) -> Container:
+    return _to_file(partial(Source, data, options), path, options, memory, progress, access)
+
+
+def save(
+    snapshot: Snapshot, path: str, memory: str | float | None, progress: Listener, workers: int
+) -> None:
+    """Write one file, in the current format. Damage is not passed on."""
+    if snapshot.is_one_tree:
+        memory_budget(memory)
+        with closing(Reporter(progress)) as reporter:
+            reporter.begin("writing", snapshot.engine.live_count)
+            _copy(snapshot.head, path)
+            reporter.advance(snapshot.engine.live_count)
+    else:
+        options = Options.plain(snapshot.leafsize, snapshot.split, snapshot.metadata, workers)
+        _to_file(partial(StoredIndex, snapshot), path, options, memory, progress, None)
+
+
+def _to_memory(source: Source | StoredPoints, columns: ColumnWriter, options: Options) -> Container:
+    build = _Build(source, options, _UNLIMITED_BYTES, columns, Reporter(None))
+    points = build.gather(None)
+    schema = build.schema()
+    header = schema.to_header()
+    draft = Draft(header, allocate(header.file_bytes), options.workers)
+    return Container(draft.bytes, build.write(points, schema, draft))
+
+
+def _to_file(
+    make_source: Callable[[ColumnWriter], Source | StoredPoints],
+    path: str,
+    options: Options,
+    memory: str | float | None,
+    progress: Listener,
+    access: Access | None,
+) -> Container:
     budget_bytes = memory_budget(memory)
     with (
         closing(Reporter(progress)) as reporter,
-        Publication(path, access=access) as output,
+        Publication(path, check_replaced=_require_lone_index, access=access) as output,
         Scratch(output.folder, options.workers) as scratch,
     ):
-        build = _Build(data, options, budget_bytes, ColumnWriter(scratch.new_file), reporter)
+        columns = ColumnWriter(scratch.new_file)
+        build = _Build(make_source(columns), options, budget_bytes, columns, reporter)
         output.require_space(build.least_disk_bytes())
         points = build.gather(scratch)
         schema = build.schema()
@@ -69,10 +115,9 @@ def build_file(
     return container
 
 
-def save(container: Container, path: str) -> None:
-    """Copy an index, in the current format. Damage is not passed on."""
+def _copy(container: Container, path: str) -> None:
     header = container.header
-    with Publication(path) as output, container.reading_all():
+    with Publication(path, check_replaced=_require_lone_index) as output, container.reading_all():
         container.verify()
         draft = Draft(header, output.reserve(header.file_bytes), workers=1)
         for start in range(0, header.body_bytes, _COPY_STEP_BYTES):
@@ -84,17 +129,28 @@ def save(container: Container, path: str) -> None:
         output.commit()
 
 
+def _require_lone_index(path: str, status: os.stat_result) -> None:
+    require_index(path, status)
+    folder, name = os.path.split(path)
+    with suppress(FormatError):  # a damaged folder is there to be replaced
+        if (name == MANIFEST_NAME or MEMBER_NAME.fullmatch(name)) and name in published_names(
+            folder
+        ):
+            message = "Refusing to replace a published file of a folder; write the folder anew"
+            raise FileExistsError(errno.EEXIST, message, path)
+
+
 class _Build:
     def __init__(
         self,
-        data: Any,
+        source: Source | StoredPoints,
         options: Options,
         budget_bytes: int,
         columns: ColumnWriter,
         reporter: Reporter,
     ) -> None:
         self._options, self._columns, self._reporter = options, columns, reporter
-        self._source = source = Source(data, options, columns)
+        self._source = source
         self._leafsize = options.leafsize or default_leafsize(source.geometry.dims)
         self._record = record_dtype(source.geometry, source.dtype)
         self._budget = Budget(budget_bytes, self._record, self._leafsize)
@@ -162,7 +218,7 @@ class _Build:
             records[end - len(last) : end].view(np.uint8)[:] = last.view(np.uint8)
             end -= len(last)
         block = to_block(records)
-        complete = self._indexed == self._source.n
+        complete = self._source.is_in_row_order and self._indexed == self._source.n
         return block._replace(rows=range(self._indexed)) if complete else block
 
     def write(self, points: Block | Spool, schema: Schema, draft: Draft) -> Head:

@@ -1,6 +1,6 @@
 """Collects per-row values as they stream by, and copies them into the index at the end."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import IO, Any
 
 import numpy as np
@@ -15,6 +15,8 @@ MAX_COLUMNS = 1024
 # What a value costs while it is converted, beyond a few copies of its text.
 _OBJECT_BYTES = 200
 
+Reader = Callable[[slice], Array]
+
 
 class ColumnWriter:
     def __init__(self, new_scratch: Callable[[], IO[bytes]]) -> None:
@@ -24,7 +26,18 @@ class ColumnWriter:
         self._rows = 0
 
     def append(self, columns: dict[Any, Any], count: int, step_bytes: int) -> None:
-        names = list(columns)
+        readers = {name: block_reader(name, values, count) for name, values in columns.items()}
+        self.append_read(readers, count, step_bytes)
+
+    def append_read(
+        self, readers: Mapping[str, tuple[Reader, str | None]], count: int, step_bytes: int
+    ) -> None:
+        """Each column as what reads a run of its rows, and its unit."""
+        for name, column in self._check_names(list(readers)).items():
+            column.append(*readers[name], count, step_bytes)
+        self._rows += count
+
+    def _check_names(self, names: list[Any]) -> dict[str, "_Column"]:
         if self._columns is None:
             if len(names) > MAX_COLUMNS:
                 raise ValueError(f"an index holds at most {MAX_COLUMNS} columns, not {len(names)}")
@@ -34,9 +47,7 @@ class ColumnWriter:
                 f"the chunk at row {self._rows} has columns {names}, "
                 f"but the index has {list(self._columns)}"
             )
-        for name, column in self._columns.items():
-            column.append(*block_reader(name, columns[name], count), count, step_bytes)
-        self._rows += count
+        return self._columns
 
     def _store(self, data: bytes) -> range:
         self._file = self._file or self._new_scratch()
@@ -82,9 +93,7 @@ class _Column:
             self.name, self._type, "missing" in self.extents, self._text_bytes, self._unit
         )
 
-    def append(
-        self, read: Callable[[slice], Array], unit: str | None, count: int, step_bytes: int
-    ) -> None:
+    def append(self, read: Reader, unit: str | None, count: int, step_bytes: int) -> None:
         """Steps start small, and grow as far as the text's length allows."""
         self._unit = self._unit or unit
         if unit not in (None, self._unit):

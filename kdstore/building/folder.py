@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from kdstore.format.geometry import Geometry
-from kdstore.format.manifest import MEMBER_NAME, Manifest, Member
-from kdstore.format.shape import MAX_ROWS
-from kdstore.handle import MANIFEST_FEATURE, MANIFEST_NAME, open_container
-from kdstore.index.segment import Index
-from kdstore.index.verify import repeated_row
+from kdstore.format.manifest import MANIFEST_FEATURE, MANIFEST_NAME, MEMBER_NAME, Manifest, Member
+from kdstore.index.columns import read_rows
+from kdstore.index.folder import published_names
+from kdstore.index.segment import Segment
+from kdstore.index.snapshot import Snapshot
+from kdstore.index.verify import boxes_of, repeated_row
 from kdstore.inputs.points import check_comparable
-from kdstore.shards.shard_set import boxes_of
 from kdstore.storage.access import Access
 from kdstore.storage.claims import clear_litter
 from kdstore.storage.container import Container
@@ -24,7 +24,7 @@ from kdstore.support.errors import FormatError
 
 
 def describe(
-    open_member: Callable[[str], Index],
+    open_member: Callable[[str], Segment],
     n: int,
     geometry: Geometry,
     metadata: dict[str, Any],
@@ -34,10 +34,8 @@ def describe(
     names = [*shard_names, *part_names]
     if len(set(names)) < len(names) or not all(map(MEMBER_NAME.fullmatch, names)):
         raise ValueError("give each name that write_points or write_columns returned, once")
-    shards = []
-    seen = np.zeros(max(0, min(n, MAX_ROWS)) // 8 + 1, np.uint8)
-    for name in shard_names:
-        shard = open_member(name)
+    shards = {name: open_member(name) for name in shard_names}
+    for name, shard in shards.items():
         if shard.geometry.space != geometry.space or shard.n > n:
             raise ValueError(f"{name!r} has another geometry, or rows from n={n:,} up")
         theirs = shard.geometry
@@ -47,26 +45,23 @@ def describe(
             unit=geometry.unit or theirs.unit,
             crs=geometry.crs or theirs.crs,
         )
-        if (row := repeated_row(shard, seen)) is not None:
-            raise ValueError(f"row {row} is in two shards")
-        if shard.n_indexed:
-            shards.append(
-                Member(
-                    name,
-                    shard.container.digest,
-                    shard.file_bytes(),
-                    shard.n_indexed,
-                    *boxes_of(shard),
-                )
-            )
+    if (row := repeated_row(list(shards.values()))) is not None:
+        raise ValueError(f"row {row} is in two shards")
+    listed = [
+        _member(name, x, x.shape.size, *boxes_of(x)) for name, x in shards.items() if x.shape.size
+    ]
     types, units, parts = describe_columns(open_member, part_names)
-    manifest = Manifest(n, geometry, types, units, metadata, shards, parts)
+    manifest = Manifest(n, geometry, types, units, metadata, listed, parts)
     manifest.check()
     return manifest
 
 
+def _member(name: str, file: Segment, size: int, *boxes: list[float]) -> Member:
+    return Member(name, file.container.digest, len(file.container.bytes), size, *boxes)
+
+
 def describe_columns(
-    open_member: Callable[[str], Index], part_names: Sequence[str]
+    open_member: Callable[[str], Segment], part_names: Sequence[str]
 ) -> tuple[dict[str, str], dict[str, str], list[Member]]:
     """The columns' types and units, on which the parts must agree, and the parts."""
     declared: dict[str, str] = {}
@@ -75,29 +70,27 @@ def describe_columns(
     parts = []
     for name in part_names:
         part = open_member(name)
-        declared = declared or part.column_types
-        if part.column_types.keys() != declared.keys():
-            raise ValueError(
-                f"{name!r} has columns {list(part.column_types)}, not {list(declared)}"
-            )
-        for column in part.schema.columns:
+        declared = declared or {x.name: x.type for x in part.columns.values()}
+        if part.columns.keys() != declared.keys():
+            raise ValueError(f"{name!r} has columns {list(part.columns)}, not {list(declared)}")
+        for column in part.columns.values():
             if column.unit and units.setdefault(column.name, column.unit) != column.unit:
                 raise ValueError(
                     f"column {column.name!r} is in {column.unit} in {name!r}, "
                     f"but in {units[column.name]} before"
                 )
-            if column.has_missing and part.read_column(column.name, np.arange(part.n))[1].all():
+            if column.has_missing and read_rows(part, column.name, np.arange(part.n))[1].all():
                 continue  # no value has given it a type
             if part.n and settled.setdefault(column.name, column.type) != column.type:
                 raise ValueError(
                     f"column {column.name!r} is {column.type} in {name!r}, "
                     f"but {settled[column.name]} before; it must have one type throughout"
                 )
-        parts.append(Member(name, part.container.digest, part.file_bytes(), part.n, [], []))
+        parts.append(_member(name, part, part.n, [], []))
     return declared | settled, units, parts
 
 
-def write_manifest(folder: str, manifest: Manifest, access: Access | None) -> Container:
+def write_manifest(folder: str, manifest: Manifest, access: Access | None) -> Snapshot:
     path = os.path.join(folder, MANIFEST_NAME)
     header, listing = manifest.pack()
     if access:  # it may have changed since the members were written
@@ -110,15 +103,11 @@ def write_manifest(folder: str, manifest: Manifest, access: Access | None) -> Co
         draft.section("listing")[:] = np.frombuffer(listing, np.uint8)
         draft.finish(header.file_bytes)
         output.write_back()
-        container = Container.open(output.temporary_path, [MANIFEST_FEATURE], known_as=path)
+        # Opened first, so that a folder with too many files to map replaces nothing.
+        head = Container.open(output.temporary_path, [MANIFEST_FEATURE], known_as=path)
+        snapshot = Snapshot.of_folder(head)
         output.commit()
-    return container
-
-
-def published_names(folder: str) -> set[str]:
-    if not os.path.lexists(os.path.join(folder, MANIFEST_NAME)):
-        return set()
-    return Manifest.read(open_container(folder)).names()
+    return snapshot
 
 
 def sweep(folder: str, finished_build: str | None = None) -> None:

@@ -27,6 +27,18 @@ class Options(NamedTuple):
     workers: int
     row_numbers: Ints | None = None  # rising; for a shard, its rows' numbers in the whole
 
+    @property
+    def takes_points_as_they_are(self) -> bool:
+        unset = self.dtype is None and self.boxsize is None and self.columns is None
+        return unset and not (self.axes or self.kept) and self.coords in (None, "cartesian")
+
+    @classmethod
+    def plain(
+        cls, leafsize: int | None, split: str, metadata: dict[str, Any], workers: int
+    ) -> "Options":
+        """For points that need no converting."""
+        return cls(leafsize, split, None, None, None, None, False, None, (), metadata, workers)
+
     @classmethod
     def checked(
         cls,

@@ -14,18 +14,16 @@ from kdstore.inputs.names import axis_names
 from kdstore.inputs.rows import checked_rows
 from kdstore.inputs.sexagesimal import counts_hours, degrees_in
 
-Tree = kdstore.KDTree | kdstore.ShardedTree
 
-
-def axes_of(tree: Tree) -> tuple[str, ...]:
+def axes_of(tree: kdstore.KDTree) -> tuple[str, ...]:
     return axis_names(Geometry.of(tree))
 
 
-def geometry_of(tree: Tree) -> Geometry:
+def geometry_of(tree: kdstore.KDTree) -> Geometry:
     return Geometry.of(tree)._replace(axes=axes_of(tree))
 
 
-def input_files(options: argparse.Namespace, tree: Tree | None = None) -> Any:
+def input_files(options: argparse.Namespace, tree: kdstore.KDTree | None = None) -> Any:
     from kdstore.inputs.readers.files import Files
     from kdstore.inputs.readers.options import ReadOptions
 
@@ -34,7 +32,7 @@ def input_files(options: argparse.Namespace, tree: Tree | None = None) -> Any:
     return Files(options.inputs, reading, None if tree is None else geometry_of(tree))
 
 
-def typed_points(tree: Tree, option: str, given: Sequence[str], corners: int = 1) -> Any:
+def typed_points(tree: kdstore.KDTree, option: str, given: Sequence[str], corners: int = 1) -> Any:
     geometry = geometry_of(tree)
     typed = [_coordinates(text, geometry, option, corners) for text in given]
     points = np.array(typed).reshape(len(given), corners * tree.m)

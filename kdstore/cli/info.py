@@ -27,10 +27,10 @@ def run(options: argparse.Namespace) -> None:
         "mins": tree.mins.tolist(),
         "maxes": tree.maxes.tolist(),
     }
-    if isinstance(tree, kdstore.KDTree):
-        facts |= {"dtype": tree.dtype.name, "leafsize": tree.leafsize, "split": tree.split}
-    else:
+    if isinstance(tree, kdstore.ShardedTree):
         facts["shards"] = len(tree.shards)
+    else:
+        facts |= {"dtype": tree.dtype.name, "leafsize": tree.leafsize, "split": tree.split}
     facts["columns"] = {
         name: "text" if x.dtype.kind == "O" else x.dtype.name for name, x in tree.columns.items()
     }

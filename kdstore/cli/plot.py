@@ -8,7 +8,7 @@ import numpy as np
 
 import kdstore
 from kdstore.cli.destination import output_file
-from kdstore.cli.index import Tree, axes_of, typed_points
+from kdstore.cli.index import axes_of, typed_points
 from kdstore.cli.terminal import printable
 from kdstore.support.extras import needs
 
@@ -37,7 +37,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 class _Picture:
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: kdstore.KDTree) -> None:
         self._tree = tree
         # The first two axes, with longitude across. A line is drawn along the middle.
         self._shown = [1, 0] if tree.coords == "latlon" else [0, 1][: tree.m]
@@ -87,15 +87,15 @@ class _Picture:
         share = (_HUGE_SAMPLE if tree.n_indexed > _HUGE_POINTS else _SAMPLE) / max(
             1, tree.n_indexed
         )
-        if isinstance(tree, kdstore.KDTree):
-            nodes: Any = [tree.root]
+        nodes: Any
+        if isinstance(tree, kdstore.ShardedTree):
+            nodes = (kdstore.open(os.path.join(str(tree.path), x)).root for x in tree.shards)
+        else:
+            nodes = [tree.root]
             for _ in range(depth):
                 nodes = [
                     x for node in nodes for x in ([node.left, node.right] if node.left else [node])
                 ]
-        else:
-            shards = (kdstore.open(os.path.join(str(tree.path), name)) for name in tree.shards)
-            nodes = (shard.root for shard in shards if isinstance(shard, kdstore.KDTree))
         return [(x.mins, x.maxes, x.sample(int(x.count * share) + 1)) for x in nodes if x.count]
 
     def _draw_tree(self, panel: Any, depth: int) -> None:

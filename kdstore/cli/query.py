@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import kdstore
-from kdstore.cli.index import Tree, geometry_of, input_files, typed_points
+from kdstore.cli.index import geometry_of, input_files, typed_points
 from kdstore.cli.output import result_writer
 from kdstore.cli.terminal import ProgressLine
 from kdstore.inputs.arguments import distance
@@ -56,7 +56,7 @@ def run(options: argparse.Namespace) -> None:
                 write([*step, *(column[step.index] for column in columns.values())])
 
 
-def _in_boxes(tree: Tree, options: argparse.Namespace) -> Iterator[Results]:
+def _in_boxes(tree: kdstore.KDTree, options: argparse.Namespace) -> Iterator[Results]:
     for number, box in enumerate(typed_points(tree, "--box", options.box, corners=2)):
         rows = tree.query_box(*np.split(box, 2), sort=True).indices
         no_distance = np.ma.MaskedArray(
@@ -66,7 +66,7 @@ def _in_boxes(tree: Tree, options: argparse.Namespace) -> Iterator[Results]:
 
 
 def _around_points(
-    tree: Tree, options: argparse.Namespace, line: ProgressLine
+    tree: kdstore.KDTree, options: argparse.Namespace, line: ProgressLine
 ) -> Iterator[Results]:
     search = _nearest if options.k or options.radius is None else _within
     if options.point:
@@ -83,7 +83,7 @@ def _around_points(
 
 
 def _nearest(
-    tree: Tree, points: Array, numbers: Array, options: argparse.Namespace
+    tree: kdstore.KDTree, points: Array, numbers: Array, options: argparse.Namespace
 ) -> Iterator[Results]:
     k = max(1, min(options.k or 1, tree.n_indexed))
     bound = math.inf if options.radius is None else math.nextafter(options.radius, math.inf)
@@ -98,7 +98,7 @@ def _nearest(
 
 
 def _within(
-    tree: Tree, points: Array, numbers: Array, options: argparse.Namespace
+    tree: kdstore.KDTree, points: Array, numbers: Array, options: argparse.Namespace
 ) -> Iterator[Results]:
     for piece, hits in tree.iter_radius(
         points, options.radius, sort=True, p=options.p, workers=options.workers

@@ -13,9 +13,6 @@ from kdstore.support.arrays import Array, Floats
 EARTH_RADIUS_METRES = 6_371_008.8
 COORDS = ("cartesian", "latlon", "lonlat", "radec")
 
-# Covers every convention for longitude, and catches numbers that are not degrees at all.
-MAX_LONGITUDE = 720
-
 
 class Geometry(NamedTuple):
     m: int
@@ -116,12 +113,11 @@ class Geometry(NamedTuple):
             return 0.0
         return math.degrees(1) if self.coords == "radec" else EARTH_RADIUS_METRES
 
-    @property
-    def periods(self) -> Floats | None:
-        """Of the searched axes; infinite where an axis is open."""
-        if self.boxsize is None or not any(self.boxsize):
-            return None
-        return np.array([size or math.inf for size in self.boxsize])
+    def kernel_arguments(self) -> tuple[int, float, int, list[float] | None]:
+        """The periods are infinite where an axis is open."""
+        periodic = self.boxsize and any(self.boxsize)
+        periods = [size or math.inf for size in self.boxsize or ()] if periodic else None
+        return self.m, self.sphere_radius, self.latitude_axis, periods
 
     def check_p(self, p: float) -> None:
         if self.spherical and p != 2:
@@ -143,62 +139,8 @@ class Geometry(NamedTuple):
                 wrapped[:, axis] = _wrap(wrapped[:, axis], size)
         return wrapped
 
-    def box_pieces(self, lo: Floats, hi: Floats) -> Floats:
-        """Boxes as [query][piece][low, high][axis]: on each axis, the union of plain intervals."""
-        plain = np.stack([lo, hi], axis=1)[:, np.newaxis]
-        if self.spherical:
-            axis = 1 - self.latitude_axis
-            circles = {axis: _longitude_pieces(lo[:, axis], hi[:, axis])}
-        else:
-            circles = {
-                axis: _periodic_pieces(lo[:, axis], hi[:, axis], size)
-                for axis, size in enumerate(self.boxsize or ())
-                if size
-            }
-        for axis in range(self.m):
-            backwards = lo[:, axis] > hi[:, axis]
-            if axis not in circles and backwards.any():
-                row = int(backwards.argmax())
-                raise ValueError(
-                    f"a box has lo {lo[row, axis]} above hi {hi[row, axis]} on axis {axis}, "
-                    "which does not wrap round"
-                )
-        pieces = np.repeat(plain, max((x.shape[1] for x in circles.values()), default=1), axis=1)
-        for axis, intervals in circles.items():
-            pieces[..., axis] = intervals
-        return pieces
-
 
 def _wrap(values: Floats, size: float) -> Floats:
     wrapped: Floats = np.mod(values, size)
     wrapped[wrapped == size] = 0  # a tiny negative value rounds up to the size itself
     return wrapped
-
-
-def _whole_circle(lo: Floats, hi: Floats, period: float) -> Array:
-    with np.errstate(invalid="ignore", over="ignore"):
-        whole: Array = np.isinf(lo) | np.isinf(hi) | (hi - lo >= period)
-    return whole
-
-
-def _periodic_pieces(lo: Floats, hi: Floats, size: float) -> Floats:
-    whole = _whole_circle(lo, hi, size)
-    low, high = (_wrap(np.where(whole, 0, end), size) for end in (lo, hi))
-    wraps = whole | (low > high)
-    first = np.stack([low, np.where(wraps, np.inf, high)], axis=1)
-    second = np.stack([np.where(wraps, -np.inf, low), high], axis=1)
-    return np.stack([first, second], axis=1)
-
-
-def _longitude_pieces(lo: Floats, hi: Floats) -> Floats:
-    """Stored longitudes keep the caller's convention, so the interval is tried on every turn."""
-    whole = _whole_circle(lo, hi, 360)
-    lo, hi = np.where(whole, 0, lo), np.where(whole, 0, hi)
-    hi_turns = np.ceil(np.maximum(lo - hi, 0) / 360)
-    reach = MAX_LONGITUDE // 360
-    # Whole turns are added last, so on the caller's own turn each end is exact.
-    turns = np.arange(-reach - 1, reach + 1) - np.floor(lo / 360)[:, np.newaxis]
-    low = lo[:, np.newaxis] + 360 * turns
-    high = hi[:, np.newaxis] + 360 * (turns + hi_turns[:, np.newaxis])
-    low[whole], high[whole] = -np.inf, np.inf
-    return np.stack([low, high], axis=2)

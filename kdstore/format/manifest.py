@@ -1,10 +1,10 @@
 """A folder's manifest, as formats/manifest.md specifies it."""
 
+import math
 import re
 from typing import Any, NamedTuple
 
 import msgpack
-import numpy as np
 
 from kdstore.format.geometry import Geometry
 from kdstore.format.schema import COLUMN_TYPES
@@ -102,6 +102,6 @@ def _member(fields: Any, dims: int, m: int) -> Member:
     if not MEMBER_NAME.fullmatch(member.name) or member.size < 0:
         raise ValueError(f"{member.name[:80]!r} is not a valid member")
     for box, size in ((member.box, dims), (member.own_box, m)):
-        if [type(x) for x in box] != [float] * (2 * size) or not np.isfinite(box).all():
+        if [type(x) for x in box] != [float] * (2 * size) or not all(map(math.isfinite, box)):
             raise ValueError(f"{member.name!r} has no valid box")
     return member

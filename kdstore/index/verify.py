@@ -1,28 +1,69 @@
 """Checks that an index is the tree it claims to be, beyond having the right checksums."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from kdstore._native import kernels
 from kdstore.format.shape import GROUP
-from kdstore.index.segment import Index
-from kdstore.searchable import STEP_VALUES
-from kdstore.support.arrays import Array, Bytes, Flags, Floats
+from kdstore.index.columns import read_rows
+from kdstore.index.folder import Folder
+from kdstore.index.segment import Segment
+from kdstore.index.snapshot import Snapshot
+from kdstore.support.arrays import STEP_VALUES, Array, Flags, Floats
 from kdstore.support.progress import Reporter
 
-
-def verify(index: Index, reporter: Reporter) -> None:
-    with index.container.reading_all():
-        index.container.verify()
-        _Verifier(index).run(reporter)
-        for name, kind in index.column_types.items():
-            for rows in _runs(index.n if kind == "text" else 0, STEP_VALUES // 8):
-                index.read_column(name, np.arange(rows.start, rows.stop))
+# The most row numbers that are sorted at once, in 128 MB.
+_SORTED_ROWS = 1 << 24
 
 
-def repeated_row(index: Index, seen: Bytes) -> int | None:
-    """Set a bit for each of the index's rows, and return the first whose bit was set already."""
-    for start, stop in index.steps():
-        rows = np.sort(index.rows(start, stop))
+def verify(snapshot: Snapshot, reporter: Reporter) -> None:
+    reporter.begin("verifying", (snapshot.whole or snapshot).engine.live_count)
+    for segment in snapshot.members():
+        with segment.container.reading_all():
+            segment.container.verify()
+            _Verifier(segment).run(reporter)
+    if snapshot.folder:
+        _verify_manifest(snapshot.folder)
+
+
+def _verify_manifest(folder: Folder) -> None:
+    folder.container.verify()
+    for member, shard in zip(folder.manifest.shards, folder.shards, strict=True):
+        if boxes_of(shard) != [member.box, member.own_box]:
+            raise folder.container.damaged(f"it has the wrong box for {member.name!r}")
+    if (row := repeated_row(folder.shards)) is not None:
+        raise folder.container.damaged(f"row {row} is in two shards")
+
+
+def boxes_of(shard: Segment) -> list[list[float]]:
+    """A shard's two boxes, as the manifest lists them."""
+    return [np.concatenate(shard.bounds(0, 0, searched=view)).tolist() for view in (True, False)]
+
+
+def repeated_row(segments: Sequence[Segment]) -> int | None:
+    """Its memory follows the number of points, however large their row numbers are."""
+    n, count = max((x.n for x in segments), default=0), sum(x.shape.size for x in segments)
+    if n <= 16 * count:
+        return _repeated_bit(segments, n)
+    shares = count // _SORTED_ROWS + 1
+    for share in range(shares):
+        runs = (rows for segment in segments for rows in segment.row_runs())
+        own = [rows[_scattered(rows) % shares == share] for rows in runs]
+        rows = np.sort(np.concatenate(own or [[]]))
+        for row in rows[1:][rows[1:] == rows[:-1]]:
+            return int(row)
+    return None
+
+
+def _scattered(rows: Array) -> Array:
+    """So that no regular numbering puts most rows in one share."""
+    return rows.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)
+
+
+def _repeated_bit(segments: Sequence[Segment], n: int) -> int | None:
+    seen = np.zeros(n // 8 + 1, np.uint8)
+    for rows in (np.sort(rows) for segment in segments for rows in segment.row_runs()):
         bits = (1 << (rows & 7)).astype(np.uint8)
         repeated = seen[rows >> 3] & bits != 0
         repeated[1:] |= rows[1:] == rows[:-1]
@@ -33,11 +74,11 @@ def repeated_row(index: Index, seen: Bytes) -> int | None:
 
 
 class _Verifier:
-    def __init__(self, index: Index) -> None:
-        self.index = index
-        self.shape = index.shape
-        self.views = (True, False) if index.geometry.spherical else (True,)
-        self.step_nodes = max(GROUP, STEP_VALUES // (4 * index.geometry.dims) // GROUP * GROUP)
+    def __init__(self, segment: Segment) -> None:
+        self.segment = segment
+        self.shape = segment.shape
+        self.views = (True, False) if segment.geometry.spherical else (True,)
+        self.step_nodes = max(GROUP, STEP_VALUES // (4 * segment.geometry.dims) // GROUP * GROUP)
 
     def run(self, reporter: Reporter) -> None:
         self.check_rows()
@@ -50,21 +91,21 @@ class _Verifier:
         for level in range(self.shape.depth):
             for nodes in _runs(1 << level, self.step_nodes // GROUP):
                 self.check_splits(level, nodes)
+        self.check_text()
 
     def require(self, holds: Flags, level: int, nodes: range, cause: str) -> None:
         if not holds.all():
             node = nodes[int(holds.reshape(len(nodes), -1).all(axis=1).argmin())]
-            raise self.index.container.damaged(f"node {node} of level {level} {cause}")
+            raise self.segment.container.damaged(f"node {node} of level {level} {cause}")
 
     def check_rows(self) -> None:
-        """No row may appear twice."""
-        if self.index.n > 64 * self.shape.size:  # mostly skipped: a bitmap would be waste
-            rows = np.sort(self.index.indices)
-            row = next(iter(rows[1:][rows[1:] == rows[:-1]]), None)
-        else:
-            row = repeated_row(self.index, np.zeros(self.index.n // 8 + 1, np.uint8))
-        if row is not None:
-            raise self.index.container.damaged(f"the rows section holds row {row} twice")
+        if (row := repeated_row([self.segment])) is not None:
+            raise self.segment.container.damaged(f"the rows section holds row {row} twice")
+
+    def check_text(self) -> None:
+        for name, column in self.segment.columns.items():
+            for rows in _runs(self.segment.n if column.type == "text" else 0, STEP_VALUES // 8):
+                read_rows(self.segment, name, np.arange(rows.start, rows.stop))
 
     def check_leaves(self, leaves: range) -> int:
         """Returns how many points they hold."""
@@ -79,49 +120,49 @@ class _Verifier:
             return folded
 
         tier, level = self.shape.tiers - 1, self.shape.depth
-        points = [self.index.points_at(positions, searched=view) for view in self.views]
+        points = [self.segment.points_at(positions, searched=view) for view in self.views]
         self.check_values(points[0], points[-1], leaves)
         for view, values in zip(self.views, points, strict=True):
             tight = np.stack(
                 [fold(np.minimum, values, np.inf), fold(np.maximum, values, -np.inf)], 2
             )
-            stored = self.index.boxes(tier, leaves, searched=view)
+            stored = self.segment.boxes(tier, leaves, searched=view)
             self.require(stored == tight, level, leaves, "has a box that does not fit its points")
-        rows = self.index.rows(starts[0], starts[-1]).astype(self.index.schema.row_dtype)
+        rows = self.segment.rows(starts[0], starts[-1]).astype(self.segment.schema.row_dtype)
         least = fold(np.minimum, rows, np.iinfo(rows.dtype).max)
         self.require(
-            self.index.least_rows(tier, leaves) == least, level, leaves, "has the wrong least row"
+            self.segment.least_rows(tier, leaves) == least, level, leaves, "has the wrong least row"
         )
         return len(positions)
 
     def check_values(self, searched: Floats, own: Floats, leaves: range) -> None:
-        geometry = self.index.geometry
+        geometry = self.segment.geometry
         worst = max(kernels.worst_magnitude(searched, 1), kernels.worst_magnitude(own, 1))
-        allowed = kernels.EXTREME if self.index.schema.extreme or geometry.spherical else 0
+        allowed = kernels.EXTREME if self.segment.schema.extreme or geometry.spherical else 0
         if worst > allowed or not np.allclose(
             geometry.to_searched(own, 1), searched, rtol=0, atol=1e-15 * geometry.spherical
         ):
-            raise self.index.container.damaged(
+            raise self.segment.container.damaged(
                 f"leaves {leaves[0]} to {leaves[-1]} hold a point that the header does not allow"
             )
 
     def check_parents(self, tier: int, nodes: range) -> None:
         level = self.shape.level_of(tier)
         for view in self.views:
-            holds = self.index.boxes(tier, nodes, searched=view) == self.united(
+            holds = self.segment.boxes(tier, nodes, searched=view) == self.united(
                 level, nodes, tier + 1, view
             )
             self.require(holds, level, nodes, "has a box that does not fit its children")
         children = range(nodes.start * GROUP, nodes.stop * GROUP)
-        least = self.index.least_rows(tier + 1, children).reshape(-1, GROUP).min(axis=1)
+        least = self.segment.least_rows(tier + 1, children).reshape(-1, GROUP).min(axis=1)
         self.require(
-            self.index.least_rows(tier, nodes) == least, level, nodes, "has the wrong least row"
+            self.segment.least_rows(tier, nodes) == least, level, nodes, "has the wrong least row"
         )
 
     def united(self, level: int, nodes: range, tier: int, searched: bool) -> Array:
         """The boxes of nodes, from those of their descendants in a tier."""
         below = self.shape.level_of(tier) - level
-        boxes = self.index.boxes(
+        boxes = self.segment.boxes(
             tier, range(nodes.start << below, nodes.stop << below), searched=searched
         )
         boxes = boxes.reshape(len(nodes), 1 << below, -1, 2)
@@ -130,10 +171,10 @@ class _Verifier:
     def check_splits(self, level: int, nodes: range) -> None:
         first = (1 << level) - 1
         slots = (first + nodes.start, first + nodes.stop)
-        axes = self.index.container.read("split_axes", "<u2", *slots)
-        values = self.index.container.read("split_values", self.index.schema.dtype, *slots)
+        axes = self.segment.container.read("split_axes", "<u2", *slots)
+        values = self.segment.container.read("split_values", self.segment.schema.dtype, *slots)
         self.require(
-            axes < self.index.geometry.dims, level, nodes, "splits an axis that does not exist"
+            axes < self.segment.geometry.dims, level, nodes, "splits an axis that does not exist"
         )
         children = range(2 * nodes.start, 2 * nodes.stop)
         boxes = self.united(level + 1, children, self.shape.tier_below(level + 1), True)

@@ -5,7 +5,9 @@ import numbers
 import operator
 import os
 import re
+import time
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import msgpack
@@ -16,14 +18,13 @@ from kdstore.inputs.frames import frame_of
 from kdstore.inputs.numbers import as_array, as_floats, bare
 from kdstore.inputs.points import as_queries
 from kdstore.inputs.units import is_angle, noted_unit, unit_of
-from kdstore.support.arrays import Flags, Floats, Ints
+from kdstore.support.arrays import Flags, Floats
 from kdstore.support.resources import usable_cpus
 
 PathLike: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 MAX_METADATA_BYTES = 256 << 10
 MAX_METADATA_NESTING = 16
-_MAX_RANK = 1 << 62
 
 # With one slash too, which is what pathlib makes of two; and chained, as in "cache::s3://".
 _URL = r"(?:[A-Za-z][A-Za-z0-9+.-]+::)*[A-Za-z][A-Za-z0-9+.-]+:/"
@@ -116,60 +117,31 @@ def choice(value: Any, name: str, allowed: tuple[str, ...]) -> str:
 def worker_count(workers: Any) -> int:
     count = 1 if workers is None else whole_number(workers, "workers")
     if count == -1:
-        return usable_cpus()
+        return _cpus_during(int(time.monotonic()))
     if count < 1:
         raise ValueError(f"workers must be at least 1, or -1 for every CPU; not {count}")
     return min(count, 1024)
 
 
-def neighbour_ranks(k: Any) -> tuple[int, Ints | None]:
-    """The number of result columns, and their ranks unless they are simply 1 to k."""
-    if k is None:
-        raise ValueError("k must be an integer or a sequence of integers")
-    listed = type(k) is not int and np.ndim(k) == 1
-    ranks = [whole_number(rank, "k") for rank in (k if listed else [k])]
-    if not ranks or min(ranks) < 1:
-        raise ValueError(f"k must be at least 1, or a list of such ranks; not {k!r:.80}")
-    if not listed:
-        return ranks[0], None
-    return len(ranks), np.array([min(rank, _MAX_RANK) for rank in ranks], np.int64)
+@lru_cache(1)
+def _cpus_during(second: int) -> int:
+    """Finding out takes as long as a hundred queries."""
+    return usable_cpus()
 
 
-def row_mask(mask: Any, n: int) -> Flags | None:
-    if mask is None:
-        return None
-    flags = bare(mask)[0]
+def row_flags(given: Any, name: str, meaning: str, n: int) -> Flags:
+    flags = bare(given)[0]
     if type(flags) is not np.ndarray and np.ma.is_masked(flags):
-        raise ValueError("mask must have no missing flags; fill them with True or False")
+        raise ValueError(f"{name} must have no missing flags; fill them with True or False")
     flags = np.asarray(flags)
     if flags.shape != (n,):
         raise ValueError(
-            f"mask must have one flag for each of the {n} rows, not shape {flags.shape}"
+            f"{name} must have one flag for each of the {n} rows, not shape {flags.shape}"
         )
-    if flags.dtype.kind == "b" or not n:
-        # A bool array viewed from other bytes can hold values that C++ may not read as bool.
-        clean = not n or flags.view(np.uint8).max() <= 1
-        return np.ascontiguousarray(flags if clean else flags.view(np.uint8), bool)
-    if flags.dtype.kind not in "iu" or flags.min() < 0 or flags.max() > 1:
-        raise TypeError(f"mask must hold booleans (True hides a row), not {flags.dtype} values")
-    return flags.astype(bool)
-
-
-def radii_for(
-    r: Any, shape: tuple[int, ...], geometry: Geometry, *, allow_negative: bool
-) -> Floats:
-    """One radius for all queries, or one each."""
-    radii = distances(r, "r", geometry)
-    if np.isnan(radii).any() or (not allow_negative and (radii < 0).any()):
-        raise ValueError(f"r must be at least 0, not {radii.min()}")
-    if radii.size != 1:
-        try:
-            radii = np.ascontiguousarray(np.broadcast_to(radii, shape))
-        except ValueError:
-            raise ValueError(
-                f"r must be one number, or one for each query {shape}; not shape {radii.shape}"
-            ) from None
-    return radii.reshape(-1)
+    kind = flags.dtype.kind
+    if n and kind != "b" and (kind not in "iu" or flags.min() < 0 or flags.max() > 1):
+        raise TypeError(f"{name} must hold booleans ({meaning}), not {flags.dtype} values")
+    return flags.astype(bool, copy=False)
 
 
 def plain_metadata(metadata: Any) -> dict[str, Any]:

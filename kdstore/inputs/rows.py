@@ -3,20 +3,17 @@
 import numpy as np
 
 from kdstore._native import kernels
-from kdstore.format.geometry import MAX_LONGITUDE, Geometry
+from kdstore.format.geometry import Geometry
 from kdstore.support.arrays import Array, Flags, Floats, Ints
 from kdstore.support.errors import RowError
-
-# Rounding may carry a pole past itself by up to a step of float32 there, which is under a metre.
-_DEGREE_SLACK = 8e-6
 
 
 def limits_of(geometry: Geometry) -> Floats:
     """The greatest magnitude on each axis."""
     if not geometry.spherical:
         return np.full(geometry.m, kernels.COORDINATE_LIMIT)
-    limits = np.full(2, MAX_LONGITUDE + _DEGREE_SLACK)
-    limits[geometry.latitude_axis] = 90 + _DEGREE_SLACK
+    limits = np.full(2, kernels.MAX_LONGITUDE + kernels.DEGREE_SLACK)
+    limits[geometry.latitude_axis] = 90 + kernels.DEGREE_SLACK
     return limits
 
 
@@ -58,13 +55,13 @@ def checked_degrees(points: Array, geometry: Geometry, what: str, first_row: int
     swapped = f"Are the axes swapped? coords={geometry.coords!r} takes ({order})"
     for name, axis, limit, hint in (
         (names[0], geometry.latitude_axis, 90, swapped),
-        (names[1], 1 - geometry.latitude_axis, MAX_LONGITUDE, "Is it in degrees?"),
+        (names[1], 1 - geometry.latitude_axis, kernels.MAX_LONGITUDE, "Is it in degrees?"),
     ):
         values = points[:, axis]
         if not (past := np.abs(values) > limit).any():
             continue
         past &= np.isfinite(values)
-        if (outside := past & (np.abs(values) > limit + _DEGREE_SLACK)).any():
+        if (outside := past & (np.abs(values) > limit + kernels.DEGREE_SLACK)).any():
             row = int(outside.argmax())
             cause = f"has {name} {values[row]}, outside -{limit} to {limit}. {hint}"
             raise RowError.of(what, first_row + row, cause)

@@ -51,7 +51,7 @@ class TreeAdapter(xarray.indexes.TreeAdapter):
                 return None
             message = f"Refusing to replace what xarray's adapter may not have made ({error})"
             raise FileExistsError(errno.EEXIST, message, name) from error
-        if not isinstance(tree, kdstore.KDTree) or _FINGERPRINT not in tree.metadata:
+        if isinstance(tree, kdstore.ShardedTree) or _FINGERPRINT not in tree.metadata:
             message = "Refusing to replace an index that xarray's adapter did not make"
             raise FileExistsError(errno.EEXIST, message, name)
         return tree if tree.metadata[_FINGERPRINT] == self._fingerprint else None

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from kdstore.index.snapshot import Snapshot
 from kdstore.inputs.numbers import bare
-from kdstore.searchable import STEP_VALUES, Searchable
-from kdstore.support.arrays import Array, DType, Ints
+from kdstore.support.arrays import STEP_VALUES, Array, DType, Ints
 
 
 class Column:
@@ -17,13 +17,13 @@ class Column:
     array, or a masked one if any is missing. Row `n`, the missing neighbour, is always missing.
     """
 
-    def __init__(self, source: Callable[[], Searchable], name: str) -> None:
-        index = source()
-        stored = index.column_types[name]
+    def __init__(self, source: Callable[[], Snapshot], name: str) -> None:
+        snapshot = source()
+        stored = snapshot.columns.types[name]
         self.name = name
         self.dtype: DType = np.dtype(object if stored == "text" else stored)
-        self.unit = index.column_units.get(name)
-        self._n = index.n
+        self.unit = snapshot.columns.units.get(name)
+        self._n = snapshot.n
         self._source = source
 
     def __len__(self) -> int:

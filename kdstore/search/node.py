@@ -4,24 +4,27 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kdstore.index.segment import Index
+from kdstore.index.segment import Segment
 from kdstore.inputs.arguments import whole_number
 from kdstore.support.arrays import Floats, Ints, read_only
+
+# About how much of a file is fetched for each of a run of points, and for each of a few.
+_AROUND_POINT_BYTES, _AROUND_SAMPLE_BYTES = 200, 16 << 10
 
 
 class Node:
     """One node. Each attribute is read from the index when it is asked for."""
 
-    def __init__(self, source: Callable[[], Index], level: int, number: int) -> None:
+    def __init__(self, source: Callable[[], Segment], level: int, number: int) -> None:
         self._source = source
         self._number = number
         self.level = level
 
     @staticmethod
-    def _at(source: Callable[[], Index], level: int, number: int) -> "Node":
-        index = source()
-        start, stop = index.shape.span(level, number)
-        kind = LeafNode if stop - start <= index.schema.leafsize else InnerNode
+    def _at(source: Callable[[], Segment], level: int, number: int) -> "Node":
+        segment = source()
+        start, stop = segment.shape.span(level, number)
+        kind = LeafNode if stop - start <= segment.schema.leafsize else InnerNode
         return kind(source, level, number)
 
     @property
@@ -37,17 +40,17 @@ class Node:
     @property
     def data_points(self) -> Floats:
         """Their coordinates, in the same order."""
-        index = self._source()
-        with index.searching(0, self.count):
-            return read_only(index.points_at(np.arange(self.start_idx, self.end_idx)))
+        segment = self._source()
+        with segment.container.reading(self.count * _AROUND_POINT_BYTES):
+            return read_only(segment.points_at(np.arange(self.start_idx, self.end_idx)))
 
     def sample(self, count: int) -> Floats:
         """Up to `count` of their points, spread evenly over the leaves."""
-        index, start, size = self._source(), self.start_idx, self.count
+        segment, start, size = self._source(), self.start_idx, self.count
         count = max(0, min(whole_number(count, "count"), size))
         positions = np.linspace(start, start + size, count, endpoint=False).astype(np.int64)
-        with index.searching(count // 8, 0):
-            return index.points_at(positions)
+        with segment.container.reading(count * _AROUND_SAMPLE_BYTES):
+            return segment.points_at(positions)
 
     @property
     def mins(self) -> Floats:
@@ -62,11 +65,11 @@ class Node:
         """The axis split, or -1 in a leaf. On a sphere it is an axis of the unit vectors."""
         if isinstance(self, LeafNode):
             return -1
-        index = self._source()
+        segment = self._source()
         slot = (1 << self.level) - 1 + self._number
-        axis = int(index.container.read("split_axes", "<u2", slot, slot + 1)[0])
-        if axis >= index.geometry.dims:
-            raise index.container.damaged(f"node {slot} splits axis {axis}, which does not exist")
+        axis = int(segment.container.read("split_axes", "<u2", slot, slot + 1)[0])
+        if axis >= segment.geometry.dims:
+            raise segment.container.damaged(f"node {slot} splits axis {axis}, which does not exist")
         return axis
 
     @property
@@ -114,25 +117,27 @@ class Node:
 
     def _median(self) -> Ints:
         """Its position: the right child's lowest point, or a larger left child's highest."""
-        index = self._source()
+        segment = self._source()
         level, number = self.level, self._number
         if isinstance(self, LeafNode):
-            axis, rank = level % index.geometry.dims, self.count // 2
+            axis, rank = level % segment.geometry.dims, self.count // 2
         else:
             axis = self.split_dim
-            highest = index.shape.span(level + 1, 2 * number)[1] > self.start_idx + self.count // 2
+            highest = (
+                segment.shape.span(level + 1, 2 * number)[1] > self.start_idx + self.count // 2
+            )
             level, number, rank = level + 1, 2 * number + (not highest), -highest
-            while level < index.shape.depth:
+            while level < segment.shape.depth:
                 level += 1
                 left, right = (
-                    index.bounds(level, 2 * number + side, searched=True)[highest][axis]
+                    segment.bounds(level, 2 * number + side, searched=True)[highest][axis]
                     for side in (0, 1)
                 )
                 number = 2 * number + bool(right >= left if highest else right < left)
-        positions = np.arange(*index.shape.span(level, number))
+        positions = np.arange(*segment.shape.span(level, number))
         if not len(positions):
-            raise index.container.damaged(f"an empty node of level {level} has a box")
-        values = index.points_at(positions, searched=True)[:, axis]
+            raise segment.container.damaged(f"an empty node of level {level} has a box")
+        values = segment.points_at(positions, searched=True)[:, axis]
         median: Ints = positions[np.argsort(values, kind="stable")[[rank]]]
         return median
 

@@ -10,6 +10,7 @@ import os
 import stat
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,62 +21,72 @@ from kdstore.support.arrays import Array, Bytes, Ints, read_only
 from kdstore.support.errors import FormatError
 from kdstore.support.forks import late_import
 
-# Below this size, readahead fetches little more than scattered reads would.
-_SMALL_FILE_BYTES = 1 << 20
+# A read of more is worth readahead, whatever the size of the file.
+_LONG_READ_BYTES = 1 << 20
 
 # About what readahead fetches around one item of a column.
 _AROUND_ITEM_BYTES = 32 << 10
 
-# The end of the checksum table, which a truncation takes away or turns to zeros.
-_SUFFIX_BYTES = 8
+IN_MEMORY = "the index"
 
-_IN_MEMORY = "the index"
+
+class MappedFile(NamedTuple):
+    """Not yet read. It needs neither a descriptor nor its name on the disk."""
+
+    path: str
+    pages: kernels.Map
+    watch: kernels.Watch
+
+    @classmethod
+    def open(cls, path: str, known_as: str | None = None) -> "MappedFile":
+        shown = known_as or path
+        descriptor, size = open_regular(path)
+        try:
+            if not size:
+                raise FormatError(f"{shown!r} is not a kdstore index: it is empty")
+            pages = system.map_file(descriptor, size, shown, writable=False)
+            watch = kernels.Watch(pages, descriptor, os.fsencode(shown), repr(shown))
+        finally:
+            os.close(descriptor)
+        return cls(shown, pages, watch)
+
+    def read(self, features: Collection[str]) -> "Container":
+        content = self.pages.array()
+
+        def read_start(size: int) -> bytes:
+            # The watch keeps the prefix that it first saw, and raises if a page has faulted.
+            self.watch.start(PREFIX_BYTES)
+            rest = content[PREFIX_BYTES:size].tobytes()
+            return self.watch.start(PREFIX_BYTES) + rest
+
+        head = read_head(read_start, len(content), repr(self.path), features)
+        return Container(content, head, self)
 
 
 class Container:
     """There is no close: the map goes when the last call that uses it does."""
 
-    def __init__(
-        self,
-        source: kernels.Map | Bytes,
-        head: Head,
-        path: str | None = None,
-        watch: kernels.Watch | None = None,
-    ) -> None:
-        self.path = path
-        self.name = _IN_MEMORY if path is None else repr(path)
+    def __init__(self, content: Bytes, head: Head, file: MappedFile | None = None) -> None:
+        self._file, self.path = file, file and file.path
+        self.name = IN_MEMORY if file is None else repr(file.path)
         self.head, self.header, self.digest = head, head.header, head.digest
-        self.bytes: Bytes = source.array() if isinstance(source, kernels.Map) else read_only(source)
+        self.bytes: Bytes = read_only(content)
         self._body = self.bytes[self.header.body_offset : self.header.table_offset]
         self._checksums = self.bytes[self.header.table_offset :].view("<u4")
+        watch = file and file.watch
         self.blocks = kernels.Body(
             self._body, self._checksums, head.key, self.name, self.header.body_offset, watch
         )
         self.ensure_unchanged = self.blocks.ensure_unchanged
-        self._bulk_readers: list[None] = []
-        self._advised: kernels.Map | None = None
-        if isinstance(source, kernels.Map) and len(source) > _SMALL_FILE_BYTES:
-            self._advised = source
-            self._set_readahead(False)
 
     @classmethod
     def in_memory(cls, content: Bytes, features: Collection[str]) -> "Container":
-        head = read_head(lambda size: content[:size].tobytes(), len(content), _IN_MEMORY, features)
+        head = read_head(lambda size: content[:size].tobytes(), len(content), IN_MEMORY, features)
         return cls(content, head)
 
     @classmethod
     def open(cls, path: str, features: Collection[str], known_as: str | None = None) -> "Container":
-        shown = known_as or path
-        name = repr(shown)
-        descriptor, size = open_regular(path)
-        try:
-            head = read_head(lambda end: os.pread(descriptor, end, 0), size, name, features)
-            suffix = os.pread(descriptor, _SUFFIX_BYTES, size - _SUFFIX_BYTES)
-            source = system.map_file(descriptor, size, shown, writable=False)
-            watch = kernels.Watch(source, descriptor, os.fsencode(shown), name, head.prefix, suffix)
-        finally:
-            os.close(descriptor)
-        return cls(source, head, shown, watch)
+        return MappedFile.open(path, known_as).read(features)
 
     def damaged(self, cause: str) -> FormatError:
         """Raises ReplacedError instead if that is the reason."""
@@ -99,7 +110,7 @@ class Container:
         size = np.dtype(dtype).itemsize
         items = range(self.header.sections[section][1] // size)[start:stop]
         first = np.array([items.start * size], np.int64)
-        with self.reading(len(self.bytes) if len(items) * size > _SMALL_FILE_BYTES else 0):
+        with self.reading(len(self.bytes) if len(items) * size > _LONG_READ_BYTES else 0):
             return self.join(section, first, first + len(items) * size).view(dtype)
 
     def gather(self, section: str, dtype: str, indices: Ints) -> Array:
@@ -120,17 +131,14 @@ class Container:
     @contextmanager
     def reading(self, expected_bytes: int) -> Iterator[None]:
         """Turn readahead on for work that will touch much of the file."""
-        if self._advised is None or expected_bytes < len(self.bytes):
+        if expected_bytes < len(self.bytes):
             yield
             return
-        self._bulk_readers.append(None)
+        self.blocks.begin_bulk()
         try:
-            self._set_readahead(True)
             yield
         finally:
-            self._bulk_readers.pop()
-            if not self._bulk_readers:
-                self._set_readahead(False)
+            self.blocks.end_bulk()
 
     def reading_all(self) -> AbstractContextManager[None]:
         return self.reading(len(self.bytes))
@@ -153,10 +161,10 @@ class Container:
             if content_digest(self.header, self._checksums, self.head.key) != self.digest:
                 raise self.damaged("its header and checksums do not match its digest")
 
-    def _set_readahead(self, on: bool) -> None:
-        assert self._advised is not None
-        self._advised.advise(mmap.MADV_NORMAL if on else mmap.MADV_RANDOM)
-        self.blocks.set_scattered(not on)
+    def release(self) -> None:
+        """Hand the pages read so far to the system, so that they stop counting as ours."""
+        if self._file:
+            self._file.pages.advise(mmap.MADV_DONTNEED)
 
 
 def open_regular(path: str) -> tuple[int, int]:

@@ -99,8 +99,8 @@ def read_head(
 ) -> Head:
     """The head of a file of `size` bytes, with every size in it proved to fit."""
     start = read_start(BLOCK_BYTES)
-    if not start or not MAGIC.startswith(start[: len(MAGIC)]):
-        cause = "it does not start with kdstore's signature" if start else "it is empty"
+    if not MAGIC.startswith(start[: len(MAGIC)]):
+        cause = "it does not start with kdstore's signature"
         raise FormatError(f"{name} is not a kdstore index: {cause}")
     if len(start) < PREFIX_BYTES:
         raise damaged(name, f"it ends after {len(start)} bytes")

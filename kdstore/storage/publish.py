@@ -22,7 +22,7 @@ def has_signature(path: str) -> bool:
         return file.read(len(MAGIC)) == MAGIC
 
 
-def _require_index(path: str, status: os.stat_result) -> None:
+def require_index(path: str, status: os.stat_result) -> None:
     if stat.S_ISDIR(status.st_mode):
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
     if not stat.S_ISREG(status.st_mode) or (status.st_size and not has_signature(path)):
@@ -41,7 +41,7 @@ class Publication:
         self,
         path: str,
         *,
-        check_replaced: Callable[[str, os.stat_result], None] = _require_index,
+        check_replaced: Callable[[str, os.stat_result], None] = require_index,
         access: Access | None = None,
     ) -> None:
         self._target = os.path.realpath(path)

@@ -1,4 +1,4 @@
-"""Names for array types."""
+"""Names for array types, and habits that all arrays here share."""
 
 from typing import Any, TypeAlias
 
@@ -10,6 +10,15 @@ Flags: TypeAlias = np.ndarray[Any, np.dtype[np.bool_]]
 Floats: TypeAlias = np.ndarray[Any, np.dtype[np.float64]]
 Ints: TypeAlias = np.ndarray[Any, np.dtype[np.int64]]
 DType: TypeAlias = np.dtype[Any]
+
+# Values moved in one step of a long loop: small enough for Ctrl-C, big enough to be quick.
+STEP_VALUES = 1 << 21
+
+
+def offsets_of(counts: Any) -> Ints:
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=offsets[1:])
+    return offsets
 
 
 def read_only(array: Array) -> Array:

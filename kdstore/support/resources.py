@@ -6,13 +6,11 @@ import re
 import resource
 from collections.abc import Iterator
 
+from kdstore._native import kernels
 from kdstore.support.system import text_of
 
 _CGROUP_ROOT = "/sys/fs/cgroup"
 _PROC = "/proc"
-
-# Results smaller than this are allocated without asking how much memory is free.
-SMALL_RESULT_BYTES = 64 << 20
 
 _UNITS = {"": 1, "b": 1} | {
     f"{letter}{suffix}": base**power
@@ -65,12 +63,17 @@ def available_memory() -> int:
     return max(0, min(room))
 
 
-def require_memory(size: int, what: str, advice: str) -> None:
-    """Fail before the system would kill the process, leaving room to use the result."""
-    if size > SMALL_RESULT_BYTES and size > (available := available_memory()) * 0.75:
+def has_room(size: float) -> bool:
+    """Whether so many bytes can be had, with room left to use them."""
+    return size <= kernels.SMALL_RESULT_BYTES or size <= available_memory() * 0.75
+
+
+def require_memory(size: float, what: str, advice: str) -> None:
+    """Fail before the system would kill the process."""
+    if not has_room(size):
         raise MemoryError(
-            f"{what} would need {size / 1e9:,.1f} GB, and {available / 1e9:,.1f} GB is available; "
-            f"{advice}"
+            f"{what} would need {size / 1e9:,.1f} GB, and {available_memory() / 1e9:,.1f} GB is "
+            f"available; {advice}"
         )
 
 

@@ -60,7 +60,8 @@ def map_file(descriptor: int, size: int, path: str, *, writable: bool) -> kernel
     except OSError as error:
         if error.errno == errno.ENOMEM:
             raise MemoryError(
-                f"this process has no room to map the {size:,} bytes of {path!r}"
+                f"this process has no room to map the {size:,} bytes of {path!r}: it is out of "
+                "addresses, or has as many maps as the system allows (vm.max_map_count)"
             ) from None
         raise OSError(error.errno, f"{error.strerror}, on mapping it into memory", path) from None
 

@@ -96,20 +96,15 @@ void compute_checksums(const u8* bytes, size_t size, u32* checksums, Job& job) {
 }
 
 // Many items get pages that the system zeroes on first use, so that any count costs about the same.
-SeenMap::SeenMap(size_t count) : bytes_((count + 1) * sizeof(Round)) {
-  void* zeros = bytes_ <= kMostHeapBytes ? std::calloc(bytes_, 1)
-                                         : mmap(nullptr, bytes_, PROT_READ | PROT_WRITE,
-                                                MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+SeenMap::SeenMap(size_t count) {
+  const size_t bytes = (count + 1) * sizeof(Round);
+  const bool on_heap = bytes <= kMostHeapBytes;
+  void* zeros =
+      on_heap ? std::calloc(bytes, 1)
+              : mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (!zeros || zeros == MAP_FAILED) throw std::bad_alloc();
-  rounds_ = static_cast<std::atomic<Round>*>(zeros);
-}
-
-SeenMap::~SeenMap() {
-  if (bytes_ <= kMostHeapBytes) {
-    std::free(rounds_);
-  } else {
-    munmap(rounds_, bytes_);
-  }
+  rounds_.reset(static_cast<std::atomic<Round>*>(zeros),
+                [=](void* marks) { on_heap ? std::free(marks) : void(munmap(marks, bytes)); });
 }
 
 void Blocks::request(const void* first, size_t bytes) const {
@@ -122,7 +117,7 @@ void Blocks::request(const void* first, size_t bytes) const {
 }
 
 void Blocks::check(const void* first, size_t bytes) const {
-  if (!bytes) return;
+  if (!bytes || !checksums_) return;
   const size_t offset = static_cast<const u8*>(first) - body_;
   const SeenMap::Round begun = round();
   for (size_t block = offset / kBlockBytes; block * kBlockBytes < offset + bytes; ++block) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <memory>
 #include <stdexcept>
 #include <string>
 
@@ -20,28 +21,25 @@ u32 crc32c(const u8* bytes, size_t size);
 void compute_checksums(const u8* bytes, size_t size, u32* checksums, Job& job);
 
 // Which items have been checked, each by the round in which it was. A new round so forgets them
-// all at once, even one that another thread is just about to mark.
+// all at once, even one that another thread is just about to mark. Copies share their marks.
 class SeenMap {
  public:
   using Round = u16;  // never 0
 
   explicit SeenMap(size_t count);
-  SeenMap(const SeenMap&) = delete;
-  ~SeenMap();
   bool has(size_t i, Round round) const {
     return rounds_[i].load(std::memory_order_relaxed) == round;
   }
   void add(size_t i, Round round) const { rounds_[i].store(round, std::memory_order_relaxed); }
 
  private:
-  std::atomic<Round>* rounds_;
-  size_t bytes_;
+  std::shared_ptr<std::atomic<Round>[]> rounds_;
 };
 
 class Blocks {
  public:
   // Each stored checksum has `key` mixed in. The file's name, and where in it the body starts, are
-  // for messages.
+  // for messages. Bytes that have no checksums are trusted.
   Blocks(const u8* body, size_t size, const u32* checksums, u32 key, std::string name,
          size_t file_offset)
       : name_(std::move(name)),
@@ -61,7 +59,10 @@ class Blocks {
 
   // While readahead is off, starts reading these bytes and their checksums without waiting.
   void request(const void* first, size_t bytes) const;
-  std::atomic<bool> scattered{false};
+  mutable std::atomic<bool> scattered{false};
+
+  const u8* data() const { return body_; }
+  size_t size() const { return size_; }
 
   [[noreturn]] void fail(const std::string& cause) const {
     throw Damage(name_ + " is damaged: " + cause);

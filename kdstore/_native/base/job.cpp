@@ -8,6 +8,7 @@
 #include <condition_variable>
 #include <exception>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 namespace kd {
@@ -16,7 +17,14 @@ namespace {
 // Checking takes the interpreter's lock, which may mean waiting for other threads.
 constexpr std::chrono::duration<double> kCheckInterval{0.1};
 
+// A few times what it takes to start and join a thread.
+constexpr double kSecondsWorthSharing = 200e-6;
+
 struct Abandoned {};
+
+double seconds_now() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
 
 // A thread's first exception allocates its state, and the process aborts if that fails.
 void prepare_to_throw() {
@@ -44,63 +52,102 @@ std::size_t affordable_helpers(std::size_t wanted) {
   return wanted;
 }
 
-Job::Job(int workers, std::function<void(std::size_t)> check_in)
-    : workers_(workers), check_in_(std::move(check_in)) {
+class Job::Team {
+ public:
+  Team(Job& job, std::size_t task_count, Callback<void(Tasks&)> work)
+      : job_(job), tasks_(task_count), work_(work) {}
+
+  bool is_worth_starting(double now) const {
+    const double taken = tasks_.taken(), spent = now - formed_;
+    // The first few queries find the caches cold, and say little of the rest.
+    return spent > kSecondsWorthSharing / 10 &&
+           spent * (tasks_.count() - taken) > kSecondsWorthSharing * taken;
+  }
+
+  void start_helpers() {
+    const std::size_t wanted = std::min<std::size_t>(job_.workers_, tasks_.count()) - 1;
+    try {
+      for (std::size_t count = affordable_helpers(wanted); count; --count) {
+        helpers_.emplace_back([this] {
+          prepare_to_throw();
+          guarded([&] { work_(tasks_); });
+          const std::lock_guard lock(mutex_);
+          ++finished_;
+          progress_.notify_one();
+        });
+      }
+    } catch (const std::exception&) {
+      // The system has no more threads or memory to give: those that started share the tasks.
+    }
+  }
+
+  void work_and_join() {
+    guarded([&] { work_(tasks_); });
+    job_.waiting_team_ = nullptr;
+    const auto wait = [&] {
+      std::unique_lock lock(mutex_);
+      return progress_.wait_for(lock, kCheckInterval, [&] { return finished_ == helpers_.size(); });
+    };
+    while (!wait()) guarded([&] { job_.poll(); });
+    for (std::thread& helper : helpers_) helper.join();
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+ private:
+  void guarded(Callback<void()> step) {
+    try {
+      step();
+    } catch (...) {
+      if (!job_.failed_.exchange(true)) failure_ = std::current_exception();
+    }
+  }
+
+  Job& job_;
+  Tasks tasks_;
+  const Callback<void(Tasks&)> work_;
+  const double formed_ = seconds_now();
+  std::vector<std::thread> helpers_;
+  std::exception_ptr failure_;
+  std::mutex mutex_;
+  std::condition_variable progress_;
+  std::size_t finished_ = 0;
+};
+
+Job::Job(int workers, Callback<void(std::size_t)> check_in)
+    : workers_(workers), check_in_(check_in) {
   prepare_to_throw();
 }
 
 void Job::poll() {
   if (failed_.load(std::memory_order_relaxed)) throw Abandoned{};
   if (std::this_thread::get_id() != caller_) return;
-  const std::chrono::duration<double> now = std::chrono::steady_clock::now().time_since_epoch();
-  if (now.count() < next_check_seconds_) return;
-  if (next_check_seconds_ != 0) check_in_(done_.load(std::memory_order_relaxed));
-  next_check_seconds_ = (now + kCheckInterval).count();
-}
-
-void Job::run(std::size_t task_count, const std::function<void(Tasks&)>& work) {
-  Tasks tasks(task_count);
-  const std::size_t thread_count = std::min<std::size_t>(workers_, task_count);
-  if (thread_count <= 1) return work(tasks);
-  const std::size_t helper_count = affordable_helpers(thread_count - 1);
-
-  std::exception_ptr failure;
-  const auto guarded = [&](auto step) {
-    try {
-      step();
-    } catch (...) {
-      if (!failed_.exchange(true)) failure = std::current_exception();
-    }
-  };
-  std::mutex mutex;
-  std::condition_variable progress;
-  std::size_t finished = 0;
-  std::vector<std::thread> helpers;
-  helpers.reserve(helper_count);
-  try {
-    while (helpers.size() < helper_count) {
-      helpers.emplace_back([&] {
-        prepare_to_throw();
-        guarded([&] { work(tasks); });
-        const std::lock_guard lock(mutex);
-        ++finished;
-        progress.notify_one();
-      });
-    }
-  } catch (const std::exception&) {
-    // The system has no more threads or memory to give: those that started share the tasks.
+  const double now = seconds_now();
+  if (waiting_team_ && waiting_team_->is_worth_starting(now)) {
+    std::exchange(waiting_team_, nullptr)->start_helpers();
   }
-  guarded([&] { work(tasks); });
-  const auto wait = [&] {
-    std::unique_lock lock(mutex);
-    return progress.wait_for(lock, kCheckInterval, [&] { return finished == helpers.size(); });
-  };
-  while (!wait()) guarded([&] { poll(); });
-  for (std::thread& helper : helpers) helper.join();
-  if (failure) std::rethrow_exception(failure);
+  if (now < next_check_seconds_) return;
+  if (next_check_seconds_ != 0) check_in_(done_.load(std::memory_order_relaxed));
+  next_check_seconds_ = now + kCheckInterval.count();
 }
 
-void Job::for_each(std::size_t task_count, const std::function<void(std::size_t)>& work) {
+void Job::run(std::size_t task_count, Callback<void(Tasks&)> work) {
+  if (workers_ == 1 || task_count <= 1) {
+    Tasks tasks(task_count);
+    return work(tasks);
+  }
+  Team team(*this, task_count, work);
+  team.start_helpers();
+  team.work_and_join();
+}
+
+void Job::run_alone_at_first(std::size_t task_count, Callback<void(Tasks&)> work) {
+  if (workers_ == 1 || task_count <= 1) return run(task_count, work);
+  Team team(*this, task_count, work);
+  waiting_team_ = &team;
+  team.work_and_join();
+}
+
+void Job::for_each(std::size_t task_count, Callback<void(std::size_t)> work) {
   run(task_count, [&](Tasks& tasks) {
     for (std::size_t task; tasks.take(task);) {
       if (task) poll();
@@ -110,7 +157,8 @@ void Job::for_each(std::size_t task_count, const std::function<void(std::size_t)
 }
 
 void Job::for_each_slice(std::size_t count, std::size_t slice,
-                         const std::function<void(std::size_t, std::size_t)>& work) {
+                         Callback<void(std::size_t, std::size_t)> work) {
+  if (count && count <= slice) return work(0, count);
   for_each((count + slice - 1) / slice,
            [&](std::size_t task) { work(task * slice, std::min(count, (task + 1) * slice)); });
 }

@@ -3,8 +3,9 @@
 
 #include <atomic>
 #include <cstddef>
-#include <functional>
 #include <thread>
+
+#include "base/callback.hpp"
 
 namespace kd {
 
@@ -20,6 +21,8 @@ class Tasks {
     task = next_.fetch_add(1, std::memory_order_relaxed);
     return task < count_;
   }
+  std::size_t count() const { return count_; }
+  std::size_t taken() const { return next_.load(std::memory_order_relaxed); }
 
  private:
   std::atomic<std::size_t> next_{0};
@@ -30,7 +33,7 @@ class Job {
  public:
   // `check_in` gets the work done so far, now and then, on the calling thread. It may throw to
   // end the job.
-  Job(int workers, std::function<void(std::size_t)> check_in);
+  Job(int workers, Callback<void(std::size_t)> check_in);
 
   void advance(std::size_t work) { done_.fetch_add(work, std::memory_order_relaxed); }
 
@@ -40,21 +43,28 @@ class Job {
   void poll();
 
   // Runs `work` on each thread, and rethrows the first failure after all have ended.
-  void run(std::size_t task_count, const std::function<void(Tasks&)>& work);
+  void run(std::size_t task_count, Callback<void(Tasks&)> work);
 
-  void for_each(std::size_t task_count, const std::function<void(std::size_t)>& work);
+  // The same, for tasks of unknown cost. The other threads start from a poll, and only if the pace
+  // so far shows that they will repay it.
+  void run_alone_at_first(std::size_t task_count, Callback<void(Tasks&)> work);
+
+  void for_each(std::size_t task_count, Callback<void(std::size_t)> work);
 
   // Calls work(begin, end) on consecutive slices of [0, count).
   void for_each_slice(std::size_t count, std::size_t slice,
-                      const std::function<void(std::size_t, std::size_t)>& work);
+                      Callback<void(std::size_t, std::size_t)> work);
 
  private:
+  class Team;
+
   int workers_;
-  std::function<void(std::size_t)> check_in_;
+  Callback<void(std::size_t)> check_in_;
   std::atomic<std::size_t> done_{0};
   std::thread::id caller_ = std::this_thread::get_id();
   std::atomic<bool> failed_{false};
   double next_check_seconds_ = 0;
+  Team* waiting_team_ = nullptr;
 };
 
 // Polls a job after every so much work, cheaply enough for an inner loop.

@@ -114,7 +114,10 @@ Map::Map(int descriptor, size_t size, bool writable) : size_(size), writable_(wr
   range_ = unused_ranges;
   unused_ranges = range_->next_unused;
   range_->cover(data_, size, writable);
+  if (is_advised()) set_readahead(false);
 }
+
+void Map::set_readahead(bool on) const { madvise(data_, size_, on ? MADV_NORMAL : MADV_RANDOM); }
 
 Map::~Map() {
   range_->cover(nullptr, 0, false);

@@ -28,7 +28,14 @@ class Map {
   bool writable() const { return writable_; }
   bool faulted() const;
 
+  // A large map for reading starts with readahead off, which suits a few queries.
+  bool is_advised() const { return !writable_ && size_ > kSmallFileBytes; }
+  void set_readahead(bool on) const;
+
  private:
+  // Up to this size, readahead fetches little more than scattered reads would.
+  static constexpr size_t kSmallFileBytes = 1 << 20;
+
   u8* data_;
   size_t size_;
   bool writable_;

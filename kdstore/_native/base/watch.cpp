@@ -12,6 +12,11 @@ constexpr std::chrono::milliseconds kStatusInterval{1};
 // A write is recorded as it starts, and one call may go on for about this long.
 constexpr std::chrono::seconds kLongestWrite{2};
 
+// The end of the checksum table, which a truncation takes away or turns to zeros.
+constexpr size_t kSuffixBytes = 8;
+
+Watch::Moment last_moment = 0;
+
 i64 nanoseconds(const timespec& time) { return u64(time.tv_sec) * 1'000'000'000 + time.tv_nsec; }
 
 #if defined(__APPLE__)
@@ -24,17 +29,24 @@ i64 changed(const struct stat& status) { return nanoseconds(status.st_ctim); }
 
 }  // namespace
 
-Watch::Watch(const Map& map, int descriptor, std::string path, std::string name, std::string prefix,
-             std::string suffix)
-    : map_(map),
-      path_(std::move(path)),
-      name_(std::move(name)),
-      prefix_(std::move(prefix)),
-      suffix_(std::move(suffix)) {
+Watch::Moment Watch::now() { return last_moment; }
+
+Watch::Watch(const Map& map, int descriptor, std::string path, std::string name)
+    : map_(map), path_(std::move(path)), name_(std::move(name)) {
   struct stat status;
   if (fstat(descriptor, &status)) throw std::system_error(errno, std::generic_category());
   device_ = status.st_dev, inode_ = status.st_ino;
   stamp_ = written(status), status_changed_ = changed(status);
+}
+
+const std::string& Watch::start(size_t bytes) {
+  if (prefix_.empty()) {
+    const char* first = reinterpret_cast<const char*>(map_.data());
+    prefix_.assign(first, std::min(bytes, map_.size()));
+    suffix_.assign(first + map_.size() - std::min(kSuffixBytes, map_.size()), first + map_.size());
+  }
+  if (map_.faulted()) fail();
+  return prefix_;
 }
 
 void Watch::look(const Blocks& blocks) {
@@ -45,9 +57,11 @@ void Watch::look(const Blocks& blocks) {
   struct stat status;
   if (!find_at_path(status)) return;
   if (size_t(status.st_size) != map_.size()) fail();
-  if (changed(status) != status_changed_ || wary_until_) blocks.forget();
+  const bool is_written = written(status) != stamp_;
+  if (is_written || changed(status) != status_changed_ || wary_until_)
+    blocks.forget(), doubted_ = ++last_moment;
   if (wary_until_ && now > *wary_until_) wary_until_.reset();
-  if (written(status) != stamp_) wary_until_ = now + kLongestWrite;
+  if (is_written) wary_until_ = now + kLongestWrite, written_ = last_moment;
   stamp_ = written(status), status_changed_ = changed(status);
 }
 

@@ -30,14 +30,24 @@ struct Unreadable {
 
 class Watch {
  public:
-  // `prefix` and `suffix` are the bytes that the file starts and ends with.
-  Watch(const Map& map, int descriptor, std::string path, std::string name, std::string prefix,
-        std::string suffix);
+  // Numbers the looks that found a file touched, in any watch.
+  using Moment = u64;
+  static Moment now();
+
+  Watch(const Map& map, int descriptor, std::string path, std::string name);
+
+  // Takes the first `bytes` of the file and its last few for what they should stay, and returns
+  // the former. It comes before any look.
+  const std::string& start(size_t bytes);
 
   // Throws, from then on, once the file has changed for certain. If it only may have, `blocks`
-  // forgets what it has checked; and if that is by a write or a touch, the stamp changes.
+  // forgets what it has checked.
   void look(const Blocks& blocks);
-  i64 stamp() const { return stamp_; }
+
+  bool doubted_since(Moment moment) const { return doubted_ > moment; }
+  bool written_since(Moment moment) const { return written_ > moment; }  // or only touched
+
+  const Map& map() const { return map_; }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -47,11 +57,13 @@ class Watch {
   bool find_at_path(struct stat& status) const;
 
   const Map& map_;
-  const std::string path_, name_, prefix_, suffix_;
+  const std::string path_, name_;
+  std::string prefix_, suffix_;
   dev_t device_;
   ino_t inode_;
   i64 stamp_;           // when it was last written or touched
   i64 status_changed_;  // which no tool can set back
+  Moment doubted_ = 0, written_ = 0;
   Clock::time_point next_status_;
   std::optional<Clock::time_point> wary_until_;  // while a write may still be under way
   enum { kIntact, kReplaced, kUnreadable } state_ = kIntact;

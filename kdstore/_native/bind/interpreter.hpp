@@ -4,7 +4,6 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/array.h>
-#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <unistd.h>
 
@@ -24,6 +23,9 @@ using Span = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
 inline auto exact(const char* name) { return nb::arg(name).noconvert(); }
 inline auto exact_or_none(const char* name) { return nb::arg(name).noconvert().none(); }
 
+// An argument of any type.
+inline auto anything(const char* name) { return nb::arg(name).none(); }
+
 // Python checks arguments and words the errors; these guard memory against a mistake there.
 inline void require(bool condition) {
   if (!condition) throw std::logic_error("a kernel was given arrays that do not fit together");
@@ -36,67 +38,27 @@ T* sized(const Span<T>& span, size_t size) {
   return span.data();
 }
 
-// A C-ordered array through the buffer protocol, which costs far less than making a Span.
-class Borrowed {
- public:
-  Borrowed(nb::handle array, int flags) {
-    if (array.is_none() ||
-        PyObject_GetBuffer(array.ptr(), &view_, flags | PyBUF_C_CONTIGUOUS | PyBUF_FORMAT)) {
-      PyErr_Clear();
-      view_.obj = nullptr;
-    }
-  }
-  Borrowed(const Borrowed&) = delete;
-  ~Borrowed() { PyBuffer_Release(&view_); }
-
-  // Null unless it has `count` native, aligned items with one of these struct-module codes.
-  template <class T>
-  T* items(const char* codes, size_t count) const {
-    const bool fits = view_.obj && view_.itemsize == sizeof(T) && size() == count &&
-                      std::strchr(codes, view_.format[0]) && !view_.format[1];
-    return fits ? static_cast<T*>(view_.buf) : nullptr;
-  }
-  size_t size() const { return view_.obj ? view_.len / std::max<i64>(1, view_.itemsize) : 0; }
-
- private:
-  Py_buffer view_;
-};
-
 // Python unwinds a daemon thread that wants the lock after shutdown, which would abort the process.
-inline void retake_lock(PyThreadState* state) {
+// `step` throws nothing of its own.
+template <class Step>
+void or_park_at_shutdown(Step step) {
   struct ParkIfUnwound {
     bool resumed = false;
     ~ParkIfUnwound() {
       while (!resumed) pause();
     }
   } guard;
-  PyEval_RestoreThread(state);
+  step();
   guard.resumed = true;
 }
 
-// Runs work(job) without the lock. Now and then check_in(work done so far) runs with it.
-template <class Work>
-void run_job(int workers, Work work, const std::function<void(size_t)>& check_in = nullptr) {
-  require(workers >= 1);
-  PyThreadState* state = PyEval_SaveThread();
-  std::exception_ptr failure;
-  try {
-    Job job(workers, [state, &check_in](size_t done) {
-      retake_lock(state);
-      struct Release {
-        ~Release() { PyEval_SaveThread(); }
-      } release;
-      if (PyErr_CheckSignals()) throw nb::python_error();
-      guard_maps();
-      if (check_in) check_in(done);
-    });
-    work(job);
-  } catch (...) {
-    failure = std::current_exception();
-  }
-  retake_lock(state);
-  if (failure) std::rethrow_exception(failure);
+inline void retake_lock(PyThreadState* state) {
+  or_park_at_shutdown([state] { PyEval_RestoreThread(state); });
 }
+
+// Runs work(job) without the lock. Now and then check_in(work done so far) runs with it.
+void run_job(
+    int workers, Callback<void(Job&)> work, Callback<void(size_t)> check_in = [](size_t) {});
 
 // A tree's sections, in the order of Arrays' members.
 template <class Byte>
@@ -124,7 +86,7 @@ Arrays make_arrays(u64 count, int dims, int depth, int coordinate_bytes, int row
 }
 
 void bind_storage(nb::module_& module);
-void bind_reading(nb::module_& module);
+void bind_engine(nb::module_& module);
 void bind_writing(nb::module_& module);
 
 }  // namespace kd

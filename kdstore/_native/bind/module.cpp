@@ -3,7 +3,9 @@
 #include <cerrno>
 #include <system_error>
 
-#include "bind/storage.hpp"
+#define KD_IMPORTS_NUMPY
+#include "base/watch.hpp"
+#include "bind/arrays.hpp"
 
 namespace kd {
 namespace {
@@ -38,8 +40,9 @@ void translate(const std::exception_ptr& failure, void*) {
 KD_MODULE(KD_MODULE_NAME, module) {
   // Arrays are not released while Python shuts down, so any tree still open would be reported.
   nanobind::set_leak_warnings(false);
+  if (_import_array() < 0) throw nanobind::python_error();
   kd::bind_storage(module);
-  kd::bind_reading(module);
+  kd::bind_engine(module);
   kd::bind_writing(module);
   nanobind::register_exception_translator(kd::translate);
 }

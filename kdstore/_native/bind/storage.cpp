@@ -1,9 +1,10 @@
-#include "bind/storage.hpp"
-
+// Maps, their watches, and checked reads of their bytes.
 #include <sys/mman.h>
 
 #include <cerrno>
 #include <system_error>
+
+#include "bind/reading.hpp"
 
 namespace kd {
 namespace {
@@ -34,20 +35,29 @@ void write_back(const Map& map, size_t start, size_t size) {
   call_system([&] { return msync(map.data() + start, size, MS_SYNC); });
 }
 
-void make_watch(Watch* watch, const Map& map, int descriptor, nb::bytes path, std::string name,
-                nb::bytes prefix, nb::bytes suffix) {
-  require(prefix.size() <= map.size() && suffix.size() <= map.size());
-  const auto text = [](const nb::bytes& bytes) { return std::string(bytes.c_str(), bytes.size()); };
-  new (watch) Watch(map, descriptor, text(path), name, text(prefix), text(suffix));
+void make_watch(Watch* watch, const Map& map, int descriptor, nb::bytes path, std::string name) {
+  new (watch) Watch(map, descriptor, {path.c_str(), path.size()}, std::move(name));
+}
+
+nb::bytes start_watch(Watch& watch, size_t bytes) {
+  guard_maps();
+  const std::string& prefix = watch.start(bytes);
+  return nb::bytes(prefix.data(), prefix.size());
+}
+
+void make_body(Body* body, Span<const u8> bytes, Span<const u32> checksums, u32 key,
+               std::string name, size_t file_offset, Watch* watch) {
+  const u32* sums = sized(checksums, (bytes.size() + kBlockBytes - 1) / kBlockBytes);
+  new (body) Body(bytes.data(), bytes.size(), sums, key, std::move(name), file_offset, watch);
 }
 
 // Checks ranges of the body and, given `out`, copies them there one after another.
 void read_ranges(const Body& body, Span<const i64> starts, Span<const i64> stops, Span<u8> out) {
   require(starts.size() == stops.size());
   const size_t count = starts.size(), room = out.is_valid() ? out.size() : 0;
-  const i64 body_bytes = body.bytes.size();
-  const u8* bytes = body.bytes.data();
-  read_job(body, 1, [&](Job& job) {
+  const i64 body_bytes = body.size();
+  const u8* bytes = body.data();
+  const auto read = [&](Job& job) {
     constexpr i64 kStep = 1 << 16;
     constexpr size_t kAhead = 32;  // enough for the cache misses of scattered items to overlap
     Pacer pacer(job);
@@ -58,57 +68,27 @@ void read_ranges(const Body& body, Span<const i64> starts, Span<const i64> stops
       for (i64 at = start; at < stop; at += kStep) {
         const size_t size = std::min(kStep, stop - at);
         pacer.step();
-        body.blocks.check(bytes + at, size);
+        body.check(bytes + at, size);
         if (!room) continue;
         require(copied + size <= room);
         std::memcpy(out.data() + copied, bytes + at, size);
         copied += size;
       }
     }
+  };
+  Reading::steadily(body.watch, [&](Reading& reading) {
+    reading.footprint.add(body);
+    reading.run(1, read);
   });
 }
 
 void ensure_unchanged(const Body& body) {
   if (!body.watch) return;
   guard_maps();
-  body.watch->look(body.blocks);
+  body.watch->look(body);
 }
-
-void check_every_block(const Body& body) {
-  run_job(1, [&](Job& job) {
-    job.for_each_slice(body.bytes.size(), 1 << 24, [&](size_t begin, size_t end) {
-      body.blocks.check(body.bytes.data() + begin, end - begin);
-    });
-  });
-}
-
-struct Disturbed {};
 
 }  // namespace
-
-// A new stamp may mean a write or only a touch. The work starts again once, with every block
-// unchecked. If that is disturbed too, as by touches without end, the whole file must prove intact.
-void read_job(const Body& first, const Body& second, int workers,
-              const std::function<void(Job&)>& work) {
-  for (const bool last_try : {false, true}) {
-    const i64 first_stamp = first.stamp(), second_stamp = second.stamp();
-    const auto steady = [&] {
-      const bool first_steady = first.still(first_stamp);
-      return (&second == &first || second.still(second_stamp)) && first_steady;
-    };
-    try {
-      // Zeros in place of a tree cannot be pruned, so a long search must not wait for its end.
-      run_job(workers, std::cref(work), [&steady, last_try](size_t) {
-        if (!steady() && !last_try) throw Disturbed{};
-      });
-      if (steady()) return;
-      if (last_try) check_every_block(first), check_every_block(second), steady();
-    } catch (const Disturbed&) {
-    } catch (const Damage&) {
-      if (steady() || last_try) throw;
-    }
-  }
-}
 
 void bind_storage(nb::module_& module) {
   nb::class_<Map>(module, "Map")
@@ -118,14 +98,17 @@ void bind_storage(nb::module_& module) {
       .def("faulted", &Map::faulted)
       .def("advise", advise)
       .def("write_back", write_back);
-  nb::class_<Watch>(module, "Watch").def("__init__", make_watch, nb::keep_alive<1, 2>());
+  nb::class_<Watch>(module, "Watch")
+      .def("__init__", make_watch, nb::keep_alive<1, 2>())
+      .def("start", start_watch);
   nb::class_<Body>(module, "Body")
-      .def(nb::init<Span<const u8>, Span<const u32>, u32, std::string, size_t, Watch*>(),
-           exact("body"), exact("checksums"), "key"_a, "name"_a, "file_offset"_a, "watch"_a.none(),
+      .def("__init__", make_body, exact("body"), exact("checksums"), "key"_a, "name"_a,
+           "file_offset"_a, "watch"_a.none(), nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>(),
            nb::keep_alive<1, 7>())
       .def("ensure_unchanged", ensure_unchanged)
-      .def("forget", [](const Body& body) { body.blocks.forget(); })
-      .def("set_scattered", [](Body& body, bool scattered) { body.blocks.scattered = scattered; })
+      .def("forget", [](const Body& body) { body.forget(); })
+      .def("begin_bulk", &Body::begin_bulk)
+      .def("end_bulk", &Body::end_bulk)
       .def("read", read_ranges, exact("starts"), exact("stops"), exact_or_none("out"));
 }
 

@@ -2,6 +2,7 @@
 #include "build/build.hpp"
 #include "build/route.hpp"
 #include "tree/coordinates.hpp"
+#include "tree/fit.hpp"
 
 namespace kd {
 namespace {
@@ -115,6 +116,8 @@ void bind_writing(nb::module_& module) {
   });
   module.def("affordable_helpers", affordable_helpers);
   module.attr("COORDINATE_LIMIT") = kCoordinateLimit;
+  module.attr("MAX_LONGITUDE") = int(kMaxLongitude);
+  module.attr("DEGREE_SLACK") = kDegreeSlack;
   module.attr("EXTREME") = int{kExtreme};
   module.attr("UNUSABLE") = int{kUnusable};
 }

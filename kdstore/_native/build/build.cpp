@@ -304,6 +304,21 @@ void build_subtree(const Arrays& tree, Subtree subtree, PointRows source, Magnit
   });
 }
 
+void check_sides(const Arrays& tree, int tier, u64 first_node, u64 end_node) {
+  tree.with_coordinate_type([&](auto type) {
+    using T = decltype(type);
+    for (u64 node = first_node; node < end_node; ++node) {
+      const T* box = tree.group_boxes<T>(tree.first_group[tier] + node / kLanes) + node % kLanes;
+      u64 number = tree.nodes_in(tier) + node;  // breadth-first, from 1
+      for (int step = 0; step < kTierLevels && number > 1; ++step, number /= 2) {
+        const T* low = box + tree.split_axis(number / 2) * 2 * kLanes;
+        const T value = static_cast<const T*>(tree.split_values)[number / 2 - 1];
+        if (number % 2 ? low[0] < value : low[kLanes] > value) fail_changed_input();
+      }
+    }
+  });
+}
+
 void arrange_points(const Arrays& tree, Subtree subtree, PointRows source, Job& job) {
   const u64 leaves = tree.leaves() >> subtree.level;
   tree.with_coordinate_type([&](auto type) {

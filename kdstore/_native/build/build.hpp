@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tree/coordinates.hpp"
-#include "tree/tree.hpp"
+#include "tree/segment.hpp"
 
 namespace kd {
 
@@ -43,11 +43,12 @@ struct PointRows {
 void build_subtree(const Arrays& tree, Subtree subtree, PointRows source, Magnitude worst,
                    bool cycle_axes, Job& job);
 
+// A whole tree of this shape, in memory of its own that has no envelope and no checksums. `source`
+// is usable, and no one else writes to it.
+Segment build_segment(Arrays shape, PointRows source, bool cycle_axes, Job& job);
+
 // Writes `source` as the subtree's points, in the order that its rows already give.
 void arrange_points(const Arrays& tree, Subtree subtree, PointRows source, Job& job);
-
-// Writes the boxes and least rows of nodes in a tier, from their points or their children.
-void fit_boxes(const Arrays& tree, int tier, u64 first_node, u64 end_node, Job& job);
 
 // Fails unless these nodes' boxes lie on their own side of each split up to the tier above.
 void check_sides(const Arrays& tree, int tier, u64 first_node, u64 end_node);

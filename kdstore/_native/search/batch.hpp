@@ -5,21 +5,23 @@
 #include <vector>
 
 #include "base/buffer.hpp"
-#include "tree/tree.hpp"
+#include "search/forest.hpp"
 
 namespace kd {
 
-// Rows of `stride` doubles that each start with a point, or with no array the tree's own points.
-struct Queries {
-  const double* values = nullptr;
-  size_t count = 0;
-  size_t stride = 0;
+// Rows of `stride` doubles that each start with a point.
+struct QueryRows {
+  const double* values;
+  size_t count;
+  size_t stride;
 };
 
 struct Query {
   const double* values;
-  u64 index;  // in the batch; for a stored point, its position
-  u64 home;   // the leaf on its side of every split, or kNoLeaf
+  u64 index;    // in the batch
+  u32 segment;  // the nearest, or kNoSegment; for a stored point, its own
+  u64 leaf;     // the one there on its side of every split, or kNoLeaf
+  u64 place;    // of a stored point; else kNoPlace
 };
 
 class Batch {
@@ -27,37 +29,39 @@ class Batch {
   static constexpr int kIndexBits = 20;
   static constexpr size_t kMaxQueries = size_t{1} << kIndexBits;
 
-  Batch(const Tree& tree, Queries queries, Job& job);
+  // The caller's queries, to search `forest` with. Each is expected to find `hits_each`.
+  Batch(const Forest& forest, QueryRows rows, u64 hits_each, Job& job);
 
-  size_t size() const { return units_; }
-  size_t task_count() const { return (units_ + units_per_task_ - 1) / units_per_task_; }
+  // The live points of `source`. An index counts the dead points before it too.
+  explicit Batch(const Forest& source);
+
+  size_t size() const { return size_; }
+  bool is_stored() const { return !segment_starts_.empty(); }
+
+  // Calls work(tasks) on each thread.
+  void share(Job& job, Callback<void(Tasks&)> work) const;
 
   // Calls answer(query) on this thread's share, and prepare(index) a few queries ahead.
   template <class Prepare, class Answer>
-  KD_INLINE void run(Tasks& tasks, Prepare prepare, Answer answer) const {
-    std::vector<double> stored(queries_.values ? 0 : tree_.dims);
-    u64 swept = 0;
+  KD_INLINE void run(Tasks& tasks, Job& job, Prepare prepare, Answer answer) const {
+    Cursor cursor;
+    const size_t step = (size_ + tasks.count() - 1) / tasks.count();
+    const u32 unordered_segment = forest_.snapshot.is_single() ? 0 : kNoSegment;
     for (size_t task; tasks.take(task);) {
-      const size_t end = std::min(units_, (task + 1) * units_per_task_);
-      u64 leaf = queries_.values ? 0 : tree_.leaf_holding(task * units_per_task_);
-      for (size_t i = task * units_per_task_; i < end; ++i) {
+      if (task) job.poll();
+      for (size_t i = task * step, end = std::min(size_, i + step); i < end; ++i) {
         Query query;
-        if (!queries_.values) {
-          while (tree_.leaf_start(leaf + 1) <= i) ++leaf;
-          tree_.open_leaf(leaf);
-          tree_.copy_point(leaf, i, stored.data());
-          query = {stored.data(), i, leaf};
-        } else if (order_.get()) {
-          if (i + kLookahead < units_) {
+        if (order_.get()) {
+          if (i + kLookahead < size_) {
             const Query coming = unpack(order_[i + kLookahead]);
-            __builtin_prefetch(coming.values);
-            __builtin_prefetch(coming.values + tree_.dims - 1);
-            read_ahead(coming.home, swept);
+            read_ahead(coming, cursor);
             prepare(coming.index);
           }
           query = unpack(order_[i]);
-        } else {
-          query = {queries_.values + i * queries_.stride, i, kNoLeaf};
+        } else if (!is_stored()) {
+          query = {rows_.values + i * rows_.stride, i, unordered_segment, kNoLeaf, kNoPlace};
+        } else if (!read_stored(i, cursor, query)) {
+          continue;
         }
         answer(query);
       }
@@ -68,33 +72,57 @@ class Batch {
   static constexpr size_t kLookahead = 8;
   static constexpr size_t kGroupsAhead = 32;
 
+  // Where one thread has got to.
+  struct Cursor {
+    u32 segment = kNoSegment;
+    const Tree* tree = nullptr;
+    u64 leaf = 0, swept = 0;
+    size_t point_bytes = 0, leaf_bytes = 0;
+    std::vector<double> point;
+  };
+
+  void move_to(u32 segment, Cursor& cursor) const;
+  bool read_stored(u64 index, Cursor& cursor, Query& query) const;
+  void order(Job& job);
+
+  // An entry is the segment, then the leaf as a fraction of its tree, then the index.
   KD_INLINE Query unpack(u64 entry) const {
     const u64 index = entry % kMaxQueries;
-    return {queries_.values + index * queries_.stride, index, entry >> kIndexBits};
+    const u32 segment = entry >> 1 >> (63 - segment_bits_);
+    const u64 leaf = entry << segment_bits_ >> 1 >> (63 - depths_[segment]);
+    return {rows_.values + index * rows_.stride, index, segment, leaf, kNoPlace};
   }
 
   // A dense batch sweeps the whole tree, so its points are fetched well ahead, where the coming
   // queries' neighbours are too. A sparse one fetches only each query's own leaf.
-  KD_INLINE void read_ahead(u64 home, u64& swept) const {
-    const u64 target = tree_.leaf_start(home) * point_bytes_ + lead_bytes_;
-    u64 at = std::max(swept, target - lead_bytes_);
-    const u64 end = std::min(target + leaf_bytes_, at + 2 * leaf_bytes_);
-    for (; at < end; at += 64)
-      __builtin_prefetch(static_cast<const char*>(tree_.points) + at, 0, 2);
-    swept = at;
-    tree_.prefetch_rows(tree_.leaf_start(home), tree_.count >> tree_.depth);
+  KD_INLINE void read_ahead(const Query& coming, Cursor& cursor) const {
+    if (KD_UNLIKELY(coming.segment != cursor.segment)) move_to(coming.segment, cursor);
+    const Tree& tree = *cursor.tree;
+    __builtin_prefetch(coming.values);
+    __builtin_prefetch(coming.values + tree.dims - 1);
+    const u64 target = tree.leaf_start(coming.leaf) * cursor.point_bytes + lead_bytes_;
+    u64 at = std::max(cursor.swept, target - lead_bytes_);
+    const u64 end = std::min(target + cursor.leaf_bytes, at + 2 * cursor.leaf_bytes);
+    for (; at < end; at += 64) __builtin_prefetch(static_cast<const char*>(tree.points) + at, 0, 2);
+    cursor.swept = at;
+    tree.prefetch_rows(tree.leaf_start(coming.leaf), tree.count >> tree.depth);
     if (lead_bytes_) {
-      const u64 group = tree_.first_group[tree_.leaf_tier] + home / kLanes + kGroupsAhead;
-      const char* boxes = static_cast<const char*>(tree_.boxes) + group * 2 * kLanes * point_bytes_;
-      __builtin_prefetch(boxes + home % kLanes * 64, 0, 2);
+      const u64 group = tree.first_group[tree.leaf_tier] + coming.leaf / kLanes + kGroupsAhead;
+      const char* boxes =
+          static_cast<const char*>(tree.boxes) + group * 2 * kLanes * cursor.point_bytes;
+      __builtin_prefetch(boxes + coming.leaf % kLanes * 64, 0, 2);
     }
   }
 
-  const Tree& tree_;
-  const Queries queries_;
-  size_t units_, units_per_task_;
-  size_t point_bytes_, leaf_bytes_, lead_bytes_;
-  Buffer<u64> order_;  // home leaf above index; absent for a small batch
+  const Forest& forest_;
+  const QueryRows rows_ = {};
+  size_t size_ = 0;
+  std::vector<u64> segment_starts_;  // of stored points, as indices
+
+  Buffer<u64> order_;  // absent for a small batch
+  int segment_bits_ = 0;
+  std::vector<u8> depths_;  // of the segments that are some query's nearest
+  size_t lead_bytes_ = 0;
 };
 
 }  // namespace kd

@@ -11,7 +11,7 @@
 namespace kd {
 
 struct Goal {
-  const Tree& tree;
+  const Forest& forest;
   Scale scale;
   size_t k;
   double limit;          // the largest key allowed
@@ -49,8 +49,8 @@ class Best {
     box_bound_ = std::min(goal_.limit, bound < 1e307 ? bound * goal_.approximation : bound);
     box_bound_ = std::min(box_bound_, bound_);
   }
-  KD_INLINE Neighbour neighbour(double key, u64 position) const {
-    return {goal_.scale.distance(key), goal_.tree.row(position), position};
+  KD_INLINE Neighbour neighbour(double key, u64 place) const {
+    return {goal_.scale.distance(key), goal_.forest.row(place), place};
   }
 
   const Goal goal_;
@@ -62,7 +62,7 @@ class BestOne : public Best {
   BestOne(const Goal& goal, Job&) : Best(goal) {}
 
   KD_INLINE void reset() { reset_bounds(); }
-  KD_INLINE u64 tie_row() const { return goal_.tree.row(position_); }
+  KD_INLINE u64 tie_row() const { return goal_.forest.row(place_); }
 
   KD_INLINE void offer(const Tile& tile) {
     Lanes smallest = kInfinity;
@@ -80,14 +80,14 @@ class BestOne : public Best {
       settle(tile, close);
     } else {
       tie_key_ = key;
-      position_ = tile.first_position + lowest_bit(close);
+      place_ = tile.first_place + lowest_bit(close);
     }
     tighten(past);
   }
 
   KD_INLINE Found finish() {
     if (tie_key_ == kInfinity) return {&found_, 0};
-    found_ = neighbour(tie_key_, position_);
+    found_ = neighbour(tie_key_, place_);
     return {&found_, 1};
   }
 
@@ -95,16 +95,15 @@ class BestOne : public Best {
   KD_NOINLINE void settle(const Tile& tile, u64 close) {
     for (; close; close &= close - 1) {
       const double key = tile.keys[lowest_bit(close)];
-      const u64 position = tile.first_position + lowest_bit(close);
-      const bool better =
-          key == tie_key_
-              ? goal_.tree.row(position) < tie_row()
-              : tie_key_ == kInfinity || neighbour(key, position) < neighbour(tie_key_, position_);
-      if (better) tie_key_ = key, position_ = position;
+      const u64 place = tile.first_place + lowest_bit(close);
+      const bool better = key == tie_key_ ? goal_.forest.row(place) < tie_row()
+                                          : tie_key_ == kInfinity ||
+                                                neighbour(key, place) < neighbour(tie_key_, place_);
+      if (better) tie_key_ = key, place_ = place;
     }
   }
 
-  u64 position_ = 0;
+  u64 place_ = 0;
   Neighbour found_;
 };
 
@@ -119,7 +118,7 @@ class Candidates : public Best {
         crowd_(crowd),
         capacity_(crowd + Tile::kPoints + kLanes),
         keys_(capacity_),
-        positions_(capacity_),
+        places_(capacity_),
         unsorted_(capacity_),
         sorted_(capacity_),
         sorter_(job) {}
@@ -134,7 +133,7 @@ class Candidates : public Best {
     for (size_t at = 0; at < count_; at += kLanes) {
       const unsigned bits = (Lanes::load(&keys_[at]) <= bound_) & first_bits(count_ - at);
       compress(&keys_[at], bits, &keys_[kept]);
-      compress(&positions_[at], bits, &positions_[kept]);
+      compress(&places_[at], bits, &places_[kept]);
       kept += count_bits(bits);
     }
     count_ = kept;
@@ -144,24 +143,24 @@ class Candidates : public Best {
   KD_NOINLINE void settle() {
     Neighbour* all = unsorted_.get();
     for (size_t i = 0; i < count_; ++i) {
-      all[i] = {goal_.scale.distance(keys_[i]), goal_.tree.row(positions_[i]), i};
+      all[i] = {goal_.scale.distance(keys_[i]), goal_.forest.row(places_[i]), i};
     }
     Neighbour* worst = all + goal_.k - 1;
     if (!std::is_sorted(all, all + count_)) std::nth_element(all, worst, all + count_);
-    tie_key_ = keys_[worst->position];
+    tie_key_ = keys_[worst->place];
     tie_row_ = worst->row;
     tighten(Scale::past_ties(tie_key_));
     count_ = goal_.k;
     for (size_t i = 0; i < count_; ++i) {
-      all[i] = {keys_[all[i].position], 0, positions_[all[i].position]};
+      all[i] = {keys_[all[i].place], 0, places_[all[i].place]};
     }
-    for (size_t i = 0; i < count_; ++i) keys_[i] = all[i].distance, positions_[i] = all[i].position;
+    for (size_t i = 0; i < count_; ++i) keys_[i] = all[i].distance, places_[i] = all[i].place;
   }
 
   Found sorted() {
     goal_.scale.to_distances(keys_.get(), count_);
     for (size_t i = 0; i < count_; ++i) {
-      unsorted_[i] = {keys_[i], goal_.tree.row(positions_[i]), positions_[i]};
+      unsorted_[i] = {keys_[i], goal_.forest.row(places_[i]), places_[i]};
     }
     sorter_.sort(unsorted_.get(), count_, sorted_.get());
     return {sorted_.get(), std::min(count_, goal_.k)};
@@ -169,7 +168,7 @@ class Candidates : public Best {
 
   const size_t crowd_, capacity_;
   Buffer<double> keys_;
-  Buffer<u64> positions_;
+  Buffer<u64> places_;
   Buffer<Neighbour> unsorted_, sorted_;
   NeighbourSorter sorter_;
   size_t count_ = 0;
@@ -191,7 +190,7 @@ class BestFew : public Candidates {
   KD_NOINLINE void offer(const Tile& tile) {
     SmallestKeys smallest = smallest_;
     double* keys = keys_.get();
-    u64* positions = positions_.get();
+    u64* places = places_.get();
     const size_t count = count_ + count_bits(tile.wanted);
     u64 rest = tile.wanted;
     for (size_t at = count_; at < count; at += SmallestKeys::kAtOnce) {
@@ -200,7 +199,7 @@ class BestFew : public Candidates {
       for (int j = 0; j < SmallestKeys::kAtOnce; ++j, rest &= rest - 1) {
         const int i = rest ? lowest_bit(rest) : Tile::kPoints;
         keys[at + j] = taken[j] = tile.keys[i];
-        positions[at + j] = tile.first_position + i;
+        places[at + j] = tile.first_place + i;
       }
       smallest.insert(taken);
     }
@@ -222,7 +221,7 @@ class BestFew : public Candidates {
     if (count_ > 2 * kMost) settle();
   }
 
-  // A neighbour's place is the number that come before it, counted without a branch.
+  // A neighbour's rank is the number that come before it, counted without a branch.
   KD_INLINE Found ranked() {
     const size_t count = count_;
     double* distances = keys_.get();
@@ -231,19 +230,19 @@ class BestFew : public Candidates {
     const Lanes low = Lanes::load(distances), high = Lanes::load(distances + kLanes);
     unsigned filled = 0;
     for (size_t i = 0; i < count; ++i) {
-      const Neighbour next = {distances[i], goal_.tree.row(positions_[i]), positions_[i]};
-      size_t place = count_bits(((low < next.distance) | (high < next.distance) << 8) & used);
+      const Neighbour next = {distances[i], goal_.forest.row(places_[i]), places_[i]};
+      size_t rank = count_bits(((low < next.distance) | (high < next.distance) << 8) & used);
       // Equal distances share a count, and are put in order of row.
-      if (KD_UNLIKELY(filled >> place & 1)) {
-        const size_t first = place;
-        place += lowest_bit(~(filled >> place));
-        filled |= 1u << place;
-        for (; place > first && next.row < sorted_[place - 1].row; --place) {
-          sorted_[place] = sorted_[place - 1];
+      if (KD_UNLIKELY(filled >> rank & 1)) {
+        const size_t first = rank;
+        rank += lowest_bit(~(filled >> rank));
+        filled |= 1u << rank;
+        for (; rank > first && next.row < sorted_[rank - 1].row; --rank) {
+          sorted_[rank] = sorted_[rank - 1];
         }
       }
-      filled |= 1u << place;
-      sorted_[place] = next;
+      filled |= 1u << rank;
+      sorted_[rank] = next;
     }
     return {sorted_.get(), std::min(count, goal_.k)};
   }
@@ -267,10 +266,10 @@ class BestMany : public Candidates {
   KD_NOINLINE void offer(const Tile& tile) {
     for (size_t at = 0; at < tile.count; at += kLanes) {
       const unsigned bits = tile.wanted >> at & 0xFF;
-      u64 positions[kLanes];
-      for (size_t i = 0; i < kLanes; ++i) positions[i] = tile.first_position + at + i;
+      u64 places[kLanes];
+      for (size_t i = 0; i < kLanes; ++i) places[i] = tile.first_place + at + i;
       compress(tile.keys + at, bits, &keys_[count_]);
-      compress(positions, bits, &positions_[count_]);
+      compress(places, bits, &places_[count_]);
       count_ += count_bits(bits);
     }
     if (count_ >= thin_at_) thin();

@@ -1,65 +1,82 @@
+#include "search/nearest.hpp"
+
 #include "search/convoy.hpp"
-#include "search/queries.hpp"
 
 namespace kd {
 namespace {
 
-// Writes one query's line of the result. `own_row` is left out if it is among those found.
-KD_NOINLINE void write_ranks(const NearestRequest& request, u64 line, Found found, u64 own_row,
-                             u64 missing_row) {
-  size_t own = 0;
-  while (own < found.count && found.neighbours[own].row != own_row) ++own;
-  for (u64 column = 0, at = line * request.columns; column < request.columns; ++column, ++at) {
-    u64 rank = request.ranks ? request.ranks[column] - 1 : column;
-    rank += rank >= own;
-    const Neighbour neighbour =
-        rank < found.count ? found.neighbours[rank] : Neighbour{kInfinity, missing_row, ~u64{0}};
-    request.distances[at] = neighbour.distance;
-    request.rows[at] = neighbour.row;
-    if (request.positions) request.positions[at] = neighbour.position;
+void write_neighbour(const Forest& forest, NeighbourTable out, u64 cell, Neighbour neighbour) {
+  out.distances[cell] = neighbour.distance;
+  out.rows[cell] = neighbour.row;
+  if (out.points) {
+    forest.read_own_point(neighbour.place, out.points + cell * forest.snapshot.geometry.m);
   }
 }
 
-template <class T, class Collector, class Metric>
-void answer_batch(const Batch& batch, bool own_points, const Metric& metric, const Goal& goal,
-                  const NearestRequest& request, Effort& effort, Job& job) {
-  const Tree& tree = goal.tree;
-  job.run(batch.task_count(), [&](Tasks& tasks) {
+Neighbour missing(const Forest& forest) { return {kInfinity, forest.snapshot.n, kNoPlace}; }
+
+KD_NOINLINE void write_ranks(const Forest& forest, const NearestRequest& request,
+                             NeighbourTable out, const Query& query, Found found, Pacer& pacer) {
+  u64 line = query.index;
+  size_t own = found.count;
+  if (query.place != kNoPlace) {
+    line = forest.enter(segment_of(query.place)).clamped_row(position_of(query.place));
+    for (own = 0; own < found.count && found.neighbours[own].place != query.place;) ++own;
+  }
+  for (u64 column = 0; column < request.columns; ++column) {
+    pacer.step();
+    u64 rank = request.ranks ? request.ranks[column] - 1 : column;
+    rank += rank >= own;
+    write_neighbour(forest, out, line * request.columns + column,
+                    rank < found.count ? found.neighbours[rank] : missing(forest));
+  }
+}
+
+template <class Collector, class Metric>
+void answer_batch(const Batch& batch, const Metric& metric, const Goal& goal,
+                  const NearestRequest& request, NeighbourTable out, Effort& effort, Job& job) {
+  const Forest& forest = goal.forest;
+  batch.share(job, [&](Tasks& tasks) {
     Collector best(goal, job);
-    Search<T, Metric, Collector> search(tree, metric, request.hidden, best, job);
+    Search<Metric, Collector> search(forest, metric, best, job);
     Pacer pacer(job);
     const u64 columns = request.columns;
-    const bool plain = !own_points && !request.ranks && !request.positions;
+    const bool stored = batch.is_stored(), plain = !stored && !request.ranks && !out.points;
     const auto prepare = [&](u64 line) KD_INLINE_LAMBDA {
       for (const u64 at : {line * columns, (line + 1) * columns - 1}) {
-        __builtin_prefetch(request.distances + at, 1);
-        __builtin_prefetch(request.rows + at, 1);
+        __builtin_prefetch(out.distances + at, 1);
+        __builtin_prefetch(out.rows + at, 1);
       }
     };
-    const auto deliver = [&](u64 index, Found found) KD_INLINE_LAMBDA {
-      if (plain && found.count == columns) {
-        for (u64 i = 0, at = index * columns; i < found.count; ++i, ++at) {
-          request.distances[at] = found.neighbours[i].distance;
-          request.rows[at] = found.neighbours[i].row;
-        }
-      } else {
-        const u64 own_row = own_points ? tree.clamped_row(index) : tree.row_limit;
-        write_ranks(request, own_points ? own_row : index, found, own_row, tree.row_limit);
+    const auto deliver = [&](const Query& query, Found found) KD_INLINE_LAMBDA {
+      if (!plain || found.count != columns) {
+        return write_ranks(forest, request, out, query, found, pacer);
       }
+      for (u64 i = 0, at = query.index * columns; i < found.count; ++i, ++at) {
+        out.distances[at] = found.neighbours[i].distance;
+        out.rows[at] = found.neighbours[i].row;
+      }
+    };
+    // A mask may have hidden all of a stored point's segment, which is then in no directory.
+    const auto located = [&](Query query) KD_INLINE_LAMBDA {
+      if (stored && !forest.snapshot.is_single() && !forest.snapshot.live_count(query.segment)) {
+        query.segment = kNoSegment;
+      }
+      return query;
     };
     const auto answer_alone = [&](const Query& query) KD_INLINE_LAMBDA {
       pacer.step(32);  // its results may be the first to touch a huge page
       best.reset();
-      search.from_leaf(query.values, query.home);
-      deliver(query.index, best.finish());
+      search.nearest_from(query.values, located(query).segment, query.leaf);
+      deliver(query, best.finish());
     };
     if constexpr (Metric::kAnyDims) {
-      Convoy<T, Metric, Collector> convoy(goal, metric, request.hidden, batch.size(), job);
-      batch.run(tasks, prepare, [&](const Query& query) KD_INLINE_LAMBDA {
+      Convoy<Metric, Collector> convoy(goal, metric, batch.size(), job);
+      batch.run(tasks, job, prepare, [&](const Query& query) KD_INLINE_LAMBDA {
         if (!convoy.forming()) {
           const u64 before = search.leaves_scanned;
           answer_alone(query);
-          convoy.note_lone_query(search.leaves_scanned - before);
+          convoy.note_lone_query(query, search.leaves_scanned - before);
         } else if (convoy.add(query)) {
           convoy.travel(deliver);
         }
@@ -67,7 +84,7 @@ void answer_batch(const Batch& batch, bool own_points, const Metric& metric, con
       convoy.travel(deliver);
       effort.queries_in_convoys += convoy.queries_taken;
     } else {
-      batch.run(tasks, prepare, answer_alone);
+      batch.run(tasks, job, prepare, answer_alone);
     }
     effort.leaves_scanned_alone += search.leaves_scanned;
   });
@@ -75,30 +92,30 @@ void answer_batch(const Batch& batch, bool own_points, const Metric& metric, con
 
 }  // namespace
 
-void find_nearest(const Tree& tree, const Space& space, Queries queries,
-                  const NearestRequest& request, Effort& effort, Job& job) {
-  const bool own_points = !queries.values;
-  u64 k = request.columns;
-  if (request.ranks) k = *std::max_element(request.ranks, request.ranks + request.columns);
-  k = std::max<u64>(1, std::min(k + own_points, tree.count));
+void find_nearest(const Forest& forest, const Space& space, const Batch& batch,
+                  const NearestRequest& request, NeighbourTable out, Effort& effort, Job& job) {
+  const u64 wanted = request.deepest_rank() + batch.is_stored();
+  const u64 k = std::max<u64>(1, std::min(wanted, forest.snapshot.live_count()));
   const Scale scale(space);
   // The upper bound is strict.
   const double limit = request.upper_bound == kInfinity
                            ? kLargest
                            : scale.limit(std::nextafter(request.upper_bound, -kInfinity));
-  const Goal goal = {tree, scale, k, limit, scale.approximation(request.eps)};
-  const Batch batch(tree, queries, job);
-  with_metric(space, tree.dims, [&](const auto& metric) {
-    tree.with_coordinate_type([&](auto type) {
-      using T = decltype(type);
-      if (k == 1) {
-        answer_batch<T, BestOne>(batch, own_points, metric, goal, request, effort, job);
-      } else if (k <= BestFew::kMost) {
-        answer_batch<T, BestFew>(batch, own_points, metric, goal, request, effort, job);
-      } else {
-        answer_batch<T, BestMany>(batch, own_points, metric, goal, request, effort, job);
-      }
-    });
+  const Goal goal = {forest, scale, k, limit, scale.approximation(request.eps)};
+  with_metric(space, forest.dims(), [&](const auto& metric) {
+    if (k == 1) {
+      answer_batch<BestOne>(batch, metric, goal, request, out, effort, job);
+    } else if (k <= BestFew::kMost) {
+      answer_batch<BestFew>(batch, metric, goal, request, out, effort, job);
+    } else {
+      answer_batch<BestMany>(batch, metric, goal, request, out, effort, job);
+    }
+  });
+}
+
+void clear_neighbours(const Forest& forest, NeighbourTable out, size_t cells, Job& job) {
+  job.for_each_slice(cells, 1 << 14, [&](size_t cell, size_t end) {
+    for (; cell < end; ++cell) write_neighbour(forest, out, cell, missing(forest));
   });
 }
 

@@ -11,7 +11,7 @@ namespace kd {
 struct Neighbour {
   double distance;
   u64 row;
-  u64 position;
+  u64 place;
 
   bool operator<(const Neighbour& other) const {
     return distance < other.distance || (distance == other.distance && row < other.row);

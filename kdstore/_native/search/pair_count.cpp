@@ -1,58 +1,85 @@
-// Counts pairs by walking two trees together. Two nodes whose nearest and farthest pairs fall in
-// one bin are counted at once; otherwise the larger is opened.
-#include "search/queries.hpp"
+#include "search/pair_count.hpp"
 
 namespace kd {
 namespace {
 
 struct Node {
-  const WeightedTree* side;
+  const Tree* tree;
+  const Weights* weights;  // null if each is 1
   int tier;
   u64 index;
 
-  const Tree& tree() const { return side->tree; }
-  bool is_leaf() const { return tier == tree().leaf_tier; }
-  u64 group() const { return tree().first_group[tier] + index / kLanes; }
-  u64 begin() const { return tree().start(tree().level_of(tier), index); }
-  u64 count() const { return tree().start(tree().level_of(tier), index + 1) - begin(); }
-  double weight() const {
-    return side->node_weights ? side->node_weights[group() * kLanes + index % kLanes] : count();
+  bool is_leaf() const { return tier == tree->leaf_tier; }
+  u64 count() const { return tree->live_count(tier, index); }
+  Sum weight() const {
+    return weights ? weights->nodes[tree->slot_of(tier, index)] : Sum{double(count())};
   }
+  double weight_at(u64 position) const { return weights ? weights->points[position] : 1; }
 };
+
+Node root_of(const WeightedForest& side, u32 segment) {
+  return {&side.forest.enter(segment), side.weights.empty() ? nullptr : &side.weights[segment], -1,
+          0};
+}
 
 // The bins that a pair of nodes can reach. `last` may be one past the end: beyond every radius.
 struct Bins {
   size_t first, last;
 };
 
+// Pairs are added to whichever there is.
+struct Totals {
+  std::vector<i64> counts;
+  std::vector<Sum> weights;
+};
+
 template <class Metric>
 class PairCounter {
  public:
-  // Exactly one of `counts` and `weights` is given.
-  PairCounter(const Metric& metric, const std::vector<double>& limits, i64* counts, double* weights,
-              Job& job)
+  PairCounter(const Metric& metric, const std::vector<double>& limits, Totals& totals, Job& job)
       : metric_(metric),
         limits_(limits),
-        counts_(counts),
-        weights_(weights),
+        counts_(totals.counts.empty() ? nullptr : totals.counts.data()),
+        weights_(totals.weights.data()),
         coordinates_(2 * metric.dims()),
         pacer_(job) {}
 
-  // Pairs `node` with the children of `parent`, which lie in `tier` of the other tree.
-  void visit_children(const Node& node, const WeightedTree& other, int tier, u64 parent,
-                      Bins bins) {
+  // Pairs `node` with all below a group of the other's directory.
+  void visit_segments(const Node& node, const WeightedForest& other, u32 group = 0) {
+    const Bins every = {0, limits_.size()};
+    if (other.forest.snapshot.is_single()) return visit_children(node, root_of(other, 0), every);
+    const Directory& directory = other.forest.directory();
+    const double *low = box_of(node), reach = limits_.back();
+    const Lanes keys = metric_.near_keys(low, low + metric_.dims(), directory.boxes(group), reach);
+    for (unsigned lanes = (keys <= reach) & directory.group(group).lanes; lanes;
+         lanes &= lanes - 1) {
+      const Directory::Entry entry = directory.group(group).entries[lowest_bit(lanes)];
+      entry.is_segment ? visit_children(node, root_of(other, entry.number), every)
+                       : visit_segments(node, other, entry.number);
+    }
+  }
+
+ private:
+  // With more bins than this in reach, a search for each pair beats a comparison for each bin.
+  static constexpr size_t kFewBins = 16;
+
+  const double* box_of(const Node& node) {
+    node.tree->copy_box(node.tier, node.index, coordinates_.data());
+    return coordinates_.data();
+  }
+
+  size_t bin_of(double key, Bins bins) const {
+    const double* limits = limits_.data();
+    return std::lower_bound(limits + bins.first, limits + bins.last, key) - limits;
+  }
+
+  void visit_children(const Node& node, const Node& parent, Bins bins) {
     pacer_.step(1 + metric_.dims() / 4);
-    const Tree& tree = other.tree;
-    const u64 group = tree.open_group(tier, parent);
-    double *low = coordinates_.data(), *high = low + metric_.dims();
-    node.tree().with_coordinate_type([&](auto type) {
-      const auto* box = node.tree().group_boxes<decltype(type)>(node.group()) + node.index % kLanes;
-      for (int axis = 0; axis < metric_.dims(); ++axis, box += 2 * kLanes) {
-        low[axis] = box[0], high[axis] = box[kLanes];
-      }
-    });
+    const Tree& tree = *parent.tree;
+    const int tier = parent.tier + 1;
+    const u64 group = tree.open_group(tier, parent.index);
+    const double *low = box_of(node), *high = low + metric_.dims(), reach = limits_.back();
     double near[kLanes], far[kLanes];
-    const double reach = limits_.back();
     tree.with_coordinate_type([&](auto type) {
       const auto* boxes = tree.group_boxes<decltype(type)>(group);
       metric_.near_keys(low, high, boxes, reach).store(near);
@@ -62,49 +89,43 @@ class PairCounter {
     for (; lanes; lanes &= lanes - 1) {
       const int lane = lowest_bit(lanes);
       const size_t first = bin_of(near[lane], bins);
-      visit_pair(node, {&other, tier, parent * kLanes + lane},
+      visit_pair(node, {&tree, parent.weights, tier, parent.index * kLanes + lane},
                  {first, bin_of(far[lane], {first, bins.last})});
     }
-  }
-
- private:
-  // With more bins than this in reach, a search for each pair beats a comparison for each bin.
-  static constexpr size_t kFewBins = 16;
-
-  size_t bin_of(double key, Bins bins) const {
-    const double* limits = limits_.data();
-    return std::lower_bound(limits + bins.first, limits + bins.last, key) - limits;
   }
 
   void visit_pair(const Node& a, const Node& b, Bins bins) {
     if (bins.first == limits_.size() || !a.count() || !b.count()) return;
     if (bins.first == bins.last) {
-      if (counts_) counts_[bins.first] += a.count() * b.count();
-      if (weights_) weights_[bins.first] += a.weight() * b.weight();
+      counts_ ? void(counts_[bins.first] += a.count() * b.count())
+              : weights_[bins.first] += a.weight() * b.weight();
     } else if (a.is_leaf() && b.is_leaf()) {
-      b.tree().with_coordinate_type([&](auto type) { scan_leaves<decltype(type)>(a, b, bins); });
+      b.tree->with_coordinate_type([&](auto type) { scan_leaves<decltype(type)>(a, b, bins); });
     } else if (a.is_leaf() || (!b.is_leaf() && b.count() >= a.count())) {
-      visit_children(a, *b.side, b.tier + 1, b.index, bins);
+      visit_children(a, b, bins);
     } else {
-      visit_children(b, *a.side, a.tier + 1, a.index, bins);
+      visit_children(b, a, bins);
     }
   }
 
   template <class T>
   void scan_leaves(const Node& a, const Node& b, Bins bins) {
-    const u64 begin = b.begin(), count = b.count();
-    const T* columns = b.tree().leaf_points<T>(begin);
+    const u64 begin = b.tree->leaf_start(b.index), count = b.tree->leaf_start(b.index + 1) - begin;
+    const T* columns = b.tree->leaf_points<T>(begin);
+    const LiveFlags live = b.tree->live;
     const size_t last = std::min(bins.last, limits_.size() - 1);
     const double reach = limits_[last];
     double* point = coordinates_.data();
-    for (u64 position = a.begin(), end = position + a.count(); position < end; ++position) {
+    const u64 end = a.tree->leaf_start(a.index + 1);
+    for (u64 position = a.tree->leaf_start(a.index); position < end; ++position) {
       pacer_.step(1 + count * metric_.dims() / 256);
-      a.tree().copy_point(a.index, position, point);
-      const double weight = a.side->point_weights ? a.side->point_weights[position] : 1;
+      if (!a.tree->is_live(position)) continue;
+      a.tree->copy_point(a.index, position, point);
       i64 in_last_bin = 0;
       for (u64 at = 0; at < count; at += kLanes) {
         const Lanes keys = metric_.point_keys(point, columns + at, count, reach);
         unsigned rest = (keys <= reach) & first_bits(count - at);
+        if (live.bits) rest &= live.from(begin + at);
         if (counts_ && last - bins.first < kFewBins) {
           for (size_t bin = bins.first; bin < last; ++bin) {
             const unsigned within = (keys <= limits_[bin]) & rest;
@@ -113,72 +134,93 @@ class PairCounter {
           }
           in_last_bin += count_bits(rest);
         } else if (rest) {
-          const double* others = b.side->point_weights;
-          add_singly(keys, rest, {bins.first, last}, weight,
-                     others ? others + begin + at : nullptr);
+          add_singly(keys, rest, {bins.first, last}, a.weight_at(position), b, begin + at);
         }
       }
       if (counts_) counts_[last] += in_last_bin;
     }
   }
 
-  void add_singly(const Lanes& lanes, unsigned bits, Bins bins, double weight,
-                  const double* other_weights) {
+  void add_singly(const Lanes& lanes, unsigned bits, Bins bins, double weight, const Node& other,
+                  u64 first_position) {
     double keys[kLanes];
     lanes.store(keys);
     for (; bits; bits &= bits - 1) {
       const int lane = lowest_bit(bits);
       const size_t bin = bin_of(keys[lane], bins);
-      if (counts_) ++counts_[bin];
-      if (weights_) weights_[bin] += other_weights ? weight * other_weights[lane] : weight;
+      counts_ ? void(++counts_[bin])
+              : weights_[bin] += Sum{weight} * Sum{other.weight_at(first_position + lane)};
     }
   }
 
   const Metric metric_;
   const std::vector<double>& limits_;
-  i64* counts_;
-  double* weights_;
+  i64* const counts_;
+  Sum* const weights_;
   std::vector<double> coordinates_;
   Pacer pacer_;
 };
 
-// Each task has its own bins, added up in order, so sums do not depend on the worker count.
-template <class Total, class Count>
-void sum_over_tasks(size_t tasks, size_t bins, Total* totals, Job& job, Count count) {
-  std::vector<std::vector<Total>> parts(tasks);
-  job.for_each(tasks, [&](size_t task) {
-    parts[task].resize(bins + 16);  // keeps threads off one another's cache lines
-    count(task, parts[task].data());
-  });
-  std::fill_n(totals, bins, 0);
-  for (const std::vector<Total>& part : parts) {
-    for (size_t bin = 0; bin < bins; ++bin) totals[bin] += part[bin];
+// The nodes of the first side that are shared out among tasks.
+std::vector<Node> starting_nodes(const WeightedForest& side) {
+  constexpr u32 kManySegments = 64;
+  const Snapshot& snapshot = side.forest.snapshot;
+  std::vector<Node> nodes;
+  for (u32 segment = 0; segment < snapshot.size(); ++segment) {
+    if (!snapshot.live_count(segment)) continue;
+    Node node = root_of(side, segment);
+    node.tier = std::min(node.tree->leaf_tier, snapshot.size() < kManySegments ? 2 : 0);
+    for (; node.index < node.tree->nodes_in(node.tier); ++node.index) {
+      if (node.count()) nodes.push_back(node);
+    }
   }
+  return nodes;
+}
+
+// Each task has its own bins, added up in order, so sums do not depend on the worker count.
+Totals total_pairs(const WeightedForest& first, const WeightedForest& second, const Space& space,
+                   const std::vector<double>& radii, Totals totals, Job& job) {
+  constexpr size_t kMostTasks = 512, kMostBinsInAll = 1 << 21;
+  if (radii.empty()) return totals;
+  std::vector<double> limits;
+  for (const double radius : radii) limits.push_back(Scale(space).limit(radius));
+  const std::vector<Node> nodes = starting_nodes(first);
+  std::vector<Totals> parts(
+      std::min({nodes.size(), kMostTasks, kMostBinsInAll / radii.size() + 8}));
+  with_metric(space, first.forest.dims(), [&](const auto& metric) {
+    job.run_alone_at_first(parts.size(), [&](Tasks& tasks) {
+      for (size_t task; tasks.take(task);) {
+        Totals own = totals;
+        PairCounter counter(metric, limits, own, job);
+        const size_t end = nodes.size() * (task + 1) / parts.size();
+        for (size_t i = nodes.size() * task / parts.size(); i < end; ++i) {
+          job.poll();
+          nodes[i].tree->open_group(nodes[i].tier, nodes[i].index / kLanes);
+          counter.visit_segments(nodes[i], second);
+        }
+        parts[task] = std::move(own);
+      }
+    });
+  });
+  for (const Totals& part : parts) {
+    for (size_t bin = 0; bin < part.counts.size(); ++bin) totals.counts[bin] += part.counts[bin];
+    for (size_t bin = 0; bin < part.weights.size(); ++bin) totals.weights[bin] += part.weights[bin];
+  }
+  return totals;
 }
 
 }  // namespace
 
-void count_pairs(WeightedTree first, WeightedTree second, const Space& space, const double* radii,
-                 size_t bins, i64* counts, double* weights, Job& job) {
-  if (!bins) return;
-  const Scale scale(space);
-  std::vector<double> limits(bins);
-  for (size_t bin = 0; bin < bins; ++bin) limits[bin] = scale.limit(radii[bin]);
-  const int tier = std::min(first.tree.leaf_tier, bins > 4096 ? 0 : 2);
-  const size_t tasks = first.tree.nodes_in(tier);
-  with_metric(space, first.tree.dims, [&](const auto& metric) {
-    const auto walk = [&](size_t task, i64* task_counts, double* task_weights) {
-      first.tree.open_group(tier, task / kLanes);
-      PairCounter counter(metric, limits, task_counts, task_weights, job);
-      counter.visit_children({&first, tier, task}, second, 0, 0, {0, bins});
-    };
-    if (counts) {
-      sum_over_tasks(tasks, bins, counts, job, [&](size_t i, i64* out) { walk(i, out, nullptr); });
-    } else {
-      sum_over_tasks(tasks, bins, weights, job,
-                     [&](size_t i, double* out) { walk(i, nullptr, out); });
-    }
-  });
+std::vector<i64> count_pairs(const Forest& first, const Forest& second, const Space& space,
+                             const std::vector<double>& radii, Job& job) {
+  Totals zeros = {std::vector<i64>(radii.size()), {}};
+  return total_pairs({first, {}}, {second, {}}, space, radii, std::move(zeros), job).counts;
+}
+
+std::vector<Sum> weigh_pairs(const WeightedForest& first, const WeightedForest& second,
+                             const Space& space, const std::vector<double>& radii, Job& job) {
+  Totals zeros = {{}, std::vector<Sum>(radii.size())};
+  return total_pairs(first, second, space, radii, std::move(zeros), job).weights;
 }
 
 }  // namespace kd

@@ -1,6 +1,6 @@
-// Everything within a radius or a box.
+#include "search/range.hpp"
+
 #include "search/neighbour.hpp"
-#include "search/queries.hpp"
 #include "search/search.hpp"
 
 namespace kd {
@@ -47,164 +47,180 @@ class BoxMetric {
   int dims_, pieces_;
 };
 
-// Counts or lists one query's hits.
+// Counts one query's hits; or given a listing, lists them.
 class Hits {
  public:
   static constexpr bool kSeeksNearest = false;
 
-  Hits(const Tree& tree, const Scale& scale, const RangeRequest& request, bool pairs, Job& job)
-      : tree_(tree), scale_(scale), request_(request), pairs_(pairs), sorter_(job), pacer_(job) {}
+  Hits(const Forest& forest, const Scale& scale, const Listing* listing, Job& job)
+      : forest_(forest),
+        scale_(scale),
+        listing_(listing),
+        needs_keys_(listing && (listing->distances || listing->layout == Listing::kEntry)),
+        needs_places_(listing && listing->points),
+        sorter_(job),
+        pacer_(job) {}
 
   KD_INLINE double bound() const { return bound_; }
-  KD_INLINE bool takes_subtrees() const { return !request_.distances; }
+  KD_INLINE bool needs_keys() const { return needs_keys_; }
+  KD_INLINE bool only_counts() const { return !listing_; }
+  KD_INLINE void count(u64 more) { found_ += more; }
+  u64 found() const { return found_; }
 
-  KD_NOINLINE void start(u64 query, double bound) {
-    bound_ = bound;
-    first_position_ = pairs_ ? query + 1 : 0;
-    found_ = 0;
-    if (!request_.counts) room_ = request_.offsets[query + 1] - request_.offsets[query];
-    if (keys_.size() < room_ + kLanes && request_.distances) keys_.resize(room_ + kLanes);
-    if (!request_.counts) rows_ = request_.rows + request_.offsets[query] * (pairs_ ? 2 : 1);
+  KD_INLINE void start(u64 query, double bound) {
+    bound_ = bound, found_ = 0;
+    if (listing_) make_room(query);
   }
 
   KD_INLINE void offer(const Tile& tile) {
-    u64 wanted = tile.wanted;
-    if (first_position_ > tile.first_position) {
-      wanted &= ~first_bits(first_position_ - tile.first_position);
-    }
-    size_t at = found_;
-    if (!make_room(count_bits(wanted))) return;
-    for (; wanted; wanted &= wanted - 1, ++at) {
-      const int i = lowest_bit(wanted);
-      rows_[at] = tree_.row(tile.first_position + i);
-      if (request_.distances) keys_[at] = tile.keys[i];
-    }
+    found_ += count_bits(tile.wanted);
+    if (listing_) keep(tile);
   }
 
-  KD_NOINLINE void take(u64 leaf, u64 end_leaf) {
-    u64 position = std::max(first_position_, tree_.leaf_start(leaf));
-    if (request_.counts && !request_.hidden) {
-      found_ += tree_.leaf_start(end_leaf) - position;
-      return;
-    }
-    for (; leaf < end_leaf; ++leaf) {
+  KD_NOINLINE void finish(const Query& query) {
+    // Counting trusts a box that lies wholly inside, so a wrong box shows as a different count.
+    if (found_ != room_) throw Miscount{};
+    if (needs_keys_) scale_.to_distances(keys_.data(), found_);
+    if (listing_->sorted) needs_keys_ || needs_places_ ? sort_with_values() : sort_rows();
+    if (listing_->layout != Listing::kRow) return add_own_row(listing_->source->row(query.place));
+    const size_t first = listing_->offsets[query.index], m = forest_.snapshot.geometry.m;
+    if (needs_keys_) std::copy_n(keys_.data(), found_, listing_->distances + first);
+    for (size_t i = 0; needs_places_ && i < found_; ++i) {
       pacer_.step();
-      tree_.open_leaf(leaf);
-      for (const u64 end = tree_.leaf_start(leaf + 1); position < end; ++position) {
-        const u64 row = tree_.clamped_row(position);
-        if (request_.hidden && request_.hidden[row]) continue;
-        if (make_room(1)) rows_[found_ - 1] = row;
-      }
-    }
-  }
-
-  KD_NOINLINE void finish(u64 query) {
-    if (request_.counts) {
-      request_.counts[query] = found_;
-      return;
-    }
-    if (found_ != room_) miscounted();
-    if (pairs_) {
-      const i64 own = tree_.row(query);
-      for (size_t i = found_; i--;) {
-        const i64 other = rows_[i];
-        rows_[2 * i] = std::min(own, other);
-        rows_[2 * i + 1] = std::max(own, other);
-      }
-    } else if (request_.distances) {
-      write_distances(request_.distances + request_.offsets[query]);
-    } else if (request_.sorted) {
-      std::sort(rows_, rows_ + found_, [&](i64 a, i64 b) {
-        pacer_.step();
-        return a < b;
-      });
+      forest_.read_own_point(places_[i], listing_->points + (first + i) * m);
     }
   }
 
  private:
-  // Counting trusts a box that lies wholly inside, so a wrong box shows as a different count.
-  [[noreturn]] void miscounted() const { tree_.blocks.fail("a box does not enclose its points"); }
-
-  // Counts more hits, and says whether they are to be written.
-  KD_INLINE bool make_room(size_t more) {
-    found_ += more;
-    if (request_.counts) return false;
-    if (KD_UNLIKELY(found_ > room_)) miscounted();
-    return true;
+  KD_NOINLINE void make_room(u64 query) {
+    room_ = listing_->offsets[query + 1] - listing_->offsets[query];
+    rows_ = listing_->words + listing_->offsets[query] * listing_->layout;
+    if (needs_keys_ && keys_.size() < room_ + kLanes) keys_.resize(room_ + kLanes);
+    if (needs_places_ && places_.size() < room_) places_.resize(room_);
   }
 
-  void write_distances(double* out) {
-    scale_.to_distances(keys_.data(), found_);
-    if (!request_.sorted) {
-      std::copy_n(keys_.data(), found_, out);
-      return;
+  KD_NOINLINE void keep(const Tile& tile) {
+    if (KD_UNLIKELY(found_ > room_)) throw Miscount{};
+    const Tree& tree = forest_.snapshot.opened(segment_of(tile.first_place)).searched;
+    const u64 first_position = position_of(tile.first_place);
+    size_t at = found_ - count_bits(tile.wanted);
+    for (u64 wanted = tile.wanted; wanted; wanted &= wanted - 1, ++at) {
+      const int i = lowest_bit(wanted);
+      rows_[at] = tree.row(first_position + i);
+      if (needs_keys_) keys_[at] = tile.keys[i];
+      if (needs_places_) places_[at] = tile.first_place + i;
     }
+  }
+
+  void sort_rows() {
+    std::sort(rows_, rows_ + found_, [&](i64 a, i64 b) {
+      pacer_.step();
+      return a < b;
+    });
+  }
+
+  void sort_with_values() {
     neighbours_.resize(2 * found_);
     Neighbour* sorted = neighbours_.data() + found_;
-    for (size_t i = 0; i < found_; ++i) neighbours_[i] = {keys_[i], u64(rows_[i]), 0};
+    for (size_t i = 0; i < found_; ++i) {
+      neighbours_[i] = {needs_keys_ ? keys_[i] : 0, u64(rows_[i]), needs_places_ ? places_[i] : 0};
+    }
     sorter_.sort(neighbours_.data(), found_, sorted);
-    for (size_t i = 0; i < found_; ++i) out[i] = sorted[i].distance, rows_[i] = sorted[i].row;
+    for (size_t i = 0; i < found_; ++i) {
+      rows_[i] = sorted[i].row;
+      if (needs_keys_) keys_[i] = sorted[i].distance;
+      if (needs_places_) places_[i] = sorted[i].place;
+    }
   }
 
-  const Tree& tree_;
+  // From the last, as each takes more room than its row did.
+  void add_own_row(i64 own) {
+    for (size_t i = found_; i--;) {
+      const i64 other = rows_[i];
+      i64* words = rows_ + i * listing_->layout;
+      if (listing_->layout == Listing::kPair) {
+        words[0] = std::min(own, other), words[1] = std::max(own, other);
+      } else {
+        words[0] = own, words[1] = other, words[2] = bit_cast<i64>(keys_[i]);
+      }
+    }
+  }
+
+  const Forest& forest_;
   const Scale scale_;
-  const RangeRequest request_;
-  const bool pairs_;
+  const Listing* const listing_;
+  const bool needs_keys_, needs_places_;
   NeighbourSorter sorter_;
   Pacer pacer_;
   double bound_ = 0;
-  u64 first_position_ = 0;
   size_t found_ = 0, room_ = 0;
   i64* rows_ = nullptr;
   std::vector<double> keys_;
+  std::vector<u64> places_;
   std::vector<Neighbour> neighbours_;
 };
 
 template <class Metric>
-void answer_batch(const Tree& tree, const Metric& metric, const Scale& scale, Queries queries,
-                  const double* radii, size_t radius_stride, const RangeRequest& request,
+void answer_batch(const Forest& forest, const Metric& metric, const Scale& scale,
+                  const Batch& batch, const Region& region, i64* counts, const Listing* listing,
                   Job& job) {
-  const bool pairs = !queries.values;
-  const Batch batch(tree, queries, job);
-  tree.with_coordinate_type([&](auto type) {
-    job.run(batch.task_count(), [&](Tasks& tasks) {
-      Hits hits(tree, scale, request, pairs, job);
-      Search<decltype(type), Metric, Hits> search(tree, metric, request.hidden, hits, job);
-      Pacer pacer(job);
-      double radius = -1, bound = -1;
-      const auto prepare = [&](u64 index) KD_INLINE_LAMBDA {
-        __builtin_prefetch(request.counts ? request.counts + index : request.offsets + index);
-      };
-      batch.run(tasks, prepare, [&](const Query& query) KD_INLINE_LAMBDA {
-        pacer.step();
-        if (radii[query.index * radius_stride] != radius) {
-          radius = radii[query.index * radius_stride];
-          bound = scale.limit(radius);
-        }
-        hits.start(query.index, bound);
-        if (!(pairs && request.hidden && request.hidden[tree.clamped_row(query.index)])) {
-          search.from_root(query.values, pairs ? query.home : 0);
-        }
-        hits.finish(query.index);
-      });
+  batch.share(job, [&](Tasks& tasks) {
+    Hits hits(forest, scale, listing, job);
+    Search<Metric, Hits> search(forest, metric, hits, job);
+    Pacer pacer(job);
+    double radius = -1, bound = region.kind == Region::kBox ? 0 : -1;
+    const auto prepare = [&](u64 index) KD_INLINE_LAMBDA {
+      __builtin_prefetch((listing ? listing->offsets : counts) + index);
+    };
+    const auto is_hidden = [&](u64 place) {
+      const Tree& tree = forest.enter(segment_of(place));
+      return forest.mask && forest.mask.hides(tree.clamped_row(position_of(place)));
+    };
+    batch.run(tasks, job, prepare, [&](const Query& query) KD_INLINE_LAMBDA {
+      pacer.step(4);
+      if (listing && listing->offsets[query.index] == listing->offsets[query.index + 1]) return;
+      if (region.radii && region.radii[query.index * region.radius_stride] != radius) {
+        radius = region.radii[query.index * region.radius_stride];
+        bound = scale.limit(radius);
+      }
+      hits.start(query.index, bound);
+      if (region.kind != Region::kBallOfLaterPoints) {
+        search.all_within(query.values);
+      } else if (!is_hidden(query.place)) {
+        search.all_within(query.values, query.place + 1, query.leaf);
+      }
+      listing ? hits.finish(query) : void(counts[query.index] = hits.found());
     });
+  });
+}
+
+void answer(const Forest& forest, const Space& space, const Batch& batch, const Region& region,
+            i64* counts, const Listing* listing, Job& job) {
+  if (region.kind == Region::kBox) {
+    const BoxMetric metric(forest.dims(), region.pieces);
+    return answer_batch(forest, metric, Scale(Space{}), batch, region, counts, listing, job);
+  }
+  with_metric(space, forest.dims(), [&](const auto& metric) {
+    answer_batch(forest, metric, Scale(space), batch, region, counts, listing, job);
   });
 }
 
 }  // namespace
 
-void find_within_radius(const Tree& tree, const Space& space, Queries queries, const double* radii,
-                        size_t radius_stride, const RangeRequest& request, Job& job) {
-  with_metric(space, tree.dims, [&](const auto& metric) {
-    answer_batch(tree, metric, Scale(space), queries, radii, radius_stride, request, job);
-  });
+void count_hits(const Forest& forest, const Space& space, const Batch& batch, const Region& region,
+                i64* counts, Job& job) {
+  answer(forest, space, batch, region, counts, nullptr, job);
 }
 
-void find_within_box(const Tree& tree, Queries queries, int pieces, const RangeRequest& request,
-                     Job& job) {
-  const double radius = 0;
-  answer_batch(tree, BoxMetric(tree.dims, pieces), Scale(Space{}), queries, &radius, 0, request,
-               job);
+void list_hits(const Forest& forest, const Space& space, const Batch& batch, const Region& region,
+               const Listing& listing, Job& job) {
+  answer(forest, space, batch, region, nullptr, &listing, job);
+}
+
+size_t working_bytes_per_hit(bool with_values, bool sorted) {
+  if (!with_values) return 0;
+  // A key and a place; and to sort them, two neighbours and two buckets.
+  return sizeof(double) + sizeof(u64) + (sorted ? 2 * sizeof(Neighbour) + 2 * sizeof(size_t) : 0);
 }
 
 }  // namespace kd

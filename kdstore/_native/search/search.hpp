@@ -1,77 +1,145 @@
 // The one traversal behind every query from a point or a box: descend to the query's side, offer
 // a leaf's points to the collector, and backtrack while a box could still hold something wanted.
+// Above the segments' own boxes are those of the directory, which are searched in the same way.
 //
 // A collector has bound(), the largest key it wants, and offer(tile). One that seeks the nearest
 // points also has box_bound(), tie_key(), last_tie_key() and tie_row(); any other has
-// takes_subtrees() and take(first leaf, end leaf).
+// needs_keys(), only_counts() and count(number).
 #pragma once
 
+#include "search/forest.hpp"
 #include "search/tile.hpp"
-#include "tree/tree.hpp"
 
 namespace kd {
 
-template <class T, class Metric, class Collector>
+template <class Metric, class Collector>
 class Search {
  public:
-  // `hidden` is null, or has a flag for each row.
-  Search(const Tree& tree, const Metric& metric, const bool* hidden, Collector& collector, Job& job)
-      : tree_(tree), metric_(metric), hidden_(hidden), collector_(collector), pacer_(job) {}
+  Search(const Forest& forest, const Metric& metric, Collector& collector, Job& job)
+      : forest_(forest),
+        metric_(metric),
+        mask_(forest.mask),
+        mask_allowance_(forest.mask_allowance),
+        collector_(collector),
+        pacer_(job) {}
 
-  // Leaves before `first_leaf` are skipped, except when seeking the nearest.
-  KD_INLINE void from_root(const double* query, u64 first_leaf = 0) {
-    first_leaf_ = first_leaf;
-    below(query, 0, 0);
+  // Finds everything within the bound, from `first_place` on, which lies in `first_leaf`.
+  KD_INLINE void all_within(const double* query, u64 first_place = 0, u64 first_leaf = 0) {
+    query_ = query, first_place_ = first_place, first_leaf_ = first_leaf;
+    forest_.snapshot.is_single() ? visit_segment(0) : visit_entries(0, 0xFF);
+  }
+
+  // Starts in the leaf that the splits lead to, if that is known, then tries the relatives of each
+  // ancestor, up to the directory's root.
+  KD_INLINE void nearest_from(const double* query, u32 segment, u64 leaf) {
+    query_ = query;
+    if (KD_UNLIKELY(segment == kNoSegment)) return visit_entries(0, 0xFF);
+    enter(segment);
+    tree_->single_precision ? climb_from<float>(leaf) : climb_from<double>(leaf);
+    if (!forest_.snapshot.is_single()) climb_directory(segment);
   }
 
   // Searches only the children of `parent`, which lie in `tier`.
-  KD_NOINLINE void below(const double* query, int tier, u64 parent) {
+  KD_INLINE void below(const double* query, u32 segment, int tier, u64 parent) {
     query_ = query;
-    visit_children(tier, parent, tier ? 0xFF : top_lanes());
-  }
-
-  // Starts in the leaf that the splits lead to, then tries the relatives of each ancestor.
-  KD_INLINE void from_leaf(const double* query, u64 node) {
-    query_ = query;
-    // Among duplicates the home leaf is arbitrary; from the root, the lowest rows come first.
-    if (KD_UNLIKELY(node == kNoLeaf || holds_one_place(node))) return from_root(query);
-    scan_leaf(node);
-    for (int tier = tree_.leaf_tier; tier >= 0; --tier, node /= kLanes) {
-      visit_children(tier, node / kLanes, (tier ? 0xFF : top_lanes()) ^ 1u << node % kLanes);
-    }
+    enter(segment);
+    descend(tier, parent);
   }
 
   u64 leaves_scanned = 0;  // for the caller to read and reset
 
  private:
   KD_INLINE void pace() { pacer_.step(1 + metric_.dims() / 4); }
-  unsigned top_lanes() const { return first_bits(tree_.nodes_in(0)); }
+  unsigned lanes_in(int tier) const { return tier ? 0xFF : first_bits(tree_->nodes_in(0)); }
 
-  KD_INLINE bool holds_one_place(u64 leaf) const {
+  KD_INLINE void enter(u32 segment) {
+    if (segment != segment_) tree_ = &forest_.enter(segment), segment_ = segment;
+  }
+
+  KD_INLINE void visit_segment(u32 segment) {
+    enter(segment);
+    descend(0, 0);
+  }
+
+  KD_NOINLINE void descend(int tier, u64 parent) {
+    tree_->single_precision ? visit_children<float>(tier, parent, lanes_in(tier))
+                            : visit_children<double>(tier, parent, lanes_in(tier));
+  }
+
+  KD_NOINLINE void climb_directory(u32 segment) {
+    const Directory& directory = forest_.directory();
+    for (auto slot = directory.slot_of(segment);; slot = directory.group(slot.group).parent) {
+      visit_entries(slot.group, ~(1u << slot.lane));
+      if (!slot.group) return;
+    }
+  }
+
+  KD_NOINLINE void visit_entries(u32 number, unsigned lanes) {
+    const Directory& directory = forest_.directory();
+    const Directory::Group& group = directory.group(number);
+    const Lanes keys =
+        metric_.near_keys(query_, query_, directory.boxes(number), collector_.bound());
+    for (lanes &= group.lanes; (lanes &= keys <= box_bound());) {
+      pace();
+      const int lane = Collector::kSeeksNearest ? nearest_lane(lanes, keys) : lowest_bit(lanes);
+      lanes ^= 1u << lane;
+      const Directory::Entry entry = group.entries[lane];
+      if (!entry.is_segment) {
+        visit_entries(entry.number, 0xFF);
+      } else if (entry.number >= segment_of(first_place_)) {
+        visit_segment(entry.number);
+      }
+    }
+  }
+
+  KD_INLINE double box_bound() const {
+    if constexpr (Collector::kSeeksNearest) return collector_.box_bound();
+    return collector_.bound();
+  }
+
+  static KD_INLINE int nearest_lane(unsigned lanes, const Lanes& keys) {
+    return lowest_bit((keys <= least(choose(lanes, keys, kInfinity))) & lanes);
+  }
+
+  template <class T>
+  KD_INLINE void climb_from(u64 node) {
+    // Among duplicates the home leaf is arbitrary; from the root, the lowest rows come first.
+    if (KD_UNLIKELY(node == kNoLeaf || holds_at_most_one_place<T>(node))) return descend(0, 0);
+    scan_leaf<T>(node);
+    for (int tier = tree_->leaf_tier; tier >= 0; --tier, node /= kLanes) {
+      visit_children<T>(tier, node / kLanes, lanes_in(tier) ^ 1u << node % kLanes);
+    }
+  }
+
+  template <class T>
+  KD_INLINE bool holds_at_most_one_place(u64 leaf) const {
     const T* box =
-        tree_.group_boxes<T>(tree_.open_group(tree_.leaf_tier, leaf / kLanes)) + leaf % kLanes;
+        tree_->group_boxes<T>(tree_->open_group(tree_->leaf_tier, leaf / kLanes)) + leaf % kLanes;
     for (int axis = 0; axis < metric_.dims(); ++axis, box += 2 * kLanes) {
-      if (box[0] != box[kLanes]) return false;
+      if (box[0] < box[kLanes]) return false;
     }
-    return tree_.count > 2 * tree_.leaves();
+    return tree_->count > 2 * tree_->leaves() || tree_->live.bits;
   }
 
+  template <class T>
   KD_INLINE void visit_children(int tier, u64 parent, unsigned lanes) {
-    const T* boxes = tree_.group_boxes<T>(tree_.open_group(tier, parent));
+    const T* boxes = tree_->group_boxes<T>(tree_->open_group(tier, parent));
     const Lanes keys = metric_.near_keys(query_, query_, boxes, collector_.bound());
+    lanes &= keys <= box_bound();
+    if (!lanes) return;
     if constexpr (Collector::kSeeksNearest) {
-      lanes &= keys <= collector_.box_bound();
-      if (lanes) visit_nearest_first(tier, parent, lanes, keys);
+      visit_nearest_first<T>(tier, parent, lanes, keys);
     } else {
-      lanes &= keys <= collector_.bound();
-      if (lanes) visit_in_order(tier, parent, lanes, boxes);
+      visit_in_order<T>(tier, parent, lanes, boxes);
     }
   }
 
+  template <class T>
   KD_INLINE void visit(int tier, u64 node) {
-    tier == tree_.leaf_tier ? scan_leaf(node) : visit_children(tier + 1, node, 0xFF);
+    tier == tree_->leaf_tier ? scan_leaf<T>(node) : visit_children<T>(tier + 1, node, 0xFF);
   }
 
+  template <class T>
   KD_NOINLINE void visit_nearest_first(int tier, u64 parent, unsigned lanes, const Lanes& keys) {
     pace();
     do {
@@ -79,10 +147,10 @@ class Search {
       int lane = lowest_bit((keys <= nearest) & lanes);
       if (KD_UNLIKELY(nearest >= collector_.tie_key())) {
         if (lanes & (collector_.tie_key() < keys)) lanes &= keys <= collector_.last_tie_key();
-        lanes = with_earlier_rows(tree_.first_group[tier] + parent, lanes, lane);
+        lanes = with_earlier_rows(tree_->first_group[tier] + parent, lanes, lane);
         if (!lanes) return;
       }
-      visit(tier, parent * kLanes + lane);
+      visit<T>(tier, parent * kLanes + lane);
       lanes &= ~(1u << lane) & (keys <= collector_.box_bound());
     } while (lanes);
   }
@@ -94,66 +162,99 @@ class Search {
     u64 lowest = tie_row;
     for (unsigned rest = lanes; rest; rest &= rest - 1) {
       const int lane = lowest_bit(rest);
-      const u64 row = tree_.least_row(group, lane);
+      const u64 row = tree_->least_row(group, lane);
       if (row >= tie_row) lanes ^= 1u << lane;
       if (row < lowest) lowest = row, first = lane;
     }
     return lanes;
   }
 
+  template <class T>
   KD_NOINLINE void visit_in_order(int tier, u64 parent, unsigned lanes, const T* boxes) {
     pace();
-    const int levels_below = tree_.depth - tree_.level_of(tier);
-    const u64 first_node = first_leaf_ >> levels_below;
-    if (first_node > parent * kLanes) lanes &= ~first_bits(first_node - parent * kLanes);
     unsigned inside = 0;
-    if (collector_.takes_subtrees()) {
+    if (!collector_.needs_keys()) {
       inside = metric_.far_keys(query_, query_, boxes, collector_.bound()) <= collector_.bound();
+    }
+    if (KD_UNLIKELY(first_place_ > first_place_in(segment_))) {
+      const u64 first_node = first_leaf_ >> (tree_->depth - tree_->level_of(tier));
+      if (first_node >= parent * kLanes) {
+        lanes &= ~first_bits(first_node - parent * kLanes);
+        inside &= ~first_bits(first_node - parent * kLanes + 1);
+      }
     }
     for (; lanes; lanes &= lanes - 1) {
       const int lane = lowest_bit(lanes);
       const u64 node = parent * kLanes + lane;
-      if (inside >> lane & 1) {
-        collector_.take(std::max(first_leaf_, node << levels_below), (node + 1) << levels_below);
-      } else {
-        visit(tier, node);
-      }
+      inside >> lane & 1 ? take_whole(tier, node) : visit<T>(tier, node);
     }
   }
 
+  KD_NOINLINE void take_whole(int tier, u64 node) {
+    if (collector_.only_counts() && !mask_) return collector_.count(tree_->live_count(tier, node));
+    if (!tree_->live_count(tier, node)) return;
+    if (tier < tree_->leaf_tier) {
+      pace();
+      for (int lane = 0; lane < kLanes; ++lane) take_whole(tier + 1, node * kLanes + lane);
+      return;
+    }
+    tree_->open_leaf(node);
+    const u64 end = tree_->leaf_start(node + 1);
+    for (u64 position = tree_->leaf_start(node); position < end; position += Tile::kPoints) {
+      pacer_.step();
+      Tile tile;
+      tile.count = std::min<u64>(Tile::kPoints, end - position);
+      offer(tile, position, first_bits(tile.count));
+    }
+  }
+
+  template <class T>
   KD_INLINE void scan_leaf(u64 leaf) {
     ++leaves_scanned;
-    const u64 begin = tree_.leaf_start(leaf), count = tree_.leaf_start(leaf + 1) - begin;
-    const T* columns = static_cast<const T*>(tree_.points) + begin * metric_.dims();
+    const u64 begin = tree_->leaf_start(leaf), count = tree_->leaf_start(leaf + 1) - begin;
+    const T* columns = static_cast<const T*>(tree_->points) + begin * metric_.dims();
     for (u64 done = 0; done < count; done += Tile::kPoints) {
       if (done) pace();
       Tile tile;
-      tile.first_position = begin + done;
       tile.count = std::min<u64>(Tile::kPoints, count - done);
-      u64 wanted = tile.measure(metric_, query_, columns + done, count, collector_.bound());
-      if (KD_UNLIKELY(hidden_)) wanted = visible(wanted, tile.first_position);
-      tile.wanted = wanted;
-      if (!wanted) continue;
-      tree_.prefetch_rows(tile.first_position, tile.count);
-      collector_.offer(tile);
+      offer(tile, begin + done,
+            tile.measure(metric_, query_, columns + done, count, collector_.bound()));
     }
   }
 
-  u64 visible(u64 wanted, u64 first_position) const {
+  KD_INLINE void offer(Tile& tile, u64 position, u64 wanted) {
+    tile.first_place = first_place_in(segment_) + position;
+    if (KD_UNLIKELY(tree_->live.bits)) wanted &= tree_->live.from(position);
+    if (KD_UNLIKELY(mask_.flags)) wanted = unmasked(wanted, position);
+    if (!Collector::kSeeksNearest && first_place_ > tile.first_place) {
+      wanted &= ~first_bits(first_place_ - tile.first_place);
+    }
+    tile.wanted = wanted;
+    if (!wanted) return;
+    tree_->prefetch_rows(position, tile.count);
+    collector_.offer(tile);
+  }
+
+  KD_NOINLINE u64 unmasked(u64 wanted, u64 first_position) {
+    if (mask_allowance_ < u64(count_bits(wanted))) throw CostlyMask{};
+    mask_allowance_ -= count_bits(wanted);
     for (u64 rest = wanted; rest; rest &= rest - 1) {
       const int i = lowest_bit(rest);
-      wanted ^= u64{hidden_[tree_.clamped_row(first_position + i)]} << i;
+      wanted ^= u64{mask_.hides(tree_->clamped_row(first_position + i))} << i;
     }
     return wanted;
   }
 
-  const Tree& tree_;
+  const Forest& forest_;
   const Metric metric_;
-  const bool* const hidden_;
+  const Mask mask_;
+  u64 mask_allowance_;
   Collector& collector_;
   Pacer pacer_;
+  u32 segment_ = kNoSegment;
+  const Tree* tree_ = nullptr;
   const double* query_ = nullptr;
-  u64 first_leaf_ = 0;
+  u64 first_place_ = 0, first_leaf_ = 0;
 };
 
 }  // namespace kd

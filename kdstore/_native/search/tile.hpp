@@ -12,7 +12,7 @@ struct Tile {
   static constexpr size_t kPoints = 64;
   alignas(64) double keys[kPoints + 1];  // exact where wanted; the spare one is infinite
   u64 wanted;  // a bit for each visible point within the bound; never none when offered
-  u64 first_position;
+  u64 first_place;
   size_t count;
 
   // The last load may run past the leaf; the format pads the file for it.

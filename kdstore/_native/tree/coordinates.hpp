@@ -9,6 +9,12 @@ namespace kd {
 // Past this, a sum of differences could overflow.
 constexpr double kCoordinateLimit = 1e300;
 
+// Covers every convention for longitude, and catches numbers that are not degrees at all.
+constexpr double kMaxLongitude = 720;
+
+// Rounding may carry a pole past itself by up to a step of float32 there, which is under a metre.
+constexpr double kDegreeSlack = 8e-6;
+
 // Ordered from best to worst.
 enum Magnitude {
   kOrdinary,  // differences can be squared without overflow or underflow

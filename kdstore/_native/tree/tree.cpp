@@ -1,41 +1,81 @@
 #include "tree/tree.hpp"
 
 #include <cmath>
+#include <vector>
 
 namespace kd {
+namespace {
+
+std::pair<const u8*, size_t> bytes_of(const void* array, size_t item_bytes, u64 first, u64 count) {
+  return {static_cast<const u8*>(array) + first * item_bytes, count * item_bytes};
+}
+
+}  // namespace
 
 void Tree::check_group(int tier, u64 parent) const {
   const SeenMap::Round begun = blocks.round();
   const u64 group = first_group[tier] + parent;
   const u64 begin = tier == leaf_tier ? leaf_start(parent * kLanes) : 0;
   const u64 end = tier == leaf_tier ? leaf_start(std::min(leaves(), (parent + 1) * kLanes)) : 0;
-  const auto bytes_of = [](const void* array, size_t item_bytes, u64 first, u64 count) {
-    return std::pair(static_cast<const u8*>(array) + first * item_bytes, count * item_bytes);
-  };
-  const auto spans = {bytes_of(boxes, dims * 2 * kLanes * coordinate_bytes(), group, 1),
-                      bytes_of(least_rows, kLanes * row_bytes(), group, 1),
+  const auto spans = {bytes_of(stored_boxes_, dims * 2 * kLanes * coordinate_bytes(), group, 1),
+                      bytes_of(stored_least_rows_, kLanes * row_bytes(), group, 1),
                       bytes_of(points, dims * coordinate_bytes(), begin, end - begin),
                       bytes_of(rows, row_bytes(), begin, end - begin)};
   // Asked for together, the pages of an uncached file take one wait between them.
   for (const auto& [first, bytes] : spans) blocks.request(first, bytes);
   for (const auto& [first, bytes] : spans) blocks.check(first, bytes);
-  if (begin < end) {
-    // Row numbers index the caller's arrays, so a right checksum is not enough.
-    const auto largest_in = [&](const auto* numbers) {
-      auto largest = std::decay_t<decltype(*numbers)>{0};
-      for (u64 position = begin; position < end; ++position) {
-        largest = std::max(largest, numbers[position]);
-      }
-      return u64{largest};
-    };
-    const u64 largest = wide_rows ? largest_in(static_cast<const u64*>(rows))
-                                  : largest_in(static_cast<const u32*>(rows));
-    if (largest >= row_limit) {
-      blocks.fail("the rows section holds row " + std::to_string(largest) + " of only " +
-                  std::to_string(row_limit));
+  check_rows(begin, end);
+  seen_.add(group, begun);
+}
+
+void Tree::check_rows(u64 begin, u64 end) const {
+  const auto [first, bytes] = bytes_of(rows, row_bytes(), begin, end - begin);
+  blocks.check(first, bytes);
+  // Row numbers index the caller's arrays, so a right checksum is not enough.
+  const auto largest_in = [&](const auto* numbers) {
+    auto largest = std::decay_t<decltype(*numbers)>{0};
+    for (u64 position = begin; position < end; ++position) {
+      largest = std::max(largest, numbers[position]);
+    }
+    return u64{largest};
+  };
+  const u64 largest = wide_rows ? largest_in(static_cast<const u64*>(rows))
+                                : largest_in(static_cast<const u32*>(rows));
+  if (begin < end && largest >= row_limit) {
+    blocks.fail("the rows section holds row " + std::to_string(largest) + " of only " +
+                std::to_string(row_limit));
+  }
+}
+
+void Tree::check_boxes(u64 group) const {
+  for (const auto& [first, bytes] :
+       {bytes_of(stored_boxes_, dims * 2 * kLanes * coordinate_bytes(), group, 1),
+        bytes_of(stored_least_rows_, kLanes * row_bytes(), group, 1)}) {
+    blocks.check(first, bytes);
+  }
+}
+
+void Tree::copy_box(int tier, u64 node, double* out) const {
+  with_coordinate_type([&](auto type) {
+    const auto* box =
+        group_boxes<decltype(type)>(first_group[tier] + node / kLanes) + node % kLanes;
+    for (int axis = 0; axis < dims; ++axis, box += 2 * kLanes) {
+      out[axis] = box[0], out[dims + axis] = box[kLanes];
+    }
+  });
+}
+
+void Tree::read_extent(double* out) const {
+  check_boxes(0);
+  copy_box(0, 0, out);
+  std::vector<double> box(2 * dims);
+  for (u64 node = 1; node < nodes_in(0); ++node) {
+    copy_box(0, node, box.data());
+    for (int axis = 0; axis < dims; ++axis) {
+      out[axis] = std::min(out[axis], box[axis]);
+      out[dims + axis] = std::max(out[dims + axis], box[dims + axis]);
     }
   }
-  seen_.add(group, begun);
 }
 
 void read_points(const Tree& tree, const i64* positions, size_t count, double* out, Job& job) {

@@ -43,6 +43,7 @@ struct Shape {
     return static_cast<unsigned __int128>(node << (63 - level)) * (2 * count) >> 64;
   }
   u64 leaf_start(u64 leaf) const { return start(depth, leaf); }
+  u64 slot_of(int tier, u64 node) const { return first_group[tier] * kLanes + node; }
   u64 leaf_holding(u64 position) const {
     return ((static_cast<unsigned __int128>(position + 1) << depth) - 1) / count;
   }
@@ -120,16 +121,41 @@ struct Arrays : Shape {
   }
 };
 
+// Which of a tree's points count. A tree with flags has boxes and least rows that fit those alone,
+// so a search needs nothing more to skip the rest; the box of a node with none is empty.
+struct LiveFlags {
+  const u64* bits = nullptr;    // by position, with a spare word; null if every point is live
+  const u64* counts = nullptr;  // [group][lane]
+
+  // Those of 64 positions.
+  KD_INLINE u64 from(u64 position) const {
+    const u64* word = bits + position / 64;
+    return word[0] >> position % 64 | word[1] << 1 << (63 - position % 64);
+  }
+};
+
 // A tree to search: nothing that decides an answer is read before its checksum is checked.
 // Splits are exempt, because they only say where to look first. Bytes may still change after their
 // check, so only a clamped value may index memory.
 class Tree : public Arrays {
  public:
   Tree(const Arrays& arrays, u64 row_limit, const Blocks& blocks)
-      : Arrays(arrays), row_limit(row_limit), blocks(blocks), seen_(groups()) {}
+      : Arrays(arrays),
+        row_limit(row_limit),
+        blocks(blocks),
+        seen_(groups()),
+        stored_boxes_(boxes),
+        stored_least_rows_(least_rows) {}
 
-  const u64 row_limit;  // above every row number; stands for a missing neighbour
+  const u64 row_limit;  // above every row number
   const Blocks& blocks;
+  LiveFlags live;
+
+  bool is_live(u64 position) const { return !live.bits || live.from(position) & 1; }
+  u64 live_count(int tier, u64 node) const {
+    if (live.bits) return live.counts[slot_of(tier, node)];
+    return start(level_of(tier), node + 1) - start(level_of(tier), node);
+  }
 
   // Makes the children of `parent`, which lie in `tier`, safe to read, with their points if they
   // are leaves. Returns their group.
@@ -139,6 +165,10 @@ class Tree : public Arrays {
     return group;
   }
   KD_INLINE void open_leaf(u64 leaf) const { open_group(leaf_tier, leaf / kLanes); }
+
+  // Less than opening: makes only these safe to read.
+  void check_rows(u64 begin, u64 end) const;
+  void check_boxes(u64 group) const;
 
   // A row number that is safe to index an array with.
   u64 clamped_row(u64 position) const { return std::min(row(position), row_limit - 1); }
@@ -153,10 +183,22 @@ class Tree : public Arrays {
     });
   }
 
+  // The same for any position.
+  void read_point(u64 position, double* out) const {
+    const u64 leaf = leaf_holding(position);
+    open_leaf(leaf);
+    copy_point(leaf, position, out);
+  }
+
+  // Writes the lows and then the highs of a node in an opened group, or of the whole tree.
+  void copy_box(int tier, u64 node, double* out) const;
+  void read_extent(double* out) const;
+
  private:
   void check_group(int tier, u64 parent) const;
 
   SeenMap seen_;
+  const void *stored_boxes_, *stored_least_rows_;  // in the file, whatever the flags
 };
 
 // Writes the points at these positions, one a row; NaN for a position outside the tree.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kdstore.format.geometry import MAX_LONGITUDE
+from kdstore._native import kernels
 from kdstore.inputs.crs import axis_units, is_geographic, local_system, name_of
 from kdstore.inputs.readers.numbers import Axis
 from kdstore.inputs.readers.options import ReadOptions
@@ -68,7 +68,7 @@ class LasTable(TypedTable):
         ):
             self._add_what_laspy_leaves(header)
         extent = np.abs([*header.mins[:2], *header.maxs[:2]]).max()
-        if self.crs and is_geographic(self.crs) and extent > MAX_LONGITUDE:
+        if self.crs and is_geographic(self.crs) and extent > kernels.MAX_LONGITUDE:
             self._doubt = f"it declares {name_of(self.crs)}, but its points are not in degrees"
             self.crs = None
 

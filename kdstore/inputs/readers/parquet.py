@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kdstore.format.geometry import MAX_LONGITUDE
+from kdstore._native import kernels
 from kdstore.inputs import crs as systems
 from kdstore.inputs.frames import with_gaps
 from kdstore.inputs.names import matches
@@ -88,7 +88,7 @@ class ParquetTable(TypedTable):
             with reading(self.path, "GeoParquet"):
                 self.crs = systems.parsed(geometry.crs).to_wkt()
             extent = np.nanmax(np.abs(sample[:, :2]), initial=0)
-            if systems.is_geographic(self.crs) and extent > MAX_LONGITUDE:
+            if systems.is_geographic(self.crs) and extent > kernels.MAX_LONGITUDE:
                 self.not_degrees = extent
 
     def columns_called(self, name: str) -> Sequence[int]:

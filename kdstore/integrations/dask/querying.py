@@ -3,6 +3,8 @@
 import math
 import os
 import pickle
+import threading
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -17,20 +19,23 @@ import kdstore
 from kdstore.format.geometry import Geometry
 from kdstore.inputs.arguments import distance
 from kdstore.inputs.frames import frame_of
+from kdstore.inputs.names import axis_names
 from kdstore.inputs.numbers import as_floats
 from kdstore.inputs.points import as_queries
 from kdstore.inputs.units import unit_of
 from kdstore.integrations.dask.sources import blocks_of
 
-Index = kdstore.KDTree | kdstore.ShardedTree | str | os.PathLike[str]
+Index = kdstore.KDTree | str | os.PathLike[str]
 
 
 def query(index: Index, x: Any, k: Any = 1, **options: Any) -> tuple[Any, ...]:
     """`tree.query` for the rows of an (n, m) Dask array or of a frame, as Dask arrays."""
     tree, blocks, sizes = _prepare(index, x)
     templates = tree.query(np.empty((0, tree.m)), k, **options)
-    search = dask.delayed(_Search(_unopened(tree), options).nearest)
-    answers = [search(*numbered, k) for numbered in zip(blocks, _starts(sizes), strict=True)]
+    search = _shared(tree, options)
+    answers = [
+        search.nearest(*numbered, k) for numbered in zip(blocks, _starts(sizes), strict=True)
+    ]
     return tuple(
         da.concatenate(
             [
@@ -50,10 +55,10 @@ def query_radius(index: Index, x: Any, r: Any, **options: Any) -> Any:
             raise ValueError("queries cannot be numbered until x.compute_chunk_sizes() is called")
         sizes = dask.compute(*map(dask.delayed(len), blocks))
     radius = distance(r, "r", Geometry.of(tree))
-    meta = _Search(tree, options).within(np.empty((0, tree.m)), 0, radius)
-    search = dask.delayed(_Search(_unopened(tree), options).within)
+    meta = _as_frame(tree.query_radius(np.empty((0, tree.m)), radius, **options), 0, tree)
+    search = _shared(tree, options)
     numbered = zip(blocks, _starts(sizes), strict=True)
-    return dd.from_delayed([search(*block, radius) for block in numbered], meta)
+    return dd.from_delayed([search.within(*block, radius) for block in numbered], meta)
 
 
 def _prepare(index: Index, x: Any) -> tuple[Any, list[Any], Sequence[float]]:
@@ -85,26 +90,45 @@ def _starts(sizes: Sequence[float]) -> list[int | None]:
     return [None if math.isnan(x) else int(x) for x in np.cumsum([0, *sizes[:-1]])]
 
 
-def _unopened(tree: Any) -> Any:
-    """Dask would hide a ReplacedError from pickling, so it comes now, or else from a worker."""
-    return pickle.loads(pickle.dumps(tree))
+def _shared(tree: kdstore.KDTree, options: dict[str, Any]) -> Any:
+    """One item of the graph, which each worker so holds once for all its tasks."""
+    # Dask would hide a ReplacedError from pickling, so it comes now, or else from a worker.
+    search = _Search(pickle.dumps(tree), options)
+    return dask.delayed(search, name=f"kdstore-{uuid.uuid4().hex}", traverse=False)
 
 
 class _Search:
-    """Holds the options, into which Dask would otherwise look."""
+    """Opens the tree for the first task that needs it."""
 
-    def __init__(self, tree: Any, options: dict[str, Any]) -> None:
-        self._tree, self._options = tree, options
+    def __init__(self, pickled_tree: bytes, options: dict[str, Any]) -> None:
+        self._arguments = pickled_tree, options
+        self._tree: kdstore.KDTree = pickle.loads(pickled_tree)
+        self._options, self._opening = options, threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Search, self._arguments
+
+    def _opened(self) -> kdstore.KDTree:
+        with self._opening:
+            return self._tree.__enter__()
 
     def nearest(self, block: Any, start: int | None, k: Any) -> Any:
         with _numbered_from(start):
-            return self._tree.query(block, k, **self._options)
+            return self._opened().query(block, k, **self._options)
 
     def within(self, block: Any, start: int, r: float) -> Any:
         with _numbered_from(start):
-            hits = self._tree.query_radius(block, r, **self._options)
-        queries = start + np.repeat(np.arange(len(hits)), np.diff(hits.offsets))
-        return pd.DataFrame({"query": queries, "index": hits.indices, "distance": hits.distances})
+            hits = self._opened().query_radius(block, r, **self._options)
+        return _as_frame(hits, start, self._tree)
+
+
+def _as_frame(hits: kdstore.Hits, start: int, tree: kdstore.KDTree) -> Any:
+    queries = start + np.repeat(np.arange(len(hits)), np.diff(hits.offsets))
+    columns = {"query": queries, "index": hits.indices, "distance": hits.distances}
+    if hits.points is not None:
+        for name, values in zip(axis_names(Geometry.of(tree)), hits.points.T, strict=True):
+            columns[f"kept_{name}" if name in columns else name] = values
+    return pd.DataFrame(columns)
 
 
 @contextmanager

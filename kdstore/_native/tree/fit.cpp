@@ -1,5 +1,4 @@
-// Tight boxes and least rows, from the leaves up.
-#include "build/build.hpp"
+#include "tree/fit.hpp"
 
 namespace kd {
 namespace {
@@ -61,21 +60,6 @@ void fit_boxes(const Arrays& tree, int tier, u64 first_node, u64 end_node, Job& 
     job.for_each_slice(end_node - first_node, 2048, [&](size_t i, size_t end) {
       for (; i < end; ++i) fit_box<decltype(coordinate), decltype(row)>(tree, tier, first_node + i);
     });
-  });
-}
-
-void check_sides(const Arrays& tree, int tier, u64 first_node, u64 end_node) {
-  tree.with_coordinate_type([&](auto type) {
-    using T = decltype(type);
-    for (u64 node = first_node; node < end_node; ++node) {
-      const T* box = tree.group_boxes<T>(tree.first_group[tier] + node / kLanes) + node % kLanes;
-      u64 number = tree.nodes_in(tier) + node;  // breadth-first, from 1
-      for (int step = 0; step < kTierLevels && number > 1; ++step, number /= 2) {
-        const T* low = box + tree.split_axis(number / 2) * 2 * kLanes;
-        const T value = static_cast<const T*>(tree.split_values)[number / 2 - 1];
-        if (number % 2 ? low[0] < value : low[kLanes] > value) fail_changed_input();
-      }
-    }
   });
 }
 

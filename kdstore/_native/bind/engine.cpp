@@ -1,0 +1,238 @@
+#include "bind/engine.hpp"
+
+#include "build/build.hpp"
+
+namespace kd {
+
+// A mask is looked up row by row, which costs a small call nothing. Once that has taken about as
+// long as one pass over all rows would, the call starts again with the mask turned into live flags.
+void Engine::search(const Plan& plan, Callback<void(Reading&, const Forest&)> attempt) const {
+  constexpr u64 kLeastAllowance = 4096, kNoLimit = ~u64{0};
+  u64 allowance = kLeastAllowance + snapshot->live_count() / 4;
+  bool as_flags = plan.mask && plan.least_mask_lookups > allowance;
+  const auto try_once = [&](Reading& reading) {
+    if (as_flags && Gate::is_large(filter_bytes()) &&
+        !is_true(gate.ask("has_room", filter_bytes()))) {
+      as_flags = false, allowance = kNoLimit;
+    }
+    if (!as_flags) {
+      const u64 each = plan.mask ? allowance / plan.workers : 0;
+      return attempt(reading,
+                     Forest(*snapshot, plan.coordinates, reading.footprint, plan.mask, each));
+    }
+    std::unique_ptr<Snapshot> part;
+    reading.run(plan.workers, [&](Job& job) {
+      part = snapshot->without_rows(plan.mask, reading.footprint, job);
+    });
+    attempt(reading, Forest(*part, plan.coordinates, reading.footprint));
+  };
+  Reading::steadily(is_in_files || (plan.other && plan.other->is_in_files), [&](Reading& reading) {
+    for (;;) {
+      try {
+        return try_once(reading);
+      } catch (const NewlyExtreme&) {
+      } catch (const CostlyMask&) {
+        as_flags = true;
+      }
+    }
+  });
+}
+
+namespace {
+
+using namespace nb::literals;
+
+Tree tree_in(const Body& body, u64 count, int dims, int depth, int coordinate_bytes, int row_bytes,
+             const Sections<const u8>& sections, u64 row_limit) {
+  for (const Span<const u8>& section : sections) {
+    require(!section.size() || (section.data() >= body.data() &&
+                                section.data() + section.size() + kLanes * sizeof(double) <=
+                                    body.data() + body.size()));
+  }
+  require(count <= row_limit && count >> kPositionBits == 0);
+  return {make_arrays(count, dims, depth, coordinate_bytes, row_bytes, sections), row_limit, body};
+}
+
+void make_segment(Segment* segment, const Body& body, u64 count, int dims, int depth,
+                  int coordinate_bytes, int row_bytes, Sections<const u8> searched,
+                  Sections<const u8> own, int m, u64 row_limit, bool extreme) {
+  const Tree tree =
+      tree_in(body, count, dims, depth, coordinate_bytes, row_bytes, searched, row_limit);
+  new (segment) Segment{
+      body,
+      tree,
+      m == dims ? tree
+                : tree_in(body, count, m, depth, coordinate_bytes, row_bytes, own, row_limit),
+      extreme,
+      count,
+      nullptr};
+}
+
+void points_at(const Segment& segment, Span<const i64> positions, bool searched, Span<double> out) {
+  const Tree& tree = searched ? segment.searched : segment.own;
+  double* points = sized(out, positions.size() * tree.dims);
+  Reading::steadily(segment.body.watch, [&](Reading& reading) {
+    reading.footprint.add(segment.body);
+    reading.run(
+        1, [&](Job& job) { read_points(tree, positions.data(), positions.size(), points, job); });
+  });
+}
+
+// A copy of plain, usable points that are no more than `most_values` numbers; else None.
+nb::object copy_of_few_points(nb::handle data, size_t most_values) {
+  GivenPoints given;
+  const bool is_long = PyList_Check(data.ptr()) && nb::len(data) > most_values;
+  if (is_long || !given.read(data, 0) || given.shape.count() != 1) return nb::none();
+  const Numbers& numbers = given.numbers;
+  const size_t values = numbers.rows * numbers.width;
+  if (values > most_values || numbers.width > kMaxDims) return nb::none();
+  const NewArray<double> copy(given.shape.add(numbers.width));
+  numbers.read(0, numbers.rows, copy.data, numbers.width);
+  if (worst_magnitude(copy.data, values) == kUnusable) return nb::none();
+  if (numbers.type != Numbers::kFloat32) return copy.object;
+  const NewArray<float> narrow(given.shape);
+  std::copy_n(copy.data, values, narrow.data);
+  return narrow.object;
+}
+
+Segment* build_loose(nb::handle points, int depth, bool cycle_axes) {
+  GivenPoints given;
+  require(given.read(points, 0) && given.shape.count() == 1 && depth >= 0 && depth < 32);
+  const Numbers& numbers = given.numbers;
+  Arrays shape(numbers.rows, numbers.width, depth);
+  shape.single_precision = numbers.type == Numbers::kFloat32;
+  require(numbers.type <= Numbers::kFloat32 &&
+          (!numbers.rows || numbers.item_stride == i64(shape.coordinate_bytes())));
+  Segment* segment = nullptr;
+  run_job(1, [&](Job& job) {
+    segment =
+        new Segment(build_segment(shape, {numbers.first, numbers.row_stride}, cycle_axes, job));
+  });
+  return segment;
+}
+
+// (m, sphere radius, latitude axis, periods or None)
+Geometry geometry_from(const nb::tuple& space) {
+  Geometry geometry = {
+      nb::cast<int>(space[0]), nb::cast<double>(space[1]), nb::cast<int>(space[2]), {}};
+  if (!space[3].is_none()) {
+    for (nb::handle period : nb::object(space[3]))
+      geometry.periods.push_back(nb::cast<double>(period));
+    require(geometry.periods.size() == size_t(geometry.m) && !geometry.sphere_radius);
+  }
+  require(geometry.m >= 1 && geometry.m <= kMaxDims &&
+          (!geometry.sphere_radius || geometry.m == 2));
+  require(geometry.latitude_axis == 0 || geometry.latitude_axis == 1);
+  return geometry;
+}
+
+const Segment& fitting(nb::handle given, int dims, int m, u64 n) {
+  const Segment& segment = nb::cast<const Segment&>(given);
+  require(segment.searched.dims == dims && segment.own.dims == m && segment.own.row_limit <= n);
+  return segment;
+}
+
+Engine* of_one_segment(nb::object gate, nb::str name, nb::tuple space, u64 n, nb::object only) {
+  const Geometry geometry = geometry_from(space);
+  const Segment& segment = fitting(only, geometry.dims(), geometry.m, n);
+  return new Engine(std::make_unique<Snapshot>(geometry, n, segment), only, gate, name,
+                    segment.body.watch);
+}
+
+// open(number) gives a segment, and keeps it alive.
+Engine* of_files(nb::object gate, nb::str name, nb::tuple space, u64 n, Span<const i64> sizes,
+                 Span<const double> searched_boxes, Span<const double> own_boxes, nb::object open) {
+  const Geometry geometry = geometry_from(space);
+  require(sizes.size() <= kMaxSegments);
+  const auto opener = [open = open.ptr(), dims = geometry.dims(), m = geometry.m, n](u32 number) {
+    struct Lock {
+      PyGILState_STATE state;
+      ~Lock() { PyGILState_Release(state); }
+    } lock;
+    PyObject* segment;
+    or_park_at_shutdown([&] {
+      lock.state = PyGILState_Ensure();
+      segment = PyObject_CallFunction(open, "I", number);
+    });
+    return &fitting(checked(segment), dims, m, n);
+  };
+  auto snapshot = std::make_unique<Snapshot>(
+      geometry, n, std::vector<u64>(sizes.data(), sizes.data() + sizes.size()),
+      sized(searched_boxes, sizes.size() * 2 * geometry.dims()),
+      sized(own_boxes, sizes.size() * 2 * geometry.m), opener);
+  return new Engine(std::move(snapshot), open, gate, name, true);
+}
+
+Engine* without(nb::pointer_and_handle<Engine> whole, nb::handle mask) {
+  const Engine& engine = *whole.p;
+  const GivenMask given = engine.gate.mask(mask);
+  engine.gate.ask("require_room_for_flags", engine.filter_bytes());
+  std::unique_ptr<Snapshot> part;
+  Reading::steadily(engine.is_in_files, [&](Reading& reading) {
+    reading.run(1, [&](Job& job) {
+      part = engine.snapshot->without_rows(given.mask, reading.footprint, job);
+    });
+  });
+  return new Engine(std::move(part), nb::borrow(whole.h), engine.gate.object(), engine.name,
+                    engine.is_in_files);
+}
+
+nb::object live_points(const Engine& engine, u32 number, u64 begin, u64 end, nb::handle mask) {
+  require(number < engine.snapshot->size());
+  const Segment& segment = engine.snapshot->open(number);
+  require(begin <= end && end <= segment.own.count);
+  const GivenMask given = engine.gate.mask(mask);
+  const NewArray<i64> rows(end - begin);
+  const NewArray<double> points(Dimensions(end - begin).add(segment.own.dims));
+  size_t found = 0;
+  Reading::steadily(engine.is_in_files, [&](Reading& reading) {
+    reading.footprint.add(segment.body);
+    reading.run(1, [&](Job&) {
+      found = read_live_points(segment, begin, end, given.mask, rows.data, points.data);
+    });
+  });
+  const nb::slice used(found);
+  return nb::make_tuple(rows.object[used], points.object[used]);
+}
+
+// The lows and the highs in the caller's coordinates; as in scipy, zeros if there are no points.
+nb::object extent(const Engine& engine) {
+  const Snapshot& snapshot = *engine.snapshot;
+  const NewArray<double> ends(Dimensions(2).add(snapshot.geometry.m));
+  std::fill_n(ends.data, 2 * snapshot.geometry.m, 0);
+  engine.search({Coordinates::kOwn, 1}, [&](Reading&, const Forest& forest) {
+    if (!snapshot.live_count()) return;
+    snapshot.is_single() ? forest.enter(0).read_extent(ends.data)
+                         : forest.directory().read_extent(0, ends.data);
+  });
+  return ends.object;
+}
+
+}  // namespace
+
+void bind_engine(nb::module_& module) {
+  nb::class_<Segment>(module, "Segment")
+      .def("__init__", make_segment, "body"_a, "count"_a, "dims"_a, "depth"_a, "coordinate_bytes"_a,
+           "row_bytes"_a, exact("searched"), exact("own"), "m"_a, "row_limit"_a, "extreme"_a,
+           nb::keep_alive<1, 2>())
+      .def_static("built", build_loose)
+      .def("points_at", points_at, exact("positions"), "searched"_a, exact("out"));
+  nb::class_<Engine> engine(module, "Engine");
+  engine.def_static("of_one_segment", of_one_segment)
+      .def_static("of_files", of_files)
+      .def("without", without)
+      .def("live_points", live_points, "segment"_a, "start"_a, "stop"_a, anything("mask"))
+      .def("extent", extent)
+      .def_prop_ro("live_count", [](const Engine& x) { return x.snapshot->live_count(); })
+      .def_prop_ro("leaves_scanned_alone",
+                   [](const Engine& x) { return u64{x.effort.leaves_scanned_alone}; })
+      .def_prop_ro("queries_in_convoys",
+                   [](const Engine& x) { return u64{x.effort.queries_in_convoys}; });
+  bind_nearest(engine);
+  bind_ranges(engine);
+  bind_pair_counts(engine);
+  module.def("copy_of_few_points", copy_of_few_points, anything("data"), "most_values"_a);
+  module.attr("SMALL_RESULT_BYTES") = Gate::kSmallResultBytes;
+}
+
+}  // namespace kd

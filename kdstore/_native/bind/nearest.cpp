@@ -1,0 +1,132 @@
+// query and query_self.
+#include "bind/engine.hpp"
+
+namespace kd {
+namespace {
+
+using Handle = nb::handle;
+
+class NearestCall {
+ public:
+  NearestCall(const Engine& engine, Handle k, Handle eps, Handle p, Handle upper_bound,
+              Handle workers, Handle mask, Handle return_points)
+      : engine_(engine),
+        ranks_(engine.gate.ranks(k)),
+        p_(engine.gate.norm(p)),
+        request_{ranks_.columns, ranks_.listed.empty() ? nullptr : ranks_.listed.data(),
+                 engine.gate.eps(eps), engine.gate.distance(upper_bound, "distance_upper_bound")},
+        deepest_(std::min(request_.deepest_rank(), engine.snapshot->live_count())),
+        mask_(engine.gate.mask(mask)),
+        workers_(engine.gate.workers(workers)),
+        with_points_(is_true(return_points)) {}
+
+  nb::object from_points(Handle x) {
+    GivenPoints points;
+    engine_.gate.points(x, points);
+    allocate(points.shape, points.numbers.rows);
+    try {
+      engine_.search(plan(points.numbers.rows), [&](Reading& reading, const Forest& forest) {
+        Queries queries = Queries::of_points(forest, points.numbers, Queries::kOnePass, deepest_);
+        reading.run(workers_, [&](Job& job) { find(forest, queries, job); });
+      });
+    } catch (const BadRow& bad) {
+      engine_.gate.refuse("refuse_point", points.source, bad.row);
+    }
+    return result();
+  }
+
+  nb::object from_stored_points() {
+    const Snapshot& snapshot = *engine_.snapshot;
+    allocate(snapshot.n, snapshot.n);
+    engine_.search(plan(snapshot.live_count()), [&](Reading& reading, const Forest& forest) {
+      // A masked row has neighbours, and one that is not in the tree has none.
+      const Forest source(snapshot, Coordinates::kSearched, reading.footprint);
+      Queries queries = Queries::of_stored_points(source);
+      reading.run(workers_, [&](Job& job) {
+        if (snapshot.live_count() < snapshot.n) {
+          clear_neighbours(forest, out_, snapshot.n * ranks_.columns, job);
+        }
+        find(forest, queries, job);
+      });
+    });
+    return result();
+  }
+
+ private:
+  // What a thread keeps for each neighbour that it seeks.
+  static constexpr double kWorkingBytes = 128;
+  // The points of a leaf or so, before there is any bound.
+  static constexpr double kLeastLookups = 32;
+
+  Engine::Plan plan(size_t queries) const {
+    return {Coordinates::kSearched, workers_, mask_.mask, queries * (kLeastLookups + deepest_)};
+  }
+
+  void allocate(Dimensions shape, size_t queries) {
+    const int m = engine_.snapshot->geometry.m;
+    const double bytes = 8.0 * queries * ranks_.columns * (with_points_ ? 2 + m : 2) +
+                         kWorkingBytes * deepest_ * std::min<size_t>(workers_, queries);
+    if (Gate::is_large(bytes)) {
+      engine_.gate.ask("require_room_for_neighbours", bytes, queries, ranks_.columns);
+    }
+    if (request_.ranks || ranks_.columns > 1) shape.add(ranks_.columns);
+    if (shape.count()) {
+      distances_ = NewArray<double>(shape), rows_ = NewArray<i64>(shape);
+      out_.distances = distances_.data, out_.rows = rows_.data;
+    }
+    if (with_points_) out_.points = (points_ = NewArray<double>(shape.add(m))).data;
+  }
+
+  void find(const Forest& forest, Queries& queries, Job& job) const {
+    queries.for_each_batch(job, [&](const Batch& batch, size_t first, bool extreme) {
+      const size_t cell = first * ranks_.columns, m = forest.snapshot.geometry.m;
+      const NeighbourTable lines = {out_.distances + cell, out_.rows + cell,
+                                    out_.points ? out_.points + cell * m : nullptr};
+      find_nearest(forest, engine_.space(forest, p_, extreme), batch, request_, lines,
+                   engine_.effort, job);
+    });
+  }
+
+  // As scipy returns them: a lone neighbour of a lone point is a float and an integer.
+  nb::object result() const {
+    const bool lone = out_.rows == &lone_row_;
+    const nb::object distances = lone ? nb::float_(lone_distance_) : distances_.object;
+    const nb::object rows = lone ? numpy_integer(lone_row_) : rows_.object;
+    return checked(
+        PyTuple_Pack(2 + with_points_, distances.ptr(), rows.ptr(), points_.object.ptr()));
+  }
+
+  const Engine& engine_;
+  const GivenRanks ranks_;
+  const double p_;
+  const NearestRequest request_;
+  const u64 deepest_;
+  const GivenMask mask_;
+  const int workers_;
+  const bool with_points_;
+  NewArray<double> distances_, points_;
+  NewArray<i64> rows_;
+  double lone_distance_;
+  i64 lone_row_;
+  NeighbourTable out_ = {&lone_distance_, &lone_row_, nullptr};
+};
+
+nb::object nearest(const Engine& engine, Handle x, Handle k, Handle eps, Handle p,
+                   Handle upper_bound, Handle workers, Handle mask, Handle return_points) {
+  return NearestCall(engine, k, eps, p, upper_bound, workers, mask, return_points).from_points(x);
+}
+
+nb::object nearest_to_own(const Engine& engine, Handle k, Handle eps, Handle p, Handle upper_bound,
+                          Handle workers, Handle mask, Handle return_points) {
+  return NearestCall(engine, k, eps, p, upper_bound, workers, mask, return_points)
+      .from_stored_points();
+}
+
+}  // namespace
+
+void bind_nearest(nb::class_<Engine>& engine) {
+  define(engine, "nearest", nearest);
+  define(engine, "nearest_to_own", nearest_to_own);
+}
+
+}  // namespace kd

@@ -1,0 +1,32 @@
+// Files are read only within a Reading, which looks at them afterwards.
+#pragma once
+
+#include "base/body.hpp"
+#include "bind/interpreter.hpp"
+
+namespace kd {
+
+class Reading {
+ public:
+  // Calls attempt(reading) until what it read is known to be what had been opened. Without
+  // `of_files`, it must read only memory.
+  static void steadily(bool of_files, Callback<void(Reading&)> attempt);
+
+  void run(int workers, Callback<void(Job&)> work);
+
+  // Ends the attempt if a file has changed, or may have.
+  void require_steady();
+
+  Footprint footprint;
+
+ private:
+  explicit Reading(bool last_try) : last_try_(last_try) {}
+
+  bool is_in_doubt();
+  void check_written_files();
+
+  const bool last_try_;
+  const Watch::Moment start_ = Watch::now();
+};
+
+}  // namespace kd

@@ -1,0 +1,66 @@
+// A snapshot as one call reads it: in which coordinates, under what mask, and which segments so
+// far.
+#pragma once
+
+#include "base/buffer.hpp"
+#include "tree/snapshot.hpp"
+
+namespace kd {
+
+// The call must start again: it has met a segment whose distances need scaling.
+struct NewlyExtreme {};
+
+// The call must start again: the mask has cost so much that turning it into live flags is cheaper.
+struct CostlyMask {};
+
+enum class Coordinates { kSearched, kOwn };
+
+class Forest {
+ public:
+  // Each thread may look up `mask_allowance` rows in the mask.
+  Forest(const Snapshot& snapshot, Coordinates coordinates, Footprint& footprint, Mask mask = {},
+         u64 mask_allowance = 0);
+
+  const Snapshot& snapshot;
+  const Mask mask;
+  const u64 mask_allowance;
+
+  bool is_extreme() const { return extreme_; }
+  int dims() const { return own_ ? snapshot.geometry.m : snapshot.geometry.dims(); }
+  const Directory& directory() const {
+    return own_ ? snapshot.own_directory() : snapshot.searched_directory();
+  }
+
+  // Nothing of a segment is read but through this.
+  KD_INLINE const Tree& enter(u32 number) const {
+    if (KD_UNLIKELY(!has_entered(number))) enter_first(number);
+    const Segment& segment = snapshot.opened(number);
+    return own_ ? segment.own : segment.searched;
+  }
+
+  // Of a point that a search has offered.
+  KD_INLINE u64 row(u64 place) const {
+    return snapshot.opened(segment_of(place)).searched.row(position_of(place));
+  }
+  void read_own_point(u64 place, double* out) const;
+
+  // Suits a segment's readahead to the queries that start in it, and the hits that they find.
+  void expect(u32 segment, u64 queries, u64 hits) const;
+  void expect_hits(u64 queries, u64 hits) const;  // in the segments entered so far
+  void expect_to_read_all() const;
+
+ private:
+  KD_INLINE bool has_entered(u32 number) const {
+    return entered_[number / 64].load(std::memory_order_acquire) >> number % 64 & 1;
+  }
+  void enter_first(u32 number) const;
+
+  const bool own_;
+  Footprint& footprint_;
+  bool extreme_ = true;
+  mutable std::atomic<u64> few_entered_{0};
+  std::unique_ptr<std::atomic<u64>[]> many_entered_;
+  std::atomic<u64>* entered_ = &few_entered_;
+};
+
+}  // namespace kd

@@ -1,0 +1,37 @@
+// The nearest k.
+#pragma once
+
+#include "search/batch.hpp"
+#include "search/metrics.hpp"
+
+namespace kd {
+
+struct NearestRequest {
+  u64 columns;
+  const i64* ranks;  // from 1, one a column; null for 1 to `columns`
+  double eps;
+  double upper_bound;
+
+  u64 deepest_rank() const { return ranks ? *std::max_element(ranks, ranks + columns) : columns; }
+};
+
+// A line of columns for each query. A stored point's line is that of its row, and leaves it out.
+struct NeighbourTable {
+  double* distances;
+  i64* rows;
+  double* points;  // null if they are not wanted
+};
+
+// Running totals, by which tests tell that a search prunes and shares as it should.
+struct Effort {
+  std::atomic<u64> leaves_scanned_alone{0}, queries_in_convoys{0};
+};
+
+// Stored points in the batch are those of the same segments, with perhaps more of them live.
+void find_nearest(const Forest& forest, const Space& space, const Batch& batch,
+                  const NearestRequest& request, NeighbourTable out, Effort& effort, Job& job);
+
+// Says that nothing was found, in the first `cells` of a table.
+void clear_neighbours(const Forest& forest, NeighbourTable out, size_t cells, Job& job);
+
+}  // namespace kd

@@ -1,0 +1,50 @@
+// Everything within a radius or a box. Hits are counted first, so that a listing is allocated
+// once, or refused.
+#pragma once
+
+#include "search/batch.hpp"
+#include "search/metrics.hpp"
+
+namespace kd {
+
+// A listing found other hits than were counted.
+struct Miscount {};
+
+// What a query covers.
+struct Region {
+  enum Kind {
+    kBall,
+    kBallOfLaterPoints,  // around a stored point of the same segments, so that a pair comes once
+    kBox,                // [piece][low, high][axis]: a hit lies in some piece on every axis
+  } kind;
+  const double* radii;
+  size_t radius_stride;  // 0 if one is for all
+  int pieces;
+};
+
+struct Listing {
+  // What is written for a hit. The last two are for the stored points of `source`.
+  enum Layout {
+    kRow = 1,
+    kPair,   // its row and the query's, the lower first
+    kEntry,  // the query's row, its own, and the bits of their distance
+  } layout;
+  const Forest* source;
+  const i64* offsets;  // for each query, and the end
+  i64* words;
+  double* distances;  // with kRow; null if they are not wanted
+  double* points;     // likewise
+  bool sorted;        // by distance if there are distances, then by row
+};
+
+// The count of a dead stored point is left as it is.
+void count_hits(const Forest& forest, const Space& space, const Batch& batch, const Region& region,
+                i64* counts, Job& job);
+
+void list_hits(const Forest& forest, const Space& space, const Batch& batch, const Region& region,
+               const Listing& listing, Job& job);
+
+// What a thread needs for each hit of the query that it is listing.
+size_t working_bytes_per_hit(bool with_values, bool sorted);
+
+}  // namespace kd

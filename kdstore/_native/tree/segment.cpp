@@ -1,0 +1,155 @@
+#include "tree/segment.hpp"
+
+#include <numeric>
+
+#include "base/buffer.hpp"
+#include "tree/fit.hpp"
+
+namespace kd {
+namespace {
+
+// A bit for each of up to 64 positions, whose rows have been checked.
+u64 unhidden(const Tree& tree, u64 first, u64 count, Mask mask) {
+  u64 bits = first_bits(count);
+  if (tree.live.bits) bits &= tree.live.from(first);
+  for (u64 i = 0; mask && i < count; ++i)
+    bits &= ~(u64{mask.hides(tree.clamped_row(first + i))} << i);
+  return bits;
+}
+
+// Calls visit(position) for each live one.
+template <class Visit>
+KD_INLINE void for_each_live(const LiveFlags& live, u64 begin, u64 end, Visit visit) {
+  for (; begin < end; begin += 64) {
+    for (u64 bits = live.from(begin) & first_bits(end - begin); bits; bits &= bits - 1) {
+      visit(begin + lowest_bit(bits));
+    }
+  }
+}
+
+// Copies the boxes of a group of leaves, and refits those that have lost points.
+template <class T, class Row>
+void fit_leaves(const Tree& whole, const Tree& part, u64 parent) {
+  const int tier = whole.leaf_tier, dims = whole.dims;
+  const u64 group = whole.first_group[tier] + parent;
+  whole.check_boxes(group);
+  std::copy_n(whole.group_boxes<T>(group), dims * 2 * kLanes, part.group_boxes<T>(group));
+  for (u64 leaf = parent * kLanes; leaf < std::min(whole.leaves(), (parent + 1) * kLanes); ++leaf) {
+    Row& least_row = static_cast<Row*>(part.least_rows)[whole.slot_of(tier, leaf)];
+    least_row = whole.least_row(group, leaf % kLanes);
+    if (part.live_count(tier, leaf) == whole.live_count(tier, leaf)) continue;
+    if (part.live_count(tier, leaf)) whole.open_leaf(leaf);
+    const u64 begin = whole.leaf_start(leaf), size = whole.leaf_start(leaf + 1) - begin;
+    least_row = ~Row{0};
+    for_each_live(part.live, begin, begin + size,
+                  [&](u64 position) { least_row = std::min<Row>(least_row, whole.row(position)); });
+    T* box = part.group_boxes<T>(group) + leaf % kLanes;
+    for (int axis = 0; axis < dims; ++axis, box += 2 * kLanes) {
+      const T* column = whole.leaf_points<T>(begin) + axis * size;
+      Lanes low = kInfinity, high = -kInfinity;
+      for (u64 at = 0; at < size; at += kLanes) {
+        const unsigned bits = part.live.from(begin + at) & first_bits(size - at) & 0xFF;
+        if (!bits) continue;
+        const Lanes values = Lanes::load(column + at);
+        low = min(low, choose(bits, values, low)), high = max(high, choose(bits, values, high));
+      }
+      box[0] = least(low) + 0.0, box[kLanes] = greatest(high) + 0.0;
+    }
+  }
+}
+
+struct Boxes {
+  Buffer<u8> boxes, least_rows;
+
+  // Gives `part`, a copy of `whole` with fewer live points, boxes of its own.
+  void fit(const Tree& whole, Tree& part, Job& job) {
+    boxes = Buffer<u8>(part.groups() * kLanes * 2 * part.dims * part.coordinate_bytes());
+    least_rows = Buffer<u8>(part.groups() * kLanes * part.row_bytes());
+    part.boxes = boxes.get(), part.least_rows = least_rows.get();
+    const u64 parents = part.groups() - part.first_group[part.leaf_tier];
+    part.with_types([&](auto coordinate, auto row) {
+      job.for_each_slice(parents, 256, [&](size_t parent, size_t end) {
+        for (; parent < end; ++parent) {
+          fit_leaves<decltype(coordinate), decltype(row)>(whole, part, parent);
+        }
+      });
+    });
+    for (int tier = part.leaf_tier; tier--;) fit_boxes(part, tier, 0, part.nodes_in(tier), job);
+  }
+};
+
+struct Filter {
+  Buffer<u64> bits, counts;
+  Boxes searched, own;
+
+  // Returns how many are live.
+  u64 flag(const Tree& tree, Mask mask, Job& job) {
+    const u64 words = (tree.count + 63) / 64;
+    bits = Buffer<u64>(words + 2), counts = Buffer<u64>(tree.groups() * kLanes);
+    bits[words] = bits[words + 1] = 0;
+    job.for_each_slice(words, 1024, [&](size_t word, size_t end) {
+      tree.check_rows(64 * word, std::min(tree.count, 64 * end));
+      for (; word < end; ++word) {
+        bits[word] = unhidden(tree, 64 * word, std::min<u64>(64, tree.count - 64 * word), mask);
+      }
+    });
+    std::fill_n(counts.get(), kLanes, 0);
+    const LiveFlags live = {bits.get(), counts.get()};
+    job.for_each_slice(tree.leaves(), 1 << 14, [&](size_t leaf, size_t end_leaf) {
+      for (; leaf < end_leaf; ++leaf) {
+        u64& count = counts[tree.slot_of(tree.leaf_tier, leaf)] = 0;
+        for (u64 at = tree.leaf_start(leaf), end = tree.leaf_start(leaf + 1); at < end; at += 64) {
+          count += count_bits(live.from(at) & first_bits(end - at));
+        }
+      }
+    });
+    const auto total_of = [&](u64 slot) {
+      return std::accumulate(&counts[slot], &counts[slot] + kLanes, u64{0});
+    };
+    for (int tier = tree.leaf_tier; tier--;) {
+      for (u64 node = 0; node < tree.nodes_in(tier); ++node) {
+        counts[tree.slot_of(tier, node)] = total_of(tree.slot_of(tier + 1, node * kLanes));
+      }
+    }
+    return total_of(0);
+  }
+};
+
+}  // namespace
+
+Segment without_rows(const Segment& whole, Mask mask, Job& job) {
+  const auto filter = std::make_shared<Filter>();
+  Segment part = whole;
+  part.live_count = filter->flag(whole.searched, mask, job);
+  if (part.live_count == whole.live_count) return part;
+  part.memory = filter;
+  part.searched.live = part.own.live = {filter->bits.get(), filter->counts.get()};
+  filter->searched.fit(whole.searched, part.searched, job);
+  if (whole.has_degrees()) {
+    filter->own.fit(whole.own, part.own, job);
+  } else {
+    part.own.boxes = part.searched.boxes, part.own.least_rows = part.searched.least_rows;
+  }
+  return part;
+}
+
+size_t read_live_points(const Segment& segment, u64 begin, u64 end, Mask mask, i64* rows,
+                        double* points) {
+  const Tree& tree = segment.own;
+  size_t found = 0;
+  tree.check_rows(begin, end);
+  for (u64 leaf = begin < end ? tree.leaf_holding(begin) : 0; begin < end;) {
+    while (tree.leaf_start(leaf + 1) <= begin) ++leaf;
+    const u64 count = std::min({end, begin + 64, tree.leaf_start(leaf + 1)}) - begin;
+    u64 bits = unhidden(tree, begin, count, mask);
+    if (bits) tree.open_leaf(leaf);
+    for (; bits; bits &= bits - 1, ++found) {
+      rows[found] = tree.clamped_row(begin + lowest_bit(bits));
+      tree.copy_point(leaf, begin + lowest_bit(bits), points + found * tree.dims);
+    }
+    begin += count;
+  }
+  return found;
+}
+
+}  // namespace kd

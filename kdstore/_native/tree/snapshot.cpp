@@ -1,0 +1,69 @@
+#include "tree/snapshot.hpp"
+
+#include <numeric>
+
+#include "tree/coordinates.hpp"
+
+namespace kd {
+
+Snapshot::Snapshot(Geometry geometry, u64 n, const Segment& only)
+    : geometry(std::move(geometry)),
+      n(n),
+      live_counts_{only.live_count},
+      live_count_(only.live_count),
+      segments_(1),
+      extreme_(only.extreme) {
+  segments_[0] = &only;
+}
+
+Snapshot::Snapshot(Geometry space, u64 n, std::vector<u64> live_counts,
+                   const double* searched_boxes, const double* own_boxes, Opener open)
+    : geometry(std::move(space)),
+      n(n),
+      live_counts_(std::move(live_counts)),
+      live_count_(std::accumulate(live_counts_.begin(), live_counts_.end(), u64{0})),
+      segments_(live_counts_.size()),
+      open_(std::move(open)) {
+  if (is_single()) return;
+  searched_ = Directory(geometry.dims(), searched_boxes, live_counts_);
+  if (geometry.sphere_radius) own_ = Directory(geometry.m, own_boxes, live_counts_);
+  const size_t values = 2 * geometry.dims();
+  for (u32 i = 0; i < size(); ++i) {
+    if (live_count(i) && worst_magnitude(searched_boxes + i * values, values)) extreme_ = true;
+  }
+}
+
+const Segment& Snapshot::open(u32 number) const {
+  const Segment* segment = segments_[number].load(std::memory_order_acquire);
+  if (!segment) {
+    segment = open_(number);
+    if (segment->extreme) extreme_ = true;
+    segments_[number].store(segment, std::memory_order_release);
+  }
+  return *segment;
+}
+
+std::unique_ptr<Snapshot> Snapshot::without_rows(Mask mask, Footprint& footprint, Job& job) const {
+  const size_t searched_values = 2 * geometry.dims(), own_values = 2 * geometry.m;
+  std::vector<double> searched_boxes(size() * searched_values), own_boxes(size() * own_values);
+  std::vector<u64> live_counts;
+  const auto parts = std::make_shared<std::vector<Segment>>();
+  parts->reserve(size());
+  for (u32 i = 0; i < size(); ++i) {
+    job.poll();
+    const Segment& whole = open(i);
+    footprint.add(whole.body);
+    footprint.read_in_bulk(whole.body);
+    const Segment& part = parts->emplace_back(kd::without_rows(whole, mask, job));
+    live_counts.push_back(part.live_count);
+    part.searched.read_extent(&searched_boxes[i * searched_values]);
+    part.own.read_extent(&own_boxes[i * own_values]);
+  }
+  auto snapshot =
+      std::make_unique<Snapshot>(geometry, n, std::move(live_counts), searched_boxes.data(),
+                                 own_boxes.data(), [parts](u32 i) { return &(*parts)[i]; });
+  for (u32 i = 0; i < size(); ++i) snapshot->open(i);
+  return snapshot;
+}
+
+}  // namespace kd

@@ -1,0 +1,88 @@
+"""The hits of radius and box queries, whole or in pieces."""
+
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kdstore.index.snapshot import Snapshot
+from kdstore.inputs.arguments import whole_number
+from kdstore.inputs.gate import Gate
+from kdstore.inputs.numbers import as_floats
+from kdstore.inputs.points import as_queries
+from kdstore.inputs.rows import checked_rows
+from kdstore.support.arrays import Flags, Floats, Ints, offsets_of
+
+# 16 MB of rows and distances.
+DEFAULT_PIECE_HITS = 1 << 20
+
+_COUNTED_AT_ONCE = 1 << 20
+
+# So few queries are answered sooner than a large mask is copied.
+_FEW_QUERIES = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Hits:
+    """Query `i` found the rows `indices[offsets[i]:offsets[i + 1]]`, which is also `hits[i]`."""
+
+    offsets: Ints
+    indices: Ints
+    distances: Floats | None
+    points: Floats | None = None
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, query: int) -> Ints:
+        query = range(len(self))[operator.index(query)]
+        return self.indices[self.offsets[query] : self.offsets[query + 1]]
+
+
+def radius_pieces(
+    snapshot: Snapshot,
+    x: Any,
+    r: Any,
+    p: Any,
+    mask: Any,
+    workers: Any,
+    sort: bool,
+    return_points: bool,
+    max_hits: Any,
+) -> Iterator[tuple[slice, Hits]]:
+    """For the values at this call, whatever is written to the caller's arrays between pieces."""
+    engine, gate = snapshot.engine, Gate(snapshot.geometry, snapshot.n)
+    rows, shape = as_queries(x, snapshot.geometry)
+    points = checked_rows(as_floats(rows, "x").copy(), snapshot.geometry, "x", 0)[0]
+    radii, norm, threads = gate.radii(r, shape, False).copy(), gate.norm(p), gate.workers(workers)
+    hidden = None if mask is None else gate.mask(mask)
+    if (limit := whole_number(max_hits, "max_hits")) < 1:
+        raise ValueError(f"max_hits must be at least 1, not {limit}")
+
+    def balls(part: slice) -> tuple[Floats, Any, float, Flags | None, int]:
+        return points[part], radii[0] if len(radii) == 1 else radii[part], norm, hidden, threads
+
+    def pieces() -> Iterator[tuple[slice, Hits]]:
+        for first in range(0, len(points), _COUNTED_AT_ONCE):
+            counts = engine.count_in_balls(*balls(slice(first, first + _COUNTED_AT_ONCE)))
+            for part in _bounded_runs(counts, first, limit):
+                yield part, Hits(*engine.hits_in_balls(*balls(part), sort, return_points))
+
+    if hidden is None:
+        return pieces()
+    if len(points) <= _FEW_QUERIES and engine.count_in_balls(*balls(slice(None))).sum() <= limit:
+        return iter(list(pieces()))
+    hidden = hidden.copy()
+    return pieces()
+
+
+def _bounded_runs(counts: Ints, first: int, max_hits: int) -> Iterator[slice]:
+    """Runs of queries with at most `max_hits` in all, or single queries that have more."""
+    offsets, start = offsets_of(counts), 0
+    while start < len(counts):
+        limit = min(int(offsets[start]) + max_hits, int(offsets[-1]))
+        stop = max(start + 1, int(np.searchsorted(offsets, limit, "right")) - 1)
+        yield slice(first + start, first + stop)
+        start = stop

@@ -1,0 +1,33 @@
+"""A snapshot of just some rows of another."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from kdstore.building.builder import rebuild_in_memory
+from kdstore.index.snapshot import Snapshot
+from kdstore.support.arrays import Bytes
+from kdstore.support.resources import has_room
+
+# With fewer of the rows, a search would measure mostly hidden points, and a tree of the others
+# costs little to build.
+_MOST_SHARE_COPIED = 1 / 8
+
+# Beyond this, a copy in every process would undo the point of sharing a file.
+_MOST_BYTES_COPIED = 256 << 20
+_BYTES_BUILDING_PER_BYTE = 4
+
+
+def view_of(whole: Snapshot, kept: Bytes) -> Snapshot:
+    """`kept` has a bit for each row, lowest first."""
+    hidden = np.unpackbits(~kept, count=whole.n, bitorder="little").view(bool)
+    count = whole.n - int(np.count_nonzero(hidden))
+    size = count * 8 * (whole.geometry.dims + 1)
+    few = count <= _MOST_SHARE_COPIED * whole.engine.live_count and size <= _MOST_BYTES_COPIED
+    if few and has_room(_BYTES_BUILDING_PER_BYTE * size):
+        own = Snapshot.of_file(rebuild_in_memory(whole, hidden))
+        engine, segments = own.engine, own.segments
+    else:
+        engine, segments = whole.engine.without(hidden), whole.segments
+    uncached = replace(whole, cached_indices=None, cached_data=None)
+    return replace(uncached, engine=engine, segments=segments, whole=whole, kept=kept)

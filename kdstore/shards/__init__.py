@@ -1,1 +1,0 @@
-"""A folder of index files that answers as one."""
