@@ -20,7 +20,8 @@ def axes_of(tree: kdstore.KDTree) -> tuple[str, ...]:
 
 
 def geometry_of(tree: kdstore.KDTree) -> Geometry:
-    return Geometry.of(tree)._replace(axes=axes_of(tree))
+    geometry = Geometry.of(tree)
+    return geometry._replace(axes=axis_names(geometry))
 
 
 def input_files(options: argparse.Namespace, tree: kdstore.KDTree | None = None) -> Any:
