@@ -358,6 +358,16 @@ def test_an_old_equinox_is_refused_unless_the_names_say_their_own(name):
     assert tree_of(name).data.tolist() == [[10, 20]]
 
 
+@pytest.mark.parametrize(
+    ("unit", "degrees"), [("rad", 180 / np.pi), ("mrad", 0.18 / np.pi), ("h", 15), ("m", 1)]
+)
+def test_ignoring_a_frame_keeps_the_units_of_angles(unit, degrees):
+    table = Table({"ra": [1.0], "dec": [0.5]}, units=[unit, unit], meta={"EQUINOX": 1950.0})
+    table.write("a.fits")
+    assert_allclose(tree_of("a.fits", ignore_crs=True).data, [[degrees, degrees / 2]])
+    assert tree_of("a.fits", ignore_crs=True, coords="cartesian").data.tolist() == [[1, 0.5]]
+
+
 def test_files_given_as_queries_are_refused_by_their_type():
     np.save("a.npy", POINTS)
     with pytest.raises(ValueError, match="vectors of length 3 but is of type Files"):

@@ -9,7 +9,7 @@ from kdstore.inputs import names as naming
 from kdstore.inputs.readers.numbers import Axis
 from kdstore.inputs.readers.table import Table
 from kdstore.inputs.sexagesimal import counts_hours
-from kdstore.inputs.units import angle_name, converted, unit_name
+from kdstore.inputs.units import angle_name, converted, is_angle, unit_name
 
 
 def first_geometry(table: Table) -> tuple[Geometry, list[int]]:
@@ -222,8 +222,13 @@ def _implied_coords(table: Table, names: Sequence[str]) -> str:
 
 
 def _declared_unit(table: Table, column: int, on_sphere: bool) -> Any:
-    if table.options.ignore_crs:
-        return None
+    unit = _written_unit(table, column, on_sphere)
+    # Whatever frame radians are in, they must not pass for degrees.
+    holds = not table.options.ignore_crs or (on_sphere and (angle_name(unit) or is_angle(unit)))
+    return unit if holds else None
+
+
+def _written_unit(table: Table, column: int, on_sphere: bool) -> Any:
     if column in table.units:
         return table.units[column]
     if column in table.located:
