@@ -368,6 +368,24 @@ def test_ignoring_a_frame_keeps_the_units_of_angles(unit, degrees):
     assert tree_of("a.fits", ignore_crs=True, coords="cartesian").data.tolist() == [[1, 0.5]]
 
 
+@pytest.mark.parametrize("copies", [["whole", "whole"], ["stripped"], ["stripped", "whole"]])
+def test_fits_comments_as_other_tools_copy_them(copies):
+    Table({"pos": SkyCoord([10], [20], unit="deg", frame="fk4")}).write("saved.fits")
+    data, header = fits.getdata("saved.fits", header=True)
+    lines = list(header["COMMENT"])
+    del header["COMMENT"]
+    for copy in copies:
+        for line in lines:
+            header["COMMENT"] = line if copy == "whole" else line.strip()
+    fits.writeto("a.fits", data, header)
+    notes = []
+    assert tree_of("a.fits", ignore_crs=True, notes=notes.append).data.tolist() == [[10, 20]]
+    assert ("passed over" in notes[0]) == ("stripped" in copies)
+    if "whole" in copies:
+        with pytest.raises(ValueError, match="declared in FK4"):
+            tree_of("a.fits")
+
+
 def test_files_given_as_queries_are_refused_by_their_type():
     np.save("a.npy", POINTS)
     with pytest.raises(ValueError, match="vectors of length 3 but is of type Files"):

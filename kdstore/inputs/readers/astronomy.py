@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ with needs("astropy"):
 
 _BLOCK_BYTES = 8 << 20
 _RECORD_BYTES = 2880  # every part of a FITS file is padded to a multiple
-_DESCRIPTION = re.compile(r"--BEGIN-ASTROPY-SERIALIZED-COLUMNS--\n(.*)\n--END-ASTROPY", re.DOTALL)
+_DESCRIPTION = re.compile(r"--BEGIN-ASTROPY-SERIALIZED-COLUMNS--\n(.*?)\n--END-ASTROPY", re.DOTALL)
 
 
 def _chosen(
@@ -75,16 +76,26 @@ class FitsTable(TypedTable):
         self.width, self.rows = len(self.names), self._header["NAXIS2"]
         with reading_quietly(path, "FITS"):
             self.units = _units_of(found[place].columns)
-            self._take_frames(self.names)
+            self._take_frames()
+        self._take_description()
 
-    def _take_frames(self, names: Sequence[str]) -> None:
+    def _take_frames(self) -> None:
         header = self._header
         frame = other_frame(header.get("RADESYS", header.get("RADECSYS")), header.get("EQUINOX"))
         self.frames = dict.fromkeys(range(self.width), frame)
-        if described := _DESCRIPTION.search("\n".join(header.get("COMMENT", ()))):
+
+    def _take_description(self) -> None:
+        """Tools that copy a header may repeat its comments, or strip their indentation."""
+        for block in _DESCRIPTION.findall("\n".join(self._header.get("COMMENT", ()))):
             # A backslash continues a line that was too long for its card.
-            lines = described[1].replace("\\\n", "").splitlines()
-            take_description(self, names, read_description(lines))
+            lines = block.replace("\\\n", "").splitlines()
+            with suppress(ValueError), reading_quietly(self.path, "FITS"):
+                take_description(self, self.names or (), read_description(lines))
+                return
+            self.options.note(
+                f"{self.path}: passed over astropy's description of the columns, which is "
+                "damaged; a frame or unit that only it declares may be missed"
+            )
 
     def blocks(self, wanted: Sequence[int], axes: Sequence[int]) -> Iterator[dict[int, Any]]:
         row_bytes = max(1, self._header["NAXIS1"])
