@@ -19,6 +19,7 @@ import shapely
 from astropy.coordinates import SkyCoord
 from astropy.io import fits
 from astropy.table import MaskedColumn, Table
+from astropy.time import Time
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import memory_growth
 from sample_files import write_las, write_ply
@@ -319,6 +320,7 @@ def test_a_mask_saved_as_a_column_is_applied(name):
     [
         ({"frame": "icrs"}, None),
         ({"frame": "fk5"}, None),
+        ({"frame": "fk5", "equinox": Time(2451545.0, format="jd", scale="tt")}, None),
         ({"frame": "fk4"}, "FK4 of equinox 1950"),
         ({"frame": "fk5", "equinox": "J2025.5"}, "FK5 of equinox 2025.5"),
         ({"frame": "tete"}, "TETE"),
@@ -332,21 +334,40 @@ def test_a_saved_skycoord_does_not_lose_its_frame(name, frame, refused):
     assert tree_of(name, ignore_crs=bool(refused)).data.tolist() == [[10, 20]]
 
 
-def write_in_b1950(name, ra, dec):
-    table = Table({ra: [10.0], dec: [20.0]})
-    if name == "a.vot":
-        fields = "".join(f'<FIELD name="{x}" datatype="double" ref="old"/>' for x in (ra, dec))
-        Path(name).write_text(
-            '<?xml version="1.0"?><VOTABLE version="1.3"><RESOURCE>'
-            f'<COOSYS ID="old" system="eq_FK4" equinox="B1950"/><TABLE>{fields}<DATA><TABLEDATA>'
-            "<TR><TD>10</TD><TD>20</TD></TR></TABLEDATA></DATA></TABLE></RESOURCE></VOTABLE>"
-        )
-    elif name == "a.tbl":
-        table.meta["keywords"] = {"equinox": {"value": "B1950"}}
+def write_votable(systems, refs):
+    fields = "".join(f'<FIELD name="{x}" datatype="double" {ref}/>' for x, ref in refs.items())
+    Path("a.vot").write_text(
+        f'<?xml version="1.0"?><VOTABLE version="1.3"><RESOURCE>{systems}<TABLE>{fields}<DATA>'
+        f"<TABLEDATA><TR>{'<TD>10</TD><TD>20</TD>' * (len(refs) // 2)}</TR></TABLEDATA>"
+        "</DATA></TABLE></RESOURCE></VOTABLE>"
+    )
+
+
+def write_with_keywords(name, keywords, axes=("ra", "dec")):
+    table = Table([[10.0], [20.0]], names=axes)
+    if name == "a.tbl":
+        table.meta["keywords"] = {key.lower(): {"value": x} for key, x in keywords.items()}
         table.write(name, format="ascii.ipac", overwrite=True)
     else:
-        table.meta["EQUINOX"] = 1950.0
+        table.meta.update(keywords)
         table.write(name, overwrite=True)
+
+
+OLD_COOSYS = '<COOSYS ID="old" system="eq_FK4" equinox="B1950"/>'
+
+
+def write_in_b1950(name, *axes):
+    if name == "a.vot":
+        write_votable(OLD_COOSYS, dict.fromkeys(axes, 'ref="old"'))
+    else:
+        write_with_keywords(name, {"EQUINOX": "B1950" if name == "a.tbl" else 1950.0}, axes)
+
+
+def check_frame(paths, refused, **options):
+    if refused:
+        with pytest.raises(ValueError, match=f"declared in {refused}, .*ignore_crs"):
+            tree_of(paths, **options)
+    assert tree_of(paths, ignore_crs=bool(refused), **options).data[-1].tolist() == [10, 20]
 
 
 @pytest.mark.parametrize("name", ["a.fits", "a.vot", "a.tbl"])
@@ -384,6 +405,62 @@ def test_fits_comments_as_other_tools_copy_them(copies):
     if "whole" in copies:
         with pytest.raises(ValueError, match="declared in FK4"):
             tree_of("a.fits")
+
+
+@pytest.mark.parametrize("name", ["a.fits", "a.ecsv", "a.parquet", "a.tbl"])
+@pytest.mark.parametrize(
+    ("keywords", "refused"),
+    [
+        ({"RADESYS": "FK4"}, "FK4"),
+        ({"RADESYS": "N/A", "RADECSYS": "GAPPT"}, "GAPPT"),
+        ({"RADESYS": "N/A", "EQUINOX": 1975.0}, "a frame of equinox 1975"),
+        ({"EPOCH": 1950.0}, "a frame of equinox 1950"),
+        ({"EPOCH": 1950.0, "EQUINOX": 2000.0}, None),
+        ({"EPOCH": 2016.0}, None),
+        ({"RADECSYS": "J2000.0"}, None),
+        ({"RADESYS": "ICRF", "EQUINOX": 2016.0}, None),
+        ({"RADESYS": "N/A", "EQUINOX": -9999.0}, None),
+    ],
+)
+def test_keywords_declare_a_frame_alike_in_every_format(name, keywords, refused):
+    write_with_keywords(name, keywords)
+    check_frame(name, refused)
+
+
+@pytest.mark.parametrize(
+    ("primary", "own", "refused"),
+    [
+        ({"RADESYS": "FK4"}, {}, "FK4"),
+        ({"EQUINOX": 1975.0}, {"RADESYS": "FK5"}, "FK5 of equinox 1975"),
+        ({"RADESYS": "FK4", "EQUINOX": 1950.0}, {"EQUINOX": 2000.0}, None),
+        ({}, {"RADESYS": "ICRS", "RADE1": "FK4", "EQUI1": 1950.0}, "FK4 of equinox 1950"),
+        ({}, {"EQUINOX": 1950.0, "RADE1": "ICRS"}, None),
+        ({}, {"RADE3": "FK4"}, None),
+    ],
+)
+def test_the_nearest_fits_keywords_count(primary, own, refused):
+    table = fits.table_to_hdu(Table({"ra": [10.0], "dec": [20.0], "old": [9.0]}, meta=own))
+    fits.HDUList([fits.PrimaryHDU(header=fits.Header(primary)), table]).writeto("a.fits")
+    check_frame("a.fits", refused)
+
+
+def test_a_fits_keyword_without_its_quotes_is_read():
+    write_with_keywords("a.fits", {"EPOCH": "B1950"})
+    Path("a.fits").write_bytes(Path("a.fits").read_bytes().replace(b"'B1950   '", b" B1950    "))
+    check_frame("a.fits", "a frame of equinox 1950")
+
+
+@pytest.mark.parametrize(
+    ("systems", "others", "refused"),
+    [
+        (OLD_COOSYS, {}, "FK4 of equinox 1950"),
+        (OLD_COOSYS, {"a": 'ref="old"', "b": 'ref="old"'}, None),
+        (OLD_COOSYS + '<COOSYS ID="new" system="ICRS"/>', {}, None),
+    ],
+)
+def test_a_votables_only_system_needs_no_reference(systems, others, refused):
+    write_votable(systems, {"ra": "", "dec": "", **others})
+    check_frame("a.vot", refused)
 
 
 def test_files_given_as_queries_are_refused_by_their_type():

@@ -11,10 +11,12 @@ from kdstore.inputs.names import listing
 from kdstore.inputs.numbers import bare
 from kdstore.inputs.readers.declarations import (
     declared_unit,
+    frame_in,
     other_frame,
     read_description,
     reading_quietly,
     take_description,
+    take_keywords,
 )
 from kdstore.inputs.readers.formats import open_unpacked
 from kdstore.inputs.readers.options import ReadOptions
@@ -57,6 +59,13 @@ def _units_of(columns: Iterable[Any]) -> dict[int, Any]:
     return {i: unit for i, unit in enumerate(declared) if unit is not None}
 
 
+def _frame_keywords(header: Any) -> dict[str, Any]:
+    cards = [x for x in header.cards if x.keyword.startswith(("RADE", "EQUI", "EPOCH"))]
+    for card in cards:
+        card.verify("silentfix+ignore")  # or text without quotes would be an error
+    return {card.keyword: card.value for card in cards}
+
+
 class FitsTable(TypedTable):
     """astropy takes each block as a table of its own, so the rest of the file costs no memory."""
 
@@ -68,6 +77,7 @@ class FitsTable(TypedTable):
             found = [x for x in parts if type(x) in (fits.BinTableHDU, fits.TableHDU)]
             tables = [(x.name, x.columns.names) for x in found]
             offsets = [x.fileinfo()["datLoc"] for x in found]
+            primary = _frame_keywords(parts[0].header)
         place = _chosen(path, tables, options, names_axes)
         self._kind, self._header = type(found[place]), found[place].header.copy()
         if self._header.get("ZTABLE"):
@@ -76,13 +86,11 @@ class FitsTable(TypedTable):
         self.width, self.rows = len(self.names), self._header["NAXIS2"]
         with reading_quietly(path, "FITS"):
             self.units = _units_of(found[place].columns)
-            self._take_frames()
+            own = _frame_keywords(found[place].header)
+        for i in range(self.width):
+            column = {"RADESYS": own.get(f"RADE{i + 1}"), "EQUINOX": own.get(f"EQUI{i + 1}")}
+            self.frames[i] = frame_in(column, own, primary)
         self._take_description()
-
-    def _take_frames(self) -> None:
-        header = self._header
-        frame = other_frame(header.get("RADESYS", header.get("RADECSYS")), header.get("EQUINOX"))
-        self.frames = dict.fromkeys(range(self.width), frame)
 
     def _take_description(self) -> None:
         """Tools that copy a header may repeat its comments, or strip their indentation."""
@@ -163,7 +171,10 @@ class VoTable(_WholeTable):
         with reading_quietly(path, "VOTable"):
             self._take(found[place].to_table(use_names_over_ids=True))
             frames = {x.ID: other_frame(x.system, x.equinox) for x in parsed.iter_coosys()}
-        self.frames = {i: frames.get(x.ref) for i, x in enumerate(found[place].fields) if x.ref}
+        # One that some fields refer to says nothing of the others.
+        unclaimed = frames.keys() - {field.ref for x in found for field in x.fields}
+        sole = frames[unclaimed.pop()] if unclaimed and len(frames) == 1 else None
+        self.frames = {i: frames.get(x.ref, sole) for i, x in enumerate(found[place].fields)}
 
 
 class IpacTable(_WholeTable):
@@ -174,5 +185,5 @@ class IpacTable(_WholeTable):
         with reading_quietly(path, "IPAC"), open_unpacked(path) as file:
             lines = file.read().decode(options.encoding).splitlines()
             self._take(ascii.read(lines, format="ipac", guess=False))
-        keywords = {k.upper(): x["value"] for k, x in self._table.meta.get("keywords", {}).items()}
-        self.frames = dict.fromkeys(range(self.width), other_frame(None, keywords.get("EQUINOX")))
+        keywords = self._table.meta.get("keywords", {})
+        take_keywords(self, self.width, {key: x["value"] for key, x in keywords.items()})

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,6 +12,8 @@ from kdstore.support.extras import needs
 
 with needs("astropy"):
     from astropy import units
+
+_PLACEHOLDER = re.compile(r"\W*|N/?A|NAN|NONE|NULL|UNKNOWN|UNDEF(INED)?|INDEF|-?9{3,}(\.0*)?")
 
 
 @contextmanager
@@ -31,13 +33,42 @@ def declared_unit(text: Any) -> Any:
 
 def other_frame(system: Any, equinox: Any) -> str | None:
     """Its name, unless it is ICRS or J2000, which catalogues do not tell apart."""
-    system = str(system or "").upper().removeprefix("EQ_")
-    year = re.search(r"\d{4}(\.\d+)?", str(equinox))
-    if system == "ICRS":
+    system, year = _said(system).removeprefix("EQ_"), _year(equinox)
+    if re.fullmatch(r"ICR[SF]\d?", system):
         return None
-    if year and float(year[0]) != 2000:
-        return f"{system or 'a frame'} of equinox {float(year[0]):g}"
-    return None if system in ("", "FK5", "J2000") else system
+    if year not in (None, 2000) and system != "GALACTIC":
+        return f"{system or 'a frame'} of equinox {year:g}"
+    return None if re.fullmatch(r"(FK5)?\W*(J?2000(\.0*)?)?", system) else system
+
+
+def _said(value: Any) -> str:
+    text = str(value).strip().upper()
+    return "" if _PLACEHOLDER.fullmatch(text) else text
+
+
+def _year(equinox: Any) -> float | None:
+    """Rounded, as a Time gives B1950 as the Julian year 1949.9998."""
+    found = re.search(r"\d{4,}(\.\d+)?", _said(getattr(equinox, "jyear", equinox)))
+    return round(float(found[0]), 2) if found else None
+
+
+def frame_in(*headers: Mapping[str, Any]) -> str | None:
+    """By FITS's keywords, which other formats borrow. The nearest header comes first."""
+    system, year = "", None
+    for header in headers:
+        system = system or _said(header.get("RADESYS")) or _said(header.get("RADECSYS"))
+        # EPOCH once meant the equinox; any other year is likelier that of the observations.
+        year = _year(header.get("EQUINOX")) or (
+            1950 if _year(header.get("EPOCH")) == 1950 else None
+        )
+        if year:
+            break
+    return other_frame(system, year)
+
+
+def take_keywords(table: Table, width: int, keywords: Mapping[Any, Any]) -> None:
+    if frame := frame_in({str(key).upper(): value for key, value in keywords.items()}):
+        table.frames = dict.fromkeys(range(width), frame)
 
 
 def read_description(lines: list[str]) -> Any:
@@ -53,8 +84,8 @@ def take_description(table: Table, names: Sequence[str], description: Any) -> No
         unit, place = declared_unit(column.get("unit")), places.get(str(column["name"]))
         if unit is not None and place is not None:
             table.units.setdefault(place, unit)
-    saved = dict(description.get("meta") or {}).get("__serialized_columns__", {})
-    for name, sky in saved.items():
+    meta = dict(description.get("meta") or {})
+    take_keywords(table, len(names), meta)
+    for name, sky in meta.get("__serialized_columns__", {}).items():
         if "frame" in sky and f"{name}.ra" in places:
-            equinox = getattr(sky.get("equinox"), "value", None)
-            table.frames[places[f"{name}.ra"]] = other_frame(sky["frame"], equinox)
+            table.frames[places[f"{name}.ra"]] = other_frame(sky["frame"], sky.get("equinox"))
