@@ -463,6 +463,53 @@ def test_a_votables_only_system_needs_no_reference(systems, others, refused):
     check_frame("a.vot", refused)
 
 
+@pytest.mark.parametrize(
+    ("axes", "alone", "mixed"),
+    [
+        (("RA_OBJ", "DEC_OBJ"), False, False),
+        (("c1", "c2"), False, False),
+        (("RAB1950", "DEB1950"), True, False),
+        (("GLON", "GLAT"), True, False),
+        (("RAJ2000", "DEJ2000"), True, True),
+        (("RA_ICRS", "DE_ICRS"), True, True),
+    ],
+)
+def test_only_a_name_that_states_a_system_overrides_a_header(axes, alone, mixed):
+    write_with_keywords("icrs.fits", {})
+    write_with_keywords("a.fits", {"RADESYS": "FK4"}, axes)
+    check_frame("a.fits", None if alone else "FK4", axes=axes, coords="radec")
+    check_frame(["icrs.fits", "a.fits"], None if mixed else "FK4", axes=[1, 2])
+
+
+def test_a_header_says_nothing_of_places_on_earth():
+    write_with_keywords("a.fits", {"RADESYS": "FK4"}, ("lat", "lon"))
+    check_frame("a.fits", None)
+
+
+@pytest.mark.parametrize(
+    ("frame", "axes", "refused"),
+    [
+        ("fk4", ("ra", "dec"), "FK4 of equinox 1950"),
+        ("fk4", ("RAB1950", "DEB1950"), None),
+        ("galactic", ("ra", "dec"), "GALACTIC"),
+        ("galactic", ("glon", "glat"), None),
+        ("barycentricmeanecliptic", ("ra", "dec"), "BARYCENTRICMEANECLIPTIC"),
+    ],
+)
+def test_a_saved_skycoord_joins_only_an_index_in_its_frame(frame, axes, refused):
+    write_with_keywords("first.fits", {}, axes)
+    Table({"obs2000": SkyCoord([10], [20], unit="deg", frame=frame)}).write("a.ecsv")
+    check_frame(["first.fits", "a.ecsv"], refused, axes=[1, 2])
+
+
+def test_an_ecliptic_skycoord_is_no_place_on_earth():
+    sky = SkyCoord([10], [20], unit="deg", frame="barycentricmeanecliptic")
+    Table({"pos": sky}).write("a.ecsv")
+    with pytest.raises(ValueError, match=r"pos\.lon .* terrestrial; .*coords='radec'"):
+        tree_of("a.ecsv")
+    check_frame("a.ecsv", "BARYCENTRICMEANECLIPTIC", axes=["pos.lon", "pos.lat"], coords="radec")
+
+
 def test_files_given_as_queries_are_refused_by_their_type():
     np.save("a.npy", POINTS)
     with pytest.raises(ValueError, match="vectors of length 3 but is of type Files"):

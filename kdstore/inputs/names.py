@@ -95,15 +95,17 @@ def _systems(names: Sequence[str]) -> set[str]:
     kinds = {"ra": "sky", "dec": "sky", "glon": "galactic", "glat": "galactic"}
     kinds |= {"latitude": "earth", "longitude": "earth"}
     return {
-        "B1950" if "1950" in name and kind == "sky" else kind
+        "B1950" if kind == "sky" and stated_system(name) == "B1950" else kind
         for name in names
         if (kind := kinds.get(likely_role(name)))
     }
 
 
-def is_plain_right_ascension(name: str) -> bool:
-    """Unlike "RAB1950" or "RA_ICRS", which say their own system."""
-    return likely_role(name) == "ra" and not re.search("1950|2000|icrs", name.casefold())
+def stated_system(name: str) -> str | None:
+    """On the sky, as "GLON", "RAB1950" and "RAJ2000" state theirs, and "RA" does not."""
+    if likely_role(name) in GALACTIC_AXES:
+        return "galactic"
+    return "B1950" if "1950" in name else "ICRS" if re.search("2000|icrs", folded(name)) else None
 
 
 def same_system(axes: Sequence[str] | None, coords: str, names: Sequence[str]) -> bool:

@@ -87,5 +87,8 @@ def take_description(table: Table, names: Sequence[str], description: Any) -> No
     meta = dict(description.get("meta") or {})
     take_keywords(table, len(names), meta)
     for name, sky in meta.get("__serialized_columns__", {}).items():
-        if "frame" in sky and f"{name}.ra" in places:
-            table.frames[places[f"{name}.ra"]] = other_frame(sky["frame"], sky.get("equinox"))
+        if "frame" in sky:
+            parts = (places[x] for part in sky if (x := f"{name}.{part}") in places)
+            table.saved_frames |= dict.fromkeys(
+                parts, other_frame(sky["frame"], sky.get("equinox"))
+            )

@@ -11,6 +11,9 @@ from kdstore.inputs.readers.table import Table
 from kdstore.inputs.sexagesimal import counts_hours
 from kdstore.inputs.units import angle_name, converted, is_angle, unit_name
 
+# The frames that an index's names can state, as files declare them.
+_NAMED_FRAMES = {"GALACTIC": "galactic", "FK4 of equinox 1950": "B1950"}
+
 
 def first_geometry(table: Table) -> tuple[Geometry, list[int]]:
     """What the first file settles for all, and its own columns."""
@@ -64,7 +67,7 @@ def axes_of(table: Table, columns: Sequence[int], geometry: Geometry) -> list[Ax
     if _is_on_map(table, columns):
         _check_system(table, geometry)
     if geometry.spherical and not table.options.ignore_crs:
-        _check_frame(table, columns)
+        _check_frame(table, columns, geometry)
     target, axes = geometry.coordinate_unit, []
     if target is None and not _is_on_map(table, columns):
         _refuse_unmatched_units(table, columns, geometry)
@@ -101,14 +104,22 @@ def _check_system(table: Table, geometry: Geometry) -> None:
         )
 
 
-def _check_frame(table: Table, columns: Sequence[int]) -> None:
-    for column in columns:
-        frame, name = table.frames.get(column), _label(table, column)
-        if frame and naming.is_plain_right_ascension(name):
-            raise ValueError(
-                f"{table.path}: column {name} is declared in {frame}, but would be taken as ICRS; "
-                f"convert it, as a SkyCoord does, or {_as_they_are(table)}"
-            )
+def _check_frame(table: Table, columns: Sequence[int], geometry: Geometry) -> None:
+    around, on_sky = 1 - geometry.latitude_axis, geometry.coords == "radec"
+    column, options = columns[around], table.options
+    name = _label(table, column)
+    ours = naming.stated_system(naming.axis_names(geometry)[around]) or "ICRS"
+    frame = table.frames.get(column) if on_sky or naming.likely_role(name) == "ra" else None
+    if naming.stated_system(name) in ("ICRS", ours):  # a header speaks for other columns too
+        frame = None
+    frame = table.saved_frames.get(column, frame)
+    if frame and _NAMED_FRAMES.get(frame) != ours:
+        sky = "" if on_sky else f" with {options.spelled('coords', 'radec')}"
+        raise ValueError(
+            f"{table.path}: column {name} is declared in {frame}, but would be taken as "
+            f"{ours if on_sky else 'terrestrial'}; convert it, as a SkyCoord does, or pass "
+            f"{options.spelled('ignore_crs', True)}{sky} to build and query in that frame"
+        )
 
 
 def are_numbers(axes: Sequence[str]) -> bool:

@@ -42,6 +42,7 @@ class Table(ABC):
         self.path, self.options = path, options
         self.units: dict[int, Any] = {}  # those declared, by column
         self.frames: dict[int, str | None] = {}  # on the sky, likewise; None for ICRS
+        self.saved_frames: dict[int, str | None] = {}  # of SkyCoords, which no name overrules
 
     @abstractmethod
     def chunks(self, axes: Sequence[Axis], keep: Sequence[int]) -> Iterator[Chunk]: ...
