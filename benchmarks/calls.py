@@ -18,6 +18,7 @@ from benchmarks.workloads import Array
 
 BATCHES = (1, 2, 10, 100, 1000, 10_000)
 QUERIES = 20_000  # in one timing
+MOST_CALLS = 4000
 ROUNDS_EACH = 3  # short timings are noisy, so they get this many for each of the usual
 
 
@@ -60,7 +61,7 @@ def _batches(settings: Settings, rng: np.random.Generator) -> None:
             np.testing.assert_equal(rows[1:], rows[:1] * len(PEERS))
             cells = []
             for size in BATCHES:
-                batches = list(queries.reshape(-1, size, 3))
+                batches = list(queries.reshape(-1, size, 3))[:MOST_CALLS]
                 times = _race({name: _each(x, batches, k, 1) for name, x in asks.items()}, settings)
                 cells.append(versus(times, len(batches)))
             row(f"{count:,}", k, *cells)

@@ -84,7 +84,7 @@ class KDTree(Handle):
         each distance is at most `1 + eps` times the true one. `distance_upper_bound` is strict.
         True in `mask` hides a row. `return_points` adds the neighbours' coordinates.
         """
-        engine = self._opened().engine
+        engine = (self._snapshot or self._reopen()).engine  # a call less than _opened
         return engine.nearest(x, k, eps, p, distance_upper_bound, workers, mask, return_points)
 
     def query_self(

@@ -264,13 +264,13 @@ def test_a_rebuild_is_atomic_and_clears_the_old_files(tmp_path):
         pickle.loads(pickled).query([0, 0, 1])
 
 
-def test_a_folder_of_nothing_is_valid(tmp_path):
-    tree = ShardWriter(tmp_path, 2).publish(5, [])
-    assert (
-        tree.query([0, 0]),
-        tree.count_radius([0, 0], 9),
-        len(tree.query_box([0, 0], [1, 1])[0]),
-    ) == ((np.inf, 5), 0, 0)
+def test_a_folder_of_nothing_is_valid(tmp_path, path):
+    writer = ShardWriter(tmp_path / "folder", 2)
+    folder = writer.publish(5, [], [writer.write_columns(0, {"a": range(5)})])
+    folder.save(path)
+    for tree in (folder, kdstore.open(path)):
+        assert (tree.query([0, 0]), tree.count_radius([0, 0], 9)) == ((np.inf, 5), 0)
+        assert (len(tree.query_box([0, 0], [1, 1])[0]), tree.columns["a"][4]) == (0, 4)
 
 
 def test_mistakes_in_writing_are_named(tmp_path):

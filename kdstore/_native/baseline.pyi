@@ -2,7 +2,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from kdstore.support.arrays import Array, Bytes, Flags, Floats, Ints
+from kdstore.support.arrays import Array, Bytes, Floats, Ints
 
 COORDINATE_LIMIT: float
 EXTREME: int
@@ -127,9 +127,9 @@ class Engine:
     @property
     def queries_in_convoys(self) -> int: ...
     def extent(self) -> Floats: ...
-    def without(self, hidden: Flags, /) -> Engine: ...
+    def with_only(self, kept: Bytes) -> Engine: ...
     def live_points(
-        self, segment: int, start: int, stop: int, mask: Flags | None, /
+        self, segment: int, start: int, stop: int, kept: Bytes | None
     ) -> tuple[Ints, Floats]: ...
     def nearest(
         self,

@@ -28,7 +28,7 @@ from kdstore.storage.container import Container
 from kdstore.storage.draft import Draft, allocate
 from kdstore.storage.header import Head
 from kdstore.storage.publish import Publication, require_index
-from kdstore.support.arrays import Array, Flags
+from kdstore.support.arrays import Array, Bytes
 from kdstore.support.errors import FormatError
 from kdstore.support.progress import Listener, Reporter
 
@@ -42,10 +42,10 @@ def build_in_memory(data: Any, options: Options) -> Container:
     return _to_memory(Source(data, options, columns), columns, options)
 
 
-def rebuild_in_memory(snapshot: Snapshot, hidden: Flags) -> Container:
-    """A tree of the points that are not hidden, with nothing else."""
+def rebuild_in_memory(snapshot: Snapshot, kept: Bytes) -> Container:
+    """A tree of the points whose rows have a bit in `kept`, with no columns."""
     options = Options.plain(None, "variance", {}, 1)
-    return _to_memory(StoredPoints(snapshot, hidden), ColumnWriter(io.BytesIO), options)
+    return _to_memory(StoredPoints(snapshot, kept), ColumnWriter(io.BytesIO), options)
 
 
 def build_file(
@@ -218,7 +218,7 @@ class _Build:
             records[end - len(last) : end].view(np.uint8)[:] = last.view(np.uint8)
             end -= len(last)
         block = to_block(records)
-        complete = self._source.is_in_row_order and self._indexed == self._source.n
+        complete = self._indexed == self._source.n
         return block._replace(rows=range(self._indexed)) if complete else block
 
     def write(self, points: Block | Spool, schema: Schema, draft: Draft) -> Head:

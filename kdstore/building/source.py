@@ -30,8 +30,6 @@ class Block(NamedTuple):
 class Source:
     """Reads as far as the first chunk, which settles the geometry and the storage type."""
 
-    is_in_row_order = True
-
     def __init__(self, data: Any, options: Options, columns: ColumnWriter) -> None:
         self._files: Files | None = None
         if isinstance(data, Files):

@@ -11,28 +11,33 @@ from kdstore.building.column_writer import ColumnWriter
 from kdstore.building.source import Block
 from kdstore.index.segment import Segment
 from kdstore.index.snapshot import Snapshot
-from kdstore.support.arrays import Array, DType, Flags
+from kdstore.support.arrays import Array, Bytes, DType
 
 
 class StoredPoints:
-    """Those that `hidden` does not flag. They come in leaf order, not in that of their rows."""
+    """In leaf order. Given `kept`, only those whose rows have a bit there."""
 
-    is_in_row_order = False
-
-    def __init__(self, snapshot: Snapshot, hidden: Flags | None = None) -> None:
-        self._snapshot, self._hidden = snapshot, hidden
+    def __init__(self, snapshot: Snapshot, kept: Bytes | None = None) -> None:
+        self._snapshot, self._kept = snapshot, kept
         self.geometry, self.n = snapshot.geometry, snapshot.n
         self.dtype: DType = np.dtype(snapshot.dtype)
-        self.known_rows = snapshot.engine.live_count if hidden is None else None
+        self.known_rows = snapshot.engine.live_count if kept is None else None
         self.rows_read = 0
         self.extreme = False
 
-    def in_place(self, budget: Budget) -> None:
-        return None
+    def in_place(self, budget: Budget) -> Block:
+        """All at once, which is quicker than through records."""
+        geometry = self.geometry
+        nothing = Block(
+            np.empty((0, geometry.dims), self.dtype), np.empty((0, 2)), np.empty(0, int)
+        )
+        points, degrees, rows = zip(nothing, *self.blocks(budget), strict=True)
+        own = np.concatenate(degrees) if geometry.spherical else None
+        return Block(np.concatenate(points), own, np.concatenate(rows))
 
     def blocks(self, budget: Budget) -> Iterator[Block]:
         geometry = self.geometry
-        runs = self._snapshot.live_points(budget.block * geometry.dims, self._hidden)
+        runs = self._snapshot.live_points(budget.block * geometry.dims, self._kept)
         for segment, rows, points in runs:
             self.rows_read += len(rows)
             worst = kernels.worst_magnitude(points, 1)

@@ -144,13 +144,13 @@ class Snapshot:
         return values, missing
 
     def live_points(
-        self, step_values: int = STEP_VALUES, hidden: Flags | None = None
+        self, step_values: int = STEP_VALUES, kept: Bytes | None = None
     ) -> Iterator[tuple[Segment, Ints, Floats]]:
         """Runs of rows and their own coordinates, in leaf order."""
         for number, segment in enumerate(self.segments):
             with segment.container.reading_all():
                 for start, stop in segment.steps(step_values):
-                    yield segment, *self.engine.live_points(number, start, stop, hidden)
+                    yield segment, *self.engine.live_points(number, start, stop, kept)
 
     def indices(self) -> Ints:
         if self.cached_indices is None:

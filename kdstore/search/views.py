@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from kdstore.building.builder import rebuild_in_memory
 from kdstore.index.snapshot import Snapshot
 from kdstore.support.arrays import Bytes
@@ -20,14 +18,13 @@ _BYTES_BUILDING_PER_BYTE = 4
 
 def view_of(whole: Snapshot, kept: Bytes) -> Snapshot:
     """`kept` has a bit for each row, lowest first."""
-    hidden = np.unpackbits(~kept, count=whole.n, bitorder="little").view(bool)
-    count = whole.n - int(np.count_nonzero(hidden))
+    count = int.from_bytes(kept.data).bit_count()
     size = count * 8 * (whole.geometry.dims + 1)
     few = count <= _MOST_SHARE_COPIED * whole.engine.live_count and size <= _MOST_BYTES_COPIED
     if few and has_room(_BYTES_BUILDING_PER_BYTE * size):
-        own = Snapshot.of_file(rebuild_in_memory(whole, hidden))
+        own = Snapshot.of_file(rebuild_in_memory(whole, kept))
         engine, segments = own.engine, own.segments
     else:
-        engine, segments = whole.engine.without(hidden), whole.segments
+        engine, segments = whole.engine.with_only(kept), whole.segments
     uncached = replace(whole, cached_indices=None, cached_data=None)
     return replace(uncached, engine=engine, segments=segments, whole=whole, kept=kept)

@@ -9,9 +9,11 @@ void Body::count_bulk_readers(int change) const {
 }
 
 void Footprint::add(const Body& body) {
-  if (!body.watch) return;
+  const Body* none = nullptr;
+  if (!body.watch || first_.compare_exchange_strong(none, &body)) return;
   const std::lock_guard lock(mutex_);
-  first_ ? others_.push_back(&body) : void(first_ = &body);
+  others_.push_back(&body);
+  ++other_count_;
 }
 
 void Footprint::read_in_bulk(const Body& body) {
@@ -22,12 +24,12 @@ void Footprint::read_in_bulk(const Body& body) {
 }
 
 void Footprint::for_each(Callback<void(const Body&)> visit) {
-  // Not locked during a visit, which may run Python.
-  for (size_t i = 0;; ++i) {
+  if (first_) visit(*first_);
+  for (size_t i = 0; i < other_count_; ++i) {
+    // Not locked during a visit, which may run Python.
     std::unique_lock lock(mutex_);
-    const Body* body = i == 0 ? first_ : i <= others_.size() ? others_[i - 1] : nullptr;
+    const Body* body = others_[i];
     lock.unlock();
-    if (!body) return;
     visit(*body);
   }
 }

@@ -48,7 +48,8 @@ class Footprint {
 
  private:
   std::mutex mutex_;
-  const Body* first_ = nullptr;  // most calls have no other, and so allocate nothing
+  std::atomic<const Body*> first_{nullptr};  // most calls have no other, and so take no lock
+  std::atomic<size_t> other_count_{0};
   std::vector<const Body*> others_, in_bulk_;
 };
 

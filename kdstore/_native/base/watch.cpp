@@ -9,6 +9,12 @@ namespace {
 // Too short for a file to be replaced and restored, and long enough to cost a busy reader nothing.
 constexpr std::chrono::milliseconds kStatusInterval{1};
 
+// A process that reads many files at once shares out one status in so long, beyond a burst. Each
+// file still gets its turn within the last of these.
+constexpr std::chrono::microseconds kSharedInterval{100};
+constexpr int kBurst = 16;
+constexpr std::chrono::milliseconds kLongestDelay{100};
+
 // A write is recorded as it starts, and one call may go on for about this long.
 constexpr std::chrono::seconds kLongestWrite{2};
 
@@ -52,7 +58,10 @@ const std::string& Watch::start(size_t bytes) {
 void Watch::look(const Blocks& blocks) {
   if (state_ != kIntact || !ends_match()) fail();
   const Clock::time_point now = Clock::now();
-  if (now < next_status_) return;
+  static Clock::time_point next_turn;
+  if (now < next_status_ || (now < next_turn && now < next_status_ + kLongestDelay)) return;
+  if (now >= next_turn)
+    next_turn = std::max(next_turn, now - kBurst * kSharedInterval) + kSharedInterval;
   next_status_ = now + kStatusInterval;
   struct stat status;
   if (!find_at_path(status)) return;

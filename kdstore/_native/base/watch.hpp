@@ -2,7 +2,8 @@
 //
 // A copy changes the file's prefix first, and a truncation its last bytes, so every look compares
 // both. That leaves a file that was changed and changed back, or changed only in the middle. For
-// those, a look asks for the path's status if none has for a millisecond.
+// those, a look asks for the path's status if none has for a millisecond; or, in a process that is
+// busy with many files, for a tenth of a second.
 //
 // The caller holds the interpreter's lock.
 #pragma once

@@ -59,7 +59,11 @@ class Gate {
 
   template <class... Arguments>
   nb::object ask(const char* method, Arguments&&... arguments) const {
-    return gate_.attr(method)(std::forward<Arguments>(arguments)...);
+    const nb::object bound = gate_.attr(method);
+    const nb::tuple given = nb::make_tuple(std::forward<Arguments>(arguments)...);
+    PyObject* answer;
+    or_park_at_shutdown([&] { answer = PyObject_CallObject(bound.ptr(), given.ptr()); });
+    return checked(answer);
   }
 
   // Has the gate find the fault in a row again, and raise.

@@ -22,7 +22,8 @@ void Engine::search(const Plan& plan, Callback<void(Reading&, const Forest&)> at
     }
     std::unique_ptr<Snapshot> part;
     reading.run(plan.workers, [&](Job& job) {
-      part = snapshot->without_rows(plan.mask, reading.footprint, job);
+      part = snapshot->with_only({plan.mask.kept_bits(snapshot->n, job).get()}, reading.footprint,
+                                 job);
     });
     attempt(reading, Forest(*part, plan.coordinates, reading.footprint));
   };
@@ -163,32 +164,31 @@ Engine* of_files(nb::object gate, nb::str name, nb::tuple space, u64 n, Span<con
   return new Engine(std::move(snapshot), open, gate, name, true);
 }
 
-Engine* without(nb::pointer_and_handle<Engine> whole, nb::handle mask) {
+Engine* view_of(nb::pointer_and_handle<Engine> whole, Span<const u8> bits) {
   const Engine& engine = *whole.p;
-  const GivenMask given = engine.gate.mask(mask);
+  const KeptRows kept = {sized(bits, (engine.snapshot->n + 7) / 8)};
   engine.gate.ask("require_room_for_flags", engine.filter_bytes());
   std::unique_ptr<Snapshot> part;
   Reading::steadily(engine.is_in_files, [&](Reading& reading) {
-    reading.run(1, [&](Job& job) {
-      part = engine.snapshot->without_rows(given.mask, reading.footprint, job);
-    });
+    reading.run(1,
+                [&](Job& job) { part = engine.snapshot->with_only(kept, reading.footprint, job); });
   });
   return new Engine(std::move(part), nb::borrow(whole.h), engine.gate.object(), engine.name,
                     engine.is_in_files);
 }
 
-nb::object live_points(const Engine& engine, u32 number, u64 begin, u64 end, nb::handle mask) {
+nb::object live_points(const Engine& engine, u32 number, u64 begin, u64 end, Span<const u8> bits) {
   require(number < engine.snapshot->size());
   const Segment& segment = engine.snapshot->open(number);
   require(begin <= end && end <= segment.own.count);
-  const GivenMask given = engine.gate.mask(mask);
+  const KeptRows kept = {sized(bits, (engine.snapshot->n + 7) / 8)};
   const NewArray<i64> rows(end - begin);
   const NewArray<double> points(Dimensions(end - begin).add(segment.own.dims));
   size_t found = 0;
   Reading::steadily(engine.is_in_files, [&](Reading& reading) {
     reading.footprint.add(segment.body);
     reading.run(1, [&](Job&) {
-      found = read_live_points(segment, begin, end, given.mask, rows.data, points.data);
+      found = read_live_points(segment, begin, end, kept, rows.data, points.data);
     });
   });
   const nb::slice used(found);
@@ -220,8 +220,8 @@ void bind_engine(nb::module_& module) {
   nb::class_<Engine> engine(module, "Engine");
   engine.def_static("of_one_segment", of_one_segment)
       .def_static("of_files", of_files)
-      .def("without", without)
-      .def("live_points", live_points, "segment"_a, "start"_a, "stop"_a, anything("mask"))
+      .def("with_only", view_of, exact("kept"))
+      .def("live_points", live_points, "segment"_a, "start"_a, "stop"_a, exact_or_none("kept"))
       .def("extent", extent)
       .def_prop_ro("live_count", [](const Engine& x) { return x.snapshot->live_count(); })
       .def_prop_ro("leaves_scanned_alone",
@@ -231,7 +231,7 @@ void bind_engine(nb::module_& module) {
   bind_nearest(engine);
   bind_ranges(engine);
   bind_pair_counts(engine);
-  module.def("copy_of_few_points", copy_of_few_points, anything("data"), "most_values"_a);
+  module.def("copy_of_few_points", copy_of_few_points, "data"_a.none(), "most_values"_a);
   module.attr("SMALL_RESULT_BYTES") = Gate::kSmallResultBytes;
 }
 

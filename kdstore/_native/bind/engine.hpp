@@ -1,6 +1,8 @@
 // A snapshot as Python holds it. Each query is one call here, from arguments to finished result.
 #pragma once
 
+#include <utility>
+
 #include "bind/arguments.hpp"
 #include "bind/reading.hpp"
 #include "search/nearest.hpp"
@@ -46,15 +48,37 @@ class Engine {
   mutable Effort effort;
 };
 
-// A method whose arguments go by position, and may be None.
 template <class... Arguments>
-void define(nb::class_<Engine>& engine, const char* name,
-            nb::object (*method)(const Engine&, Arguments...)) {
-  engine.def(name, method, (void(sizeof(Arguments)), nb::arg().none())...);
+constexpr size_t count_arguments(nb::object (*)(const Engine&, Arguments...)) {
+  return sizeof...(Arguments);
 }
 
-void bind_nearest(nb::class_<Engine>& engine);
-void bind_ranges(nb::class_<Engine>& engine);
-void bind_pair_counts(nb::class_<Engine>& engine);
+template <auto Method, size_t... Places>
+void define(nb::handle type, const char* name, std::index_sequence<Places...>) {
+  const auto call = +[](PyObject* self, PyObject* const* given, Py_ssize_t count) -> PyObject* {
+    try {
+      require(count == sizeof...(Places) && nb::inst_ready(self));
+      return Method(*nb::inst_ptr<Engine>(self), given[Places]...).release().ptr();
+    } catch (...) {
+      set_python_error(std::current_exception(), nullptr);
+      return nullptr;
+    }
+  };
+  static PyMethodDef method = {name, PyCFunction(bit_cast<void (*)()>(call)), METH_FASTCALL,
+                               nullptr};
+  type.attr(name) =
+      checked(PyDescr_NewMethod(reinterpret_cast<PyTypeObject*>(type.ptr()), &method));
+}
+
+// A method that takes any objects, by position. Python calls it directly, as nanobind's matching of
+// arguments would show in a small query.
+template <auto Method>
+void define(nb::handle type, const char* name) {
+  define<Method>(type, name, std::make_index_sequence<count_arguments(Method)>());
+}
+
+void bind_nearest(nb::handle engine);
+void bind_ranges(nb::handle engine);
+void bind_pair_counts(nb::handle engine);
 
 }  // namespace kd

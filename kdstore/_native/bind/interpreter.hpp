@@ -23,9 +23,6 @@ using Span = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
 inline auto exact(const char* name) { return nb::arg(name).noconvert(); }
 inline auto exact_or_none(const char* name) { return nb::arg(name).noconvert().none(); }
 
-// An argument of any type.
-inline auto anything(const char* name) { return nb::arg(name).none(); }
-
 // Python checks arguments and words the errors; these guard memory against a mistake there.
 inline void require(bool condition) {
   if (!condition) throw std::logic_error("a kernel was given arrays that do not fit together");
@@ -84,6 +81,8 @@ Arrays make_arrays(u64 count, int dims, int depth, int coordinate_bytes, int row
   tree.rows = section(5, count * tree.row_bytes());
   return tree;
 }
+
+void set_python_error(const std::exception_ptr& failure, void* unused);
 
 void bind_storage(nb::module_& module);
 void bind_engine(nb::module_& module);

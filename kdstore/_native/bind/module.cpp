@@ -11,10 +11,16 @@ namespace kd {
 namespace {
 
 void set_our_error(const char* type, const char* message) {
-  PyErr_SetString(nb::module_::import_("kdstore.support.errors").attr(type).ptr(), message);
+  const nb::object errors = nb::steal(PyImport_ImportModule("kdstore.support.errors"));
+  const nb::object kind = nb::steal(errors ? PyObject_GetAttrString(errors.ptr(), type) : nullptr);
+  if (kind) PyErr_SetString(kind.ptr(), message);
 }
 
-void translate(const std::exception_ptr& failure, void*) {
+}  // namespace
+
+void set_python_error(const std::exception_ptr& failure, void*) {
+  // No exception of C++: Python is ending a daemon thread.
+  while (!failure) pause();
   try {
     std::rethrow_exception(failure);
   } catch (const Damage& damage) {
@@ -29,10 +35,17 @@ void translate(const std::exception_ptr& failure, void*) {
     PyErr_SetFromErrno(PyExc_OSError);
   } catch (const std::bad_alloc&) {
     PyErr_SetString(PyExc_MemoryError, "the system refused more memory");
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (const std::invalid_argument& error) {
+    PyErr_SetString(PyExc_ValueError, error.what());
+  } catch (const nb::builtin_exception& error) {
+    PyErr_SetString(PyExc_TypeError, error.what());
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
   }
 }
 
-}  // namespace
 }  // namespace kd
 
 #define KD_MODULE(name, variable) NB_MODULE(name, variable)
@@ -44,5 +57,5 @@ KD_MODULE(KD_MODULE_NAME, module) {
   kd::bind_storage(module);
   kd::bind_engine(module);
   kd::bind_writing(module);
-  nanobind::register_exception_translator(kd::translate);
+  nanobind::register_exception_translator(kd::set_python_error);
 }

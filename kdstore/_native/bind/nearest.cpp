@@ -124,9 +124,9 @@ nb::object nearest_to_own(const Engine& engine, Handle k, Handle eps, Handle p, 
 
 }  // namespace
 
-void bind_nearest(nb::class_<Engine>& engine) {
-  define(engine, "nearest", nearest);
-  define(engine, "nearest_to_own", nearest_to_own);
+void bind_nearest(nb::handle engine) {
+  define<nearest>(engine, "nearest");
+  define<nearest_to_own>(engine, "nearest_to_own");
 }
 
 }  // namespace kd

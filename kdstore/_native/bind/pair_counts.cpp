@@ -75,9 +75,9 @@ nb::object weigh_by_distance(const Engine& engine, Handle given_other, Handle ra
 
 }  // namespace
 
-void bind_pair_counts(nb::class_<Engine>& engine) {
-  define(engine, "count_by_distance", count_by_distance);
-  define(engine, "weigh_by_distance", weigh_by_distance);
+void bind_pair_counts(nb::handle engine) {
+  define<count_by_distance>(engine, "count_by_distance");
+  define<weigh_by_distance>(engine, "weigh_by_distance");
 }
 
 }  // namespace kd

@@ -353,15 +353,15 @@ nb::object distance_entries(const Engine& engine, Handle other, Handle max_dista
 
 }  // namespace
 
-void bind_ranges(nb::class_<Engine>& engine) {
-  define(engine, "count_in_balls", count_in_balls);
-  define(engine, "hits_in_balls", hits_in_balls);
-  define(engine, "lists_in_balls", lists_in_balls);
-  define(engine, "count_in_boxes", count_in_boxes);
-  define(engine, "hits_in_boxes", hits_in_boxes);
-  define(engine, "pairs_within", pairs_within);
-  define(engine, "lists_by_row", lists_by_row);
-  define(engine, "distance_entries", distance_entries);
+void bind_ranges(nb::handle engine) {
+  define<count_in_balls>(engine, "count_in_balls");
+  define<hits_in_balls>(engine, "hits_in_balls");
+  define<lists_in_balls>(engine, "lists_in_balls");
+  define<count_in_boxes>(engine, "count_in_boxes");
+  define<hits_in_boxes>(engine, "hits_in_boxes");
+  define<pairs_within>(engine, "pairs_within");
+  define<lists_by_row>(engine, "lists_by_row");
+  define<distance_entries>(engine, "distance_entries");
 }
 
 }  // namespace kd

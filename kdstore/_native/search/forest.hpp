@@ -2,7 +2,7 @@
 // far.
 #pragma once
 
-#include "base/buffer.hpp"
+#include "search/mask.hpp"
 #include "tree/snapshot.hpp"
 
 namespace kd {

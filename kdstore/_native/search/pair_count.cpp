@@ -112,6 +112,7 @@ class PairCounter {
   void scan_leaves(const Node& a, const Node& b, Bins bins) {
     const u64 begin = b.tree->leaf_start(b.index), count = b.tree->leaf_start(b.index + 1) - begin;
     const T* columns = b.tree->leaf_points<T>(begin);
+    const T* boxes = b.tree->group_boxes<T>(b.tree->first_group[b.tier] + b.index / kLanes);
     const LiveFlags live = b.tree->live;
     const size_t last = std::min(bins.last, limits_.size() - 1);
     const double reach = limits_[last];
@@ -121,6 +122,8 @@ class PairCounter {
       pacer_.step(1 + count * metric_.dims() / 256);
       if (!a.tree->is_live(position)) continue;
       a.tree->copy_point(a.index, position, point);
+      if (!((metric_.near_keys(point, point, boxes, reach) <= reach) >> b.index % kLanes & 1))
+        continue;
       i64 in_last_bin = 0;
       for (u64 at = 0; at < count; at += kLanes) {
         const Lanes keys = metric_.point_keys(point, columns + at, count, reach);

@@ -8,13 +8,25 @@
 namespace kd {
 namespace {
 
+template <class Row>
+u64 kept_among(const Row* rows, u64 count, u64 last_row, KeptRows kept) {
+  u64 bits = 0;
+  for (u64 i = 0; i < count; ++i) {
+    bits |= u64{kept.has(std::min<u64>(read_once(rows + i), last_row))} << i;
+  }
+  return bits;
+}
+
 // A bit for each of up to 64 positions, whose rows have been checked.
-u64 unhidden(const Tree& tree, u64 first, u64 count, Mask mask) {
+u64 live_and_kept(const Tree& tree, u64 first, u64 count, KeptRows kept) {
   u64 bits = first_bits(count);
   if (tree.live.bits) bits &= tree.live.from(first);
-  for (u64 i = 0; mask && i < count; ++i)
-    bits &= ~(u64{mask.hides(tree.clamped_row(first + i))} << i);
-  return bits;
+  if (!kept.bits) return bits;
+  const auto kept_in = [&](auto row) {
+    return kept_among(static_cast<const decltype(row)*>(tree.rows) + first, count,
+                      tree.row_limit - 1, kept);
+  };
+  return bits & (tree.wide_rows ? kept_in(u64{}) : kept_in(u32{}));
 }
 
 // Calls visit(position) for each live one.
@@ -83,14 +95,15 @@ struct Filter {
   Boxes searched, own;
 
   // Returns how many are live.
-  u64 flag(const Tree& tree, Mask mask, Job& job) {
+  u64 flag(const Tree& tree, KeptRows kept, Job& job) {
     const u64 words = (tree.count + 63) / 64;
     bits = Buffer<u64>(words + 2), counts = Buffer<u64>(tree.groups() * kLanes);
     bits[words] = bits[words + 1] = 0;
     job.for_each_slice(words, 1024, [&](size_t word, size_t end) {
       tree.check_rows(64 * word, std::min(tree.count, 64 * end));
       for (; word < end; ++word) {
-        bits[word] = unhidden(tree, 64 * word, std::min<u64>(64, tree.count - 64 * word), mask);
+        bits[word] =
+            live_and_kept(tree, 64 * word, std::min<u64>(64, tree.count - 64 * word), kept);
       }
     });
     std::fill_n(counts.get(), kLanes, 0);
@@ -117,10 +130,10 @@ struct Filter {
 
 }  // namespace
 
-Segment without_rows(const Segment& whole, Mask mask, Job& job) {
+Segment with_only(const Segment& whole, KeptRows kept, Job& job) {
   const auto filter = std::make_shared<Filter>();
   Segment part = whole;
-  part.live_count = filter->flag(whole.searched, mask, job);
+  part.live_count = filter->flag(whole.searched, kept, job);
   if (part.live_count == whole.live_count) return part;
   part.memory = filter;
   part.searched.live = part.own.live = {filter->bits.get(), filter->counts.get()};
@@ -133,23 +146,34 @@ Segment without_rows(const Segment& whole, Mask mask, Job& job) {
   return part;
 }
 
-size_t read_live_points(const Segment& segment, u64 begin, u64 end, Mask mask, i64* rows,
+size_t read_live_points(const Segment& segment, u64 begin, u64 end, KeptRows kept, i64* rows,
                         double* points) {
   const Tree& tree = segment.own;
-  size_t found = 0;
   tree.check_rows(begin, end);
-  for (u64 leaf = begin < end ? tree.leaf_holding(begin) : 0; begin < end;) {
-    while (tree.leaf_start(leaf + 1) <= begin) ++leaf;
-    const u64 count = std::min({end, begin + 64, tree.leaf_start(leaf + 1)}) - begin;
-    u64 bits = unhidden(tree, begin, count, mask);
-    if (bits) tree.open_leaf(leaf);
-    for (; bits; bits &= bits - 1, ++found) {
-      rows[found] = tree.clamped_row(begin + lowest_bit(bits));
-      tree.copy_point(leaf, begin + lowest_bit(bits), points + found * tree.dims);
+  // Their positions come first, so that their coordinates can be fetched ahead.
+  struct Found {
+    u64 leaf, position;
+  };
+  std::vector<Found> found;
+  found.reserve(end - begin);
+  u64 leaf = begin < end ? tree.leaf_holding(begin) : 0;
+  for (; begin < end; begin += 64) {
+    u64 bits = live_and_kept(tree, begin, std::min<u64>(64, end - begin), kept);
+    for (; bits; bits &= bits - 1) {
+      const u64 position = begin + lowest_bit(bits);
+      while (tree.leaf_start(leaf + 1) <= position) ++leaf;
+      rows[found.size()] = tree.clamped_row(position);
+      found.push_back({leaf, position});
     }
-    begin += count;
   }
-  return found;
+  constexpr size_t kAhead = 16;
+  for (size_t i = 0; i < found.size(); ++i) {
+    if (i + kAhead < found.size())
+      tree.prefetch_point(found[i + kAhead].leaf, found[i + kAhead].position);
+    tree.open_leaf(found[i].leaf);
+    tree.copy_point(found[i].leaf, found[i].position, points + i * tree.dims);
+  }
+  return found.size();
 }
 
 }  // namespace kd

@@ -19,21 +19,19 @@ struct Segment {
   bool has_degrees() const { return own.points != searched.points || own.dims != searched.dims; }
 };
 
-// The caller's flags, one for each row. Any but zero hides it.
-struct Mask {
-  const u8* flags = nullptr;
-  std::ptrdiff_t stride = 0;
+// A bit for each row, lowest first. They are looked up at random, so they must be small.
+struct KeptRows {
+  const u8* bits = nullptr;  // null if all are kept
 
-  explicit operator bool() const { return flags; }
-  KD_INLINE bool hides(u64 row) const { return read_once(flags + i64(row) * stride); }
+  KD_INLINE bool has(u64 row) const { return bits[row / 8] >> row % 8 & 1; }
 };
 
-// The same segment with these rows dead too. It borrows all else from `whole`.
-Segment without_rows(const Segment& whole, Mask mask, Job& job);
+// The same segment with all other rows dead too. It borrows what has not changed from `whole`.
+Segment with_only(const Segment& whole, KeptRows kept, Job& job);
 
-// Writes the rows and own coordinates of the live points among these positions that the mask, if
-// there is one, does not hide. Returns how many they are.
-size_t read_live_points(const Segment& segment, u64 begin, u64 end, Mask mask, i64* rows,
+// Writes the rows and own coordinates of the points among these positions that are live and kept.
+// Returns how many they are.
+size_t read_live_points(const Segment& segment, u64 begin, u64 end, KeptRows kept, i64* rows,
                         double* points);
 
 }  // namespace kd

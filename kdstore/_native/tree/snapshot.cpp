@@ -43,7 +43,7 @@ const Segment& Snapshot::open(u32 number) const {
   return *segment;
 }
 
-std::unique_ptr<Snapshot> Snapshot::without_rows(Mask mask, Footprint& footprint, Job& job) const {
+std::unique_ptr<Snapshot> Snapshot::with_only(KeptRows kept, Footprint& footprint, Job& job) const {
   const size_t searched_values = 2 * geometry.dims(), own_values = 2 * geometry.m;
   std::vector<double> searched_boxes(size() * searched_values), own_boxes(size() * own_values);
   std::vector<u64> live_counts;
@@ -54,7 +54,7 @@ std::unique_ptr<Snapshot> Snapshot::without_rows(Mask mask, Footprint& footprint
     const Segment& whole = open(i);
     footprint.add(whole.body);
     footprint.read_in_bulk(whole.body);
-    const Segment& part = parts->emplace_back(kd::without_rows(whole, mask, job));
+    const Segment& part = parts->emplace_back(kd::with_only(whole, kept, job));
     live_counts.push_back(part.live_count);
     part.searched.read_extent(&searched_boxes[i * searched_values]);
     part.own.read_extent(&own_boxes[i * own_values]);

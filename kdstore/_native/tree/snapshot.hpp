@@ -29,7 +29,7 @@ KD_INLINE u64 first_place_in(u32 segment) { return u64{segment} << kPositionBits
 KD_INLINE u32 segment_of(u64 place) { return place >> kPositionBits; }
 KD_INLINE u64 position_of(u64 place) { return place & first_bits(kPositionBits); }
 
-// Segments outlive the snapshots that list them, except those that `without_rows` makes.
+// Segments outlive the snapshots that list them, except those that `with_only` makes.
 class Snapshot {
  public:
   // Gives a segment when a search first needs it. Any thread may call it.
@@ -42,7 +42,7 @@ class Snapshot {
            const double* own_boxes, Opener open);
 
   // It borrows from this one.
-  std::unique_ptr<Snapshot> without_rows(Mask mask, Footprint& footprint, Job& job) const;
+  std::unique_ptr<Snapshot> with_only(KeptRows kept, Footprint& footprint, Job& job) const;
 
   u32 size() const { return live_counts_.size(); }
   bool is_single() const { return size() == 1; }  // and then has no directory

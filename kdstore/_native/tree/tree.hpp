@@ -102,6 +102,14 @@ struct Arrays : Shape {
     __builtin_prefetch(first + count * row_bytes() - 1);
   }
 
+  KD_INLINE void prefetch_point(u64 leaf, u64 position) const {
+    const u64 first = leaf_start(leaf), size = leaf_start(leaf + 1) - first;
+    const u8* value =
+        static_cast<const u8*>(points) + (first * dims + position - first) * coordinate_bytes();
+    for (int axis = 0; axis < dims; ++axis)
+      __builtin_prefetch(value + axis * size * coordinate_bytes());
+  }
+
   // Calls work(T{}) with the coordinates' type.
   template <class Work>
   KD_INLINE auto with_coordinate_type(Work work) const {
