@@ -26,7 +26,7 @@ struct Found {
 class Best {
  public:
   static constexpr bool kSeeksNearest = true;
-  explicit Best(const Goal& goal) : goal_(goal) {}
+  explicit Best(const Goal& goal) : goal_(goal), rows_(goal.forest) {}
 
   KD_INLINE double bound() const { return bound_; }
   KD_INLINE double box_bound() const { return box_bound_; }
@@ -50,10 +50,11 @@ class Best {
     box_bound_ = std::min(box_bound_, bound_);
   }
   KD_INLINE Neighbour neighbour(double key, u64 place) const {
-    return {goal_.scale.distance(key), goal_.forest.row(place), place};
+    return {goal_.scale.distance(key), rows_[place], place};
   }
 
   const Goal goal_;
+  const Rows rows_;
   double bound_, box_bound_, tie_key_;
 };
 
@@ -62,7 +63,7 @@ class BestOne : public Best {
   BestOne(const Goal& goal, Job&) : Best(goal) {}
 
   KD_INLINE void reset() { reset_bounds(); }
-  KD_INLINE u64 tie_row() const { return goal_.forest.row(place_); }
+  KD_INLINE u64 tie_row() const { return rows_[place_]; }
 
   KD_INLINE void offer(const Tile& tile) {
     Lanes smallest = kInfinity;
@@ -96,7 +97,7 @@ class BestOne : public Best {
     for (; close; close &= close - 1) {
       const double key = tile.keys[lowest_bit(close)];
       const u64 place = tile.first_place + lowest_bit(close);
-      const bool better = key == tie_key_ ? goal_.forest.row(place) < tie_row()
+      const bool better = key == tie_key_ ? rows_[place] < tie_row()
                                           : tie_key_ == kInfinity ||
                                                 neighbour(key, place) < neighbour(tie_key_, place_);
       if (better) tie_key_ = key, place_ = place;
@@ -143,7 +144,7 @@ class Candidates : public Best {
   KD_NOINLINE void settle() {
     Neighbour* all = unsorted_.get();
     for (size_t i = 0; i < count_; ++i) {
-      all[i] = {goal_.scale.distance(keys_[i]), goal_.forest.row(places_[i]), i};
+      all[i] = {goal_.scale.distance(keys_[i]), rows_[places_[i]], i};
     }
     Neighbour* worst = all + goal_.k - 1;
     if (!std::is_sorted(all, all + count_)) std::nth_element(all, worst, all + count_);
@@ -160,7 +161,7 @@ class Candidates : public Best {
   Found sorted() {
     goal_.scale.to_distances(keys_.get(), count_);
     for (size_t i = 0; i < count_; ++i) {
-      unsorted_[i] = {keys_[i], goal_.forest.row(places_[i]), places_[i]};
+      unsorted_[i] = {keys_[i], rows_[places_[i]], places_[i]};
     }
     sorter_.sort(unsorted_.get(), count_, sorted_.get());
     return {sorted_.get(), std::min(count_, goal_.k)};
@@ -228,23 +229,26 @@ class BestFew : public Candidates {
     goal_.scale.to_distances(distances, count);
     const unsigned used = first_bits(count);
     const Lanes low = Lanes::load(distances), high = Lanes::load(distances + kLanes);
+    const Rows rows = rows_;  // a copy, which no store below can be taken to change
+    const u64* places = places_.get();
+    Neighbour* sorted = sorted_.get();
     unsigned filled = 0;
     for (size_t i = 0; i < count; ++i) {
-      const Neighbour next = {distances[i], goal_.forest.row(places_[i]), places_[i]};
+      const Neighbour next = {distances[i], rows[places[i]], places[i]};
       size_t rank = count_bits(((low < next.distance) | (high < next.distance) << 8) & used);
       // Equal distances share a count, and are put in order of row.
       if (KD_UNLIKELY(filled >> rank & 1)) {
         const size_t first = rank;
         rank += lowest_bit(~(filled >> rank));
         filled |= 1u << rank;
-        for (; rank > first && next.row < sorted_[rank - 1].row; --rank) {
-          sorted_[rank] = sorted_[rank - 1];
+        for (; rank > first && next.row < sorted[rank - 1].row; --rank) {
+          sorted[rank] = sorted[rank - 1];
         }
       }
       filled |= 1u << rank;
-      sorted_[rank] = next;
+      sorted[rank] = next;
     }
-    return {sorted_.get(), std::min(count, goal_.k)};
+    return {sorted, std::min(count, goal_.k)};
   }
 
   const SmallestKeys none_;

@@ -63,4 +63,22 @@ class Forest {
   std::atomic<u64>* entered_ = &few_entered_;
 };
 
+// Forest::row for an inner loop, with one load in the usual case of one file and narrow rows.
+class Rows {
+ public:
+  explicit Rows(const Forest& forest) : forest_(&forest) {
+    if (forest.snapshot.is_single() && !forest.enter(0).wide_rows) {
+      only_ = static_cast<const u32*>(forest.enter(0).rows);
+    }
+  }
+
+  KD_INLINE u64 operator[](u64 place) const {
+    return KD_UNLIKELY(!only_) ? forest_->row(place) : read_once(only_ + place);
+  }
+
+ private:
+  const Forest* forest_;
+  const u32* only_ = nullptr;
+};
+
 }  // namespace kd

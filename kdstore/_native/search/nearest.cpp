@@ -59,7 +59,8 @@ void answer_batch(const Batch& batch, const Metric& metric, const Goal& goal,
     };
     // A mask may have hidden all of a stored point's segment, which is then in no directory.
     const auto located = [&](Query query) KD_INLINE_LAMBDA {
-      if (stored && !forest.snapshot.is_single() && !forest.snapshot.live_count(query.segment)) {
+      if (stored && KD_UNLIKELY(!forest.snapshot.live_count(query.segment)) &&
+          !forest.snapshot.is_single()) {
         query.segment = kNoSegment;
       }
       return query;

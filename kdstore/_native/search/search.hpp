@@ -26,7 +26,7 @@ class Search {
   // Finds everything within the bound, from `first_place` on, which lies in `first_leaf`.
   KD_INLINE void all_within(const double* query, u64 first_place = 0, u64 first_leaf = 0) {
     query_ = query, first_place_ = first_place, first_leaf_ = first_leaf;
-    forest_.snapshot.is_single() ? visit_segment(0) : visit_entries(0, 0xFF);
+    is_single_ ? visit_segment(0) : visit_entries(0, 0xFF);
   }
 
   // Starts in the leaf that the splits lead to, if that is known, then tries the relatives of each
@@ -36,7 +36,7 @@ class Search {
     if (KD_UNLIKELY(segment == kNoSegment)) return visit_entries(0, 0xFF);
     enter(segment);
     tree_->single_precision ? climb_from<float>(leaf) : climb_from<double>(leaf);
-    if (!forest_.snapshot.is_single()) climb_directory(segment);
+    if (!is_single_) climb_directory(segment);
   }
 
   // Searches only the children of `parent`, which lie in `tier`.
@@ -53,7 +53,13 @@ class Search {
   unsigned lanes_in(int tier) const { return tier ? 0xFF : first_bits(tree_->nodes_in(0)); }
 
   KD_INLINE void enter(u32 segment) {
-    if (segment != segment_) tree_ = &forest_.enter(segment), segment_ = segment;
+    if (KD_UNLIKELY(segment != segment_)) switch_to(segment);
+  }
+
+  KD_NOINLINE void switch_to(u32 segment) {
+    tree_ = &forest_.enter(segment), segment_ = segment;
+    segment_start_ = first_place_in(segment);
+    is_filtered_ = mask_ || tree_->live.bits;
   }
 
   KD_INLINE void visit_segment(u32 segment) {
@@ -176,7 +182,7 @@ class Search {
     if (!collector_.needs_keys()) {
       inside = metric_.far_keys(query_, query_, boxes, collector_.bound()) <= collector_.bound();
     }
-    if (KD_UNLIKELY(first_place_ > first_place_in(segment_))) {
+    if (KD_UNLIKELY(first_place_ > segment_start_)) {
       const u64 first_node = first_leaf_ >> (tree_->depth - tree_->level_of(tier));
       if (first_node >= parent * kLanes) {
         lanes &= ~first_bits(first_node - parent * kLanes);
@@ -223,9 +229,8 @@ class Search {
   }
 
   KD_INLINE void offer(Tile& tile, u64 position, u64 wanted) {
-    tile.first_place = first_place_in(segment_) + position;
-    if (KD_UNLIKELY(tree_->live.bits)) wanted &= tree_->live.from(position);
-    if (KD_UNLIKELY(mask_.flags)) wanted = unmasked(wanted, position);
+    tile.first_place = segment_start_ + position;
+    if (KD_UNLIKELY(is_filtered_)) wanted = visible(wanted, position);
     if (!Collector::kSeeksNearest && first_place_ > tile.first_place) {
       wanted &= ~first_bits(first_place_ - tile.first_place);
     }
@@ -235,7 +240,9 @@ class Search {
     collector_.offer(tile);
   }
 
-  KD_NOINLINE u64 unmasked(u64 wanted, u64 first_position) {
+  KD_NOINLINE u64 visible(u64 wanted, u64 first_position) {
+    if (tree_->live.bits) wanted &= tree_->live.from(first_position);
+    if (!mask_) return wanted;
     if (mask_allowance_ < u64(count_bits(wanted))) throw CostlyMask{};
     mask_allowance_ -= count_bits(wanted);
     for (u64 rest = wanted; rest; rest &= rest - 1) {
@@ -253,6 +260,9 @@ class Search {
   Pacer pacer_;
   u32 segment_ = kNoSegment;
   const Tree* tree_ = nullptr;
+  u64 segment_start_ = 0;
+  bool is_filtered_ = false;
+  const bool is_single_ = forest_.snapshot.is_single();
   const double* query_ = nullptr;
   u64 first_place_ = 0, first_leaf_ = 0;
 };
