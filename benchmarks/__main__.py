@@ -12,7 +12,7 @@ from kdstore._native import CHOSEN
 SUITES = {
     name.replace("_", "-"): f"benchmarks.{module}:{name}"
     for module, names in {
-        "nearest": "nearest float32 large_k high_dimensions single duplicates",
+        "nearest": "nearest float32 large_k high_dimensions duplicates",
         "building": "build build_file scaling threads",
         "calls": "calls",
         "ranges": "ranges",

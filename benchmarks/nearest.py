@@ -113,25 +113,6 @@ def high_dimensions(settings: Settings) -> None:
         row(dims, versus(times, len(queries)), duration(brute_seconds / len(queries)))
 
 
-def single(settings: Settings) -> None:
-    table("One point a call among 1M uniform 3-D points", "k", "Ratio to pykdtree")
-    points, queries = uniform(1_000_000, 3, 20_000)
-    contest = Contest(points, settings)
-    calls = list(queries[:, np.newaxis])
-
-    def ask(tree: Any, k: int) -> list[Any]:
-        return [tree.query(point, k) for point in calls]
-
-    with threadpool_limits(1):
-        for k in (1, 10):
-            entrants = {
-                OURS: partial(ask, contest.ours, k),
-                "pykdtree": partial(ask, contest.trees["pykdtree"], k),
-            }
-            np.testing.assert_allclose(*([x[0] for x in work()] for work in entrants.values()))
-            row(k, versus(race(entrants, settings.rounds), len(calls)))
-
-
 def duplicates(settings: Settings) -> None:
     table(
         "1M 3-D points, 100k queries at the points or among them, one thread",

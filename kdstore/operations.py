@@ -103,7 +103,7 @@ def read(
         quotes: Whether quotes in text enclose fields, where that is unclear.
         table: The name or number from 1 of a table, in a FITS or VOTable file that has several.
         withheld: Index the points that a LAS file marks as withheld.
-        ignore_crs: Disregard the coordinate systems and units that the files declare.
+        ignore_crs: Disregard declared coordinate systems and units, except a sphere's angles.
         notes: Called with a line for each choice made and each kind of row passed over.
     """
     with late_import:

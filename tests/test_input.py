@@ -12,7 +12,7 @@ from oracle import assert_same, run_python
 from trees import sharded, strips
 
 import kdstore
-from kdstore import KDTree
+from kdstore import KDTree, RowError
 
 
 def unaligned(array):
@@ -42,6 +42,41 @@ def test_any_layout_is_as_the_plain_copy(rng, layout, dtype):
     assert_same(plain.query(np.asarray(odd)[5], 3), plain.query(data[5].tolist(), 3))
     assert_array_equal(KDTree(odd, boxsize=0.5).data, data % 0.5)
     assert_array_equal(odd, data)
+
+
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize("code", "bBhHiIlLqQefd?")
+def test_every_type_of_number_is_read_exactly(code, order):
+    dtype = np.dtype(code).newbyteorder(order)
+    ends = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (-1, 2)
+    values = np.array([[max(ends[0], -(2**53)), 0], [1, min(ends[1], 2**53)]], dtype)
+    tree = KDTree(values)
+    assert_array_equal(tree.data, values.astype(float))
+    for x in (values, values[None, ::-1][:, ::-1], list(map(list, values))):
+        assert np.ravel(tree.query(x)).tolist() == [0, 0, 0, 1]
+        assert np.ravel(tree.count_box(x, x)).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(("dtype", "value"), [(float, np.nan), (np.uint64, 2**64 - 1)])
+def test_the_first_bad_row_of_a_long_batch_is_named(dtype, value):
+    x = np.zeros((1_200_000, 1), dtype)
+    x[[1_100_000, 1_150_000, 1_199_999]] = value
+    tree = KDTree([[0]])
+    for call in (tree.query, tree.count_radius, tree.iter_radius):
+        with pytest.raises(RowError) as error:
+            call(x, 1, workers=3)
+        assert error.value.row == 1_100_000
+
+
+@pytest.mark.parametrize("options", [{}, {"leafsize": 3}, {"split": "cycle"}], ids=str)
+@pytest.mark.parametrize("scale", [np.float32(1), 1.0, 1e-200])
+def test_a_tree_of_few_points_is_the_one_that_a_file_would_have(rng, path, options, scale):
+    data = rng.integers(9, size=(500, 3)).astype(type(scale)) * scale
+    tree, file = KDTree(data, **options), kdstore.build(data, path, **options)
+    assert_array_equal(tree.query_box([0] * 3, [9] * 3).indices, file.indices)
+    assert_same(tree.query(data[::-1] / 2, 3), file.query(data[::-1] / 2, 3))
+    data[:] = 0
+    assert (tree.identity, tree.nbytes) == (file.identity, file.nbytes)
 
 
 def test_the_tree_owns_its_points(rng):

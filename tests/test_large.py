@@ -84,8 +84,9 @@ def test_resident_memory_stays_within_the_budget(path, chunk):
 
 
 @pytest.mark.unsanitized
-def test_a_batch_needs_little_beyond_its_results():
-    setup = "tree, x = kdstore.KDTree(rng.random((100, 2))), rng.random((6_000_000, 2), 'f4')"
+@pytest.mark.parametrize("given", ["x.astype('f4')", "np.ma.array(x, '>f8')"])
+def test_a_batch_needs_little_beyond_its_results(given):
+    setup = f"tree, x = kdstore.KDTree(np.eye(2)), rng.random((6_000_000, 2)); x = {given}"
     results = 16 * 6_000_000
     assert results < memory_growth(setup, "tree.query(x)") < results + 60e6
 

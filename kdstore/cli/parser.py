@@ -206,7 +206,7 @@ def _reading(parser: _Parser) -> None:
     add(
         "--ignore-crs",
         action="store_true",
-        help="disregard the files' coordinate systems and units",
+        help="disregard the files' coordinate systems and units, except a sphere's angles",
     )
 
 

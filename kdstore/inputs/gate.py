@@ -26,8 +26,8 @@ class Gate(NamedTuple):
     def points(self, x: Any, name: str = "x") -> Array:
         """Real numbers stay in their type, which the engine converts a batch at a time."""
         rows, shape = as_queries(x, self.geometry, name)
-        if type(rows) is not np.ndarray or not _is_read_in_place(rows):
-            rows = as_floats(rows, name)
+        is_real = rows.dtype.kind in "iu" or rows.dtype.char in "fd"
+        rows = np.asarray(rows) if is_real and not np.ma.is_masked(rows) else as_floats(rows, name)
         return (np.ascontiguousarray(rows) if len(shape) > 1 else rows).reshape(
             *shape, self.geometry.m
         )
@@ -124,7 +124,3 @@ class Gate(NamedTuple):
 
     def require_room_for_flags(self, size: float) -> None:
         resources.require_memory(size, "a view", "mask= hides rows with no memory of its own")
-
-
-def _is_read_in_place(array: Array) -> bool:
-    return array.dtype.isnative and (array.dtype.kind in "iu" or array.dtype.char in "fd")

@@ -12,9 +12,7 @@ constexpr int kMostWorkers = 1024;
 
 // Subclasses may carry masks, units or names.
 PyArrayObject* plain_array(nb::handle given) {
-  if (!PyArray_CheckExact(given.ptr())) return nullptr;
-  auto* array = reinterpret_cast<PyArrayObject*>(given.ptr());
-  return PyArray_ISNOTSWAPPED(array) ? array : nullptr;
+  return PyArray_CheckExact(given.ptr()) ? reinterpret_cast<PyArrayObject*>(given.ptr()) : nullptr;
 }
 
 bool is_plain_list(PyObject* given) {
@@ -69,6 +67,7 @@ bool read_array(PyArrayObject* array, size_t m, GivenPoints& out) {
   numbers.first = static_cast<const u8*>(PyArray_DATA(array));
   numbers.item_stride = last > 1 ? PyArray_ITEMSIZE(array) : PyArray_STRIDE(array, last);
   numbers.row_stride = last == 1 ? PyArray_STRIDE(array, 0) : numbers.width * numbers.item_stride;
+  numbers.swapped = PyArray_ISBYTESWAPPED(array);
   numbers.rows = 1;
   for (int axis = 0; axis < last; ++axis) {
     out.shape.add(PyArray_DIM(array, axis));
@@ -94,8 +93,8 @@ bool read_lists(PyObject* given, size_t m, GivenPoints& out) {
     }
   }
   const auto* first = reinterpret_cast<const u8*>(out.listed.get());
-  out.numbers = {first, Numbers::kFloat64,           count,
-                 width, i64(width * sizeof(double)), sizeof(double)};
+  out.numbers = {
+      first, Numbers::kFloat64, count, width, i64(width * sizeof(double)), sizeof(double), false};
   if (nested) out.shape.add(count);
   return true;
 }

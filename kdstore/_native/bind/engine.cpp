@@ -102,7 +102,7 @@ Segment* build_loose(nb::handle points, int depth, bool cycle_axes) {
   const Numbers& numbers = given.numbers;
   Arrays shape(numbers.rows, numbers.width, depth);
   shape.single_precision = numbers.type == Numbers::kFloat32;
-  require(numbers.type <= Numbers::kFloat32 &&
+  require(numbers.type <= Numbers::kFloat32 && !numbers.swapped &&
           (!numbers.rows || numbers.item_stride == i64(shape.coordinate_bytes())));
   Segment* segment = nullptr;
   run_job(1, [&](Job& job) {

@@ -21,6 +21,8 @@ void read_as(const Numbers& numbers, size_t begin, size_t end, double* out, size
     for (size_t axis = 0; axis < numbers.width; ++axis, item += numbers.item_stride) {
       T value;
       std::memcpy(&value, item, sizeof value);
+      if (KD_UNLIKELY(numbers.swapped))
+        std::reverse_copy(item, item + sizeof value, reinterpret_cast<u8*>(&value));
       out[axis] = value;
       if constexpr (std::is_integral_v<T> && sizeof(T) == 8) {
         const bool fits =
@@ -63,7 +65,8 @@ const double* Numbers::as_doubles() const {
   const bool packed = (width == 1 || item_stride == sizeof(double)) &&
                       (rows <= 1 || row_stride == i64(width * sizeof(double)));
   const bool aligned = reinterpret_cast<std::uintptr_t>(first) % sizeof(double) == 0;
-  return type == kFloat64 && packed && aligned ? reinterpret_cast<const double*>(first) : nullptr;
+  return type == kFloat64 && !swapped && packed && aligned ? reinterpret_cast<const double*>(first)
+                                                           : nullptr;
 }
 
 Queries Queries::of_points(const Forest& forest, Numbers points, Passes passes, u64 hits_each) {

@@ -31,6 +31,7 @@ struct Numbers {
   Type type;
   size_t rows, width;
   std::ptrdiff_t row_stride, item_stride;
+  bool swapped;  // in the other byte order, as from FITS
 
   // Writes rows `stride` apart. An integer that a double cannot hold becomes NaN.
   void read(size_t begin, size_t end, double* out, size_t stride) const;
