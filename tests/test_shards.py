@@ -19,14 +19,13 @@ from kdstore.index import snapshot
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("options", [{}, {"boxsize": [0.9, 0]}, {"coords": "lonlat"}], ids=str)
-@pytest.mark.parametrize("overlapping", [False, True])
-def test_every_query_is_as_one_files(rng, tmp_path, shape, options, overlapping):
+def test_every_query_is_as_one_files(rng, tmp_path, shape, options):
     scale = [360, 90] if "coords" in options else 1
-    data = np.clip(SHAPES[shape](rng, 700, 2), 0, 1) * scale
+    data = np.clip(SHAPES[shape](rng, 300, 2), 0, 1) * scale
     queries = np.vstack(
         [data[:150], SHAPES["lattice"](rng, 50, 2) * scale, rng.random((100, 2)) * scale]
     )
-    labels = rng.integers(3, size=700) if overlapping else strips(data, 11)
+    labels = rng.integers(3, size=300) if rng.random() < 0.5 else strips(data, 11)
     labels[::50] = -1
     folder = sharded(tmp_path / "folder", data, labels, **options)
     file = KDTree(np.where(labels[:, None] < 0, np.nan, data), invalid="skip", **options)

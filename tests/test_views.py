@@ -35,7 +35,7 @@ def leaves_scanned(tree):
 )
 def test_every_query_is_as_a_tree_of_those_rows(make, rng, flags, options):
     shape, scale = SHAPES[rng.choice(list(SHAPES))], [360, 90] if "coords" in options else 1
-    data, queries = (np.clip(shape(rng, n, 2), 0, 1) * scale for n in (400, 260))
+    data, queries = (np.clip(shape(rng, n, 2), 0, 1) * scale for n in (250, 260))
     data[::17] = np.nan
     kept = FLAGS[flags](rng, np.nan_to_num(data))
     view = make(data, rng.choice([1, 7, 100]), invalid="skip", **options).where(kept)

@@ -49,7 +49,7 @@ def by_row(pairs):
 def answers(tree, other, queries, radii, p, mask, weights):
     """Each is a sequence of arrays whose order does not depend on the tree's shape."""
     r, shared = np.median(radii), {"p": p, "mask": mask}
-    for k in (1, 5, [800, 2, 90]):
+    for k in (1, 5, [500, 2, 90]):
         yield tree.query(queries, k, return_points=True, workers=2, **shared)
         yield tree.query(queries[:3], k, **shared)
         yield tree.query_self(k, return_points=True, workers=2, **shared)

@@ -22,12 +22,12 @@ set(sources
   tree/coordinates.cpp tree/directory.cpp tree/fit.cpp tree/segment.cpp tree/snapshot.cpp
   tree/tree.cpp build/loose.cpp build/route.cpp
   search/batch.cpp search/forest.cpp search/given.cpp search/neighbour.cpp search/weights.cpp
-  bind/arguments.cpp bind/engine.cpp bind/module.cpp bind/nearest.cpp bind/pair_counts.cpp
-  bind/ranges.cpp bind/reading.cpp bind/storage.cpp bind/writing.cpp)
+  bind/arguments.cpp bind/engine.cpp bind/module.cpp bind/nearest.cpp bind/pairs.cpp
+  bind/ranges.cpp bind/reading.cpp bind/segments.cpp bind/storage.cpp bind/writing.cpp)
 
 # Everything is compiled three times, and these gain nothing from slower compiling.
 set_source_files_properties(base/job.cpp base/map.cpp base/watch.cpp tree/snapshot.cpp
-  bind/engine.cpp bind/module.cpp bind/pair_counts.cpp bind/ranges.cpp bind/storage.cpp
+  bind/engine.cpp bind/module.cpp bind/pairs.cpp bind/ranges.cpp bind/segments.cpp bind/storage.cpp
   PROPERTIES COMPILE_OPTIONS -O1)
 
 function(add_kernels name)

@@ -1,7 +1,5 @@
 #include "bind/engine.hpp"
 
-#include "build/build.hpp"
-
 namespace kd {
 
 // A mask is looked up row by row, which costs a small call nothing. Once that has taken about as
@@ -42,75 +40,6 @@ void Engine::search(const Plan& plan, Callback<void(Reading&, const Forest&)> at
 namespace {
 
 using namespace nb::literals;
-
-Tree tree_in(const Body& body, u64 count, int dims, int depth, int coordinate_bytes, int row_bytes,
-             const Sections<const u8>& sections, u64 row_limit) {
-  for (const Span<const u8>& section : sections) {
-    require(!section.size() || (section.data() >= body.data() &&
-                                section.data() + section.size() + kLanes * sizeof(double) <=
-                                    body.data() + body.size()));
-  }
-  require(count <= row_limit && count >> kPositionBits == 0);
-  return {make_arrays(count, dims, depth, coordinate_bytes, row_bytes, sections), row_limit, body};
-}
-
-void make_segment(Segment* segment, const Body& body, u64 count, int dims, int depth,
-                  int coordinate_bytes, int row_bytes, Sections<const u8> searched,
-                  Sections<const u8> own, int m, u64 row_limit, bool extreme) {
-  const Tree tree =
-      tree_in(body, count, dims, depth, coordinate_bytes, row_bytes, searched, row_limit);
-  new (segment) Segment{
-      body,
-      tree,
-      m == dims ? tree
-                : tree_in(body, count, m, depth, coordinate_bytes, row_bytes, own, row_limit),
-      extreme,
-      count,
-      nullptr};
-}
-
-void points_at(const Segment& segment, Span<const i64> positions, bool searched, Span<double> out) {
-  const Tree& tree = searched ? segment.searched : segment.own;
-  double* points = sized(out, positions.size() * tree.dims);
-  Reading::steadily(segment.body.watch, [&](Reading& reading) {
-    reading.footprint.add(segment.body);
-    reading.run(
-        1, [&](Job& job) { read_points(tree, positions.data(), positions.size(), points, job); });
-  });
-}
-
-// A copy of plain, usable points that are no more than `most_values` numbers; else None.
-nb::object copy_of_few_points(nb::handle data, size_t most_values) {
-  GivenPoints given;
-  const bool is_long = PyList_Check(data.ptr()) && nb::len(data) > most_values;
-  if (is_long || !given.read(data, 0) || given.shape.count() != 1) return nb::none();
-  const Numbers& numbers = given.numbers;
-  const size_t values = numbers.rows * numbers.width;
-  if (values > most_values || numbers.width > kMaxDims) return nb::none();
-  const NewArray<double> copy(given.shape.add(numbers.width));
-  numbers.read(0, numbers.rows, copy.data, numbers.width);
-  if (worst_magnitude(copy.data, values) == kUnusable) return nb::none();
-  if (numbers.type != Numbers::kFloat32) return copy.object;
-  const NewArray<float> narrow(given.shape);
-  std::copy_n(copy.data, values, narrow.data);
-  return narrow.object;
-}
-
-Segment* build_loose(nb::handle points, int depth, bool cycle_axes) {
-  GivenPoints given;
-  require(given.read(points, 0) && given.shape.count() == 1 && depth >= 0 && depth < 32);
-  const Numbers& numbers = given.numbers;
-  Arrays shape(numbers.rows, numbers.width, depth);
-  shape.single_precision = numbers.type == Numbers::kFloat32;
-  require(numbers.type <= Numbers::kFloat32 && !numbers.swapped &&
-          (!numbers.rows || numbers.item_stride == i64(shape.coordinate_bytes())));
-  Segment* segment = nullptr;
-  run_job(1, [&](Job& job) {
-    segment =
-        new Segment(build_segment(shape, {numbers.first, numbers.row_stride}, cycle_axes, job));
-  });
-  return segment;
-}
 
 // (m, sphere radius, latitude axis, periods or None)
 Geometry geometry_from(const nb::tuple& space) {
@@ -211,12 +140,6 @@ nb::object extent(const Engine& engine) {
 }  // namespace
 
 void bind_engine(nb::module_& module) {
-  nb::class_<Segment>(module, "Segment")
-      .def("__init__", make_segment, "body"_a, "count"_a, "dims"_a, "depth"_a, "coordinate_bytes"_a,
-           "row_bytes"_a, exact("searched"), exact("own"), "m"_a, "row_limit"_a, "extreme"_a,
-           nb::keep_alive<1, 2>())
-      .def_static("built", build_loose)
-      .def("points_at", points_at, exact("positions"), "searched"_a, exact("out"));
   nb::class_<Engine> engine(module, "Engine");
   engine.def_static("of_one_segment", of_one_segment)
       .def_static("of_files", of_files)
@@ -230,8 +153,7 @@ void bind_engine(nb::module_& module) {
                    [](const Engine& x) { return u64{x.effort.queries_in_convoys}; });
   bind_nearest(engine);
   bind_ranges(engine);
-  bind_pair_counts(engine);
-  module.def("copy_of_few_points", copy_of_few_points, "data"_a.none(), "most_values"_a);
+  bind_pairs(engine);
   module.attr("SMALL_RESULT_BYTES") = Gate::kSmallResultBytes;
 }
 

@@ -79,6 +79,6 @@ void define(nb::handle type, const char* name) {
 
 void bind_nearest(nb::handle engine);
 void bind_ranges(nb::handle engine);
-void bind_pair_counts(nb::handle engine);
+void bind_pairs(nb::handle engine);
 
 }  // namespace kd

@@ -85,6 +85,7 @@ Arrays make_arrays(u64 count, int dims, int depth, int coordinate_bytes, int row
 void set_python_error(const std::exception_ptr& failure, void* unused);
 
 void bind_storage(nb::module_& module);
+void bind_segments(nb::module_& module);
 void bind_engine(nb::module_& module);
 void bind_writing(nb::module_& module);
 

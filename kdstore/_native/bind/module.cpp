@@ -55,6 +55,7 @@ KD_MODULE(KD_MODULE_NAME, module) {
   nanobind::set_leak_warnings(false);
   if (_import_array() < 0) throw nanobind::python_error();
   kd::bind_storage(module);
+  kd::bind_segments(module);
   kd::bind_engine(module);
   kd::bind_writing(module);
   nanobind::register_exception_translator(kd::set_python_error);
