@@ -95,10 +95,7 @@ class Handle:
     def is_stale(self) -> bool:
         """Whether `path` now holds something else or nothing, or has been overwritten in place."""
         snapshot = self._snapshot
-        try:
-            for container in snapshot.files_read() if snapshot else ():
-                container.ensure_unchanged()
-        except (ReplacedError, OSError):
+        if snapshot and snapshot.is_spoiled():
             return True
         try:
             return not self._is_at_path(snapshot)
@@ -119,6 +116,9 @@ class Handle:
 
     def close(self) -> None:
         """Calls under way finish first; the file is unmapped when the last of them does."""
+        snapshot = self._snapshot
+        if snapshot and not self._digest:
+            self._digest = snapshot.head.digest  # for `identity`
         self._closed = True
         self._snapshot = None
 

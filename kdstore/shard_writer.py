@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -37,6 +37,7 @@ from kdstore.storage.access import Access
 from kdstore.storage.claims import TEMPORARY_NAME, Claim
 from kdstore.storage.container import Container
 from kdstore.support import system
+from kdstore.support.errors import RowError
 from kdstore.tree import ShardedTree
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ class ShardWriter:
     """Pickle it to the workers, have them write files, then `publish` the names they return.
 
     Until then the folder's earlier index, if it has one, is untouched. Writing a number again
-    replaces its file, so a task may be retried. The options are those of `kdstore.build`.
+    replaces its file, so a task may be retried. Its options mean what they do in `kdstore.build`.
 
     Other builds leave the files alone while this writer, or a copy that has written, is alive.
     """
@@ -113,10 +114,20 @@ class ShardWriter:
         ):
             raise ValueError(f"rows must rise, and lie from 0 to {MAX_ROWS - 1:,}")
         options = self._options._replace(row_numbers=np.ascontiguousarray(numbers, np.int64))
-        return self._write("points", number, points, options)
+        m = self._geometry.m
+        if frame is None and not numbers.size and np.shape(points) == (0,):
+            points = np.empty((0, m))
+        try:
+            name = self._write("points", number, points, options)
+        except RowError as error:
+            message = f"points row {error.row}, which is row {numbers[error.row]} of the whole, "
+            raise RowError(message + error.cause, error.row, error.cause) from None
+        if (found := self._member(name).geometry.m) != m:
+            raise ValueError(f"points must have {m} coordinates each, not {found}")
+        return name
 
     def write_columns(self, number: int, columns: Any) -> str:
-        """Write the columns of a run of consecutive rows."""
+        """Write the columns of a run of consecutive rows. Later runs have higher numbers."""
         named = named_columns(columns)
         count = len(next(iter(named.values()), ()))
         options = self._options._replace(
@@ -140,8 +151,8 @@ class ShardWriter:
     def publish(
         self,
         n: int,
-        shards: Sequence[str],
-        column_parts: Sequence[str] = (),
+        shards: Iterable[str],
+        column_parts: Iterable[str] = (),
         *,
         metadata: Mapping[str, Any] | None = None,
     ) -> ShardedTree:
@@ -149,6 +160,8 @@ class ShardWriter:
 
         `column_parts` are in row order. Rows in no shard count as skipped.
         """
+        # First, as an iterator may still be writing the files that it names.
+        shard_names, part_names = list(shards), list(column_parts)
         with system.folder_locked(self.folder):
             self._stake_claim()
             manifest = describe(
@@ -156,8 +169,8 @@ class ShardWriter:
                 whole_number(n, "n"),
                 self._geometry,
                 plain_metadata(metadata),
-                shards,
-                column_parts,
+                shard_names,
+                part_names,
             )
             snapshot = write_manifest(self.folder, manifest, self._access())
             self._claim = None

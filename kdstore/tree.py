@@ -244,9 +244,12 @@ class KDTree(Handle):
         return ours, theirs
 
     def where(self, flags: ArrayLike) -> Self:
-        """A tree of the rows whose flag is True, under the same row numbers."""
+        """A tree of the rows whose flag is True, under the same row numbers.
+
+        Flags go by position, and a missing one is not True.
+        """
         snapshot = self._live()
-        given = row_flags(flags, "flags", "True keeps a row", snapshot.n)
+        given, _ = row_flags(flags, "flags", "True keeps a row", snapshot.n)
         kept = np.packbits(given, bitorder="little")
         view = self.__copy__()
         view._kept = read_only(kept if snapshot.kept is None else kept & snapshot.kept)
@@ -281,7 +284,10 @@ class KDTree(Handle):
 
     def warm(self) -> None:
         """Load and check every file now, so that no query waits for the disk."""
-        for member in self._live().members():
+        snapshot = self._live()
+        if snapshot.folder:
+            snapshot.head.verify()
+        for member in snapshot.members():
             member.container.verify()
 
     @property
@@ -395,6 +401,9 @@ class KDTree(Handle):
 
 class ShardedTree(KDTree):
     """A folder, which gives the answers that one file of its points would. See `kdstore.open`."""
+
+    def __init__(self, *arguments: object, **options: object) -> None:
+        raise TypeError("a ShardedTree comes from kdstore.open(folder), or from a ShardWriter")
 
     @property
     def shards(self) -> list[str]:

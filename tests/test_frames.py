@@ -224,3 +224,10 @@ def test_systems_are_compared_from_the_first_chunk_that_has_one():
         KDTree(iter([plain, plain.set_crs(32632), plain.set_crs(32633)]))
     with pytest.raises(ValueError, match="is in degrees"):
         KDTree(plain.set_crs(32632)).query(PLACES)
+
+
+@pytest.mark.parametrize("kind", ["pandas", "polars", "arrow"])
+def test_flags_may_be_a_column_with_nulls(kind):
+    flags = [True, None, False, True]
+    column = {"pandas": pd.array, "polars": pl.Series, "arrow": pa.array}[kind](flags)
+    assert KDTree(np.eye(4)).where(column).query_ball_point([0] * 4, 9) == [0, 3]

@@ -1,6 +1,7 @@
 import os
 import pickle
 from decimal import Decimal
+from fractions import Fraction
 from http import HTTPStatus
 
 import numpy as np
@@ -77,6 +78,16 @@ def test_a_tree_of_few_points_is_the_one_that_a_file_would_have(rng, path, optio
     assert_same(tree.query(data[::-1] / 2, 3), file.query(data[::-1] / 2, 3))
     data[:] = 0
     assert (tree.identity, tree.nbytes) == (file.identity, file.nbytes)
+
+
+def test_a_small_trees_type_and_identity_are_as_a_large_ones():
+    with KDTree([[np.float32(0.1)]]) as tree, KDTree([[0.1]]) as closed:
+        assert tree.dtype == np.float32
+    assert closed.identity == KDTree([[0.1]], dtype=float).identity
+
+
+def test_decimals_and_fractions_are_numbers():
+    assert KDTree([[Decimal(3), 4]]).query([Fraction(0), Decimal(0)]) == (5, 0)
 
 
 def test_the_tree_owns_its_points(rng):

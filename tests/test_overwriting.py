@@ -225,6 +225,18 @@ def test_an_overwritten_shard_makes_its_folder_stale(rng, tmp_path):
     assert_same(kdstore.open(tmp_path).query(data), expected)
 
 
+@pytest.mark.parametrize("size", [0, 5000, None, 50_000])
+def test_a_shard_overwritten_before_its_first_use_makes_its_folder_stale(rng, tmp_path, size):
+    data = rng.random((900, 2))
+    tree = sharded(tmp_path, data, strips(data, 3))
+    time.sleep(0.02)  # for clocks that tick coarsely
+    other = (tmp_path / tree.shards[0]).read_bytes()
+    (tmp_path / tree.shards[1]).write_bytes((other * 9)[: len(other) if size is None else size])
+    with pytest.raises(ReplacedError, match="overwritten in place"):
+        tree.query(data)
+    assert tree.is_stale()
+
+
 FAULTS = """
     import faulthandler, mmap, signal
     {before}

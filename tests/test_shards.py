@@ -272,6 +272,28 @@ def test_a_folder_of_nothing_is_valid(tmp_path, path):
         assert (len(tree.query_box([0, 0], [1, 1])[0]), tree.columns["a"][4]) == (0, 4)
 
 
+def test_names_may_come_from_iterators(tmp_path):
+    writer = ShardWriter(tmp_path, 1)
+    with ThreadPoolExecutor(2) as pool:
+        shards = pool.map(writer.write_points, [0, 1], [[[0]], [[5]]], [[0], [1]])
+        tree = writer.publish(2, shards, (writer.write_columns(i, {"a": [i]}) for i in (0, 1)))
+    assert (tree.query([5]), list(tree.columns["a"])) == ((0, 1), [0, 1])
+
+
+@pytest.mark.unsanitized
+def test_threads_may_open_shards_while_python_shuts_down(rng, tmp_path):
+    data = rng.random((20_000, 2))
+    sharded(tmp_path, data, strips(data, 10))
+    code = """
+        class Last:
+            def __del__(self, write=os.write):
+                write(1, b"%d" % len(self.tree.count_radius(self.x, 0.1, p=3, workers=2)))
+        last = Last()
+        last.tree, last.x = kdstore.open(sys.argv[1]), np.linspace([0, 0], [1, 1], 250)
+    """
+    assert run_python(code, tmp_path) == "250"
+
+
 def test_mistakes_in_writing_are_named(tmp_path):
     writer = ShardWriter(tmp_path / "index", 2)
     with pytest.raises(FormatError, match=r"no manifest\.kds"):
@@ -280,10 +302,16 @@ def test_mistakes_in_writing_are_named(tmp_path):
         ShardWriter(tmp_path, 2)
     with pytest.raises(ValueError, match="must rise"):
         writer.write_points(0, np.eye(2), [1, 1])
-    with pytest.raises(ValueError, match="row 1 "):
+    with pytest.raises(ValueError, match="2 coordinates each"):
+        writer.write_points(0, np.eye(3), range(3))
+    with pytest.raises(ValueError, match="the limit is"):
+        writer.publish(2**48 + 1, [writer.write_points(0, [], [])])
+    with pytest.raises(ValueError, match="numbers must rise"):
+        writer.publish(2, [], [writer.write_columns(i, {"a": [i]}) for i in (1, 0)])
+    with pytest.raises(ValueError, match=r"row 1, which is row 70 .* masked$"):
         writer.write_points(0, [[0, 0], [0, np.nan]], [5, 70])
     names = [writer.write_points(i, np.eye(2), [i, i + 1]) for i in range(2)]
-    with pytest.raises(ValueError, match="rows from n=2"):
+    with pytest.raises(ValueError, match="has row 2, but n is 2"):
         writer.publish(2, names)
     with pytest.raises(ValueError, match="row 1 is in two shards"):
         writer.publish(4, names)

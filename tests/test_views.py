@@ -67,14 +67,14 @@ def test_hidden_points_are_not_scanned(rng, flags):
     view = tree.where(kept)
     for each, mask in ((expected, None), (view, None), (tree, ~kept)):
         each.query(queries, 10, mask=mask)
-    assert leaves_scanned(view) < 3 * leaves_scanned(expected)
-    assert leaves_scanned(tree) < 10 * leaves_scanned(expected)
+    assert len(queries) <= leaves_scanned(view) < 3 * leaves_scanned(expected)
+    assert len(queries) <= leaves_scanned(tree) < 10 * leaves_scanned(expected)
 
 
 def test_hidden_duplicates_are_not_scanned():
     view = KDTree(np.zeros((10**6, 2))).where(np.arange(10**6) >= 700_000)
     assert view.query(np.ones((100, 2)), 3)[1].tolist() == [[700_000, 700_001, 700_002]] * 100
-    assert leaves_scanned(view) <= 1000
+    assert 100 <= leaves_scanned(view) <= 1000
 
 
 @pytest.mark.unsanitized
@@ -86,6 +86,7 @@ def test_a_small_call_reads_little_of_its_mask(tmp_path):
     """
     code = """
         tree.query([5], 9, mask=mask), tree.query_box([5], [9], mask=mask)
+        tree.count_radius([5], 2000, mask=mask, workers=1000)
         tree.query_ball_point([5], 9, mask=mask), list(tree.iter_radius([5], 9, mask=mask))
     """
     assert memory_growth(setup, code, tmp_path / "mask") < 10e6  # of 30 MB
@@ -119,6 +120,23 @@ def test_a_view_of_a_view_has_the_rows_of_both(make, points, flags):
     assert_same(view.query(points, 2), only(points, flags & later).query(points, 2))
 
 
+def test_a_missing_flag_keeps_no_row():
+    tree = KDTree(np.eye(3), columns={"a": [5, 6, 7]})
+    view = tree.where([True, None, True])
+    assert view.where(view.columns["a"][:] > 5).query_ball_point([0, 0, 0], 9) == [2]
+    with pytest.raises(ValueError, match="no missing flags"):
+        tree.query([0, 0, 0], mask=[True, None, True])
+
+
+def test_flags_are_made_only_if_they_fit(rng, monkeypatch):
+    monkeypatch.setattr("kdstore.support.resources.available_memory", lambda: 80 * 10**6)
+    data = rng.random((600_000, 3))
+    tree, kept = KDTree(data, leafsize=1), data[:, 0] < 0.5  # 77 MB of boxes
+    with pytest.raises(MemoryError, match="mask="):
+        tree.where(kept)
+    assert_array_equal(tree.query(data[kept], mask=~kept)[1], np.flatnonzero(kept))
+
+
 def test_a_view_keeps_its_flags_and_outlives_its_tree(make, points, flags):
     tree, given = make(points), flags.copy()
     view = tree.where(given)
@@ -147,9 +165,9 @@ def test_a_view_of_a_file_pickles_as_its_path_and_flags(points, flags, path):
     ("flags", "error", "message"),
     [
         ([True], ValueError, "one flag for each of the 3 rows"),
-        (None, ValueError, "one flag for each"),
+        (iter([True] * 3), ValueError, "not be a list_iterator"),
         ([0, 2, 1], TypeError, "True keeps a row"),
-        (np.ma.array([True] * 3, mask=[0, 1, 0]), ValueError, "missing flags"),
+        (np.ones(3), TypeError, "not float64"),
     ],
 )
 def test_what_is_not_a_flag_for_each_row_is_refused(flags, error, message):

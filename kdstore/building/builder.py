@@ -212,6 +212,7 @@ class _Build:
             yield to_records(block, self._record)
 
     def _joined(self, held: list[Array]) -> Block:
+        """Only a Source gets here, and its records are in row order."""
         records, end = np.empty(self._indexed, self._record), self._indexed
         while held:
             last = held.pop()

@@ -34,10 +34,15 @@ def describe(
     names = [*shard_names, *part_names]
     if len(set(names)) < len(names) or not all(map(MEMBER_NAME.fullmatch, names)):
         raise ValueError("give each name that write_points or write_columns returned, once")
+    numbers = [int(name.removesuffix(".kds").rpartition("-")[2]) for name in part_names]
+    if numbers != sorted(numbers):
+        raise ValueError("column_parts go in row order, so their numbers must rise")
     shards = {name: open_member(name) for name in shard_names}
     for name, shard in shards.items():
-        if shard.geometry.space != geometry.space or shard.n > n:
-            raise ValueError(f"{name!r} has another geometry, or rows from n={n:,} up")
+        if shard.n > n:
+            raise ValueError(f"{name!r} has row {shard.n - 1:,}, but n is {n:,}")
+        if shard.geometry.space != geometry.space:
+            raise ValueError(f"{name!r} has another geometry: {shard.geometry.space}")
         theirs = shard.geometry
         check_comparable(geometry, theirs)
         geometry = geometry._replace(

@@ -89,7 +89,9 @@ class Manifest(NamedTuple):
 
     def check(self) -> None:
         indexed = sum(shard.size for shard in self.shards)
-        if not indexed <= self.n <= MAX_ROWS:
+        if self.n > MAX_ROWS:
+            raise ValueError(f"n is {self.n:,}; the limit is {MAX_ROWS:,}")
+        if indexed > self.n:
             raise ValueError(f"the shards hold {indexed:,} points, but n is {self.n:,}")
         with_columns = sum(part.size for part in self.column_parts)
         if self.column_types and with_columns != self.n:

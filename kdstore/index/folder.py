@@ -1,7 +1,6 @@
 """A folder's files, all mapped at once, so that nothing done to their names can take them away."""
 
 import os
-from functools import partial
 
 from kdstore.format.manifest import MANIFEST_FEATURE, MANIFEST_NAME, Manifest, Member
 from kdstore.format.schema import FEATURES
@@ -17,29 +16,39 @@ class Folder:
         self.manifest = manifest = Manifest.read(container)
         folder = os.path.dirname(os.path.realpath(str(container.path)))
 
-        def mapped(members: list[Member]) -> LazySegments:
-            files = [MappedFile.open(os.path.join(folder, x.name)) for x in members]
-            return LazySegments(len(files), partial(_read, container, manifest, members, files))
+        members = manifest.shards + manifest.column_parts
+        self.files = files = [MappedFile.open(os.path.join(folder, x.name)) for x in members]
+        count = len(manifest.shards)
 
-        self.shards, self.column_parts = mapped(manifest.shards), mapped(manifest.column_parts)
+        # These must not refer to the folder, or its maps would wait for the cycle collector.
+        def read_shard(number: int) -> Segment:
+            member = members[number]
+            shard = _read(files[number], member)
+            same_space = shard.geometry.space == manifest.geometry.space
+            if not (same_space and shard.n <= manifest.n and shard.shape.size == member.size):
+                raise container.damaged(f"it does not describe {member.name!r}")
+            return shard
+
+        def read_part(number: int) -> Segment:
+            member = members[count + number]
+            part = _read(files[count + number], member)
+            if part.n != member.size or not part.columns.keys() >= manifest.column_types.keys():
+                raise container.damaged(f"it does not describe {member.name!r}")
+            return part
+
+        self.shards = LazySegments(count, read_shard)
+        self.column_parts = LazySegments(len(members) - count, read_part)
 
 
-def _read(
-    head: Container, manifest: Manifest, members: list[Member], files: list[MappedFile], number: int
-) -> Segment:
-    member, file = members[number], files[number]
-    container = file.read(FEATURES)
-    if container.digest != member.digest:
-        raise ReplacedError(f"{file.path!r} is not the file that the manifest lists")
-    segment = Segment(container)
-    if member.box:
-        fits = segment.geometry.space == manifest.geometry.space and segment.n <= manifest.n
-        fits &= segment.shape.size == member.size
-    else:
-        fits = segment.n == member.size and segment.columns.keys() >= manifest.column_types.keys()
-    if not fits:
-        raise head.damaged(f"it does not describe {member.name!r}")
-    return segment
+def _read(file: MappedFile, member: Member) -> Segment:
+    try:
+        container = file.read(FEATURES)
+        if container.digest != member.digest:
+            raise ReplacedError(f"{file.path!r} is not the file that the manifest lists")
+    except FormatError:
+        file.watch.fail_if_written()
+        raise
+    return Segment(container)
 
 
 def head_file(path: str) -> str:

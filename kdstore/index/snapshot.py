@@ -25,7 +25,7 @@ from kdstore.support.arrays import (
     offsets_of,
     read_only,
 )
-from kdstore.support.errors import FormatError
+from kdstore.support.errors import FormatError, ReplacedError
 from kdstore.support.resources import require_memory
 
 
@@ -126,10 +126,16 @@ class Snapshot:
         """Of points and of columns."""
         return [*self.stored_segments, *(self.folder.column_parts if self.folder else ())]
 
-    def files_read(self) -> list[Container]:
+    def is_spoiled(self) -> bool:
+        """Whether a file that has been read has since been overwritten in place."""
         folder = self.folder
         members = [*folder.shards.made(), *folder.column_parts.made()] if folder else []
-        return [self.file, *(x.container for x in members)] if self.file else []
+        try:
+            for container in [self.file, *(x.container for x in members)] if self.file else ():
+                container.ensure_unchanged()
+        except (ReplacedError, OSError):
+            return True
+        return folder is not None and any(file.watch.has_failed() for file in folder.files)
 
     def file_bytes(self) -> int:
         manifest = self.folder and self.folder.manifest

@@ -38,7 +38,9 @@ def _verify_manifest(folder: Folder) -> None:
 
 def boxes_of(shard: Segment) -> list[list[float]]:
     """A shard's two boxes, as the manifest lists them."""
-    return [np.concatenate(shard.bounds(0, 0, searched=view)).tolist() for view in (True, False)]
+    return [
+        np.concatenate(shard.bounds(0, 0, searched=searched)).tolist() for searched in (True, False)
+    ]
 
 
 def repeated_row(segments: Sequence[Segment]) -> int | None:
@@ -77,7 +79,8 @@ class _Verifier:
     def __init__(self, segment: Segment) -> None:
         self.segment = segment
         self.shape = segment.shape
-        self.views = (True, False) if segment.geometry.spherical else (True,)
+        # Whether each is the searched one: on a sphere the degrees are a second.
+        self.spaces = (True, False) if segment.geometry.spherical else (True,)
         self.step_nodes = max(GROUP, STEP_VALUES // (4 * segment.geometry.dims) // GROUP * GROUP)
 
     def run(self, reporter: Reporter) -> None:
@@ -120,13 +123,13 @@ class _Verifier:
             return folded
 
         tier, level = self.shape.tiers - 1, self.shape.depth
-        points = [self.segment.points_at(positions, searched=view) for view in self.views]
+        points = [self.segment.points_at(positions, searched=searched) for searched in self.spaces]
         self.check_values(points[0], points[-1], leaves)
-        for view, values in zip(self.views, points, strict=True):
+        for searched, values in zip(self.spaces, points, strict=True):
             tight = np.stack(
                 [fold(np.minimum, values, np.inf), fold(np.maximum, values, -np.inf)], 2
             )
-            stored = self.segment.boxes(tier, leaves, searched=view)
+            stored = self.segment.boxes(tier, leaves, searched=searched)
             self.require(stored == tight, level, leaves, "has a box that does not fit its points")
         rows = self.segment.rows(starts[0], starts[-1]).astype(self.segment.schema.row_dtype)
         least = fold(np.minimum, rows, np.iinfo(rows.dtype).max)
@@ -148,9 +151,9 @@ class _Verifier:
 
     def check_parents(self, tier: int, nodes: range) -> None:
         level = self.shape.level_of(tier)
-        for view in self.views:
-            holds = self.segment.boxes(tier, nodes, searched=view) == self.united(
-                level, nodes, tier + 1, view
+        for searched in self.spaces:
+            holds = self.segment.boxes(tier, nodes, searched=searched) == self.united(
+                level, nodes, tier + 1, searched
             )
             self.require(holds, level, nodes, "has a box that does not fit its children")
         children = range(nodes.start * GROUP, nodes.stop * GROUP)

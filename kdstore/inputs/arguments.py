@@ -14,8 +14,8 @@ import msgpack
 import numpy as np
 
 from kdstore.format.geometry import Geometry
-from kdstore.inputs.frames import frame_of
-from kdstore.inputs.numbers import as_array, as_floats, bare
+from kdstore.inputs.frames import frame_of, sliceable
+from kdstore.inputs.numbers import as_array, as_floats, bare, is_missing_type
 from kdstore.inputs.points import as_queries
 from kdstore.inputs.units import is_angle, noted_unit, unit_of
 from kdstore.support.arrays import Flags, Floats
@@ -129,19 +129,23 @@ def _cpus_during(second: int) -> int:
     return usable_cpus()
 
 
-def row_flags(given: Any, name: str, meaning: str, n: int) -> Flags:
-    flags = bare(given)[0]
-    if type(flags) is not np.ndarray and np.ma.is_masked(flags):
-        raise ValueError(f"{name} must have no missing flags; fill them with True or False")
-    flags = np.asarray(flags)
+def row_flags(given: Any, name: str, meaning: str, n: int) -> tuple[Flags, bool]:
+    """False where one is missing, and whether any is."""
+    column = sliceable(given)
+    flags = bare(column if column is given else column[0 : len(column)])[0]
     if flags.shape != (n,):
-        raise ValueError(
-            f"{name} must have one flag for each of the {n} rows, not shape {flags.shape}"
-        )
+        found = f"shape {flags.shape}" if flags.ndim else f"be a {type(given).__name__}"
+        raise ValueError(f"{name} must have one flag for each of the {n} rows, not {found}")
+    if flags.dtype.kind == "O":
+        absent = [is_missing_type(type(x)) for x in flags.tolist()]
+        flags = np.ma.MaskedArray(np.where(absent, False, flags).tolist(), absent)
+    missing = bool(np.ma.is_masked(flags))
+    flags = np.asarray(np.ma.filled(flags, False) if missing else flags)
     kind = flags.dtype.kind
     if n and kind != "b" and (kind not in "iu" or flags.min() < 0 or flags.max() > 1):
-        raise TypeError(f"{name} must hold booleans ({meaning}), not {flags.dtype} values")
-    return flags.astype(bool, copy=False)
+        found = "integers other than 0 and 1" if kind in "iu" else f"{flags.dtype} values"
+        raise TypeError(f"{name} must hold booleans ({meaning}), not {found}")
+    return flags.astype(bool, copy=False), missing
 
 
 def plain_metadata(metadata: Any) -> dict[str, Any]:

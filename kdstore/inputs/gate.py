@@ -88,7 +88,7 @@ class Gate(NamedTuple):
         """One for all queries, or one each."""
         radii = arguments.distances(r, "r", self.geometry)
         if not (radii >= (-np.inf if allow_negative else 0)).all():
-            raise ValueError(f"r must be at least 0, not {radii.min()}")
+            raise ValueError(f"r must be at least 0, not {r if r is None else radii.min()}")
         if radii.size != 1 and radii.shape != shape:
             try:
                 radii = np.broadcast_to(radii, shape)
@@ -99,7 +99,10 @@ class Gate(NamedTuple):
         return np.ascontiguousarray(radii).reshape(-1)
 
     def mask(self, mask: Any) -> Flags:
-        return arguments.row_flags(mask, "mask", "True hides a row", self.n)
+        flags, missing = arguments.row_flags(mask, "mask", "True hides a row", self.n)
+        if missing:
+            raise ValueError("mask must have no missing flags; fill them with True or False")
+        return flags
 
     def workers(self, workers: Any) -> int:
         return arguments.worker_count(workers)
@@ -121,6 +124,9 @@ class Gate(NamedTuple):
     def require_room_for_boxes(self, size: float, count: int, things: str) -> None:
         advice = "query fewer boxes at a time as iter_radius does for balls, or use count_box"
         resources.require_memory(size, f"{count:,} {things}", advice)
+
+    def require_room_for_weights(self, size: float) -> None:
+        resources.require_memory(size, "weights in the trees' order", "count each shard apart")
 
     def require_room_for_flags(self, size: float) -> None:
         resources.require_memory(size, "a view", "mask= hides rows with no memory of its own")

@@ -19,7 +19,7 @@ FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 # From here up, float64 cannot hold every integer.
 FIRST_GAP = 2**53
 
-_PLAIN = (int, float, str, list, tuple, type(None), np.generic)
+_PLAIN = (int, float, str, list, tuple, type(None), np.generic, numbers.Number)
 
 
 def bare(values: Any) -> tuple[Array, Any]:

@@ -19,7 +19,7 @@ def sparse_distances(
     first: Snapshot, second: Snapshot, max_distance: Any, p: Any, output_type: Any, workers: Any
 ) -> Any:
     kind = choice(output_type, "output_type", _SPARSE_TYPES)
-    keyed = kind.startswith("d")
+    keyed = kind in ("dict", "dok_matrix", "dok_array")
     words = first.engine.distance_entries(second.engine, max_distance, p, keyed, workers)
     entries = words.reshape(-1).view(_ENTRY)
     if kind == "ndarray":

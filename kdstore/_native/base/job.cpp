@@ -70,8 +70,10 @@ class Job::Team {
       for (std::size_t count = affordable_helpers(wanted); count; --count) {
         helpers_.emplace_back([this] {
           prepare_to_throw();
-          guarded([&] { work_(tasks_); });
+          std::exception_ptr helpers_failure;
+          guarded(helpers_failure, [&] { work_(tasks_); });
           const std::lock_guard lock(mutex_);
+          if (!failure_) failure_ = helpers_failure;
           ++finished_;
           progress_.notify_one();
         });
@@ -82,23 +84,26 @@ class Job::Team {
   }
 
   void work_and_join() {
-    guarded([&] { work_(tasks_); });
+    std::exception_ptr own_failure;
+    guarded(own_failure, [&] { work_(tasks_); });
     job_.waiting_team_ = nullptr;
     const auto wait = [&] {
       std::unique_lock lock(mutex_);
       return progress_.wait_for(lock, kCheckInterval, [&] { return finished_ == helpers_.size(); });
     };
-    while (!wait()) guarded([&] { job_.poll(); });
+    while (!wait()) guarded(own_failure, [&] { job_.poll(); });
     for (std::thread& helper : helpers_) helper.join();
-    if (failure_) std::rethrow_exception(failure_);
+    // The caller's own comes first, as it may be Ctrl-C, and a helper's only a reason to retry.
+    if (own_failure || failure_) std::rethrow_exception(own_failure ? own_failure : failure_);
   }
 
  private:
-  void guarded(Callback<void()> step) {
+  void guarded(std::exception_ptr& failure, Callback<void()> step) {
     try {
       step();
+    } catch (const Abandoned&) {
     } catch (...) {
-      if (!job_.failed_.exchange(true)) failure_ = std::current_exception();
+      job_.failed_ = true, failure = std::current_exception();
     }
   }
 

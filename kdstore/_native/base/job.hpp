@@ -42,7 +42,7 @@ class Job {
   // Long loops call this; it throws once the job is interrupted or another thread has failed.
   void poll();
 
-  // Runs `work` on each thread, and rethrows the first failure after all have ended.
+  // Runs `work` on each thread, and rethrows a failure after all have ended.
   void run(std::size_t task_count, Callback<void(Tasks&)> work);
 
   // The same, for tasks of unknown cost. The other threads start from a poll, and only if the pace

@@ -51,12 +51,12 @@ const std::string& Watch::start(size_t bytes) {
     prefix_.assign(first, std::min(bytes, map_.size()));
     suffix_.assign(first + map_.size() - std::min(kSuffixBytes, map_.size()), first + map_.size());
   }
-  if (map_.faulted()) fail();
+  if (has_failed() || map_.faulted()) fail();
   return prefix_;
 }
 
 void Watch::look(const Blocks& blocks) {
-  if (state_ != kIntact || !ends_match()) fail();
+  if (has_failed() || !ends_match()) fail();
   const Clock::time_point now = Clock::now();
   static Clock::time_point next_turn;
   if (now < next_status_ || (now < next_turn && now < next_status_ + kLongestDelay)) return;
@@ -66,12 +66,19 @@ void Watch::look(const Blocks& blocks) {
   struct stat status;
   if (!find_at_path(status)) return;
   if (size_t(status.st_size) != map_.size()) fail();
+  // What was read since the last look is in doubt too, so while wary a call may run twice.
   const bool is_written = written(status) != stamp_;
   if (is_written || changed(status) != status_changed_ || wary_until_)
     blocks.forget(), doubted_ = ++last_moment;
   if (wary_until_ && now > *wary_until_) wary_until_.reset();
   if (is_written) wary_until_ = now + kLongestWrite, written_ = last_moment;
   stamp_ = written(status), status_changed_ = changed(status);
+}
+
+void Watch::fail_if_written() {
+  struct stat status;
+  if (find_at_path(status) && (written(status) != stamp_ || size_t(status.st_size) != map_.size()))
+    fail();
 }
 
 void Watch::fail() {

@@ -45,6 +45,10 @@ class Watch {
   // forgets what it has checked.
   void look(const Blocks& blocks);
 
+  // For a file whose head has proved wrong: throws as a look would, if that came of a write.
+  void fail_if_written();
+  bool has_failed() const { return state_ != kIntact; }
+
   bool doubted_since(Moment moment) const { return doubted_ > moment; }
   bool written_since(Moment moment) const { return written_ > moment; }  // or only touched
 

@@ -88,8 +88,9 @@ bool read_lists(PyObject* given, size_t m, GivenPoints& out) {
     if (!is_plain_list(rows[row]) || size_t(PySequence_Fast_GET_SIZE(rows[row])) != width)
       return false;
     for (size_t axis = 0; axis < width; ++axis) {
-      const double value = plain_number(PySequence_Fast_GET_ITEM(rows[row], axis));
-      if (std::isnan(out.listed[row * width + axis] = value)) return false;
+      PyObject* item = PySequence_Fast_GET_ITEM(rows[row], axis);
+      if (std::isnan(out.listed[row * width + axis] = plain_number(item))) return false;
+      out.lists_float32 |= Py_IS_TYPE(item, &PyFloatArrType_Type);
     }
   }
   const auto* first = reinterpret_cast<const u8*>(out.listed.get());

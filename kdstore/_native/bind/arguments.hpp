@@ -2,7 +2,6 @@
 // goes to the gate in Python, which makes it plain or raises the error that says why it cannot.
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "bind/arrays.hpp"
@@ -15,6 +14,7 @@ struct GivenPoints {
   Numbers numbers;
   Dimensions shape;       // of the rows
   Buffer<double> listed;  // the numbers, if they came in lists
+  bool lists_float32 = false;
 
   // Those of an array or of lists; with an `m` of 0, of any width.
   bool read(nb::handle given, size_t m);

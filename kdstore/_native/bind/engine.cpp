@@ -9,14 +9,13 @@ void Engine::search(const Plan& plan, Callback<void(Reading&, const Forest&)> at
   u64 allowance = kLeastAllowance + snapshot->live_count() / 4;
   bool as_flags = plan.mask && plan.least_mask_lookups > allowance;
   const auto try_once = [&](Reading& reading) {
-    if (as_flags && Gate::is_large(filter_bytes()) &&
-        !is_true(gate.ask("has_room", filter_bytes()))) {
+    const double bytes = as_flags ? snapshot->filter_bytes() : 0;
+    if (Gate::is_large(bytes) && !is_true(gate.ask("has_room", bytes))) {
       as_flags = false, allowance = kNoLimit;
     }
     if (!as_flags) {
-      const u64 each = plan.mask ? allowance / plan.workers : 0;
       return attempt(reading,
-                     Forest(*snapshot, plan.coordinates, reading.footprint, plan.mask, each));
+                     Forest(*snapshot, plan.coordinates, reading.footprint, plan.mask, allowance));
     }
     std::unique_ptr<Snapshot> part;
     reading.run(plan.workers, [&](Job& job) {
@@ -96,7 +95,7 @@ Engine* of_files(nb::object gate, nb::str name, nb::tuple space, u64 n, Span<con
 Engine* view_of(nb::pointer_and_handle<Engine> whole, Span<const u8> bits) {
   const Engine& engine = *whole.p;
   const KeptRows kept = {sized(bits, (engine.snapshot->n + 7) / 8)};
-  engine.gate.ask("require_room_for_flags", engine.filter_bytes());
+  engine.gate.ask("require_room_for_flags", engine.snapshot->filter_bytes());
   std::unique_ptr<Snapshot> part;
   Reading::steadily(engine.is_in_files, [&](Reading& reading) {
     reading.run(1,

@@ -37,9 +37,6 @@ class Engine {
             has_extreme_queries || forest.is_extreme()};
   }
 
-  // About what it takes to give every segment live flags, and boxes of its own.
-  double filter_bytes() const { return snapshot->live_count() * (1.0 + snapshot->geometry.dims()); }
-
   const nb::object owner;
   const std::unique_ptr<const Snapshot> snapshot;
   const Gate gate;

@@ -26,7 +26,7 @@ class NearestCall {
     allocate(points.shape, points.numbers.rows);
     try {
       engine_.search(plan(points.numbers.rows), [&](Reading& reading, const Forest& forest) {
-        Queries queries = Queries::of_points(forest, points.numbers, Queries::kOnePass, deepest_);
+        Queries queries = Queries::of_points(forest, points.numbers, Queries::kInPlace, deepest_);
         reading.run(workers_, [&](Job& job) { find(forest, queries, job); });
       });
     } catch (const BadRow& bad) {

@@ -18,7 +18,7 @@ nb::object pairs_within(const Engine& engine, Handle r, Handle p, Handle eps, Ha
   const GivenMask hidden = gate.mask(mask);
   const int threads = gate.workers(workers);
   const Wanted wanted = {Listing::kPair, false, false, false, is_true(as_set) ? kKeyedBytes : 0};
-  Found found;
+  Listed found;
   const Engine::Plan plan = {Coordinates::kSearched, threads, hidden.mask,
                              double(engine.snapshot->live_count())};
   engine.search(plan, [&](Reading& reading, const Forest& forest) {
@@ -26,19 +26,18 @@ nb::object pairs_within(const Engine& engine, Handle r, Handle p, Handle eps, Ha
     const Region region = {Region::kBallOfLaterPoints, &radius, 0, 0};
     Passes(engine, reading, forest, queries, region, norm, threads).list(wanted, &forest, found);
   });
-  return wanted.later_bytes ? Collecting().set_of(found.words.data, found.total)
-                            : found.words.object;
+  return is_true(as_set) ? Collecting().set_of(found.words.data, found.total) : found.words.object;
 }
 
 // Lists what lies within `radius` of each of the engine's points in `other`, and then calls
 // then(reading, queries).
-Found list_from_own_points(const Engine& engine, const Engine& other, double radius, Handle p,
-                           Handle workers, const Wanted& wanted,
-                           Callback<void(Reading&, const Forest&, Queries&)> then) {
+Listed list_from_own_points(const Engine& engine, const Engine& other, double radius, Handle p,
+                            Handle workers, const Wanted& wanted,
+                            Callback<void(Reading&, const Forest&, Queries&)> then) {
   require(engine.snapshot->geometry.dims() == other.snapshot->geometry.dims());
   const double norm = other.gate.norm(p);
   const int threads = other.gate.workers(workers);
-  Found found;
+  Listed found;
   other.search({Coordinates::kSearched, threads, {}, 0, &engine}, [&](Reading& reading,
                                                                       const Forest& forest) {
     const Forest source(*engine.snapshot, Coordinates::kSearched, reading.footprint);
@@ -73,7 +72,7 @@ nb::object lists_by_row(const Engine& engine, Handle other, Handle r, Handle p, 
       });
     });
   };
-  const Found found = list_from_own_points(
+  const Listed found = list_from_own_points(
       engine, nb::cast<const Engine&>(other), engine.gate.distance(r, "r"), p, workers,
       {Listing::kRow, false, false, true, kListedBytes}, number_queries);
   Collecting collecting;
@@ -88,8 +87,8 @@ nb::object lists_by_row(const Engine& engine, Handle other, Handle r, Handle p, 
 // An (entries, 3) array of the row here, the row in `other`, and the bits of their distance.
 nb::object distance_entries(const Engine& engine, Handle other, Handle max_distance, Handle p,
                             Handle keyed, Handle workers) {
-  // A sparse matrix copies them once.
-  const Wanted wanted = {Listing::kEntry, false, false, false, is_true(keyed) ? kKeyedBytes : 24};
+  const Wanted wanted = {Listing::kEntry, false, false, false,
+                         is_true(keyed) ? kKeyedBytes : kMatrixBytes};
   return list_from_own_points(engine, nb::cast<const Engine&>(other),
                               engine.gate.distance(max_distance, "max_distance"), p, workers,
                               wanted, [](Reading&, const Forest&, Queries&) {})
@@ -140,6 +139,10 @@ nb::object weigh_by_distance(const Engine& engine, Handle given_other, Handle ra
   const Engine& other = nb::cast<const Engine&>(given_other);
   const double *by_row = weights_for(engine, own_weights),
                *other_by_row = weights_for(other, other_weights);
+  // A weight for each point, and about as much again for the nodes of small leaves.
+  const double bytes =
+      2.0 * sizeof(double) * (engine.snapshot->live_count() + other.snapshot->live_count());
+  if (Gate::is_large(bytes)) engine.gate.ask("require_room_for_weights", bytes);
   const NewArray<double> sums(doubles_in(radii).second);
   const auto weigh = [&](const Forest& first, const Forest& second, const Space& space,
                          const std::vector<double>& edges, Job& job) {

@@ -7,8 +7,8 @@
 
 namespace kd {
 
-// What one hit costs once it is made of Python objects.
-constexpr size_t kListedBytes = 56, kKeyedBytes = 250;
+// What one hit costs once it is in a list, in a set or mapping, and in a sparse matrix's arrays.
+constexpr size_t kListedBytes = 56, kKeyedBytes = 250, kMatrixBytes = 24;
 
 // What to make of the hits.
 struct Wanted {
@@ -17,7 +17,7 @@ struct Wanted {
   size_t later_bytes;  // for each, once they are listed
 };
 
-struct Found {
+struct Listed {
   NewArray<i64> offsets, words;
   NewArray<double> distances, points;
   size_t total;
@@ -51,7 +51,7 @@ class Passes {
   }
 
   // `source` is that of stored queries.
-  void list(const Wanted& wanted, const Forest* source, Found& found) const {
+  void list(const Wanted& wanted, const Forest* source, Listed& found) const {
     require_room(8.0 * size(), size(), "queries");
     found.offsets = NewArray<i64>(size() + 1);
     i64 *offsets = found.offsets.data, most = 0;
@@ -102,23 +102,24 @@ class Passes {
         count, what);
   }
 
-  void allocate(const Wanted& wanted, size_t total, size_t most, Found& found) const {
+  void allocate(const Wanted& wanted, size_t total, size_t most, Listed& found) const {
     const int m = engine_.snapshot->geometry.m;
     const bool with_values = wanted.distances || wanted.points || wanted.layout == Listing::kEntry;
     const double each =
-        8 * (wanted.layout + wanted.distances + wanted.points * m) + wanted.later_bytes;
+        8 * (words_for(wanted.layout) + wanted.distances + wanted.points * m) + wanted.later_bytes;
     // Each thread holds one query's hits, and no query is in two.
     const double held = std::min<double>(total, double(most) * workers_);
     require_room(total * each + held * working_bytes_per_hit(with_values, wanted.sorted), total,
                  wanted.layout == Listing::kPair ? "pairs" : "hits");
     found.total = total;
     Dimensions shape(total);
-    found.words = NewArray<i64>(wanted.layout == Listing::kRow ? shape : shape.add(wanted.layout));
+    found.words =
+        NewArray<i64>(wanted.layout == Listing::kRow ? shape : shape.add(words_for(wanted.layout)));
     if (wanted.distances) found.distances = NewArray<double>(total);
     if (wanted.points) found.points = NewArray<double>(Dimensions(total).add(m));
   }
 
-  void fill(const Wanted& wanted, const Forest* source, const Found& found, Job& job) const {
+  void fill(const Wanted& wanted, const Forest* source, const Listed& found, Job& job) const {
     forest_.expect_hits(size(), found.total);
     for_each_batch(job,
                    [&](const Batch& batch, size_t first, const Space& space, const Region& region) {

@@ -19,8 +19,8 @@ class Ranges {
     return shape().count() ? counts.object : numpy_integer(lone);
   }
 
-  Found list(const Wanted& wanted) const {
-    Found found;
+  Listed list(const Wanted& wanted) const {
+    Listed found;
     search([&](const Passes& passes) { passes.list(wanted, nullptr, found); });
     return found;
   }
@@ -43,7 +43,7 @@ class Balls : public Ranges {
     const Region region = {Region::kBall, radii_.values(), radii_.stride(), 0};
     engine_.search({Coordinates::kSearched, workers_, mask_.mask}, [&](Reading& reading,
                                                                        const Forest& forest) {
-      Queries queries = Queries::of_points(forest, centres_.numbers, Queries::kTwoPasses);
+      Queries queries = Queries::of_points(forest, centres_.numbers, Queries::kCopied);
       attempt(Passes(engine_, reading, forest, queries, region, p_, workers_));
     });
   } catch (const BadRow& bad) {
@@ -114,7 +114,7 @@ nb::object lists_in_balls(const Engine& engine, Handle x, Handle r, Handle p, Ha
   const Balls balls(engine, x, r, p, mask, workers, true);
   if (is_true(return_length)) return balls.count();
   const bool sorted = return_sorted.is_none() || is_true(return_sorted);
-  const Found found = balls.list({Listing::kRow, false, false, sorted, kListedBytes});
+  const Listed found = balls.list({Listing::kRow, false, false, sorted, kListedBytes});
   Collecting collecting;
   if (!balls.shape().count()) return found.list_for(0, collecting);
   const NewArray<PyObject*> lists(balls.shape());

@@ -7,29 +7,6 @@ struct Disturbed {};
 
 }  // namespace
 
-void run_job(int workers, Callback<void(Job&)> work, Callback<void(size_t)> check_in) {
-  require(workers >= 1);
-  PyThreadState* state = PyEval_SaveThread();
-  const auto with_lock = [state, check_in](size_t done) {
-    retake_lock(state);
-    struct Release {
-      ~Release() { PyEval_SaveThread(); }
-    } release;
-    if (PyErr_CheckSignals()) throw nb::python_error();
-    guard_maps();
-    check_in(done);
-  };
-  std::exception_ptr failure;
-  try {
-    Job job(workers, with_lock);
-    work(job);
-  } catch (...) {
-    failure = std::current_exception();
-  }
-  retake_lock(state);
-  if (failure) std::rethrow_exception(failure);
-}
-
 // A file in doubt may have been written or only touched. The work starts again once, with every
 // block unchecked. If it is written then too, as by touches without end, it must prove intact
 // whole.

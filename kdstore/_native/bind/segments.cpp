@@ -51,7 +51,8 @@ nb::object copy_of_few_points(nb::handle data, size_t most_values) {
   if (is_long || !given.read(data, 0) || given.shape.count() != 1) return nb::none();
   const Numbers& numbers = given.numbers;
   const size_t values = numbers.rows * numbers.width;
-  if (values > most_values || numbers.width > kMaxDims) return nb::none();
+  // numpy decides the type of a list that has float32 in it.
+  if (given.lists_float32 || values > most_values || numbers.width > kMaxDims) return nb::none();
   const NewArray<double> copy(given.shape.add(numbers.width));
   numbers.read(0, numbers.rows, copy.data, numbers.width);
   if (worst_magnitude(copy.data, values) == kUnusable) return nb::none();
@@ -61,14 +62,14 @@ nb::object copy_of_few_points(nb::handle data, size_t most_values) {
   return narrow.object;
 }
 
-Segment* build_loose(nb::handle points, int depth, bool cycle_axes) {
+Segment* build_from(nb::handle points, int depth, bool cycle_axes) {
   GivenPoints given;
   require(given.read(points, 0) && given.shape.count() == 1 && depth >= 0 && depth < 32);
   const Numbers& numbers = given.numbers;
   Arrays shape(numbers.rows, numbers.width, depth);
   shape.single_precision = numbers.type == Numbers::kFloat32;
-  require(numbers.type <= Numbers::kFloat32 && !numbers.swapped &&
-          (!numbers.rows || numbers.item_stride == i64(shape.coordinate_bytes())));
+  require(numbers.type <= Numbers::kFloat32 && PyArray_Check(points.ptr()) &&
+          PyArray_ISCARRAY_RO(reinterpret_cast<PyArrayObject*>(points.ptr())));
   Segment* segment = nullptr;
   run_job(1, [&](Job& job) {
     segment =
@@ -84,7 +85,7 @@ void bind_segments(nb::module_& module) {
       .def("__init__", make_segment, "body"_a, "count"_a, "dims"_a, "depth"_a, "coordinate_bytes"_a,
            "row_bytes"_a, exact("searched"), exact("own"), "m"_a, "row_limit"_a, "extreme"_a,
            nb::keep_alive<1, 2>())
-      .def_static("built", build_loose)
+      .def_static("built", build_from)
       .def("points_at", points_at, exact("positions"), "searched"_a, exact("out"));
   module.def("copy_of_few_points", copy_of_few_points, "data"_a.none(), "most_values"_a);
 }

@@ -100,7 +100,9 @@ void bind_storage(nb::module_& module) {
       .def("write_back", write_back);
   nb::class_<Watch>(module, "Watch")
       .def("__init__", make_watch, nb::keep_alive<1, 2>())
-      .def("start", start_watch);
+      .def("start", start_watch)
+      .def("fail_if_written", &Watch::fail_if_written)
+      .def("has_failed", &Watch::has_failed);
   nb::class_<Body>(module, "Body")
       .def("__init__", make_body, exact("body"), exact("checksums"), "key"_a, "name"_a,
            "file_offset"_a, "watch"_a.none(), nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>(),

@@ -69,22 +69,22 @@ const double* Numbers::as_doubles() const {
                                                            : nullptr;
 }
 
-Queries Queries::of_points(const Forest& forest, Numbers points, Passes passes, u64 hits_each) {
-  return Queries(kPoints, forest, points, {}, passes, hits_each);
+Queries Queries::of_points(const Forest& forest, Numbers points, Values holding, u64 hits_each) {
+  return Queries(kPoints, forest, points, {}, holding, hits_each);
 }
 Queries Queries::of_boxes(const Forest& forest, Numbers lows, Numbers highs) {
   return Queries(kBoxes, forest, lows, highs);
 }
 Queries Queries::of_stored_points(const Forest& source) { return Queries(kStored, source); }
 
-Queries::Queries(Kind kind, const Forest& forest, Numbers numbers, Numbers highs, Passes passes,
+Queries::Queries(Kind kind, const Forest& forest, Numbers numbers, Numbers highs, Values holding,
                  u64 hits_each)
     : kind_(kind),
       forest_(forest),
       geometry_(forest.snapshot.geometry),
       numbers_(numbers),
       highs_(highs),
-      passes_(passes),
+      holding_(holding),
       hits_each_(hits_each) {
   if (kind == kStored) {
     size_ = batch_size_ = batch_.emplace(forest).size();
@@ -110,7 +110,7 @@ void Queries::prepare(size_t begin, size_t end, Job& job) {
   batch_.reset();
   const size_t count = end - begin;
   const bool flat = !geometry_.sphere_radius && geometry_.periods.empty();
-  const double* values = flat && passes_ == kOnePass ? numbers_.as_doubles() : nullptr;
+  const double* values = flat && holding_ == kInPlace ? numbers_.as_doubles() : nullptr;
   Magnitude worst = kUnusable;
   if (values) worst = worst_magnitude(values += begin * stride_, count * stride_, job);
   if (worst == kUnusable) {

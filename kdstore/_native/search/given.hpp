@@ -47,9 +47,9 @@ class Queries {
   using Visit = Callback<void(const Batch&, size_t, bool)>;
 
   // A listing must search from the very values that were counted.
-  enum Passes { kOnePass, kTwoPasses };
+  enum Values { kInPlace, kCopied };
 
-  static Queries of_points(const Forest& forest, Numbers points, Passes passes, u64 hits_each = 0);
+  static Queries of_points(const Forest& forest, Numbers points, Values holding, u64 hits_each = 0);
   static Queries of_boxes(const Forest& forest, Numbers lows, Numbers highs);
   static Queries of_stored_points(const Forest& source);
 
@@ -65,7 +65,7 @@ class Queries {
   enum Kind { kPoints, kBoxes, kStored };
 
   Queries(Kind kind, const Forest& forest, Numbers numbers = {}, Numbers highs = {},
-          Passes passes = kTwoPasses, u64 hits_each = 0);
+          Values holding = kCopied, u64 hits_each = 0);
 
   void prepare(size_t begin, size_t end, Job& job);
   void convert(size_t begin, size_t end, double* out) const;
@@ -76,7 +76,7 @@ class Queries {
   const Forest& forest_;
   const Geometry& geometry_;
   const Numbers numbers_, highs_;
-  const Passes passes_;
+  const Values holding_;
   const u64 hits_each_;
   int pieces_ = 1;
   size_t stride_ = 0, size_ = 0, batch_size_ = 0;

@@ -52,12 +52,6 @@ class Scale {
     return bit_cast<double>(key);
   }
 
-  // At least limit(radius), for less work.
-  double past_limit(double radius) const {
-    const double chord = diameter_ ? 2 * radius / diameter_ : radius;  // an arc exceeds its chord
-    return squares_ && radius >= 0 ? std::min(past_ties(chord * chord), kLargest) : limit(radius);
-  }
-
   // Above every key that could be reported as the same distance as `key`.
   static KD_INLINE double past_ties(double key) { return key * (1 + 0x1p-44); }
 

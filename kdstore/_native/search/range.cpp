@@ -48,11 +48,11 @@ class BoxMetric {
 };
 
 // Counts one query's hits; or given a listing, lists them.
-class Hits {
+class HitCollector {
  public:
   static constexpr bool kSeeksNearest = false;
 
-  Hits(const Forest& forest, const Scale& scale, const Listing* listing, Job& job)
+  HitCollector(const Forest& forest, const Scale& scale, const Listing* listing, Job& job)
       : forest_(forest),
         scale_(scale),
         listing_(listing),
@@ -94,7 +94,7 @@ class Hits {
  private:
   KD_NOINLINE void make_room(u64 query) {
     room_ = listing_->offsets[query + 1] - listing_->offsets[query];
-    rows_ = listing_->words + listing_->offsets[query] * listing_->layout;
+    rows_ = listing_->words + listing_->offsets[query] * words_for(listing_->layout);
     if (needs_keys_ && keys_.size() < room_ + kLanes) keys_.resize(room_ + kLanes);
     if (needs_places_ && places_.size() < room_) places_.resize(room_);
   }
@@ -137,7 +137,7 @@ class Hits {
   void add_own_row(i64 own) {
     for (size_t i = found_; i--;) {
       const i64 other = rows_[i];
-      i64* words = rows_ + i * listing_->layout;
+      i64* words = rows_ + i * words_for(listing_->layout);
       if (listing_->layout == Listing::kPair) {
         words[0] = std::min(own, other), words[1] = std::max(own, other);
       } else {
@@ -165,8 +165,8 @@ void answer_batch(const Forest& forest, const Metric& metric, const Scale& scale
                   const Batch& batch, const Region& region, i64* counts, const Listing* listing,
                   Job& job) {
   batch.share(job, [&](Tasks& tasks) {
-    Hits hits(forest, scale, listing, job);
-    Search<Metric, Hits> search(forest, metric, hits, job);
+    HitCollector hits(forest, scale, listing, job);
+    Search<Metric, HitCollector> search(forest, metric, hits, job);
     Pacer pacer(job);
     double radius = -1, bound = region.kind == Region::kBox ? 0 : -1;
     const auto prepare = [&](u64 index) KD_INLINE_LAMBDA {

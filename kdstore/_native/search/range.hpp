@@ -25,7 +25,7 @@ struct Region {
 struct Listing {
   // What is written for a hit. The last two are for the stored points of `source`.
   enum Layout {
-    kRow = 1,
+    kRow,
     kPair,   // its row and the query's, the lower first
     kEntry,  // the query's row, its own, and the bits of their distance
   } layout;
@@ -36,6 +36,10 @@ struct Listing {
   double* points;     // likewise
   bool sorted;        // by distance if there are distances, then by row
 };
+
+inline int words_for(Listing::Layout layout) {
+  return layout == Listing::kRow ? 1 : layout == Listing::kPair ? 2 : 3;
+}
 
 // The count of a dead stored point is left as it is.
 void count_hits(const Forest& forest, const Space& space, const Batch& batch, const Region& region,

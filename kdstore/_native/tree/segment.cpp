@@ -146,6 +146,13 @@ Segment with_only(const Segment& whole, KeptRows kept, Job& job) {
   return part;
 }
 
+size_t filter_bytes(const Segment& whole) {
+  const Tree& tree = whole.searched;
+  const int trees = 1 + whole.has_degrees();
+  const size_t box_bytes = 2 * tree.dims * tree.coordinate_bytes() + tree.row_bytes();
+  return tree.count / 8 + tree.groups() * kLanes * (sizeof(u64) + trees * box_bytes);
+}
+
 size_t read_live_points(const Segment& segment, u64 begin, u64 end, KeptRows kept, i64* rows,
                         double* points) {
   const Tree& tree = segment.own;

@@ -28,6 +28,7 @@ struct KeptRows {
 
 // The same segment with all other rows dead too. It borrows what has not changed from `whole`.
 Segment with_only(const Segment& whole, KeptRows kept, Job& job);
+size_t filter_bytes(const Segment& whole);
 
 // Writes the rows and own coordinates of the points among these positions that are live and kept.
 // Returns how many they are.

@@ -43,6 +43,12 @@ const Segment& Snapshot::open(u32 number) const {
   return *segment;
 }
 
+double Snapshot::filter_bytes() const {
+  double bytes = n / 8;
+  for (u32 i = 0; i < size(); ++i) bytes += kd::filter_bytes(open(i));
+  return bytes;
+}
+
 std::unique_ptr<Snapshot> Snapshot::with_only(KeptRows kept, Footprint& footprint, Job& job) const {
   const size_t searched_values = 2 * geometry.dims(), own_values = 2 * geometry.m;
   std::vector<double> searched_boxes(size() * searched_values), own_boxes(size() * own_values);

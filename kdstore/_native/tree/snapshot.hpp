@@ -44,6 +44,9 @@ class Snapshot {
   // It borrows from this one.
   std::unique_ptr<Snapshot> with_only(KeptRows kept, Footprint& footprint, Job& job) const;
 
+  // The most memory that that takes. It opens every segment.
+  double filter_bytes() const;
+
   u32 size() const { return live_counts_.size(); }
   bool is_single() const { return size() == 1; }  // and then has no directory
   u64 live_count() const { return live_count_; }

@@ -5,6 +5,7 @@ import os
 import re
 from typing import Any, NamedTuple
 
+from kdstore.format.manifest import MANIFEST_NAME
 from kdstore.inputs.readers.options import ReadOptions
 from kdstore.inputs.readers.table import NamesAxes, Table
 
@@ -71,6 +72,8 @@ class Member(NamedTuple):
 def members_at(path: str, options: ReadOptions) -> list[Member]:
     """The file at a path, or those of a folder."""
     if path != "-" and os.path.isdir(path):
+        if os.path.exists(os.path.join(path, MANIFEST_NAME)):
+            raise _refusal(path, "a kdstore index")
         from kdstore.inputs.readers.parquet_folder import folder_members
 
         return [Member(file, _PARQUET, (own,)) for file, own in folder_members(path, options)]
