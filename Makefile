@@ -58,7 +58,7 @@ sanitize-threads:
 	$(call isolated,thread,$(SANITIZE)=thread)
 	$(call preload,libtsan.so); \
 	.venv-thread/bin/$(SANITIZED) $(KERNEL_TESTS) tests/test_large.py tests/test_sharing.py \
-	  -k "brute_force or worker_count or threads or closing or carries"
+	  -k "brute_force or worker_count or threads or closing or carries or however or beside"
 
 # The oldest numpy, msgpack and narwhals that pyproject.toml allows. Newer extras need a newer numpy.
 test-oldest:

@@ -38,9 +38,7 @@ def _verify_manifest(folder: Folder) -> None:
 
 def boxes_of(shard: Segment) -> list[list[float]]:
     """A shard's two boxes, as the manifest lists them."""
-    return [
-        np.concatenate(shard.bounds(0, 0, searched=searched)).tolist() for searched in (True, False)
-    ]
+    return [np.concatenate(shard.bounds(0, 0, searched=x)).tolist() for x in (True, False)]
 
 
 def repeated_row(segments: Sequence[Segment]) -> int | None:

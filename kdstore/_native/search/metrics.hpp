@@ -147,6 +147,7 @@ template <class Norm, int Dims, bool Periodic>
 class Metric {
  public:
   static constexpr bool kAnyDims = !Dims;
+  static constexpr bool kIsFewFlatAxes = Dims && !Periodic && !Norm::kNeedsSlack;
   Metric(const Space& space, int dims) : norm_(space), periods_(space.periods), dims_(dims) {}
 
   KD_INLINE int dims() const { return Dims ? Dims : dims_; }

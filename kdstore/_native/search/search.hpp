@@ -113,8 +113,23 @@ class Search {
     if (KD_UNLIKELY(node == kNoLeaf || holds_at_most_one_place<T>(node))) return descend(0, 0);
     scan_leaf<T>(node);
     for (int tier = tree_->leaf_tier; tier >= 0; --tier, node /= kLanes) {
+      if constexpr (Metric::kIsFewFlatAxes) {
+        // Other nodes lie beyond this one's faces. Lower down, that would too seldom settle it.
+        if (tier == tree_->leaf_tier - 2 && lies_well_inside<T>(tier, node)) return;
+      }
       visit_children<T>(tier, node / kLanes, lanes_in(tier) ^ 1u << node % kLanes);
     }
+  }
+
+  // Whether every face of a node's box is farther from the query than the bound.
+  template <class T>
+  KD_INLINE bool lies_well_inside(int tier, u64 node) const {
+    const T* box = tree_->group_boxes<T>(tree_->open_group(tier, node / kLanes)) + node % kLanes;
+    double gap = kInfinity;
+    for (int axis = 0; axis < metric_.dims(); ++axis, box += 2 * kLanes) {
+      gap = std::min(gap, std::min(query_[axis] - box[0], box[kLanes] - query_[axis]));
+    }
+    return gap * std::abs(gap) > collector_.bound();
   }
 
   template <class T>
