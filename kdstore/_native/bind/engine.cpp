@@ -8,7 +8,12 @@ void Engine::search(const Plan& plan, Callback<void(Reading&, const Forest&)> at
   constexpr u64 kLeastAllowance = 4096, kNoLimit = ~u64{0};
   u64 allowance = kLeastAllowance + snapshot->live_count() / 4;
   bool as_flags = plan.mask && plan.least_mask_lookups > allowance;
+  // Even measuring every point for every query would take only tens of microseconds.
+  constexpr double kBriefValues = 1 << 16;
+  const double most_values =
+      plan.queries * (snapshot->live_count() + 64) * snapshot->geometry.dims();
   const auto try_once = [&](Reading& reading) {
+    reading.is_brief = most_values <= kBriefValues && snapshot->is_single() && !as_flags;
     const double bytes = as_flags ? snapshot->filter_bytes() : 0;
     if (Gate::is_large(bytes) && !is_true(gate.ask("has_room", bytes))) {
       as_flags = false, allowance = kNoLimit;

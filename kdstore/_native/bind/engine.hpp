@@ -25,6 +25,7 @@ class Engine {
     int workers;
     Mask mask = {};
     double least_mask_lookups = 0;
+    double queries = kInfinity;     // of the caller's
     const Engine* other = nullptr;  // that is read too
   };
 

@@ -59,7 +59,8 @@ class NearestCall {
   static constexpr double kLeastLookups = 32;
 
   Engine::Plan plan(size_t queries) const {
-    return {Coordinates::kSearched, workers_, mask_.mask, queries * (kLeastLookups + deepest_)};
+    return {Coordinates::kSearched, workers_, mask_.mask, queries * (kLeastLookups + deepest_),
+            double(queries)};
   }
 
   void allocate(Dimensions shape, size_t queries) {

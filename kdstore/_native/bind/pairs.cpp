@@ -38,14 +38,15 @@ Listed list_from_own_points(const Engine& engine, const Engine& other, double ra
   const double norm = other.gate.norm(p);
   const int threads = other.gate.workers(workers);
   Listed found;
-  other.search({Coordinates::kSearched, threads, {}, 0, &engine}, [&](Reading& reading,
-                                                                      const Forest& forest) {
-    const Forest source(*engine.snapshot, Coordinates::kSearched, reading.footprint);
-    Queries queries = Queries::of_stored_points(source);
-    const Region region = {Region::kBall, &radius, 0, 0};
-    Passes(other, reading, forest, queries, region, norm, threads).list(wanted, &source, found);
-    then(reading, source, queries);
-  });
+  other.search(
+      {Coordinates::kSearched, threads, {}, 0, kInfinity, &engine},
+      [&](Reading& reading, const Forest& forest) {
+        const Forest source(*engine.snapshot, Coordinates::kSearched, reading.footprint);
+        Queries queries = Queries::of_stored_points(source);
+        const Region region = {Region::kBall, &radius, 0, 0};
+        Passes(other, reading, forest, queries, region, norm, threads).list(wanted, &source, found);
+        then(reading, source, queries);
+      });
   return found;
 }
 
@@ -104,7 +105,7 @@ void walk_together(const Engine& engine, const Engine& other, Handle radii, Hand
   const std::vector<double> edges(values, values + bins);
   const double norm = engine.gate.norm(p);
   const int threads = engine.gate.workers(workers);
-  const Engine::Plan plan = {Coordinates::kSearched, threads, {}, 0, &other};
+  const Engine::Plan plan = {Coordinates::kSearched, threads, {}, 0, kInfinity, &other};
   engine.search(plan, [&](Reading& reading, const Forest& first) {
     const Forest second(*other.snapshot, Coordinates::kSearched, reading.footprint);
     first.expect_to_read_all(), second.expect_to_read_all();

@@ -41,11 +41,12 @@ class Balls : public Ranges {
 
   void search(Callback<void(const Passes&)> attempt) const override try {
     const Region region = {Region::kBall, radii_.values(), radii_.stride(), 0};
-    engine_.search({Coordinates::kSearched, workers_, mask_.mask}, [&](Reading& reading,
-                                                                       const Forest& forest) {
-      Queries queries = Queries::of_points(forest, centres_.numbers, Queries::kCopied);
-      attempt(Passes(engine_, reading, forest, queries, region, p_, workers_));
-    });
+    engine_.search({Coordinates::kSearched, workers_, mask_.mask, 0, double(centres_.numbers.rows)},
+                   [&](Reading& reading, const Forest& forest) {
+                     Queries queries =
+                         Queries::of_points(forest, centres_.numbers, Queries::kCopied);
+                     attempt(Passes(engine_, reading, forest, queries, region, p_, workers_));
+                   });
   } catch (const BadRow& bad) {
     engine_.gate.refuse("refuse_point", centres_.source, bad.row);
   }
@@ -69,7 +70,7 @@ class Boxes : public Ranges {
   const Dimensions& shape() const override { return lows_.shape; }
 
   void search(Callback<void(const Passes&)> attempt) const override try {
-    engine_.search({Coordinates::kOwn, workers_, mask_.mask},
+    engine_.search({Coordinates::kOwn, workers_, mask_.mask, 0, double(lows_.numbers.rows)},
                    [&](Reading& reading, const Forest& forest) {
                      Queries queries = Queries::of_boxes(forest, lows_.numbers, highs_.numbers);
                      const Region region = {Region::kBox, nullptr, 0, queries.pieces()};

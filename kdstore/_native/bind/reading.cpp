@@ -27,6 +27,13 @@ void Reading::steadily(bool of_files, Callback<void(Reading&)> attempt) {
 }
 
 void Reading::run(int workers, Callback<void(Job&)> work) {
+  if (is_brief) {
+    const auto check_in = [](size_t) {
+      if (PyErr_CheckSignals()) throw nb::python_error();
+    };
+    Job job(1, check_in);
+    return work(job);
+  }
   // Zeros in place of a tree cannot be pruned, so a long search must not wait for its end.
   run_job(workers, work, [this](size_t) { require_steady(); });
 }

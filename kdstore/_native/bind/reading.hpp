@@ -19,6 +19,9 @@ class Reading {
 
   Footprint footprint;
 
+  // Such work keeps the interpreter's lock: getting it back from a busy thread takes milliseconds.
+  bool is_brief = false;
+
  private:
   explicit Reading(bool last_try) : last_try_(last_try) {}
 
