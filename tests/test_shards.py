@@ -46,6 +46,16 @@ def test_hundreds_of_shards_of_two_types_answer_as_one_file(rng, tmp_path):
     assert_answers_alike(rng, writer.publish(900, names), KDTree(data), KDTree(queries), queries)
 
 
+@pytest.mark.parametrize("shape", ["uniform", "lattice"])
+def test_deep_shards_that_touch_or_hold_one_another_answer_as_one_file(rng, tmp_path, shape):
+    data, queries = SHAPES[shape](rng, 6000, 2), rng.random((3000, 2))
+    labels = strips(data, 3)
+    labels[np.flatnonzero(labels == 0)[::10]] = 3  # within the first, and apart from the others
+    folder = sharded(tmp_path, data, labels, leafsize=2)
+    for k in (1, 4):
+        assert_same(folder.query(queries, k), KDTree(data, leafsize=6000).query(queries, k))
+
+
 def test_a_shard_of_tiny_values_is_scaled_though_its_box_does_not_show_them(tmp_path):
     data = np.array([[-1], [1e-200], [3e-200], [1], [7], [9]])
     sharded(tmp_path, data, np.array([0, 0, 0, 0, 1, 1]))

@@ -35,8 +35,10 @@ class Search {
     query_ = query;
     if (KD_UNLIKELY(segment == kNoSegment)) return visit_entries(0, 0xFF);
     enter(segment);
-    tree_->single_precision ? climb_from<float>(leaf) : climb_from<double>(leaf);
-    if (!is_single_) climb_directory(segment);
+    const bool enclosed =
+        tree_->single_precision ? climb_from<float>(leaf) : climb_from<double>(leaf);
+    if (!is_single_ && !(enclosed && forest_.directory().is_apart(segment)))
+      climb_directory(segment);
   }
 
   // Searches only the children of `parent`, which lie in `tier`.
@@ -107,18 +109,23 @@ class Search {
     return lowest_bit((keys <= least(choose(lanes, keys, kInfinity))) & lanes);
   }
 
+  // Returns true if it stopped early, as all within the bound lies inside one of the tree's boxes.
   template <class T>
-  KD_INLINE void climb_from(u64 node) {
+  KD_INLINE bool climb_from(u64 node) {
     // Among duplicates the home leaf is arbitrary; from the root, the lowest rows come first.
-    if (KD_UNLIKELY(node == kNoLeaf || holds_at_most_one_place<T>(node))) return descend(0, 0);
+    if (KD_UNLIKELY(node == kNoLeaf || holds_at_most_one_place<T>(node))) {
+      descend(0, 0);
+      return false;
+    }
     scan_leaf<T>(node);
     for (int tier = tree_->leaf_tier; tier >= 0; --tier, node /= kLanes) {
       if constexpr (Metric::kIsFewFlatAxes) {
         // Other nodes lie beyond this one's faces. Lower down, that would too seldom settle it.
-        if (tier == tree_->leaf_tier - 2 && lies_well_inside<T>(tier, node)) return;
+        if (tier == tree_->leaf_tier - 2 && lies_well_inside<T>(tier, node)) return true;
       }
       visit_children<T>(tier, node / kLanes, lanes_in(tier) ^ 1u << node % kLanes);
     }
+    return false;
   }
 
   // Whether every face of a node's box is farther from the query than the bound.

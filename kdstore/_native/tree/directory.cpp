@@ -86,7 +86,25 @@ Directory::Directory(int dims, const double* boxes, const std::vector<u64>& size
   for (u32 segment = 0; segment < sizes.size(); ++segment) {
     if (sizes[segment]) filled.push_back(any_segment_ = segment);
   }
-  add_group(std::move(filled), {}, boxes, sizes);
+  add_group(filled, {}, boxes, sizes);
+  apart_.resize(sizes.size());
+  for (const u32 segment : filled) {
+    apart_[segment] = !meets_another(segment, boxes + size_t{segment} * 2 * dims, 0);
+  }
+}
+
+bool Directory::meets_another(u32 segment, const double* box, u32 group) const {
+  unsigned lanes = groups_[group].lanes;
+  const double* ends = boxes(group);
+  for (int axis = 0; axis < dims_; ++axis, ends += 2 * kLanes) {
+    lanes &= (Lanes::load(ends) < box[dims_ + axis]) & (box[axis] < Lanes::load(ends + kLanes));
+  }
+  for (; lanes; lanes &= lanes - 1) {
+    const Entry entry = groups_[group].entries[lowest_bit(lanes)];
+    if (entry.is_segment ? entry.number != segment : meets_another(segment, box, entry.number))
+      return true;
+  }
+  return false;
 }
 
 u32 Directory::add_group(Segments segments, Slot parent, const double* boxes,
@@ -134,6 +152,17 @@ void Directory::read_extent(u32 group, double* out) const {
 }
 
 u32 Directory::nearest_segment(const double* point) const {
+  // Mostly the point is in a box at every level, which takes fewer steps to find.
+  for (Entry entry = {false, 0};;) {
+    unsigned inside = groups_[entry.number].lanes;
+    const double* ends = boxes(entry.number);
+    for (int axis = 0; axis < dims_; ++axis, ends += 2 * kLanes) {
+      inside &= (Lanes::load(ends) <= point[axis]) & (point[axis] <= Lanes::load(ends + kLanes));
+    }
+    if (!inside) break;
+    entry = groups_[entry.number].entries[lowest_bit(inside)];
+    if (entry.is_segment) return entry.number;
+  }
   Nearest nearest = {any_segment_, kInfinity};
   approach(point, 0, nearest);
   return nearest.segment;

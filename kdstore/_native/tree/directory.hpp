@@ -37,6 +37,9 @@ class Directory {
   const double* boxes(u32 group) const { return &boxes_[size_t{group} * dims_ * 2 * kLanes]; }
   Slot slot_of(u32 segment) const { return slots_[segment]; }
 
+  // Whether no other segment's box reaches inside this one's.
+  bool is_apart(u32 segment) const { return apart_[segment]; }
+
   // The segment whose box is nearest; of several that hold the point, a large one. There is one.
   u32 nearest_segment(const double* point) const;
 
@@ -51,12 +54,14 @@ class Directory {
 
   u32 add_group(std::vector<u32> segments, Slot parent, const double* boxes,
                 const std::vector<u64>& sizes);
+  bool meets_another(u32 segment, const double* box, u32 group) const;
   void approach(const double* point, u32 group, Nearest& nearest) const;
 
   int dims_ = 0;
   std::vector<Group> groups_;
   std::vector<double> boxes_;  // [group][axis][low, high][lane]
   std::vector<Slot> slots_;
+  std::vector<u8> apart_;
   u32 any_segment_ = 0;
 };
 
