@@ -1,13 +1,11 @@
-"""A sharded build on Dask, and its queries against one file's."""
+"""A sharded build on Dask."""
 
 from functools import partial
 
 import dask.array as da
-import numpy as np
 from distributed import Client, LocalCluster
 
-import kdstore
-from benchmarks.measure import OURS, Settings, duration, process_counter, race, row, table, timed
+from benchmarks.measure import Settings, duration, process_counter, row, table, timed
 from kdstore.integrations import dask as kd
 
 
@@ -27,20 +25,3 @@ def shards(settings: Settings) -> None:
     )
     row(f"Build of {len(folder.shards)} shards", duration(seconds))
     row("A worker's peak resident memory", f"{max(peaks.values()) / 1e6:,.0f} MB")
-
-    file = kdstore.build(
-        (block.compute() for block in points.blocks.ravel()), settings.folder / "one.kds"
-    )
-    queries = np.random.default_rng(8).random((1_000_000, 3))
-    for k in (1, 10):
-        entrants = {
-            OURS: partial(folder.query, queries, k),
-            "file": partial(file.query, queries, k),
-        }
-        np.testing.assert_equal(*(work() for work in entrants.values()))
-        times = race(entrants, settings.rounds)
-        each = " against ".join(duration(x / len(queries)) for x in times.values())
-        row(
-            f"1M queries, k={k}, one thread: time over one file's",
-            f"{times[OURS] / times['file']:.2f} ({each})",
-        )
