@@ -33,6 +33,9 @@ set_source_files_properties(base/job.cpp base/map.cpp base/watch.cpp tree/snapsh
 function(add_kernels name)
   nanobind_add_module(${name} NOMINSIZE NB_DOMAIN kdstore ${keep_symbols} ${sources})
   target_include_directories(${name} PRIVATE .)
+  # For most files, reading these takes longer than compiling the rest.
+  target_precompile_headers(${name} PRIVATE base/simd.hpp
+    <atomic> <chrono> <cmath> <functional> <memory> <mutex> <string> <thread> <vector>)
   target_compile_definitions(${name} PRIVATE KD_MODULE_NAME=${name})
   # A fused multiply-add rounds differently, and answers must be the same bits on every CPU.
   target_compile_options(${name} PRIVATE -ffp-contract=off -fno-math-errno -Wall -Wextra ${ARGN})
