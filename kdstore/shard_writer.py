@@ -118,11 +118,11 @@ class ShardWriter:
         if frame is None and not numbers.size and np.shape(points) == (0,):
             points = np.empty((0, m))
         try:
-            name = self._write("points", number, points, options)
+            name, shard = self._write("points", number, points, options)
         except RowError as error:
             message = f"points row {error.row}, which is row {numbers[error.row]} of the whole, "
             raise RowError(message + error.cause, error.row, error.cause) from None
-        if (found := self._member(name).geometry.m) != m:
+        if (found := Segment(shard).geometry.m) != m:
             raise ValueError(f"points must have {m} coordinates each, not {found}")
         return name
 
@@ -133,20 +133,21 @@ class ShardWriter:
         options = self._options._replace(
             axes=None, coords=None, boxsize=None, skip_invalid=True, columns=named
         )
-        return self._write("columns", number, np.broadcast_to(np.nan, (count, 1)), options)
+        return self._write("columns", number, np.broadcast_to(np.nan, (count, 1)), options)[0]
 
     def check_columns(self, column_parts: Sequence[str]) -> None:
         """Raise now what `publish` would, if these parts differ in their columns or types."""
         describe_columns(self._member, column_parts)
 
-    def _write(self, kind: str, number: int, points: Any, options: Options) -> str:
+    def _write(
+        self, kind: str, number: int, points: Any, options: Options
+    ) -> tuple[str, Container]:
         if not 0 <= whole_number(number, "number") < 10**12:
             raise ValueError(f"number must be from 0 to {10**12 - 1:,}, not {number}")
         name = f"{kind}-{self._generation}-{int(number):05}.kds"
         self._stake_claim()
         path = os.path.join(self.folder, name)
-        build_file(points, path, options, self._memory, False, self._access())
-        return name
+        return name, build_file(points, path, options, self._memory, False, self._access())
 
     def publish(
         self,

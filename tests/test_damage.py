@@ -341,12 +341,13 @@ def test_damage_while_saving_is_not_passed_on(path, tmp_path, monkeypatch):
     tree = pickle.loads(pickle.dumps(KDTree(QUERIES)))
     container = tree._live().head
 
-    def verify_then_damage(real=container.verify):
+    def verify_then_damage(real=container.verify_head):
         real()
+        container.read_body(0, container.header.body_bytes, None)
         container.bytes.flags.writeable = True
         container.bytes[5000] ^= 1
 
-    monkeypatch.setattr(container, "verify", verify_then_damage)
+    monkeypatch.setattr(container, "verify_head", verify_then_damage)
     with pytest.raises(FormatError, match="changed while it was being copied"):
         tree.save(path)
     assert kdstore.open(path).n == 300

@@ -95,7 +95,8 @@ def test_a_folder_saves_as_one_file(rng, tmp_path, path, options, memory):
 
 
 @pytest.mark.unsanitized
-def test_saving_keeps_to_its_budget(tmp_path, path):
+@pytest.mark.parametrize("first", ["", "tree.save(sys.argv[2]); tree = kdstore.open(sys.argv[2])"])
+def test_saving_keeps_to_its_budget(tmp_path, path, first):
     setup = """
         writer, rows = kdstore.ShardWriter(sys.argv[1], 3), np.arange(10**6)
         names = [writer.write_points(i, rng.random((10**6, 3)), rows * 4 + i) for i in range(4)]
@@ -104,7 +105,8 @@ def test_saving_keeps_to_its_budget(tmp_path, path):
         tree = kdstore.open(sys.argv[1])
     """
     code = "tree.save(sys.argv[2], memory='40MB')"
-    assert memory_growth(setup, code, tmp_path / "folder", path) < 40e6  # the folder has 180 MB
+    growth = memory_growth(f"{setup}    {first}", code, tmp_path / "folder", path)
+    assert growth < 40e6  # the folder has 180 MB
 
 
 def test_damage_in_a_shard_is_not_saved(rng, tmp_path, path):

@@ -64,10 +64,10 @@ def save(
 ) -> None:
     """Write one file, in the current format. Damage is not passed on."""
     if snapshot.is_one_tree:
-        memory_budget(memory)
+        step_bytes = min(memory_budget(memory) // 4, _COPY_STEP_BYTES)
         with closing(Reporter(progress)) as reporter:
             reporter.begin("writing", snapshot.engine.live_count)
-            _copy(snapshot.head, path)
+            _copy(snapshot.head, path, step_bytes)
             reporter.advance(snapshot.engine.live_count)
     else:
         options = Options.plain(snapshot.leafsize, snapshot.split, snapshot.metadata, workers)
@@ -115,16 +115,17 @@ def _to_file(
     return container
 
 
-def _copy(container: Container, path: str) -> None:
+def _copy(container: Container, path: str, step_bytes: int) -> None:
     header = container.header
     with Publication(path, check_replaced=_require_lone_index) as output, container.reading_all():
-        container.verify()
+        container.verify_head()
         draft = Draft(header, output.reserve(header.file_bytes), workers=1)
-        for start in range(0, header.body_bytes, _COPY_STEP_BYTES):
-            stop = min(header.body_bytes, start + _COPY_STEP_BYTES)
+        for start in range(0, header.body_bytes, step_bytes):
+            stop = min(header.body_bytes, start + step_bytes)
             container.read_body(start, stop, draft.body[start:stop])
+            container.release()
             draft.release()
-        if draft.finish(_COPY_STEP_BYTES).digest != container.digest:
+        if draft.finish(step_bytes).digest != container.digest:
             raise container.damaged("it changed while it was being copied")
         output.commit()
 

@@ -32,9 +32,10 @@ def describe(
     part_names: Sequence[str],
 ) -> Manifest:
     names = [*shard_names, *part_names]
-    if len(set(names)) < len(names) or not all(map(MEMBER_NAME.fullmatch, names)):
+    parsed = list(filter(None, map(MEMBER_NAME.fullmatch, dict.fromkeys(names))))
+    if len(parsed) < len(names):
         raise ValueError("give each name that write_points or write_columns returned, once")
-    numbers = [int(name.removesuffix(".kds").rpartition("-")[2]) for name in part_names]
+    numbers = [int(name["number"]) for name in parsed[len(shard_names) :]]
     if numbers != sorted(numbers):
         raise ValueError("column_parts go in row order, so their numbers must rise")
     shards = {name: open_member(name) for name in shard_names}

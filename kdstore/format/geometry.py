@@ -8,7 +8,7 @@ import numpy as np
 from kdstore._native import kernels
 from kdstore.format.shape import MAX_DIMS
 from kdstore.storage.header import field
-from kdstore.support.arrays import Array, Floats
+from kdstore.support.arrays import Array
 
 EARTH_RADIUS_METRES = 6_371_008.8
 COORDS = ("cartesian", "latlon", "lonlat", "radec")
@@ -113,11 +113,14 @@ class Geometry(NamedTuple):
             return 0.0
         return math.degrees(1) if self.coords == "radec" else EARTH_RADIUS_METRES
 
-    def kernel_arguments(self) -> tuple[int, float, int, list[float] | None]:
-        """The periods are infinite where an axis is open."""
+    @property
+    def periods(self) -> list[float] | None:
+        """Infinite where an axis is open, and None if all are."""
         periodic = self.boxsize and any(self.boxsize)
-        periods = [size or math.inf for size in self.boxsize or ()] if periodic else None
-        return self.m, self.sphere_radius, self.latitude_axis, periods
+        return [size or math.inf for size in self.boxsize or ()] if periodic else None
+
+    def kernel_arguments(self) -> tuple[int, float, int, list[float] | None]:
+        return self.m, self.sphere_radius, self.latitude_axis, self.periods
 
     def check_p(self, p: float) -> None:
         if self.spherical and p != 2:
@@ -131,16 +134,7 @@ class Geometry(NamedTuple):
             vectors = np.empty((len(points), 3))
             kernels.unit_vectors(points, self.latitude_axis, vectors, workers)
             return vectors
-        wrapped = points
-        for axis, size in enumerate(self.boxsize or ()):
-            column = points[:, axis]
-            if size and len(column) and (column.min() < 0 or float(column.max()) >= size):
-                wrapped = points.astype(np.float64) if wrapped is points else wrapped
-                wrapped[:, axis] = _wrap(wrapped[:, axis], size)
-        return wrapped
-
-
-def _wrap(values: Floats, size: float) -> Floats:
-    wrapped: Floats = np.mod(values, size)
-    wrapped[wrapped == size] = 0  # a tiny negative value rounds up to the size itself
-    return wrapped
+        if self.periods is None:
+            return points
+        wrapped = np.array(points, np.float64, order="C")
+        return wrapped if kernels.wrap_points(wrapped, np.array(self.periods)) else points

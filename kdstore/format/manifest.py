@@ -14,7 +14,7 @@ from kdstore.storage.header import Header, field, plan_header, unpack
 
 MANIFEST_NAME = "manifest.kds"
 MANIFEST_FEATURE = "manifest"
-MEMBER_NAME = re.compile(r"(points|columns)-(?P<build>[0-9a-f]{12})-[0-9]{5,12}\.kds")
+MEMBER_NAME = re.compile(r"(points|columns)-(?P<build>[0-9a-f]{12})-(?P<number>[0-9]{5,12})\.kds")
 MAX_LISTING_BYTES = 64 << 20
 
 

@@ -20,8 +20,11 @@ _SORTED_ROWS = 1 << 24
 def verify(snapshot: Snapshot, reporter: Reporter) -> None:
     reporter.begin("verifying", (snapshot.whole or snapshot).engine.live_count)
     for segment in snapshot.members():
+        segment.container.verify()
+    if (row := repeated_row(snapshot.stored_segments)) is not None:
+        raise snapshot.head.damaged(f"it holds row {row} twice")
+    for segment in snapshot.members():
         with segment.container.reading_all():
-            segment.container.verify()
             _Verifier(segment).run(reporter)
     if snapshot.folder:
         _verify_manifest(snapshot.folder)
@@ -32,8 +35,6 @@ def _verify_manifest(folder: Folder) -> None:
     for member, shard in zip(folder.manifest.shards, folder.shards, strict=True):
         if boxes_of(shard) != [member.box, member.own_box]:
             raise folder.container.damaged(f"it has the wrong box for {member.name!r}")
-    if (row := repeated_row(folder.shards)) is not None:
-        raise folder.container.damaged(f"row {row} is in two shards")
 
 
 def boxes_of(shard: Segment) -> list[list[float]]:
@@ -82,7 +83,6 @@ class _Verifier:
         self.step_nodes = max(GROUP, STEP_VALUES // (4 * segment.geometry.dims) // GROUP * GROUP)
 
     def run(self, reporter: Reporter) -> None:
-        self.check_rows()
         leaves_per_step = max(1, self.step_nodes * self.shape.leaves // max(1, self.shape.size))
         for leaves in _runs(self.shape.leaves, min(leaves_per_step, self.step_nodes)):
             reporter.advance(self.check_leaves(leaves))
@@ -98,10 +98,6 @@ class _Verifier:
         if not holds.all():
             node = nodes[int(holds.reshape(len(nodes), -1).all(axis=1).argmin())]
             raise self.segment.container.damaged(f"node {node} of level {level} {cause}")
-
-    def check_rows(self) -> None:
-        if (row := repeated_row([self.segment])) is not None:
-            raise self.segment.container.damaged(f"the rows section holds row {row} twice")
 
     def check_text(self) -> None:
         for name, column in self.segment.columns.items():

@@ -14,8 +14,8 @@ import msgpack
 import numpy as np
 
 from kdstore.format.geometry import Geometry
-from kdstore.inputs.frames import frame_of, sliceable
-from kdstore.inputs.numbers import as_array, as_floats, bare, is_missing_type
+from kdstore.inputs.frames import as_numpy, frame_of
+from kdstore.inputs.numbers import as_array, as_floats, is_missing_type
 from kdstore.inputs.points import as_queries
 from kdstore.inputs.units import is_angle, noted_unit, unit_of
 from kdstore.support.arrays import Flags, Floats
@@ -131,8 +131,7 @@ def _cpus_during(second: int) -> int:
 
 def row_flags(given: Any, name: str, meaning: str, n: int) -> tuple[Flags, bool]:
     """False where one is missing, and whether any is."""
-    column = sliceable(given)
-    flags = bare(column if column is given else column[0 : len(column)])[0]
+    flags = as_numpy(given)
     if flags.shape != (n,):
         found = f"shape {flags.shape}" if flags.ndim else f"be a {type(given).__name__}"
         raise ValueError(f"{name} must have one flag for each of the {n} rows, not {found}")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kdstore.inputs.crs import axis_units, is_geographic
-from kdstore.inputs.numbers import FLOAT32, FLOAT64
+from kdstore.inputs.numbers import FLOAT32, FLOAT64, bare
 from kdstore.inputs.units import Measured, unit_of
 from kdstore.support.arrays import Array, DType
 from kdstore.support.errors import RowError
@@ -168,6 +168,12 @@ def sliceable(column: Any) -> Any:
     if libraries.isdisjoint(("pandas", "pyarrow")) and not hasattr(column, "null_count"):
         return column
     return _Series(column)
+
+
+def as_numpy(column: Any) -> Array:
+    """All of a column, with its nulls masked."""
+    ready = sliceable(column)
+    return bare(ready[0 : len(ready)] if isinstance(ready, _Series) else ready)[0]
 
 
 class _Series:

@@ -126,7 +126,8 @@ class Gate(NamedTuple):
         resources.require_memory(size, f"{count:,} {things}", advice)
 
     def require_room_for_weights(self, size: float) -> None:
-        resources.require_memory(size, "weights in the trees' order", "count each shard apart")
+        advice = "a count without weights needs none"
+        resources.require_memory(size, "weights in the trees' order", advice)
 
     def require_room_for_flags(self, size: float) -> None:
         resources.require_memory(size, "a view", "mask= hides rows with no memory of its own")

@@ -46,28 +46,23 @@ def checked_rows(
 
 
 def checked_degrees(points: Array, geometry: Geometry, what: str, first_row: int) -> Array:
-    """The same array, unless rounding has carried a value past its limit. Infinity passes."""
+    """A value that rounding has carried past its limit becomes that limit. Infinity passes."""
     if not geometry.spherical:
         return points
+    clamped, up = np.array(points, np.float64, order="C"), geometry.latitude_axis
+    row = kernels.clamp_degrees(clamped, up)
+    if row == len(points):
+        return clamped
     sky = geometry.coords == "radec"
     names = ("declination", "right ascension") if sky else ("latitude", "longitude")
-    order = ", ".join(names if geometry.coords == "latlon" else reversed(names))
-    swapped = f"Are the axes swapped? coords={geometry.coords!r} takes ({order})"
-    for name, axis, limit, hint in (
-        (names[0], geometry.latitude_axis, 90, swapped),
-        (names[1], 1 - geometry.latitude_axis, kernels.MAX_LONGITUDE, "Is it in degrees?"),
-    ):
-        values = points[:, axis]
-        if not (past := np.abs(values) > limit).any():
-            continue
-        past &= np.isfinite(values)
-        if (outside := past & (np.abs(values) > limit + kernels.DEGREE_SLACK)).any():
-            row = int(outside.argmax())
-            cause = f"has {name} {values[row]}, outside -{limit} to {limit}. {hint}"
-            raise RowError.of(what, first_row + row, cause)
-        points = points.copy()
-        points[past, axis] = np.copysign(limit, values[past])
-    return points
+    if 90 < abs(clamped[row, up]) < np.inf:
+        order = ", ".join(names if geometry.coords == "latlon" else reversed(names))
+        name, axis, limit = names[0], up, 90
+        hint = f"Are the axes swapped? coords={geometry.coords!r} takes ({order})"
+    else:
+        name, axis, limit, hint = names[1], 1 - up, kernels.MAX_LONGITUDE, "Is it in degrees?"
+    cause = f"has {name} {points[row, axis]}, outside -{limit} to {limit}. {hint}"
+    raise RowError.of(what, first_row + row, cause)
 
 
 def as_float32(points: Array, rows: Ints | range) -> Array:

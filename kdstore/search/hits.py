@@ -64,16 +64,19 @@ def radius_pieces(
     def balls(part: slice) -> tuple[Floats, Any, float, Flags | None, int]:
         return points[part], radii[0] if len(radii) == 1 else radii[part], norm, hidden, threads
 
+    def piece(part: slice) -> tuple[slice, Hits]:
+        return part, Hits(*engine.hits_in_balls(*balls(part), sort, return_points))
+
     def pieces() -> Iterator[tuple[slice, Hits]]:
         for first in range(0, len(points), _COUNTED_AT_ONCE):
             counts = engine.count_in_balls(*balls(slice(first, first + _COUNTED_AT_ONCE)))
-            for part in _bounded_runs(counts, first, limit):
-                yield part, Hits(*engine.hits_in_balls(*balls(part), sort, return_points))
+            yield from map(piece, _bounded_runs(counts, first, limit))
 
     if hidden is None:
         return pieces()
-    if len(points) <= _FEW_QUERIES and engine.count_in_balls(*balls(slice(None))).sum() <= limit:
-        return iter(list(pieces()))
+    everything = slice(0, len(points))
+    if 0 < len(points) <= _FEW_QUERIES and engine.count_in_balls(*balls(everything)).sum() <= limit:
+        return iter([piece(everything)])
     hidden = hidden.copy()
     return pieces()
 

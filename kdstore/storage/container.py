@@ -145,6 +145,12 @@ class Container:
 
     def verify(self) -> None:
         """Check every byte. If that fails, nothing found intact before is trusted any more."""
+        with self.reading_all():
+            self.verify_head()
+            self.read_body(0, len(self._body), None)
+
+    def verify_head(self) -> None:
+        """Check all but the body, whose blocks are checked afresh when they are next read."""
         with late_import:
             from kdstore.storage.digest import content_digest
 
@@ -156,10 +162,8 @@ class Container:
             padding = changed[0] >= PREFIX_BYTES + len(self.header.packed)
             place = "after the header, is not zero" if padding else "in the header, has changed"
             raise self.damaged(f"byte {changed[0]}, {place}")
-        with self.reading_all():
-            self.read_body(0, len(self._body), None)
-            if content_digest(self.header, self._checksums, self.head.key) != self.digest:
-                raise self.damaged("its header and checksums do not match its digest")
+        if content_digest(self.header, self._checksums, self.head.key) != self.digest:
+            raise self.damaged("its header and checksums do not match its digest")
 
     def release(self) -> None:
         """Hand the pages read so far to the system, so that they stop counting as ours."""

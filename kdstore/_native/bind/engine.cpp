@@ -10,8 +10,9 @@ void Engine::search(const Plan& plan, Callback<void(Reading&, const Forest&)> at
   bool as_flags = plan.mask && plan.least_mask_lookups > allowance;
   // Even measuring every point for every query would take only tens of microseconds.
   constexpr double kBriefValues = 1 << 16;
+  constexpr u64 kOverheadInPoints = 64;  // of a query, however small the tree
   const double most_values =
-      plan.queries * (snapshot->live_count() + 64) * snapshot->geometry.dims();
+      plan.queries * (snapshot->live_count() + kOverheadInPoints) * snapshot->geometry.dims();
   const auto try_once = [&](Reading& reading) {
     reading.is_brief = most_values <= kBriefValues && snapshot->is_single() && !as_flags;
     const double bytes = as_flags ? snapshot->filter_bytes() : 0;
@@ -118,11 +119,8 @@ nb::object live_points(const Engine& engine, u32 number, u64 begin, u64 end, Spa
   const NewArray<i64> rows(end - begin);
   const NewArray<double> points(Dimensions(end - begin).add(segment.own.dims));
   size_t found = 0;
-  Reading::steadily(engine.is_in_files, [&](Reading& reading) {
-    reading.footprint.add(segment.body);
-    reading.run(1, [&](Job&) {
-      found = read_live_points(segment, begin, end, kept, rows.data, points.data);
-    });
+  Reading::of(segment.body, [&](Job&) {
+    found = read_live_points(segment, begin, end, kept, rows.data, points.data);
   });
   const nb::slice used(found);
   return nb::make_tuple(rows.object[used], points.object[used]);

@@ -21,12 +21,20 @@ class Engine {
         is_in_files(is_in_files) {}
 
   struct Plan {
+    Plan(Coordinates coordinates, int workers) : coordinates(coordinates), workers(workers) {}
+
+    Plan& from(size_t callers_queries) { return queries = callers_queries, *this; }
+    Plan& beside(const Engine& read_too) { return other = &read_too, *this; }
+    Plan& under(Mask hiding, double least_lookups = 0) {
+      return mask = hiding, least_mask_lookups = least_lookups, *this;
+    }
+
     Coordinates coordinates;
     int workers;
-    Mask mask = {};
+    double queries = kInfinity;
+    const Engine* other = nullptr;
+    Mask mask;
     double least_mask_lookups = 0;
-    double queries = kInfinity;     // of the caller's
-    const Engine* other = nullptr;  // that is read too
   };
 
   // Calls attempt(reading, forest) until it has searched steady files in the right way.

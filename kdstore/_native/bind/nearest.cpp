@@ -59,8 +59,9 @@ class NearestCall {
   static constexpr double kLeastLookups = 32;
 
   Engine::Plan plan(size_t queries) const {
-    return {Coordinates::kSearched, workers_, mask_.mask, queries * (kLeastLookups + deepest_),
-            double(queries)};
+    return Engine::Plan(Coordinates::kSearched, workers_)
+        .from(queries)
+        .under(mask_.mask, queries * (kLeastLookups + deepest_));
   }
 
   void allocate(Dimensions shape, size_t queries) {

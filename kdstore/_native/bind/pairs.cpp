@@ -19,8 +19,8 @@ nb::object pairs_within(const Engine& engine, Handle r, Handle p, Handle eps, Ha
   const int threads = gate.workers(workers);
   const Wanted wanted = {Listing::kPair, false, false, false, is_true(as_set) ? kKeyedBytes : 0};
   Listed found;
-  const Engine::Plan plan = {Coordinates::kSearched, threads, hidden.mask,
-                             double(engine.snapshot->live_count())};
+  const auto plan = Engine::Plan(Coordinates::kSearched, threads)
+                        .under(hidden.mask, engine.snapshot->live_count());
   engine.search(plan, [&](Reading& reading, const Forest& forest) {
     Queries queries = Queries::of_stored_points(forest);
     const Region region = {Region::kBallOfLaterPoints, &radius, 0, 0};
@@ -38,15 +38,14 @@ Listed list_from_own_points(const Engine& engine, const Engine& other, double ra
   const double norm = other.gate.norm(p);
   const int threads = other.gate.workers(workers);
   Listed found;
-  other.search(
-      {Coordinates::kSearched, threads, {}, 0, kInfinity, &engine},
-      [&](Reading& reading, const Forest& forest) {
-        const Forest source(*engine.snapshot, Coordinates::kSearched, reading.footprint);
-        Queries queries = Queries::of_stored_points(source);
-        const Region region = {Region::kBall, &radius, 0, 0};
-        Passes(other, reading, forest, queries, region, norm, threads).list(wanted, &source, found);
-        then(reading, source, queries);
-      });
+  const auto plan = Engine::Plan(Coordinates::kSearched, threads).beside(engine);
+  other.search(plan, [&](Reading& reading, const Forest& forest) {
+    const Forest source(*engine.snapshot, Coordinates::kSearched, reading.footprint);
+    Queries queries = Queries::of_stored_points(source);
+    const Region region = {Region::kBall, &radius, 0, 0};
+    Passes(other, reading, forest, queries, region, norm, threads).list(wanted, &source, found);
+    then(reading, source, queries);
+  });
   return found;
 }
 
@@ -105,7 +104,7 @@ void walk_together(const Engine& engine, const Engine& other, Handle radii, Hand
   const std::vector<double> edges(values, values + bins);
   const double norm = engine.gate.norm(p);
   const int threads = engine.gate.workers(workers);
-  const Engine::Plan plan = {Coordinates::kSearched, threads, {}, 0, kInfinity, &other};
+  const auto plan = Engine::Plan(Coordinates::kSearched, threads).beside(other);
   engine.search(plan, [&](Reading& reading, const Forest& first) {
     const Forest second(*other.snapshot, Coordinates::kSearched, reading.footprint);
     first.expect_to_read_all(), second.expect_to_read_all();

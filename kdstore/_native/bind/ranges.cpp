@@ -41,12 +41,13 @@ class Balls : public Ranges {
 
   void search(Callback<void(const Passes&)> attempt) const override try {
     const Region region = {Region::kBall, radii_.values(), radii_.stride(), 0};
-    engine_.search({Coordinates::kSearched, workers_, mask_.mask, 0, double(centres_.numbers.rows)},
-                   [&](Reading& reading, const Forest& forest) {
-                     Queries queries =
-                         Queries::of_points(forest, centres_.numbers, Queries::kCopied);
-                     attempt(Passes(engine_, reading, forest, queries, region, p_, workers_));
-                   });
+    const auto plan = Engine::Plan(Coordinates::kSearched, workers_)
+                          .from(centres_.numbers.rows)
+                          .under(mask_.mask);
+    engine_.search(plan, [&](Reading& reading, const Forest& forest) {
+      Queries queries = Queries::of_points(forest, centres_.numbers, Queries::kCopied);
+      attempt(Passes(engine_, reading, forest, queries, region, p_, workers_));
+    });
   } catch (const BadRow& bad) {
     engine_.gate.refuse("refuse_point", centres_.source, bad.row);
   }
@@ -70,12 +71,13 @@ class Boxes : public Ranges {
   const Dimensions& shape() const override { return lows_.shape; }
 
   void search(Callback<void(const Passes&)> attempt) const override try {
-    engine_.search({Coordinates::kOwn, workers_, mask_.mask, 0, double(lows_.numbers.rows)},
-                   [&](Reading& reading, const Forest& forest) {
-                     Queries queries = Queries::of_boxes(forest, lows_.numbers, highs_.numbers);
-                     const Region region = {Region::kBox, nullptr, 0, queries.pieces()};
-                     attempt(Passes(engine_, reading, forest, queries, region, 2, workers_));
-                   });
+    const auto plan =
+        Engine::Plan(Coordinates::kOwn, workers_).from(lows_.numbers.rows).under(mask_.mask);
+    engine_.search(plan, [&](Reading& reading, const Forest& forest) {
+      Queries queries = Queries::of_boxes(forest, lows_.numbers, highs_.numbers);
+      const Region region = {Region::kBox, nullptr, 0, queries.pieces()};
+      attempt(Passes(engine_, reading, forest, queries, region, 2, workers_));
+    });
   } catch (const BadRow& bad) {
     engine_.gate.refuse("refuse_box", lows_.source, highs_.source, bad.row);
   }

@@ -26,6 +26,13 @@ void Reading::steadily(bool of_files, Callback<void(Reading&)> attempt) {
   }
 }
 
+void Reading::of(const Body& body, Callback<void(Job&)> work) {
+  steadily(body.watch, [&](Reading& reading) {
+    reading.footprint.add(body);
+    reading.run(1, work);
+  });
+}
+
 void Reading::run(int workers, Callback<void(Job&)> work) {
   if (is_brief) {
     const auto check_in = [](size_t) {

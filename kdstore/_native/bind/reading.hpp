@@ -12,6 +12,9 @@ class Reading {
   // `of_files`, it must read only memory.
   static void steadily(bool of_files, Callback<void(Reading&)> attempt);
 
+  // The same for one thread's work on one body.
+  static void of(const Body& body, Callback<void(Job&)> work);
+
   void run(int workers, Callback<void(Job&)> work);
 
   // Ends the attempt if a file has changed, or may have.

@@ -37,10 +37,8 @@ void make_segment(Segment* segment, const Body& body, u64 count, int dims, int d
 void points_at(const Segment& segment, Span<const i64> positions, bool searched, Span<double> out) {
   const Tree& tree = searched ? segment.searched : segment.own;
   double* points = sized(out, positions.size() * tree.dims);
-  Reading::steadily(segment.body.watch, [&](Reading& reading) {
-    reading.footprint.add(segment.body);
-    reading.run(
-        1, [&](Job& job) { read_points(tree, positions.data(), positions.size(), points, job); });
+  Reading::of(segment.body, [&](Job& job) {
+    read_points(tree, positions.data(), positions.size(), points, job);
   });
 }
 

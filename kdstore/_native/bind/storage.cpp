@@ -76,10 +76,7 @@ void read_ranges(const Body& body, Span<const i64> starts, Span<const i64> stops
       }
     }
   };
-  Reading::steadily(body.watch, [&](Reading& reading) {
-    reading.footprint.add(body);
-    reading.run(1, read);
-  });
+  Reading::of(body, read);
 }
 
 void ensure_unchanged(const Body& body) {

@@ -72,6 +72,29 @@ void to_unit_vectors(Span<const double> degrees, int latitude_axis, Span<double>
           [&](Job& job) { unit_vectors(degrees.data(), count, latitude_axis, out.data(), job); });
 }
 
+// Returns whether any has moved.
+bool wrap_points(Span<double> points, Span<const double> periods) {
+  const size_t m = periods.size();
+  require(m && points.size() % m == 0);
+  bool moved = false;
+  for (double* value = points.data(); value < points.data() + points.size();) {
+    for (size_t axis = 0; axis < m; ++axis, ++value) {
+      const double inside = wrapped(*value, periods.data()[axis]);
+      moved |= inside != *value;
+      *value = inside;
+    }
+  }
+  return moved;
+}
+
+// Returns how many rows come before the first that is out of range.
+size_t clamp_rows(Span<double> degrees, int latitude_axis) {
+  require(latitude_axis == 0 || latitude_axis == 1);
+  size_t row = 0;
+  while (row < degrees.size() / 2 && clamp_degrees(degrees.data() + 2 * row, latitude_axis)) ++row;
+  return row;
+}
+
 void route(Span<const u8> records, size_t record_bytes, size_t coordinate_bytes,
            Span<const u8> bracket_bytes, size_t start, Span<u8> out, Span<i64> sizes, int workers) {
   const auto* brackets = reinterpret_cast<const Bracket*>(bracket_bytes.data());
@@ -108,6 +131,8 @@ void bind_writing(nb::module_& module) {
   module.def("worst_magnitude", magnitude_of<float>, exact("values"), "workers"_a);
   module.def("unit_vectors", to_unit_vectors, exact("degrees"), "latitude_axis"_a, exact("out"),
              "workers"_a);
+  module.def("wrap_points", wrap_points, exact("points"), exact("periods"));
+  module.def("clamp_degrees", clamp_rows, exact("degrees"), "latitude_axis"_a);
   module.def("route", route, exact("records"), "record_bytes"_a, "coordinate_bytes"_a,
              exact("brackets"), "start"_a, exact("out"), exact("sizes"), "workers"_a);
   module.def("checksum_blocks", checksum_blocks, exact("body"), exact("checksums"), "workers"_a);

@@ -33,24 +33,6 @@ void read_as(const Numbers& numbers, size_t begin, size_t end, double* out, size
   }
 }
 
-double wrapped(double value, double period) {
-  if (period == kInfinity || (value >= 0 && value < period)) return value;
-  value = std::fmod(value, period);
-  if (value < 0) value += period;
-  return value == period ? 0 : value;  // a tiny negative value rounds up to the period itself
-}
-
-// Returns false for degrees that are out of range by more than rounding. Infinity passes.
-bool clamp_degrees(double* point, int latitude_axis) {
-  for (int axis = 0; axis < 2; ++axis) {
-    const double limit = axis == latitude_axis ? 90 : kMaxLongitude, size = std::abs(point[axis]);
-    if (size <= limit || size == kInfinity) continue;
-    if (!(size <= limit + kDegreeSlack)) return false;
-    point[axis] = std::copysign(limit, point[axis]);
-  }
-  return true;
-}
-
 }  // namespace
 
 void Numbers::read(size_t begin, size_t end, double* out, size_t stride) const {

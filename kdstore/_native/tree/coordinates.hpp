@@ -1,6 +1,8 @@
 // Loops over raw coordinates, before they meet a tree.
 #pragma once
 
+#include <cmath>
+
 #include "base/job.hpp"
 #include "base/simd.hpp"
 
@@ -45,6 +47,28 @@ Magnitude worst_magnitude(const T* values, size_t count, Job& job) {
     found[worst_magnitude(values + begin, end - begin)] = true;
   });
   return found[kUnusable] ? kUnusable : found[kExtreme] ? kExtreme : kOrdinary;
+}
+
+// An infinite period leaves the axis open.
+inline double wrapped(double value, double period) {
+  if (period == kInfinity || (value >= 0 && value < period)) return value;
+  value = std::fmod(value, period) + 0.0;
+  if (value < 0) value += period;
+  return value == period ? 0 : value;  // a tiny negative value rounds up to the period itself
+}
+
+// Returns false, and leaves it, if it is past the limit by more than rounding. Infinity passes.
+inline bool clamp_angle(double& degrees, double limit) {
+  const double size = std::abs(degrees);
+  if (size <= limit || size == kInfinity) return true;
+  if (!(size <= limit + kDegreeSlack)) return false;
+  degrees = std::copysign(limit, degrees);
+  return true;
+}
+
+inline bool clamp_degrees(double* point, int latitude_axis) {
+  return clamp_angle(point[latitude_axis], 90) &&
+         clamp_angle(point[1 - latitude_axis], kMaxLongitude);
 }
 
 // Degrees as triples on the unit sphere.

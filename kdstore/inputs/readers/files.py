@@ -10,8 +10,7 @@ import numpy as np
 from kdstore.format.geometry import Geometry
 from kdstore.inputs import names as naming
 from kdstore.inputs.arguments import local_path
-from kdstore.inputs.frames import sliceable
-from kdstore.inputs.numbers import bare
+from kdstore.inputs.frames import as_numpy
 from kdstore.inputs.readers import selection
 from kdstore.inputs.readers.formats import Member, members_at
 from kdstore.inputs.readers.numbers import Axis
@@ -217,7 +216,7 @@ def _masked_chunks(table: Table, axes: Sequence[Axis], kept: Sequence[int]) -> I
                 chunk.points[hidden, place] = np.nan
             else:
                 at = place - len(axes)
-                values[at] = np.ma.MaskedArray(_as_numpy(values[at]), hidden)
+                values[at] = np.ma.MaskedArray(as_numpy(values[at]), hidden)
         yield chunk._replace(kept=values)
 
 
@@ -225,9 +224,5 @@ def _with_unit(values: Any, unit: Any) -> Any:
     """Text keeps none."""
     if unit is None or isinstance(values, list):
         return values
-    numbers = _as_numpy(values)
+    numbers = as_numpy(values)
     return Measured(numbers, unit) if numbers.dtype.kind in "iuf" else values
-
-
-def _as_numpy(column: Any) -> Array:
-    return bare(sliceable(column)[0 : len(column)])[0]
