@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from kdstore.operations import build, open, read
+from kdstore.operations import build, compact, open, read, update
 from kdstore.search.column import Column
 from kdstore.search.hits import Hits
 from kdstore.search.node import Node
@@ -44,6 +44,8 @@ __all__ = [
     "VersionError",
     "build",
     "cKDTree",
+    "compact",
     "open",
     "read",
+    "update",
 ]

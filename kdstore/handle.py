@@ -4,11 +4,11 @@ import copy
 from collections.abc import Callable
 from typing import Any, Generic, Self, TypeVar
 
+from kdstore.format.history import History
 from kdstore.format.schema import FEATURES
-from kdstore.index.folder import head_file
+from kdstore.index.folder import holds
 from kdstore.index.snapshot import Snapshot
-from kdstore.storage.container import Container, open_regular
-from kdstore.storage.header import PREFIX_BYTES, digest_in
+from kdstore.storage.container import Container, allocate
 from kdstore.support.arrays import Bytes
 from kdstore.support.errors import FormatError, ReplacedError
 from kdstore.support.forks import late_import
@@ -31,6 +31,7 @@ class Handle:
     _path: str | None = None
     _digest = b""  # of the file at the path
     _kept: Bytes | None = None  # a view's flags, packed
+    _history: tuple[Any, ...] = ()  # of the file at the path, until it is opened
 
     _snapshot: Snapshot | None = None
     _closed = False
@@ -38,7 +39,8 @@ class Handle:
     @classmethod
     def _of(cls, snapshot: Snapshot, path: str | None) -> Self:
         tree = cls.__new__(cls)
-        tree._snapshot, tree._path, tree._digest = snapshot, path, snapshot.head.digest
+        tree._snapshot, tree._path = snapshot, path
+        tree._digest = snapshot.digest if path else b""
         return tree
 
     def _opened(self) -> Snapshot:
@@ -61,8 +63,11 @@ class Handle:
             whole = Snapshot.open(self._path)
         except FormatError as error:
             raise ReplacedError(f"{changed}: {error}") from error
-        if whole.head.digest != self._digest:
+        if whole.digest != self._digest:
             raise ReplacedError(changed)
+        return self._adopt(whole)
+
+    def _adopt(self, whole: Snapshot) -> Snapshot:
         snapshot = self._snapshot = self._view_of(whole)
         if self._closed:  # by another thread meanwhile
             self._snapshot = None
@@ -84,7 +89,7 @@ class Handle:
     @attribute
     def identity(self) -> str:
         """A digest of the content, the same for every copy of it. A view's covers its flags."""
-        digest = self._digest or self._live().head.digest
+        digest = self._digest or self._live().digest
         if self._kept is None:
             return digest.hex()
         with late_import:
@@ -103,22 +108,27 @@ class Handle:
             return True
 
     def _is_at_path(self, snapshot: Snapshot | None) -> bool:
-        if self._path is None:
-            return True
-        try:
-            descriptor, size = open_regular(head_file(self._path))
-        except (FormatError, IsADirectoryError):
-            return False
-        with open(descriptor, "rb", buffering=0) as file:
-            prefix = file.read(PREFIX_BYTES)
-        resized = snapshot is not None and size != len(snapshot.head.bytes)
-        return not resized and digest_in(prefix) == self._digest
+        head = snapshot.file if snapshot else None
+        return self._path is None or holds(self._path, self._digest, head)
+
+    def _require_whole(self, use: str) -> None:
+        if self._closed:
+            raise ValueError("the tree is closed")
+        if self._kept is not None:
+            raise ValueError(
+                f"a view's flags belong to one version, so it has no {use}: "
+                "use the whole tree, and make the view again"
+            )
+
+    def _known_history(self) -> History:
+        snapshot = self._snapshot
+        return snapshot.contents.summary.history if snapshot else History(*self._history)
 
     def close(self) -> None:
         """Calls under way finish first; the file is unmapped when the last of them does."""
         snapshot = self._snapshot
         if snapshot and not self._digest:
-            self._digest = snapshot.head.digest  # for `identity`
+            self._digest = snapshot.digest  # for `identity`
         self._closed = True
         self._snapshot = None
 
@@ -141,20 +151,26 @@ class Handle:
             )
         state = vars(self).copy()
         state.pop("_snapshot", None)
-        if self._path is None:
-            state["_bytes"] = self._live().head.bytes
-        return state
+        if self._path is not None:
+            if any(history := self._known_history()):
+                state["_history"] = tuple(history)
+            return state
+        with late_import:
+            from kdstore.building.saving import saved_in_memory
+
+        whole = self._live().whole or self._live()
+        return state | {
+            "_digest": self._digest or whole.digest,
+            "_bytes": saved_in_memory(whole).bytes,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if "_bytes" in state:
-            with late_import:
-                from kdstore.storage.draft import allocate
-
             content = vars(self).pop("_bytes")
             aligned = allocate(len(content))
             aligned[:] = content
-            self._snapshot = self._view_of(Snapshot.of_file(Container.in_memory(aligned, FEATURES)))
+            self._adopt(Snapshot.of_file(Container.in_memory(aligned, FEATURES)))
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
@@ -174,7 +190,7 @@ class Handle:
         if snapshot is None:
             return f"<{type(self).__name__} {place}{', closed' if self._closed else ''}>"
         rows, geometry = f"{snapshot.n:,}", snapshot.geometry
-        if snapshot.whole:
+        if snapshot.engine.live_count < snapshot.n or snapshot.whole:
             rows = f"{snapshot.engine.live_count:,} out of {rows}"
         return (
             f"<{type(self).__name__} of {rows} {geometry.coords} points in {geometry.m}-D {place}>"

@@ -1,19 +1,22 @@
-"""Building and opening index files, and reading files of points."""
+"""Building, opening and changing indexes on the disk, and reading files of points."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from kdstore.format.manifest import MANIFEST_NAME
 from kdstore.index.snapshot import Snapshot
-from kdstore.inputs.arguments import PathLike, absolute_path
+from kdstore.inputs.arguments import PathLike, absolute_path, worker_count
 from kdstore.support.forks import late_import
 from kdstore.support.progress import Listener
-from kdstore.tree import KDTree, ShardedTree
+from kdstore.tree import KDTree, tree_at
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
+    from kdstore.building.commits import Target
     from kdstore.inputs.readers.files import Files
 
 
@@ -30,6 +33,7 @@ def build(
     invalid: str = "raise",
     columns: Any = None,
     metadata: Mapping[str, Any] | None = None,
+    folder: bool = False,
     memory: str | float | None = None,
     progress: Listener = False,
     workers: int = -1,
@@ -51,26 +55,101 @@ def build(
         invalid: "raise" or "skip", for rows that are NaN, infinite or masked.
         columns: Per-row numbers, booleans or text to store, by name; or names of the data's own.
         metadata: A small mapping to store.
+        folder: Write a folder, which `update` can change cheaply. So does a path that holds one.
         memory: A budget such as "512MB". Beyond it, the build goes through scratch files.
         progress: True for a display on standard error, or a callable that takes a Progress.
         workers: Threads; -1 is every usable CPU.
     """
     with late_import:
         from kdstore.building.builder import build_file
+        from kdstore.building.commits import Means, build_folder
         from kdstore.building.options import Options
 
     options = Options.checked(
         leafsize, split, dtype, axes, coords, boxsize, invalid, columns, metadata, workers
     )
-    container = build_file(data, absolute_path(path), options, memory, progress)
-    return KDTree._of(Snapshot.of_file(container), container.path)
+    name = absolute_path(path)
+    if folder or os.path.lexists(os.path.join(name, MANIFEST_NAME)):
+        means = Means(memory, options.workers, progress)
+        return tree_at(name, build_folder(data, name, options, means))
+    return tree_at(name, Snapshot.of_file(build_file(data, name, options, memory, progress)))
 
 
 def open(path: PathLike) -> KDTree:
-    """Map an index file, in the same time whatever its size; or open a folder of shards."""
+    """Map an index file, in the same time whatever its size; or open a folder."""
     name = absolute_path(path)
-    snapshot = Snapshot.open(name)
-    return (ShardedTree if snapshot.folder else KDTree)._of(snapshot, name)
+    return tree_at(name, Snapshot.open(name))
+
+
+def update(
+    target: PathLike | KDTree,
+    *,
+    append: Any = None,
+    columns: Any = None,
+    delete: ArrayLike | None = None,
+    invalid: str = "raise",
+    dtype: DTypeLike | None = None,
+    memory: str | float | None = None,
+    progress: Listener = False,
+    workers: int = -1,
+) -> KDTree:
+    """Change the latest version of an index in one atomic, durable commit, and return the new one.
+
+    A folder writes about as much as the change. One file is rewritten whole. The options that are
+    not listed mean what they do in `build`.
+
+    Args:
+        target: A path, or a tree that has one. Given a tree whose path has been rebuilt since, it
+            raises ReplacedError.
+        append: Any `data` of `build`. Its rows are the last of the returned tree.
+        columns: Those of the appended rows. A frame's or a file's own are found by name.
+        delete: Row numbers. One that is deleted already is passed over.
+        dtype: The index's own, to allow rounding to it.
+    """
+    with late_import:
+        from kdstore.building import commits
+        from kdstore.building.changes import Change
+
+    change = Change.checked(append, columns, delete, invalid, dtype, workers)
+    found, means = (
+        _target(target, "update"),
+        commits.Means(memory, change.options.workers, progress),
+    )
+    return tree_at(found.path, commits.update(found, change, means))
+
+
+def compact(
+    target: PathLike | KDTree,
+    *,
+    memory: str | float | None = None,
+    progress: Listener = False,
+    workers: int = -1,
+) -> KDTree:
+    """Merge a folder into as few segments as suits its size, and take deleted rows off the disk.
+
+    Rows keep their numbers. One file is always compact.
+    """
+    with late_import:
+        from kdstore.building import commits
+
+    found, means = (
+        _target(target, "compact"),
+        commits.Means(memory, worker_count(workers), progress),
+    )
+    return tree_at(found.path, commits.compact(found, means))
+
+
+def _target(given: PathLike | KDTree, use: str) -> Target:
+    from kdstore.building.commits import Target
+
+    if not isinstance(given, KDTree):
+        return Target(absolute_path(given))
+    given._require_whole(use)
+    if given._path is None:
+        raise ValueError(
+            f"{use} needs a tree with a path; in memory, tree.updated gives a new tree"
+        )
+    return Target(given._path, (given._digest, given._known_history()), given._snapshot)
 
 
 def read(

@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-import errno
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kdstore.building.builder import build_file
-from kdstore.building.folder import (
-    describe,
-    describe_columns,
-    sweep,
-    write_manifest,
-)
+from kdstore.building import folder as folders
+from kdstore.building.builder import unlisted_publication
 from kdstore.building.options import Options
+from kdstore.building.shard_files import describe, describe_columns, plan_part, plan_shard
+from kdstore.building.site import Site
 from kdstore.format.geometry import Geometry
-from kdstore.format.manifest import MANIFEST_NAME, MEMBER_NAME
-from kdstore.format.schema import FEATURES
+from kdstore.format.manifest import member_name
 from kdstore.format.shape import MAX_ROWS
-from kdstore.index.segment import Segment
 from kdstore.inputs.arguments import (
     PathLike,
     absolute_path,
@@ -34,9 +29,8 @@ from kdstore.inputs.frames import frame_of
 from kdstore.inputs.numbers import bare
 from kdstore.inputs.units import unit_name, unit_of
 from kdstore.storage.access import Access
-from kdstore.storage.claims import TEMPORARY_NAME, Claim
-from kdstore.storage.container import Container
-from kdstore.support import system
+from kdstore.storage.claims import Claim
+from kdstore.storage.draft import Blueprint
 from kdstore.support.errors import RowError
 from kdstore.tree import ShardedTree
 
@@ -80,18 +74,7 @@ class ShardWriter:
         self._geometry = with_periods(stated, boxsize)
         self._memory = memory
         self._generation = os.urandom(6).hex()
-        os.makedirs(self.folder, exist_ok=True)
-        names = os.listdir(self.folder)
-        # NFS keeps a file that is removed while open under a name of its own.
-        if MANIFEST_NAME not in names and not all(
-            MEMBER_NAME.fullmatch(x) or TEMPORARY_NAME.fullmatch(x) or x.startswith(".nfs")
-            for x in names
-        ):
-            raise FileExistsError(
-                errno.EEXIST, "Refusing a folder that holds other files", self.folder
-            )
-        with system.folder_locked(self.folder):
-            sweep(self.folder)
+        folders.prepare(self.folder)
         # What a new file gets here and now: the workers may have another umask.
         self._new_access = Access.of(self._stake_claim().path)
         self._is_copy = False
@@ -118,36 +101,32 @@ class ShardWriter:
         if frame is None and not numbers.size and np.shape(points) == (0,):
             points = np.empty((0, m))
         try:
-            name, shard = self._write("points", number, points, options)
+            return self._write("points", number, partial(plan_shard, points, options, m))
         except RowError as error:
             message = f"points row {error.row}, which is row {numbers[error.row]} of the whole, "
             raise RowError(message + error.cause, error.row, error.cause) from None
-        if (found := Segment(shard).geometry.m) != m:
-            raise ValueError(f"points must have {m} coordinates each, not {found}")
-        return name
 
     def write_columns(self, number: int, columns: Any) -> str:
         """Write the columns of a run of consecutive rows. Later runs have higher numbers."""
-        named = named_columns(columns)
-        count = len(next(iter(named.values()), ()))
-        options = self._options._replace(
-            axes=None, coords=None, boxsize=None, skip_invalid=True, columns=named
-        )
-        return self._write("columns", number, np.broadcast_to(np.nan, (count, 1)), options)[0]
+        return self._write("columns", number, partial(plan_part, named_columns(columns)))
 
     def check_columns(self, column_parts: Sequence[str]) -> None:
         """Raise now what `publish` would, if these parts differ in their columns or types."""
-        describe_columns(self._member, column_parts)
+        describe_columns(self.folder, column_parts)
 
-    def _write(
-        self, kind: str, number: int, points: Any, options: Options
-    ) -> tuple[str, Container]:
+    def _write(self, kind: str, number: int, plan: Callable[[Site], Blueprint]) -> str:
         if not 0 <= whole_number(number, "number") < 10**12:
             raise ValueError(f"number must be from 0 to {10**12 - 1:,}, not {number}")
-        name = f"{kind}-{self._generation}-{int(number):05}.kds"
+        name = member_name(kind, self._generation, int(number))
         self._stake_claim()
         path = os.path.join(self.folder, name)
-        return name, build_file(points, path, options, self._memory, False, self._access())
+        with (
+            unlisted_publication(path, self._access()) as output,
+            Site.on_disk(self.folder, self._memory, self._options.workers, False) as site,
+        ):
+            site.write(plan(site), output, path)
+            output.commit()
+        return name
 
     def publish(
         self,
@@ -163,26 +142,27 @@ class ShardWriter:
         """
         # First, as an iterator may still be writing the files that it names.
         shard_names, part_names = list(shards), list(column_parts)
-        with system.folder_locked(self.folder):
+        with folders.folder_turn(self.folder):
             self._stake_claim()
-            manifest = describe(
-                self._member,
+            contents = describe(
+                self.folder,
                 whole_number(n, "n"),
                 self._geometry,
                 plain_metadata(metadata),
                 shard_names,
                 part_names,
             )
-            snapshot = write_manifest(self.folder, manifest, self._access())
+            folders.hand_on_access(self.folder, contents, self._access())
+            snapshot = folders.write_manifest(self.folder, contents, self._access())
             self._claim = None
-            sweep(self.folder, self._generation)
+            folders.sweep(self.folder, self._generation)
         return ShardedTree._of(snapshot, self.folder)
 
     def discard(self) -> None:
         """Remove every file that this writer and its copies have written and not published."""
         self._claim = None
-        with system.folder_locked(self.folder):
-            sweep(self.folder, self._generation)
+        with folders.folder_turn(self.folder):
+            folders.sweep(self.folder, self._generation)
 
     def _stake_claim(self) -> Claim:
         claim = self._claim
@@ -191,7 +171,4 @@ class ShardWriter:
         return claim
 
     def _access(self) -> Access | None:
-        return Access.of(os.path.join(self.folder, MANIFEST_NAME)) or self._new_access
-
-    def _member(self, name: str) -> Segment:
-        return Segment(Container.open(os.path.join(self.folder, name), FEATURES))
+        return Access.of(folders.manifest_in(self.folder)) or self._new_access

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from kdstore.format.sources import SourceFile
 from kdstore.handle import Handle, attribute
 from kdstore.index.segment import Segment
 from kdstore.index.snapshot import Snapshot
@@ -20,6 +21,7 @@ from kdstore.search import pairs
 from kdstore.search.column import Column
 from kdstore.search.hits import DEFAULT_PIECE_HITS, Hits, radius_pieces
 from kdstore.search.node import InnerNode, LeafNode, Node
+from kdstore.search.segments import SegmentInfo
 from kdstore.support.arrays import DType, Floats, Ints, read_only
 from kdstore.support.forks import late_import
 from kdstore.support.progress import Listener, Reporter
@@ -253,8 +255,37 @@ class KDTree(Handle):
         kept = np.packbits(given, bitorder="little")
         view = self.__copy__()
         view._kept = read_only(kept if snapshot.kept is None else kept & snapshot.kept)
-        view._snapshot = view._view_of(snapshot.whole or snapshot)
+        view._adopt(snapshot.whole or snapshot)
         return view
+
+    def updated(
+        self,
+        append: Any = None,
+        columns: Any = None,
+        delete: ArrayLike | None = None,
+        *,
+        invalid: str = "raise",
+        dtype: DTypeLike | None = None,
+        workers: int = 1,
+    ) -> KDTree:
+        """As `kdstore.update`, in memory alone: a new tree with no path, sharing these segments."""
+        with late_import:
+            from kdstore.building.changes import Change, updated
+
+        self._require_whole("updated()")
+        change = Change.checked(append, columns, delete, invalid, dtype, workers)
+        return KDTree._of(updated(self._live(), change), None)
+
+    def latest(self) -> KDTree:
+        """What the path holds now: this same object if nothing has changed, or if it has none."""
+        self._require_whole("latest()")
+        held = self._snapshot
+        if self._path is None:
+            return self
+        found = Snapshot.latest_at(self._path, held)
+        if held is None and found.digest == self._digest:
+            held = self._adopt(found)
+        return self if found is held else tree_at(self._path, found)
 
     def save(
         self,
@@ -266,10 +297,10 @@ class KDTree(Handle):
     ) -> None:
         """Write the index to one file, atomically.
 
-        A folder or a view is built anew, with these options of `kdstore.build`.
+        A folder, a view or an updated tree is built anew, with these options of `kdstore.build`.
         """
         with late_import:
-            from kdstore.building.builder import save
+            from kdstore.building.saving import save
 
         save(self._live(), absolute_path(path), memory, progress, worker_count(workers))
 
@@ -285,19 +316,34 @@ class KDTree(Handle):
     def warm(self) -> None:
         """Load and check every file now, so that no query waits for the disk."""
         snapshot = self._live()
-        if snapshot.folder:
-            snapshot.head.verify()
-        for member in snapshot.members():
-            member.container.verify()
+        for container in snapshot.containers():
+            container.verify()
+        for shard in snapshot.contents.shards:
+            snapshot.contents.live_tree(shard)
 
     @property
     def n(self) -> int:
-        """The number of rows, skipped ones and those outside a view included."""
+        """The number of rows, with those skipped, deleted or outside a view."""
         return self._live().n
 
     @attribute
     def n_indexed(self) -> int:
         return self._live().engine.live_count
+
+    @attribute
+    def n_deleted(self) -> int:
+        """How many points have been deleted since it was built."""
+        return self._live().contents.summary.history.deleted
+
+    @attribute
+    def segments(self) -> list[SegmentInfo]:
+        shards = self._live().contents.shards
+        return [SegmentInfo(self._live, i) for i, shard in enumerate(shards) if shard.live]
+
+    @attribute
+    def sources(self) -> list[SourceFile]:
+        """The files of `kdstore.read` that still have points here, in row order."""
+        return self._live().contents.sources.listed()
 
     @property
     def m(self) -> int:
@@ -334,32 +380,33 @@ class KDTree(Handle):
 
     @property
     def mins(self) -> Floats:
-        return read_only(self._live().engine.extent()[0])
+        return read_only(self._live().extent()[0])
 
     @property
     def maxes(self) -> Floats:
-        return read_only(self._live().engine.extent()[1])
+        return read_only(self._live().extent()[1])
 
     @attribute
     def columns(self) -> Mapping[str, Column]:
-        return MappingProxyType({x: Column(self._live, x) for x in self._live().columns.types})
+        names = self._live().contents.column_types
+        return MappingProxyType({name: Column(self._live, name) for name in names})
 
     @attribute
     def metadata(self) -> dict[str, Any]:
-        return copy.deepcopy(self._live().metadata)
+        return copy.deepcopy(self._live().contents.summary.metadata)
 
     @property
     def leafsize(self) -> int:
-        return self._live().leafsize
+        return self._live().contents.style.leafsize
 
     @attribute
     def split(self) -> str:
-        return self._live().split
+        return self._live().contents.style.split
 
     @attribute
     def dtype(self) -> DType:
         """The storage type of the coordinates."""
-        return np.dtype(self._live().dtype)
+        return np.dtype(self._live().contents.style.dtype)
 
     @property
     def data(self) -> Floats:
@@ -392,21 +439,26 @@ class KDTree(Handle):
     def _one_tree(self) -> Segment:
         snapshot = self._live()
         if not snapshot.is_one_tree:
+            kind = "a folder" if snapshot.is_folder else "an updated tree"
             raise AttributeError(
-                f"{'a view' if snapshot.whole else 'a folder'} has no root, tree, size or indices, "
+                f"{'a view' if snapshot.whole else kind} has no root, tree, size or indices, "
                 "which need one whole tree: save(path) writes one"
             )
-        return snapshot.segments[0]
+        return snapshot.only_segment
 
 
 class ShardedTree(KDTree):
     """A folder, which gives the answers that one file of its points would. See `kdstore.open`."""
 
     def __init__(self, *arguments: object, **options: object) -> None:
-        raise TypeError("a ShardedTree comes from kdstore.open(folder), or from a ShardWriter")
+        raise TypeError("a ShardedTree comes from kdstore.open, kdstore.build or a ShardWriter")
 
     @property
     def shards(self) -> list[str]:
-        """The names of the folder's files of points; each is an ordinary index."""
-        folder = self._live().folder
-        return [shard.name for shard in folder.manifest.shards] if folder else []
+        """The names of the folder's files of points. Each is an ordinary index, which still has
+        the points that the folder has deleted. The manifest itself holds the smallest segments."""
+        return [x.name for x in self.segments if x.name]
+
+
+def tree_at(path: str, snapshot: Snapshot) -> KDTree:
+    return (ShardedTree if snapshot.is_folder else KDTree)._of(snapshot, path)

@@ -125,7 +125,7 @@ def test_a_newer_version_or_feature_names_both_sides(path):
     with pytest.raises(VersionError, match=r"version 3; .* version 2"):
         kdstore.open(forgery.write(path, version=3))
     forgery.header["requires"].append("teleport")
-    with pytest.raises(VersionError, match=r"'teleport'; .* periodic, sphere"):
+    with pytest.raises(VersionError, match=r"'teleport'; .* periodic, .*sphere"):
         kdstore.open(forgery.write(path))
 
 
@@ -339,7 +339,7 @@ def test_damage_after_use_is_not_saved_over_a_good_copy(path, tmp_path, offset, 
 def test_damage_while_saving_is_not_passed_on(path, tmp_path, monkeypatch):
     build_sample(path)
     tree = pickle.loads(pickle.dumps(KDTree(QUERIES)))
-    container = tree._live().head
+    container = tree._live().only_segment.container
 
     def verify_then_damage(real=container.verify_head):
         real()
@@ -356,7 +356,7 @@ def test_damage_while_saving_is_not_passed_on(path, tmp_path, monkeypatch):
 def test_after_a_failed_verify_queries_check_again():
     tree = pickle.loads(pickle.dumps(KDTree(QUERIES)))
     tree.query(QUERIES)
-    container = tree._live().head
+    container = tree._live().only_segment.container
     container.bytes.flags.writeable = True
     container.bytes[container.header.body_offset + container.header.sections["rows"][0]] ^= 1
     for use in (tree.verify, lambda: tree.query(QUERIES)):

@@ -44,7 +44,7 @@ FORK = """
     [
         ("kdstore.shard_writer", "describe", "publish()", "publish()", "3"),
         (
-            "kdstore.index.folder",
+            "kdstore.index.members",
             "Segment",
             "folder.query(np.eye(3))",
             "folder.query([0, 0, 1])[1]",
@@ -90,8 +90,8 @@ def test_a_child_that_exits_leaves_its_parents_files(tmp_path):
 def test_a_child_does_not_keep_the_lock_of_a_parent_that_dies(tmp_path):
     code = """
         import signal
-        from kdstore.support.system import folder_locked
-        with folder_locked(sys.argv[1]):
+        from kdstore.building.folder import folder_turn
+        with folder_turn(sys.argv[1]):
             if os.fork():
                 os._exit(0)
             signal.alarm(60)

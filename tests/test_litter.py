@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -147,11 +148,16 @@ def test_the_file_system_is_read_from_the_mount_table():
 
 
 def test_on_smb_no_lock_is_taken_on_a_file_that_will_be_read(path, monkeypatch):
-    operations = []
+    locked = []
+
+    def flock(descriptor, operation):
+        if operation == fcntl.LOCK_EX:
+            locked.append(Path(f"/proc/self/fd/{descriptor}").resolve().suffix)
+
     monkeypatch.setattr(system, "_mount_of", lambda _: MOUNTS["smb"])
-    monkeypatch.setattr(fcntl, "flock", lambda _, operation: operations.append(operation))
-    assert kdstore.build(np.eye(2), path).n == 2
-    assert fcntl.LOCK_EX not in operations
+    monkeypatch.setattr(fcntl, "flock", flock)
+    kdstore.update(kdstore.build(np.eye(2), path), delete=0)
+    assert locked == [".lock", ".lock"]
 
 
 def sync_failing_on_folders(code, real=os.fsync):

@@ -228,12 +228,12 @@ def test_a_reader_keeps_its_answers_whatever_happens_to_the_names(rng, tmp_path,
 def test_opening_in_the_middle_of_a_rebuild_gets_the_new_folder(tmp_path, monkeypatch):
     sharded(tmp_path, np.eye(3), np.arange(3))
 
-    def rebuilt_first(head):
+    def rebuilt_first(*arguments):
         monkeypatch.undo()
         sharded(tmp_path, np.eye(2), np.arange(2))
-        return snapshot.Folder(head)
+        return snapshot.read_folder(*arguments)
 
-    monkeypatch.setattr(snapshot, "Folder", rebuilt_first)
+    monkeypatch.setattr(snapshot, "read_folder", rebuilt_first)
     assert kdstore.open(tmp_path).query([0, 1]) == (0, 1)
 
 

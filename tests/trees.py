@@ -6,7 +6,7 @@ from oracle import assert_same
 import kdstore
 from kdstore import KDTree, ShardWriter
 
-KINDS = ["memory", "file", "disjoint", "overlapping"]
+KINDS = ["memory", "file", "disjoint", "overlapping", "updated"]
 
 
 def sharded(folder, data, labels, columns=None, **options):
@@ -25,12 +25,26 @@ def strips(data, count):
     return np.argsort(np.argsort(data[:, 0])) * count // max(1, len(data))
 
 
+def with_history(folder, rng, data, invalid, **options):
+    """Built in three commits. The last deletes stand-ins for the rows that have no point."""
+    absent = np.flatnonzero(np.isnan(data).any(axis=1)) if invalid == "skip" else []
+    filled = data.copy()
+    filled[absent] = rng.random((len(absent), data.shape[1]))
+    dtype = KDTree(data, invalid=invalid, **options).dtype
+    first, second = np.split(filled, [len(data) * 7 // 8])
+    kdstore.build(first, folder, folder=True, **{**options, "dtype": dtype})
+    kdstore.update(folder, append=second, dtype=dtype)
+    kdstore.update(folder, delete=absent)
+
+
 def tree_of(kind, path, rng, data, leafsize=None, invalid="raise", **options):
     data, options = np.asarray(data), {"leafsize": leafsize, **options}
     if kind == "memory":
         return KDTree(data, invalid=invalid, **options)
     if kind == "file":
         kdstore.build(data, path, invalid=invalid, **options)
+    elif kind == "updated":
+        with_history(path, rng, data, invalid, **options)
     else:
         count = rng.choice([1, 2, 3, 11])
         labels = strips(data, count) if kind == "disjoint" else rng.integers(count, size=len(data))

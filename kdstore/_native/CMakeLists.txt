@@ -18,7 +18,7 @@ endif()
 # The slowest to compile come first.
 set(sources
   search/nearest.cpp search/range.cpp search/pair_count.cpp build/build.cpp
-  base/blocks.cpp base/body.cpp base/job.cpp base/map.cpp base/watch.cpp
+  base/blocks.cpp base/body.cpp base/job.cpp base/map.cpp base/rising.cpp base/watch.cpp
   tree/coordinates.cpp tree/directory.cpp tree/fit.cpp tree/segment.cpp tree/snapshot.cpp
   tree/tree.cpp build/small.cpp build/route.cpp
   search/batch.cpp search/forest.cpp search/given.cpp search/neighbour.cpp search/weights.cpp

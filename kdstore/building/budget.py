@@ -16,17 +16,25 @@ def memory_budget(memory: str | float | None) -> int:
     return budget
 
 
+def step_bytes_within(budget_bytes: int) -> int:
+    """How much of a file is written before its pages are let go."""
+    return min(budget_bytes // 4, 64 << 20)
+
+
+def block_bytes_within(budget_bytes: int) -> int:
+    """How much input is converted at once. Larger blocks only fall out of the cache."""
+    return min(budget_bytes // 32, 8 << 20)
+
+
 class Budget:
     """How a memory budget is shared out, in records."""
 
     def __init__(self, budget_bytes: int, record: DType, leafsize: int) -> None:
         size = record.itemsize
-        # Larger blocks only fall out of the cache.
-        self.block_bytes = min(budget_bytes // 32, 8 << 20)
+        self.block_bytes = block_bytes_within(budget_bytes)
         self.block = max(1, self.block_bytes // size)
         self.sample = max(16, min(budget_bytes // 16 // size, 1 << 21))
         self.keys = budget_bytes // 8 // 16
         # A subtree needs its input, its pages of the file, at most a spare copy, and workspace.
         boxes = 5 * size / leafsize
         self.subtree = int(budget_bytes * 0.75 / (3 * size + boxes + 8))
-        self.step_bytes = min(budget_bytes // 4, 64 << 20)

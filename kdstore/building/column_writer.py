@@ -5,37 +5,67 @@ from typing import IO, Any
 
 import numpy as np
 
-from kdstore.format.schema import ColumnSpec, column_section
-from kdstore.inputs.columns import block_reader
-from kdstore.storage.draft import Draft
-from kdstore.support.arrays import Array, Flags
+from kdstore.format.columns import ColumnLayout, ColumnSpec, column_section, row_bytes_in
+from kdstore.inputs.columns import block_reader, holds_exactly
+from kdstore.storage.draft import Blueprint, Draft
+from kdstore.support.arrays import Array, Flags, Ints
 
 MAX_COLUMNS = 1024
 
 # What a value costs while it is converted, beyond a few copies of its text.
 _OBJECT_BYTES = 200
 
+_RUN_BYTES = 16
+
 Reader = Callable[[slice], Array]
 
 
 class ColumnWriter:
-    def __init__(self, new_scratch: Callable[[], IO[bytes]]) -> None:
+    def __init__(
+        self,
+        new_scratch: Callable[[], IO[bytes]],
+        types: Mapping[str, str] | None = None,
+        units: Mapping[str, str] | None = None,
+        *,
+        may_retype_text: bool = False,
+    ) -> None:
+        """Given an index's `types` and `units`, the values must fit those."""
         self._new_scratch = new_scratch
         self._file: IO[bytes] | None = None  # one for all columns, to spare descriptors
         self._columns: dict[str, _Column] | None = None
-        self._rows = 0
+        self._is_for_an_index = types is not None
+        if types is not None:
+            self._columns = {name: _Column(name, self._store) for name in types}
+            for name, kind in types.items():
+                if not (may_retype_text and kind == "text"):
+                    self._columns[name].settle(kind, (units or {}).get(name))
+        self._slots = 0
+        self.n = 0  # one past the last row
+        self._runs: list[range] = []  # of scratch, with each run's first row and slot
 
     def append(self, columns: dict[Any, Any], count: int, step_bytes: int) -> None:
+        """The next rows."""
         readers = {name: block_reader(name, values, count) for name, values in columns.items()}
-        self.append_read(readers, count, step_bytes)
+        self._append(readers, count, step_bytes)
+        self.n += count
 
-    def append_read(
+    def append_at(
+        self, rows: Ints, readers: Mapping[str, tuple[Reader, str | None]], step_bytes: int
+    ) -> None:
+        """Later rows, which rise. Each column is what reads a stretch of them, and its unit."""
+        if not len(rows):
+            return
+        starts = np.flatnonzero(np.diff(rows, prepend=self.n - 1 if self._slots else -2) != 1)
+        self._runs.append(self._store(np.stack([rows[starts], self._slots + starts], 1).tobytes()))
+        self._append(readers, len(rows), step_bytes)
+        self.n = int(rows[-1]) + 1
+
+    def _append(
         self, readers: Mapping[str, tuple[Reader, str | None]], count: int, step_bytes: int
     ) -> None:
-        """Each column as what reads a run of its rows, and its unit."""
         for name, column in self._check_names(list(readers)).items():
             column.append(*readers[name], count, step_bytes)
-        self._rows += count
+        self._slots += count
 
     def _check_names(self, names: list[Any]) -> dict[str, "_Column"]:
         if self._columns is None:
@@ -43,10 +73,9 @@ class ColumnWriter:
                 raise ValueError(f"an index holds at most {MAX_COLUMNS} columns, not {len(names)}")
             self._columns = {name: _Column(name, self._store) for name in names}
         if len(names) != len(self._columns) or set(names) != set(self._columns):
-            raise ValueError(
-                f"the chunk at row {self._rows} has columns {names}, "
-                f"but the index has {list(self._columns)}"
-            )
+            first = self._is_for_an_index and not self._slots
+            what = "what is appended" if first else f"the chunk at row {self._slots}"
+            raise ValueError(f"{what} has columns {names}, but the index has {list(self._columns)}")
         return self._columns
 
     def _store(self, data: bytes) -> range:
@@ -54,25 +83,48 @@ class ColumnWriter:
         start = self._file.tell()
         return range(start, start + self._file.write(data))
 
-    def specs(self) -> list[ColumnSpec]:
-        return [column.spec() for column in (self._columns or {}).values()]
+    def _load(self, extent: range) -> bytes:
+        assert self._file is not None
+        self._file.seek(extent.start)
+        return self._file.read(len(extent))
 
-    def copy_to(self, draft: Draft, step_bytes: int) -> None:
+    def layout(self, n: int) -> ColumnLayout:
+        """In a file whose rows are numbered below `n`."""
+        specs = [column.spec() for column in (self._columns or {}).values()]
+        if not specs or self._slots == n:
+            return ColumnLayout(specs, n)
+        return ColumnLayout(specs, self._slots, sum(map(len, self._runs)) // _RUN_BYTES)
+
+    def as_part(self, step_bytes: int) -> Blueprint:
+        header = self.layout(self.n).to_part_header(self.n)
+        return Blueprint(header, lambda draft: self.copy_to(draft, self.n, step_bytes))
+
+    def copy_to(self, draft: Draft, n: int, step_bytes: int) -> None:
+        if self.layout(n).runs is not None:
+            self._copy_runs(draft)
         for number, column in enumerate((self._columns or {}).values()):
             for part, extents in column.extents.items():
-                assert self._file is not None
                 name = column_section(number, part)
                 section = draft.section(name)
                 # Rows from before a part was first needed are left as zeros.
                 settled = end = len(section) - sum(map(len, extents))
                 for extent in extents:
-                    self._file.seek(extent.start)
                     start, end = end, end + len(extent)
-                    section[start:end] = np.frombuffer(self._file.read(len(extent)), np.uint8)
+                    section[start:end] = np.frombuffer(self._load(extent), np.uint8)
                     if end - settled >= step_bytes or end == len(section):
                         draft.settle(name, settled, end)
                         draft.release()
                         settled = end
+
+    def _copy_runs(self, draft: Draft) -> None:
+        dtype, end = f"<u{row_bytes_in(draft.header)}", 0
+        rows, slots = (draft.section(name).view(dtype) for name in ("run_rows", "run_slots"))
+        for extent in self._runs:
+            runs = np.frombuffer(self._load(extent), np.int64).reshape(-1, 2)
+            start, end = end, end + len(runs)
+            rows[start:end], slots[start:end] = runs.T
+            draft.release()
+        slots[end] = self._slots
 
 
 class _Column:
@@ -85,8 +137,13 @@ class _Column:
         self._type = "text"
         self._unit: str | None = None
         self._blank = True  # every value so far is missing or NaN, so the type may yet change
+        self._is_settled = False
         self._rows = 0
         self._text_bytes = 0
+
+    def settle(self, kind: str, unit: str | None) -> None:
+        """As an index has it already. Any value that it can hold exactly is then taken."""
+        self._type, self._unit, self._blank, self._is_settled = kind, unit, False, True
 
     def spec(self) -> ColumnSpec:
         return ColumnSpec(
@@ -95,6 +152,9 @@ class _Column:
 
     def append(self, read: Reader, unit: str | None, count: int, step_bytes: int) -> None:
         """Steps start small, and grow as far as the text's length allows."""
+        if self._is_settled and unit not in (None, self._unit):
+            stored = f"it in {self._unit}" if self._unit else "no unit for it"
+            raise ValueError(f"column {self.name!r} is in {unit}, but the index has {stored}")
         self._unit = self._unit or unit
         if unit not in (None, self._unit):
             raise ValueError(
@@ -116,12 +176,12 @@ class _Column:
         blank = not len(present) or (values.dtype.kind == "f" and np.isnan(present).all())
         if found != self._type and self._blank and not (blank and found == "text"):
             self._restart(found)
+        if self._is_settled and values.dtype.kind == "f" and not self._type.startswith("float"):
+            missing = missing | np.isnan(values)  # which is how pandas leaves gaps among integers
+            present = values[~missing]
         if found != self._type and not self._fits(present, found):
             if not blank:
-                raise ValueError(
-                    f"column {self.name!r} is {found} at row {self._rows}, but was {self._type} "
-                    "before; it must have one type throughout"
-                )
+                raise ValueError(self._misfit(found))
             missing = np.ones(len(values), bool)
         self._blank &= bool(blank)
         if "missing" in self.extents or missing.any():
@@ -150,10 +210,21 @@ class _Column:
             self._put("missing", b"\1" * min(1 << 16, self._rows - start))
 
     def _fits(self, present: Array, found: str) -> bool:
-        if "text" in (found, self._type) or not np.can_cast(present.dtype, self._type):
+        if "text" in (found, self._type):
             return False
-        # numpy deems any integer safe in float64.
-        return present.dtype.kind == "f" or present.astype(self._type).tolist() == present.tolist()
+        may_fit = self._is_settled or np.can_cast(present.dtype, self._type)
+        return may_fit and holds_exactly(self._type, present)
+
+    def _misfit(self, found: str) -> str:
+        if self._is_settled:
+            return (
+                f"column {self.name!r} is {self._type} in the index, "
+                f"which cannot hold the appended {found} values exactly"
+            )
+        return (
+            f"column {self.name!r} is {found} at row {self._rows}, but was {self._type} "
+            "before; it must have one type throughout"
+        )
 
     def _write_text(self, values: Array, missing: Flags) -> None:
         try:

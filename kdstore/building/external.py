@@ -39,6 +39,46 @@ class Spool:
         self.pile.append(self.pile.pop(0))
         self.sample.add(records)
 
+    def new_buckets(self, brackets: Array) -> list[Bucket]:
+        """One for each node that has a bracket, and for each child of the lowest."""
+        return [Bucket(self.scratch, self.record) for _ in range(2 * len(brackets) + 1)]
+
+    def sample_of(self, pile: list[Bucket], buffer: Array) -> Sample:
+        sample = Sample(self.budget.sample, self.random)
+        for bucket in pile:
+            for records in bucket.scan(buffer):
+                sample.add(records)
+        return sample
+
+    def deal(
+        self, records: Array, brackets: Array, slot: int, buckets: list[Bucket], workers: int
+    ) -> None:
+        """Down through the brackets, from the node at `slot`."""
+        sizes, dealt = np.empty(len(buckets), np.int64), np.empty_like(records)
+        kernels.route(
+            records.view(np.uint8),
+            records.itemsize,
+            self.record["point"].base.itemsize,
+            brackets.view(np.uint8),
+            slot,
+            dealt.view(np.uint8),
+            sizes,
+            workers,
+        )
+        shares = pairwise([0, *np.cumsum(sizes).tolist()])
+        self.scratch.append(
+            (bucket, dealt[start:stop])
+            for bucket, (start, stop) in zip(buckets, shares, strict=True)
+            if start < stop
+        )
+
+
+def levels_for(sampled: Array, wanted: int) -> int:
+    """How many of the wanted levels the next pass should deal through."""
+    most = min(_MAX_LEVELS, max(1, (len(sampled) // _MIN_NODE_SAMPLE).bit_length()))
+    passes = -(-wanted // most)
+    return -(-wanted // passes)
+
 
 class ExternalBuild:
     def __init__(self, spool: Spool, writer: TreeWriter, reporter: Reporter) -> None:
@@ -72,9 +112,7 @@ class ExternalBuild:
             self._build_in_memory(level, node, pile)
             return
         brackets = self._plan(level, pile, sample)
-        buckets = [
-            Bucket(self._spool.scratch, self._spool.record) for _ in range(2 * len(brackets) + 1)
-        ]
+        buckets = self._spool.new_buckets(brackets)
         if first:
             self._reporter.begin("partitioning", self._shape.size)
         for bucket in pile:
@@ -84,18 +122,9 @@ class ExternalBuild:
         self._resolve(level, node, 0, brackets, buckets)
 
     def _plan(self, level: int, pile: list[Bucket], sample: Sample | None) -> Array:
-        if sample is None:
-            sample = Sample(self._budget.sample, self._spool.random)
-            for bucket in pile:
-                for records in bucket.scan(self._incoming):
-                    sample.add(records)
-        sampled = sample.take()
-        most = min(_MAX_LEVELS, max(1, (len(sampled) // _MIN_NODE_SAMPLE).bit_length()))
-        remaining = self._part_level - level
-        passes = -(-remaining // most)
-        return plan_brackets(
-            sampled, level, -(-remaining // passes), self._writer.schema.split == "cycle"
-        )
+        sampled = (sample or self._spool.sample_of(pile, self._incoming)).take()
+        levels = levels_for(sampled, self._part_level - level)
+        return plan_brackets(sampled, level, levels, self._writer.schema.split == "cycle")
 
     def _deal(
         self,
@@ -106,25 +135,8 @@ class ExternalBuild:
         *,
         counted: bool = False,
     ) -> None:
-        sizes = np.empty(len(buckets), np.int64)
         for records in source.drain(self._incoming):
-            dealt = np.empty_like(records)
-            kernels.route(
-                records.view(np.uint8),
-                records.itemsize,
-                self._writer.schema.coordinate_bytes,
-                brackets.view(np.uint8),
-                slot,
-                dealt.view(np.uint8),
-                sizes,
-                self._writer.workers,
-            )
-            shares = pairwise([0, *np.cumsum(sizes).tolist()])
-            self._spool.scratch.append(
-                (bucket, dealt[start:stop])
-                for bucket, (start, stop) in zip(buckets, shares, strict=True)
-                if start < stop
-            )
+            self._spool.deal(records, brackets, slot, buckets, self._writer.workers)
             self._reporter.advance(len(records) if counted else 0)
 
     def _resolve(

@@ -1,134 +1,129 @@
-"""From a folder's finished files to its manifest."""
+"""Publishing a version of a folder, and clearing away what no version needs."""
 
+import errno
 import os
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import Any
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 
-import numpy as np
-
-from kdstore.format.geometry import Geometry
-from kdstore.format.manifest import MANIFEST_FEATURE, MANIFEST_NAME, MEMBER_NAME, Manifest, Member
-from kdstore.index.columns import read_rows
+from kdstore.building.site import Site, write_held
+from kdstore.building.stores import FolderStore
+from kdstore.format.manifest import MANIFEST_NAME, MEMBER_NAME
+from kdstore.index.contents import Contents
 from kdstore.index.folder import published_names
-from kdstore.index.segment import Segment
+from kdstore.index.members import Member, MemberFile
 from kdstore.index.snapshot import Snapshot
-from kdstore.index.verify import boxes_of, repeated_row
-from kdstore.inputs.points import check_comparable
 from kdstore.storage.access import Access
-from kdstore.storage.claims import clear_litter
-from kdstore.storage.container import Container
-from kdstore.storage.draft import Draft
-from kdstore.storage.publish import Publication
+from kdstore.storage.claims import TEMPORARY_NAME, clear_litter
+from kdstore.storage.draft import Blueprint
+from kdstore.storage.publish import CheckReplaced, Publication, require_index
+from kdstore.storage.turns import LOCK_NAME, writers_turn
+from kdstore.support import system
 from kdstore.support.errors import FormatError
 
-
-def describe(
-    open_member: Callable[[str], Segment],
-    n: int,
-    geometry: Geometry,
-    metadata: dict[str, Any],
-    shard_names: Sequence[str],
-    part_names: Sequence[str],
-) -> Manifest:
-    names = [*shard_names, *part_names]
-    parsed = list(filter(None, map(MEMBER_NAME.fullmatch, dict.fromkeys(names))))
-    if len(parsed) < len(names):
-        raise ValueError("give each name that write_points or write_columns returned, once")
-    numbers = [int(name["number"]) for name in parsed[len(shard_names) :]]
-    if numbers != sorted(numbers):
-        raise ValueError("column_parts go in row order, so their numbers must rise")
-    shards = {name: open_member(name) for name in shard_names}
-    for name, shard in shards.items():
-        if shard.n > n:
-            raise ValueError(f"{name!r} has row {shard.n - 1:,}, but n is {n:,}")
-        if shard.geometry.space != geometry.space:
-            raise ValueError(f"{name!r} has another geometry: {shard.geometry.space}")
-        theirs = shard.geometry
-        check_comparable(geometry, theirs)
-        geometry = geometry._replace(
-            axes=geometry.axes or theirs.axes,
-            unit=geometry.unit or theirs.unit,
-            crs=geometry.crs or theirs.crs,
-        )
-    if (row := repeated_row(list(shards.values()))) is not None:
-        raise ValueError(f"row {row} is in two shards")
-    listed = [
-        _member(name, x, x.shape.size, *boxes_of(x)) for name, x in shards.items() if x.shape.size
-    ]
-    types, units, parts = describe_columns(open_member, part_names)
-    manifest = Manifest(n, geometry, types, units, metadata, listed, parts)
-    manifest.check()
-    return manifest
+# Writing so much again with each manifest takes less time than syncing a file of its own once.
+_MOST_EMBEDDED_BYTES, _MOST_EMBEDDED_IN_ALL = 64 << 10, 256 << 10
 
 
-def _member(name: str, file: Segment, size: int, *boxes: list[float]) -> Member:
-    return Member(name, file.container.digest, len(file.container.bytes), size, *boxes)
+def manifest_in(folder: str) -> str:
+    return os.path.join(folder, MANIFEST_NAME)
 
 
-def describe_columns(
-    open_member: Callable[[str], Segment], part_names: Sequence[str]
-) -> tuple[dict[str, str], dict[str, str], list[Member]]:
-    """The columns' types and units, on which the parts must agree, and the parts."""
-    declared: dict[str, str] = {}
-    settled: dict[str, str] = {}
-    units: dict[str, str] = {}
-    parts = []
-    for name in part_names:
-        part = open_member(name)
-        declared = declared or {x.name: x.type for x in part.columns.values()}
-        if part.columns.keys() != declared.keys():
-            raise ValueError(f"{name!r} has columns {list(part.columns)}, not {list(declared)}")
-        for column in part.columns.values():
-            if column.unit and units.setdefault(column.name, column.unit) != column.unit:
-                raise ValueError(
-                    f"column {column.name!r} is in {column.unit} in {name!r}, "
-                    f"but in {units[column.name]} before"
-                )
-            if column.has_missing and read_rows(part, column.name, np.arange(part.n))[1].all():
-                continue  # no value has given it a type
-            if part.n and settled.setdefault(column.name, column.type) != column.type:
-                raise ValueError(
-                    f"column {column.name!r} is {column.type} in {name!r}, "
-                    f"but {settled[column.name]} before; it must have one type throughout"
-                )
-        parts.append(_member(name, part, part.n, [], []))
-    return declared | settled, units, parts
+@contextmanager
+def folder_turn(folder: str) -> Iterator[None]:
+    with writers_turn(manifest_in(folder), required=False):
+        yield
 
 
-def write_manifest(folder: str, manifest: Manifest, access: Access | None) -> Snapshot:
-    path = os.path.join(folder, MANIFEST_NAME)
-    header, listing = manifest.pack()
-    if access:  # it may have changed since the members were written
-        for member in (os.path.join(folder, name) for name in manifest.names()):
-            if Access.of(member) != access:
-                with open(member, "rb") as file:
-                    access.give_to(file.fileno())
-    with Publication(path, access=access) as output:
-        draft = Draft(header, output.reserve(header.file_bytes), workers=1)
-        draft.section("listing")[:] = np.frombuffer(listing, np.uint8)
-        draft.finish(header.file_bytes)
-        output.write_back()
-        # Opened first, so that a folder with too many files to map replaces nothing.
-        head = Container.open(output.temporary_path, [MANIFEST_FEATURE], known_as=path)
-        snapshot = Snapshot.of_folder(head)
+def prepare(folder: str) -> None:
+    """For a build: it must be new, empty or an earlier index."""
+    if os.path.lexists(folder) and not os.path.isdir(folder):
+        raise FileExistsError(errno.EEXIST, "Refusing to replace a file with a folder", folder)
+    if not os.path.isdir(folder):
+        os.makedirs(folder, exist_ok=True)
+        system.sync_folder(os.path.dirname(folder))
+    names = os.listdir(folder)
+    # NFS keeps a file that is removed while open under a name of its own.
+    if MANIFEST_NAME not in names and not all(
+        x.startswith(".nfs")
+        or any(y.fullmatch(x) for y in (MEMBER_NAME, TEMPORARY_NAME, LOCK_NAME))
+        for x in names
+    ):
+        raise FileExistsError(errno.EEXIST, "Refusing a folder that holds other files", folder)
+    with folder_turn(folder):
+        sweep(folder)
+
+
+def placed(contents: Contents, store: FolderStore) -> Contents:
+    """With a file for each member that has none, and is too large for the manifest to embed."""
+    kinds = {x.file: "points" for x in contents.shards} | {
+        x.file: "columns" for x in contents.parts
+    }
+    room, files = _MOST_EMBEDDED_IN_ALL, {}
+    unnamed = (file for file in contents.files() if not file.entry.name)
+    for file in sorted(unnamed, key=lambda file: file.entry.file_bytes):
+        room -= file.entry.file_bytes
+        if room < 0 or file.entry.file_bytes > _MOST_EMBEDDED_BYTES:
+            files[file] = store.written(kinds.get(file, "deletions"), file)
+    if not files:
+        return contents
+    shards, parts = ([_moved(x, files) for x in own] for own in (contents.shards, contents.parts))
+    return replace(contents, shards=shards, parts=parts)
+
+
+def _moved(member: Member, files: dict[MemberFile, MemberFile]) -> Member:
+    deleted = tuple(x._replace(file=files.get(x.file, x.file)) for x in member.deleted)
+    if member.file not in files and deleted == member.deleted:
+        return member
+    return Member(files.get(member.file, member.file), member.extent, deleted)
+
+
+def hand_on_access(folder: str, contents: Contents, access: Access | None) -> None:
+    """For a build, during which the manifest's may have changed."""
+    for name in (file.entry.name for file in contents.files()):
+        if access and name and Access.of(path := os.path.join(folder, name)) != access:
+            with open(path, "rb") as file:
+                access.give_to(file.fileno())
+
+
+def write_manifest(
+    folder: str,
+    contents: Contents,
+    access: Access | None,
+    check_replaced: CheckReplaced = require_index,
+) -> Snapshot:
+    path = manifest_in(folder)
+    embedded = {x.entry.section: x.container.bytes for x in contents.files() if not x.entry.name}
+    packed = contents.to_manifest().pack(contents.sources.sections() | embedded)
+    held = Site.in_memory(workers=1).hold(Blueprint.of_sections(*packed))
+    with Publication(path, check_replaced=check_replaced, access=access) as output:
+        head = write_held(held, output, path)
+        snapshot = Snapshot.of_contents(replace(contents, name=head.name), head)
         output.commit()
     return snapshot
 
 
-def sweep(folder: str, finished_build: str | None = None) -> None:
+def sweep(
+    folder: str, finished_build: str | None = None, published: Collection[str] | None = None
+) -> None:
     """Remove the members that neither the manifest nor a build under way has a use for.
 
     A build has a claim from before its first member until after its manifest, and they are looked
-    at in that order. So this is safe even where the folder's lock excludes no one.
+    at in that order. So this is safe even where the folder's lock excludes no one. Only a writer
+    that has just published, and holds a real lock, may say what is `published`.
     """
-    members = list(filter(None, map(MEMBER_NAME.fullmatch, os.listdir(folder))))
+    names = (name for name in os.listdir(folder) if name not in (published or ()))
+    members = list(filter(None, map(MEMBER_NAME.fullmatch, names)))
     under_way = clear_litter(folder, finished_build)
-    try:
-        published = published_names(folder)
-    except (FormatError, OSError):
-        return  # it may list any of them
-    for member in members:
-        if member[0] not in published and member["build"] not in under_way:
-            with suppress(OSError):
-                os.unlink(os.path.join(folder, member[0]))
+    unused = [member[0] for member in members if member["build"] not in under_way]
+    if unused and published is None:
+        try:
+            listed = published_names(folder)
+            # Its writer may have failed to, and then a power cut could bring the one before back.
+            system.sync_folder(folder)
+        except (FormatError, OSError):
+            return  # it may list any of them
+        unused = [name for name in unused if name not in listed]
+    for name in unused:
+        with suppress(OSError):
+            os.unlink(os.path.join(folder, name))

@@ -74,8 +74,13 @@ def around(keys: Array, rank: int) -> tuple[complex, complex]:
     return keys[low] if low >= 0 else LOWEST, keys[high] if high < len(keys) else HIGHEST
 
 
-def plan_brackets(sample: Array, level: int, levels: int, cycle: bool) -> Array:
-    """Brackets for the top `levels` of a subtree whose root is at `level`, breadth-first."""
+def plan_brackets(
+    sample: Array, level: int, levels: int, cycle: bool, *, sharp: bool = False
+) -> Array:
+    """Brackets for the top `levels` of a subtree whose root is at `level`, breadth-first.
+
+    A `sharp` one is the sample's own median, and holds no point back.
+    """
     brackets = np.empty((1 << levels) - 1, BRACKET)
     dims = sample["point"].shape[1]
 
@@ -93,7 +98,13 @@ def plan_brackets(sample: Array, level: int, levels: int, cycle: bool) -> Array:
         keys.real, keys.imag = sample["point"][members, axis], sample["row"][members]
         middle = len(members) // 2
         order = np.argpartition(keys, middle) if len(members) else members
-        brackets[slot] = bracket(axis, *(around(keys, middle) if len(keys) else (LOWEST, HIGHEST)))
+        if sharp:
+            cut = keys[order[middle]] if len(keys) else HIGHEST
+            brackets[slot] = bracket(axis, cut, cut)
+        else:
+            brackets[slot] = bracket(
+                axis, *(around(keys, middle) if len(keys) else (LOWEST, HIGHEST))
+            )
         if 2 * slot + 1 < len(brackets):
             pending.append((2 * slot + 1, members[order[:middle]], level + 1))
             pending.append((2 * slot + 2, members[order[middle:]], level + 1))

@@ -9,16 +9,14 @@ from kdstore.building.options import Options
 from kdstore.format.geometry import Geometry
 from kdstore.format.schema import default_leafsize
 from kdstore.format.shape import Shape
-from kdstore.index.columns import StoredColumns
-from kdstore.index.segment import LazySegments, Segment
+from kdstore.index.contents import Contents
+from kdstore.index.segment import Segment
 from kdstore.index.snapshot import Snapshot
 from kdstore.inputs.gate import Gate
 from kdstore.storage.container import IN_MEMORY
 
 # Building more takes several times as long as the header, and a second copy starts to matter.
 _FEW_VALUES = 1 << 15
-
-_NO_COLUMNS = StoredColumns({}, {}, (), ())
 
 
 def snapshot_in_memory(data: Any, options: Options) -> Snapshot:
@@ -35,5 +33,6 @@ def snapshot_in_memory(data: Any, options: Options) -> Snapshot:
         Gate(geometry, n), IN_MEMORY, geometry.kernel_arguments(), n, native
     )
     # The same points and options always give the same tree.
-    segments = LazySegments(1, lambda _: Segment(build_in_memory(points, options)))
-    return Snapshot(engine, segments, geometry, n, _NO_COLUMNS, options.metadata)
+    return Snapshot(
+        engine, geometry, n, lambda: Contents.of_segment(Segment(build_in_memory(points, options)))
+    )

@@ -33,13 +33,6 @@ class Options(NamedTuple):
         return unset and not (self.axes or self.kept) and self.coords in (None, "cartesian")
 
     @classmethod
-    def plain(
-        cls, leafsize: int | None, split: str, metadata: dict[str, Any], workers: int
-    ) -> "Options":
-        """For points that need no converting."""
-        return cls(leafsize, split, None, None, None, None, False, None, (), metadata, workers)
-
-    @classmethod
     def checked(
         cls,
         leafsize: Any,

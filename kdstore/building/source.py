@@ -1,5 +1,6 @@
 """The caller's data as a stream of checked blocks, ready to store."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain
@@ -11,6 +12,7 @@ from kdstore._native import kernels
 from kdstore.building.budget import Budget
 from kdstore.building.column_writer import ColumnWriter
 from kdstore.building.options import Options, check_storage
+from kdstore.format.sources import SourceFile
 from kdstore.inputs.arguments import with_periods
 from kdstore.inputs.columns import named_columns
 from kdstore.inputs.frames import frame_of
@@ -30,12 +32,12 @@ class Block(NamedTuple):
 class Source:
     """Reads as far as the first chunk, which settles the geometry and the storage type."""
 
+    first_row = 0
+
     def __init__(self, data: Any, options: Options, columns: ColumnWriter) -> None:
         self._files: Files | None = None
         if isinstance(data, Files):
-            data = self._files = data.adjusted(
-                options.axes, options.coords, options.kept, options.skip_invalid
-            )
+            data = self._files = self._adjusted(data, options)
             # Whatever is still invalid in them has been allowed and counted.
             options = options._replace(axes=None, kept=(), skip_invalid=True)
         self._options = options
@@ -44,25 +46,44 @@ class Source:
         self.extreme = False
         self._streamed = _is_stream(data)
         chunks = map(_unpaired, data) if self._streamed else iter([(data, None)])
-        first = next(chunks, None)
-        if first is None:
-            raise ValueError("data gave no chunks; for an empty index, give one of shape (0, m)")
-        points, found = first_points(first[0], options.axes, options.coords, options.kept)
+        first = next(chunks, None) or self._no_chunk()
+        points = self._settle(*first)
+        self.known_rows: int | None = None if self._streamed else points.shape[0]
+        self._whole = None if self._streamed else points.table
+        self._first, self._later = (points, *first), chunks
+
+    def _adjusted(self, files: Files, options: Options) -> Files:
+        return files.adjusted(options.axes, options.coords, options.kept, options.skip_invalid)
+
+    def _no_chunk(self) -> tuple[Any, Any]:
+        raise ValueError("data gave no chunks; for an empty index, give one of shape (0, m)")
+
+    def _settle(self, values: Any, columns: Any) -> Points:
+        options = self._options
+        points, found = first_points(values, options.axes, options.coords, options.kept)
         self._check_shape(points)
         self.geometry = with_periods(
             self._files.geometry if self._files else found, options.boxsize
         )
         check_storage(options.dtype, self.geometry.coords)
-        self.known_rows: int | None = None if self._streamed else points.shape[0]
         self.dtype: DType = self._natural_dtype(points) if options.dtype is None else options.dtype
-        self._whole = None if self._streamed else points.table
-        self._first, self._later = (points, *first), chunks
+        return points
 
     @property
     def n(self) -> int:
         """One past the highest row number."""
         numbers = self._options.row_numbers
-        return self.rows_read if numbers is None else int(numbers.max(initial=-1)) + 1
+        if numbers is None:
+            return self.first_row + self.rows_read
+        return int(numbers.max(initial=-1)) + 1
+
+    def files_read(self) -> list[SourceFile]:
+        files, end = [], self.first_row
+        for name, rows, points in self._files.counts if self._files else ():
+            start, end = end, end + rows
+            if name != "-" and points:
+                files.append(SourceFile(os.path.normpath(name), range(start, end), points))
+        return files
 
     def in_place(self, budget: Budget) -> Block | None:
         """The whole input, if it is an array that can be indexed as it lies."""
@@ -84,7 +105,9 @@ class Source:
         self.extreme = worst == kernels.EXTREME
         self.rows_read = len(table)
         self._add_whole_columns(budget)
-        return Block(table, None, range(len(table)))
+        return Block(
+            table, None, np.arange(self.first_row, self.n) if self.first_row else range(self.n)
+        )
 
     def blocks(self, budget: Budget) -> Iterator[Block]:
         # Kept on self, this would be a cycle, and hold the caller's data after the build.
@@ -92,6 +115,7 @@ class Source:
         for points, values, columns in chain([self._first], later):
             with self._naming_the_file():
                 self._check_chunk(points)
+                self._check_type(points)
                 self._add_own_columns(values, columns, points.shape[0], budget)
                 for start in range(0, points.shape[0], budget.block):
                     yield self._clean(self._read(points, start, budget.block))
@@ -155,6 +179,8 @@ class Source:
                 f"the chunk at row {self.rows_read} has {points.shape[1]} coordinates, "
                 f"but the first had {self.geometry.m}"
             )
+
+    def _check_type(self, points: Points) -> None:
         if self._options.dtype is None and self._streamed and self.dtype == FLOAT32:
             fits = np.can_cast(points.dtype, FLOAT32) and points.dtype != FLOAT32
             if points.shape[0] and not fits and self._natural_dtype(points) != FLOAT32:
@@ -175,19 +201,24 @@ class Source:
         if not self._files and np.may_share_memory(points, array):
             points = points.copy()
         points, kept = checked_rows(points, self.geometry, "data", first, skip=options.skip_invalid)
-        rows: Ints | range = (
+        places: Ints | range = (
             range(first, self.rows_read) if kept is None else first + np.flatnonzero(kept)
         )
-        if options.row_numbers is not None:
-            rows = options.row_numbers[
-                slice(rows.start, rows.stop) if isinstance(rows, range) else rows
-            ]
+        rows = self._numbers_of(places)
         searched = self.geometry.to_searched(points, options.workers)
         if self.geometry.spherical:
             return Block(searched, points, rows)
-        stored = searched if searched.dtype == self.dtype else self._narrow(searched, rows)
+        stored = searched if searched.dtype == self.dtype else self._narrow(searched, places)
         self.extreme |= kernels.worst_magnitude(stored, 1) == kernels.EXTREME
         return Block(stored, None, rows)
+
+    def _numbers_of(self, places: Ints | range) -> Ints | range:
+        numbers, first = self._options.row_numbers, self.first_row
+        if not isinstance(places, range):
+            return first + places if numbers is None else numbers[places]
+        if numbers is None:
+            return range(first + places.start, first + places.stop)
+        return numbers[places.start : places.stop]
 
     def _narrow(self, points: Floats, rows: Ints | range) -> Array:
         narrowed = as_float32(points, rows)

@@ -1,27 +1,34 @@
 """An opened index as the source of a build, under the same row numbers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
 from kdstore._native import kernels
-from kdstore.building.budget import Budget
+from kdstore.building.budget import Budget, block_bytes_within
 from kdstore.building.column_writer import ColumnWriter
+from kdstore.building.site import Site
 from kdstore.building.source import Block
-from kdstore.index.segment import Segment
-from kdstore.index.snapshot import Snapshot
-from kdstore.support.arrays import Array, Bytes, DType
+from kdstore.index.contents import Contents
+from kdstore.index.members import Member
+from kdstore.storage.container import Container
+from kdstore.support.arrays import Array, Bytes, DType, Ints, has_bits
+
+# What a row's slot and number take while its values are copied.
+_SLOT_BYTES = 64
 
 
 class StoredPoints:
-    """In leaf order. Given `kept`, only those whose rows have a bit there."""
+    """The live points of some shards; given `kept`, only those whose rows have a bit there."""
 
-    def __init__(self, snapshot: Snapshot, kept: Bytes | None = None) -> None:
-        self._snapshot, self._kept = snapshot, kept
-        self.geometry, self.n = snapshot.geometry, snapshot.n
-        self.dtype: DType = np.dtype(snapshot.dtype)
-        self.known_rows = snapshot.engine.live_count if kept is None else None
+    def __init__(
+        self, contents: Contents, shards: Sequence[Member], n: int, kept: Bytes | None = None
+    ) -> None:
+        self._contents, self._shards, self._kept = contents, shards, kept
+        self.geometry, self.n = contents.summary.geometry, n
+        self.dtype: DType = np.dtype(contents.style.dtype)
+        self.known_rows = sum(shard.live for shard in shards) if kept is None else None
         self.rows_read = 0
         self.extreme = False
 
@@ -37,7 +44,7 @@ class StoredPoints:
 
     def blocks(self, budget: Budget) -> Iterator[Block]:
         geometry = self.geometry
-        runs = self._snapshot.live_points(budget.block * geometry.dims, self._kept)
+        runs = self._contents.live_points(self._shards, budget.block * geometry.dims, self._kept)
         for segment, rows, points in runs:
             self.rows_read += len(rows)
             worst = kernels.worst_magnitude(points, 1)
@@ -48,33 +55,56 @@ class StoredPoints:
             else:
                 self.extreme |= worst == kernels.EXTREME
                 yield Block(points.astype(self.dtype, copy=False), None, rows)
-            self._finished_with(segment)
+            self._finished_with(segment.container)
 
-    def _finished_with(self, segment: Segment) -> None:
+    def _finished_with(self, container: Container) -> None:
         pass
 
 
-class StoredIndex(StoredPoints):
-    """With its columns, every block checked afresh, and no page held for longer than a step."""
-
-    def __init__(self, snapshot: Snapshot, columns: ColumnWriter) -> None:
-        super().__init__(snapshot)
-        self._columns = columns
-        for member in snapshot.members():
-            member.container.blocks.forget()
+class CopiedPoints(StoredPoints):
+    """For a file: every block is checked afresh, and no page held for longer than a step."""
 
     def blocks(self, budget: Budget) -> Iterator[Block]:
-        yield from super().blocks(budget)
-        stored = self._snapshot.columns
-        readers = {x: (partial(self._read, x), stored.units.get(x)) for x in stored.types}
-        self._columns.append_read(readers, self.n, budget.block_bytes)
+        _distrust(self._shards)
+        return super().blocks(budget)
 
-    def _finished_with(self, segment: Segment) -> None:
-        segment.container.release()
+    def _finished_with(self, container: Container) -> None:
+        container.release()
 
-    def _read(self, name: str, run: slice) -> Array:
-        rows, stored = np.arange(*run.indices(self.n)), self._snapshot.columns
-        values, missing = self._snapshot.read_column(name, rows)
-        for number, _ in stored.by_part(rows):
-            self._finished_with(stored.parts[number])
-        return np.ma.MaskedArray(values, missing)
+
+def copied_columns(
+    contents: Contents,
+    pieces: Sequence[tuple[Member, range]],
+    first_row: int,
+    site: Site,
+    kept: Bytes | None = None,
+) -> ColumnWriter:
+    """The live rows among some slots of some parts, counted from `first_row`."""
+    types, units = contents.column_types, contents.summary.column_units
+    writer = ColumnWriter(site.new_scratch, types, units)
+    block_bytes = block_bytes_within(site.budget_bytes)
+    step = max(1, block_bytes // _SLOT_BYTES)
+    _distrust([part for part, _ in pieces])
+    for part, span in pieces:
+        for start in range(span.start, span.stop, step):
+            slots = np.arange(start, min(span.stop, start + step))
+            slots = slots[~part.has_lost(slots)]
+            rows = part.extent.rows[0] + contents.columns(part).rows_at(slots)
+            if kept is not None:
+                slots, rows = (x[has_bits(kept, rows)] for x in (slots, rows))
+            readers = {x: (partial(_read, contents, part, x, slots), units.get(x)) for x in types}
+            writer.append_at(rows - first_row, readers, block_bytes)
+    return writer
+
+
+def _read(contents: Contents, part: Member, name: str, slots: Ints, run: slice) -> Array:
+    values, missing = contents.read_slots(part, name, slots[run])
+    part.file.container.release()
+    return np.ma.MaskedArray(values, missing) if missing.any() else values
+
+
+def _distrust(members: Sequence[Member]) -> None:
+    """So that damage since a block was last checked is not passed on."""
+    for member in members:
+        for file in (member.file, *(stretch.file for stretch in member.deleted)):
+            file.container.blocks.forget()

@@ -7,7 +7,9 @@ import numpy as np
 from kdstore._native import kernels
 from kdstore.building.source import Block
 from kdstore.format.schema import DEGREE_SECTIONS, TREE_SECTIONS, Schema
+from kdstore.index.row_order import ORDERING_BYTES, positions_in_row_order
 from kdstore.storage.draft import Draft
+from kdstore.support.arrays import Ints
 
 
 class TreeWriter:
@@ -61,6 +63,21 @@ class TreeWriter:
         """Once every subtree of a level is written, give their ancestors boxes."""
         for tier in reversed(range(self.shape.tier_below(level))):
             self._fit(tier, self.shape.descendants(0, 0, tier))
+
+    def write_row_order(self, memory_bytes: int) -> None:
+        """Once every row is written."""
+        rows, order = (
+            self._draft.section(name).view(self.schema.row_dtype) for name in ("rows", "row_order")
+        )
+
+        def read(start: int, stop: int) -> Ints:
+            copy = rows[start:stop].astype(np.int64)
+            self._draft.release()
+            return copy
+
+        end = 0
+        for positions in positions_in_row_order(read, len(rows), memory_bytes // ORDERING_BYTES):
+            order[end : (end := end + len(positions))] = positions
 
     def _fit(self, tier: int, nodes: range) -> None:
         for kernel in self._kernels:

@@ -3,7 +3,7 @@
 import argparse
 
 import kdstore
-from kdstore.cli.index import input_files
+from kdstore.cli.index import input_files, size_of
 from kdstore.cli.terminal import ProgressLine, say
 
 
@@ -19,10 +19,9 @@ def run(options: argparse.Namespace) -> None:
             split=options.split,
             dtype=options.dtype,
             boxsize=options.boxsize,
+            folder=options.folder,
             memory=options.memory,
-            progress=lambda x: (
-                line.count(x.phase, x.done, files.known_rows) if x.total is None else line(x)
-            ),
+            progress=line.reading(files),
             workers=options.workers,
         )
-    say(f"wrote {options.output}: {tree.n_indexed:,} points, {tree.nbytes:,} bytes")
+    say(f"wrote {options.output}: {size_of(tree)}")

@@ -33,6 +33,15 @@ def input_files(options: argparse.Namespace, tree: kdstore.KDTree | None = None)
     return Files(options.inputs, reading, None if tree is None else geometry_of(tree))
 
 
+def size_of(tree: kdstore.KDTree) -> str:
+    return f"{tree.n_indexed:,} points, {tree.nbytes:,} bytes"
+
+
+def rows_in_words(rows: range) -> str:
+    """Without separators, as `remove --rows` takes them."""
+    return f"row {rows[0]}" if len(rows) == 1 else f"rows {rows[0]}-{rows[-1]}"
+
+
 def typed_points(tree: kdstore.KDTree, option: str, given: Sequence[str], corners: int = 1) -> Any:
     geometry = geometry_of(tree)
     typed = [_coordinates(text, geometry, option, corners) for text in given]

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 import kdstore
-from kdstore.cli.index import axes_of
+from kdstore.cli.index import axes_of, rows_in_words
 from kdstore.cli.terminal import printable
 from kdstore.inputs.crs import name_of
 
@@ -18,6 +18,7 @@ def run(options: argparse.Namespace) -> None:
         "bytes": tree.nbytes,
         "n": tree.n,
         "n_indexed": tree.n_indexed,
+        "n_deleted": tree.n_deleted,
         "m": tree.m,
         "axes": list(axes_of(tree)),
         "coords": tree.coords,
@@ -29,19 +30,40 @@ def run(options: argparse.Namespace) -> None:
     }
     if isinstance(tree, kdstore.ShardedTree):
         facts["shards"] = len(tree.shards)
-    else:
-        facts |= {"dtype": tree.dtype.name, "leafsize": tree.leafsize, "split": tree.split}
+    facts |= {"dtype": tree.dtype.name, "leafsize": tree.leafsize, "split": tree.split}
     facts["columns"] = {
         name: "text" if x.dtype.kind == "O" else x.dtype.name for name, x in tree.columns.items()
     }
     facts["units"] = {name: x.unit for name, x in tree.columns.items() if x.unit}
     facts |= {"metadata": _as_json(tree.metadata), "identity": tree.identity}
+    segments, sources = tree.segments, tree.sources
     if options.json:
+        facts["segments"] = [
+            {"name": x.name, "n_indexed": x.n_indexed, "n_deleted": x.n_deleted} for x in segments
+        ]
+        facts["sources"] = [
+            {"name": name, "first_row": rows.start, "rows": len(rows), "n_indexed": points}
+            for name, rows, points in sources
+        ]
         print(json.dumps(facts, indent=2))
         return
     for name, value in facts.items():
         if value not in (None, {}):
-            print(f"{name:<10} {printable(_shown(value))}")
+            _show(name, [_shown(value)])
+    in_folder = isinstance(tree, kdstore.ShardedTree)
+    _show("segments", [_segment_line(x, in_folder) for x in segments])
+    _show("sources", [f"{x.name}: {rows_in_words(x.rows)}, {x.n_indexed:,} live" for x in sources])
+
+
+def _show(name: str, lines: list[str]) -> None:
+    for number, line in enumerate(lines):
+        print(f"{'' if number else name:<10} {printable(line)}")
+
+
+def _segment_line(segment: Any, in_folder: bool) -> str:
+    place = f"{segment.name or 'in the manifest'}: " if in_folder else ""
+    dead = f", {segment.n_deleted:,} deleted and still stored" if segment.n_deleted else ""
+    return f"{place}{segment.n_indexed:,} live{dead}"
 
 
 def _as_json(value: Any) -> Any:

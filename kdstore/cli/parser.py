@@ -1,19 +1,26 @@
 """The command line."""
 
 import argparse
-import re
 from collections.abc import Sequence
 from typing import NoReturn
 
 import kdstore
+from kdstore.cli import values
 from kdstore.cli.terminal import say
-from kdstore.inputs.units import Measured, known_unit
 
 _EXAMPLES = {
     "build": [
         "cities.csv -o cities.kds --axes latitude,longitude --keep name,countrycode",
         "tile1.laz tile2.laz -o survey.kds --memory 1GB",
+        "cities.csv -o places --folder --keep name",
     ],
+    "add": ["places towns.csv"],
+    "remove": [
+        "places --rows 17,40,100-199",
+        "places --box -34,151,-33,152",
+        "places --source towns.csv",
+    ],
+    "compact": ["places"],
     "query": [
         "cities.kds --point -33.87,151.21 -k 3",
         "cities.kds visits.csv --radius 5000 -o near.parquet",
@@ -65,6 +72,9 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     commands = {}
     for name, summary, add_arguments in (
         ("build", "make an index from files of points", _build),
+        ("add", "append files of points to an index", _add),
+        ("remove", "delete rows, all in a box, or all that came from a file", _remove),
+        ("compact", "merge a folder, and take what was deleted off the disk", _compact),
         ("query", "find the nearest points, or all within a radius or a box", _query),
         ("info", "describe an index", _info),
         ("verify", "check every byte of an index, and its tree", _index),
@@ -79,34 +89,80 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
 
 def _build(parser: _Parser) -> None:
     add = parser.add_argument
+    _inputs(parser)
+    add("-o", "--output", required=True, metavar="INDEX", help="the index file or folder to write")
     add(
-        "inputs",
-        nargs="+",
-        metavar="FILE",
-        help="text, NPY, Parquet, LAS, LAZ, PLY, FITS, ECSV, VOTable or IPAC; - is standard input",
+        "--folder",
+        action="store_true",
+        help="write a folder, which is cheap to add to and remove from",
     )
-    add("-o", "--output", required=True, metavar="INDEX", help="the index file to write")
-    add("--keep", type=_names, default=[], metavar="NAMES", help="columns to store, with commas")
+    add(
+        "--keep",
+        type=values.names,
+        default=[],
+        metavar="NAMES",
+        help="columns to store, with commas",
+    )
     add(
         "--coords",
         choices=["cartesian", "latlon", "lonlat", "radec"],
         help="default: by the axes' names",
     )
-    add("--boxsize", type=_numbers, metavar="SIZES", help="periods: one, or one an axis; 0 is open")
+    add(
+        "--boxsize",
+        type=values.numbers,
+        metavar="SIZES",
+        help="periods: one, or one an axis; 0 is open",
+    )
     add("--dtype", choices=["float32", "float64"], help="storage; default: as the input")
-    add("--leafsize", type=_count, metavar="N", help="the most points in a leaf")
+    add("--leafsize", type=values.count, metavar="N", help="the most points in a leaf")
     add(
         "--split",
         choices=["variance", "cycle"],
         default="variance",
         help="how nodes choose an axis",
     )
-    add(
-        "--memory",
-        metavar="SIZE",
-        help="a budget such as 512MB; default: up to half of what is free",
-    )
+    _memory(parser)
     _reading(parser)
+
+
+def _add(parser: _Parser) -> None:
+    _index(parser)
+    _inputs(parser)
+    parser.add_argument(
+        "--dtype", choices=["float32", "float64"], help="the index's own, to allow rounding to it"
+    )
+    _memory(parser)
+    _reading(parser)
+
+
+def _remove(parser: _Parser) -> None:
+    _index(parser)
+    add = parser.add_argument
+    add(
+        "--rows",
+        type=values.rows,
+        action="extend",
+        default=[],
+        metavar="ROWS",
+        help="numbers and inclusive ranges, as 17,40,100-199",
+    )
+    _box(parser)
+    add(
+        "--source",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="all that came from a file, by its name as info shows it",
+    )
+    _memory(parser)
+    _workers(parser)
+
+
+def _compact(parser: _Parser) -> None:
+    _index(parser)
+    _memory(parser)
+    _workers(parser)
 
 
 def _query(parser: _Parser) -> None:
@@ -122,18 +178,11 @@ def _query(parser: _Parser) -> None:
     _neighbours(parser)
     add(
         "--radius",
-        type=_distance,
+        type=values.distance,
         metavar="R",
         help="all within R, or with -k the nearest of them; may have a unit, as 5km or 2arcsec",
     )
-    add(
-        "--box",
-        type=_point,
-        action="append",
-        default=[],
-        metavar="LO,HI",
-        help="all in a box: one corner's coordinates, then the other's",
-    )
+    _box(parser)
     add("-p", type=float, default=2, help="the Minkowski norm, from 1 to inf (default: 2)")
     add("-o", "--output", metavar="FILE", help="write a .csv, .jsonl or .parquet file")
     add("--raw", action="store_true", help="write CSV with text exactly as stored, unguarded")
@@ -161,30 +210,62 @@ def _plot(parser: _Parser) -> None:
 
 
 def _index(parser: _Parser) -> None:
-    parser.add_argument("index", metavar="INDEX", help="an index file, or a folder of shards")
+    parser.add_argument("index", metavar="INDEX", help="an index file or folder")
 
 
 def _neighbours(parser: _Parser) -> None:
     add = parser.add_argument
     add(
         "--point",
-        type=_point,
+        type=values.point,
         action="append",
         default=[],
         metavar="X,Y",
         help="a query, in the index's order of axes, or sexagesimal; may be repeated",
     )
-    add("-k", type=_count, metavar="N", help="how many neighbours (default: 1)")
+    add("-k", type=values.count, metavar="N", help="how many neighbours (default: 1)")
 
 
-def _reading(parser: _Parser) -> None:
+def _inputs(parser: _Parser) -> None:
+    parser.add_argument(
+        "inputs",
+        nargs="+",
+        metavar="FILE",
+        help="text, NPY, Parquet, LAS, LAZ, PLY, FITS, ECSV, VOTable or IPAC; - is standard input",
+    )
+
+
+def _box(parser: _Parser) -> None:
+    parser.add_argument(
+        "--box",
+        type=values.point,
+        action="append",
+        default=[],
+        metavar="LO,HI",
+        help="all in a box: one corner's coordinates, then the other's",
+    )
+
+
+def _memory(parser: _Parser) -> None:
+    parser.add_argument(
+        "--memory",
+        metavar="SIZE",
+        help="a budget such as 512MB; default: up to half of what is free",
+    )
+
+
+def _workers(parser: _Parser) -> None:
     parser.add_argument(
         "--workers", type=int, default=-1, metavar="N", help="threads; default: every CPU"
     )
+
+
+def _reading(parser: _Parser) -> None:
+    _workers(parser)
     add = parser.add_argument_group("reading files").add_argument
     add(
         "--axes",
-        type=_names,
+        type=values.names,
         metavar="NAMES",
         help="the coordinate columns, by name or number from 1",
     )
@@ -208,46 +289,3 @@ def _reading(parser: _Parser) -> None:
         action="store_true",
         help="disregard the files' coordinate systems and units, except a sphere's angles",
     )
-
-
-def _names(text: str) -> list[str]:
-    names = [name.strip() for name in text.split(",")]
-    if not all(names):
-        raise argparse.ArgumentTypeError(f"{text!r} has an empty name")
-    return names
-
-
-def _numbers(text: str) -> list[float]:
-    try:
-        return [
-            float(part)
-            for part in re.split(r"\s*,\s*|\s+", text.strip().replace("\N{MINUS SIGN}", "-"))
-        ]
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not numbers separated by commas") from None
-
-
-def _point(text: str) -> str:
-    """Only the index can tell what it means, so this checks just that it may mean something."""
-    if not re.search(r"\d|inf", text, re.IGNORECASE):
-        raise argparse.ArgumentTypeError(f"{text!r} is not numbers separated by commas")
-    return text
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
-    return int(text)
-
-
-def _distance(text: str) -> Measured:
-    match = re.fullmatch(
-        r"\s*\+?((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf(?:inity)?)\s*(\D*)", text, re.IGNORECASE
-    )
-    if not match:
-        raise argparse.ArgumentTypeError(f"{text!r} is not one number from 0 up")
-    if match[2] and not known_unit(match[2]):
-        raise argparse.ArgumentTypeError(
-            f"{match[2]!r} is not a unit such as m, km, ft, mi, pc, deg, arcmin, arcsec or mas"
-        )
-    return Measured(float(match[1]), match[2] or None)

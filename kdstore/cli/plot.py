@@ -82,20 +82,20 @@ class _Picture:
         )
 
     def _cells(self, depth: int) -> list[tuple[Array, Array, Array]]:
-        """The corners and some points of each node `depth` levels down, or of each shard."""
+        """The corners and some points of each node `depth` levels down, or of each segment."""
         tree = self._tree
         share = (_HUGE_SAMPLE if tree.n_indexed > _HUGE_POINTS else _SAMPLE) / max(
             1, tree.n_indexed
         )
-        nodes: Any
         if isinstance(tree, kdstore.ShardedTree):
-            nodes = (kdstore.open(os.path.join(str(tree.path), x)).root for x in tree.shards)
-        else:
-            nodes = [tree.root]
-            for _ in range(depth):
-                nodes = [
-                    x for node in nodes for x in ([node.left, node.right] if node.left else [node])
-                ]
+            return [
+                (x.mins, x.maxes, x.sample(int(x.n_indexed * share) + 1)) for x in tree.segments
+            ]
+        nodes: list[Any] = [tree.root]
+        for _ in range(depth):
+            nodes = [
+                x for node in nodes for x in ([node.left, node.right] if node.left else [node])
+            ]
         return [(x.mins, x.maxes, x.sample(int(x.count * share) + 1)) for x in nodes if x.count]
 
     def _draw_tree(self, panel: Any, depth: int) -> None:

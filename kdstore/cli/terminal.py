@@ -3,6 +3,8 @@
 import re
 import sys
 import time
+from collections.abc import Callable
+from typing import Any
 
 from kdstore import Progress
 
@@ -40,6 +42,12 @@ class ProgressLine:
     def __call__(self, progress: Progress) -> None:
         if self._wanted and time.monotonic() - self._started > 0.3:
             print(f"\r{progress}\x1b[K", end="", file=sys.stderr, flush=True)
+
+    def reading(self, files: Any) -> Callable[[Progress], None]:
+        """A listener for which a file may know the total, where the build does not."""
+        return lambda x: (
+            self.count(x.phase, x.done, files.known_rows) if x.total is None else self(x)
+        )
 
     def count(self, phase: str, done: int, total: int | None) -> None:
         rate = done / max(time.monotonic() - self._started, 1e-9)

@@ -3,6 +3,7 @@
 import argparse
 
 import kdstore
+from kdstore.cli.index import size_of
 from kdstore.cli.terminal import ProgressLine, printable
 
 
@@ -10,4 +11,4 @@ def run(options: argparse.Namespace) -> None:
     tree = kdstore.open(options.index)
     with ProgressLine() as line:
         tree.verify(progress=line)
-    print(f"{printable(options.index)} is intact: {tree.n_indexed:,} points, {tree.nbytes:,} bytes")
+    print(f"{printable(options.index)} is intact: {size_of(tree)}")

@@ -2,60 +2,121 @@
 
 import math
 import re
+from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import msgpack
 
 from kdstore.format.geometry import Geometry
-from kdstore.format.schema import COLUMN_TYPES
+from kdstore.format.history import History
+from kdstore.format.schema import SPLIT_RULES, Style
 from kdstore.format.shape import MAX_ROWS
 from kdstore.storage.container import Container
 from kdstore.storage.header import Header, field, plan_header, unpack
 
 MANIFEST_NAME = "manifest.kds"
-MANIFEST_FEATURE = "manifest"
-MEMBER_NAME = re.compile(r"(points|columns)-(?P<build>[0-9a-f]{12})-(?P<number>[0-9]{5,12})\.kds")
+MANIFEST_FEATURE, UPDATES_FEATURE, DELETIONS_FEATURE = "manifest", "updates", "deletions"
+MANIFEST_FEATURES = (MANIFEST_FEATURE, UPDATES_FEATURE)
+MEMBER_NAME = re.compile(
+    r"(points|columns|deletions)-(?P<build>[0-9a-f]{12})-(?P<number>[0-9]{5,12})\.kds"
+)
 MAX_LISTING_BYTES = 64 << 20
 
 
-class Member(NamedTuple):
-    """A shard of points, or the columns of a run of rows."""
-
-    name: str
-    digest: bytes
-    file_bytes: int
-    size: int  # points, or rows
-    box: list[float]  # a shard's lows, then highs, as searched
-    own_box: list[float]  # the same in the caller's coordinates
+def member_name(kind: str, build: str, number: int) -> str:
+    return f"{kind}-{build}-{number:05}.kds"
 
 
-class Manifest(NamedTuple):
+class Summary(NamedTuple):
+    """What holds for all of an index."""
+
     n: int
     geometry: Geometry
-    column_types: dict[str, str]
+    column_types: dict[str, str]  # those that this release does not know too
     column_units: dict[str, str]
     metadata: dict[str, Any]
-    shards: list[Member]
-    column_parts: list[Member]
+    style: Style | None  # without it, the shards must be asked
+    history: History
 
-    def pack(self) -> tuple[Header, bytes]:
-        """The header, and the section that lists the members."""
-        listing = msgpack.packb(
-            {
-                key: [member._asdict() for member in getattr(self, key)]
-                for key in ("shards", "column_parts")
-            }
-        )
-        if len(listing) > MAX_LISTING_BYTES:
-            raise ValueError(f"{len(self.shards):,} shards are too many to list; make them larger")
-        content = {
+    def to_content(self) -> dict[str, Any]:
+        return {
             "n": self.n,
             **self.geometry.to_fields(),
             "columns": self.column_types,
             **({"units": self.column_units} if self.column_units else {}),
             "metadata": self.metadata,
+            **(self.style._asdict() if self.style else {}),
+            **self.history.to_content(),
         }
-        return plan_header({"listing": len(listing)}, content, [MANIFEST_FEATURE]), listing
+
+    @classmethod
+    def from_content(cls, content: dict[str, Any]) -> "Summary":
+        geometry, style = Geometry.from_fields(content), None
+        if "dtype" in content:
+            style = Style(*map(field, [content] * 3, Style._fields, (str, int, str)))
+            dtypes = ("float64",) if geometry.spherical else ("float32", "float64")
+            if style.dtype not in dtypes or style.leafsize < 1 or style.split not in SPLIT_RULES:
+                raise ValueError("its 'dtype', 'leafsize' or 'split' is not valid")
+        types, units = field(content, "columns", dict), field(content, "units", dict, type(None))
+        return cls(
+            field(content, "n", int),
+            geometry,
+            {name: field(types, name, str) for name in types},
+            {name: field(units, name, str) for name in units or ()},
+            field(content, "metadata", dict),
+            style,
+            History.from_content(content),
+        )
+
+
+class FileEntry(NamedTuple):
+    name: str  # empty if it is embedded in the manifest
+    digest: bytes
+    file_bytes: int
+
+    @property
+    def section(self) -> str:
+        return f"embedded.{self.digest.hex()}"
+
+
+class Extent(NamedTuple):
+    """What a shard or a column part covers, its deleted rows included."""
+
+    size: int  # points, or slots
+    rows: tuple[int, int]  # none is below the first, or as high as the second
+    box: tuple[float, ...] = ()  # a shard's lows, then highs, as searched
+    own_box: tuple[float, ...] = ()  # the same in the caller's coordinates
+    layer: int = 0
+
+
+class Entry(NamedTuple):
+    file: FileEntry
+    extent: Extent
+    deleted: list[list[int]]  # each is a list's number, and a start and a stop in it
+
+
+class Manifest(NamedTuple):
+    summary: Summary
+    shards: list[Entry]
+    column_parts: list[Entry]
+    deletions: list[FileEntry]
+
+    def pack(self, others: Mapping[str, Any]) -> tuple[Header, dict[str, Any]]:
+        """The header and the sections, given the bytes of all but the listing."""
+        members = {
+            key: [
+                {**x.file._asdict(), **x.extent._asdict(), "deleted": x.deleted}
+                for x in getattr(self, key)
+            ]
+            for key in ("shards", "column_parts")
+        }
+        listing = msgpack.packb({**members, "deletions": [x._asdict() for x in self.deletions]})
+        if len(listing) > MAX_LISTING_BYTES:
+            raise ValueError(f"{len(self.shards):,} shards are too many to list; make them larger")
+        sections = {"listing": listing, **others}
+        sizes = {name: len(section) for name, section in sections.items()}
+        return plan_header(sizes, self.summary.to_content(), [*MANIFEST_FEATURES]), sections
 
     @classmethod
     def read(cls, container: Container) -> "Manifest":
@@ -66,44 +127,83 @@ class Manifest(NamedTuple):
 
     @classmethod
     def _parse(cls, container: Container) -> "Manifest":
-        content = container.header.content
-        if field(container.header.sections, "listing", list)[1] > MAX_LISTING_BYTES:
+        header = container.header
+        if field(header.sections, "listing", list)[1] > MAX_LISTING_BYTES:
             raise ValueError(f"its listing is over {MAX_LISTING_BYTES:,} bytes")
         listing = unpack(container.read("listing", "u1").tobytes())
-        geometry = Geometry.from_fields(content)
-        units = field(content, "units", dict, type(None)) or {}
+        summary = Summary.from_content(header.content)
+        if UPDATES_FEATURE not in header.requires:
+            _add_defaults(listing, summary.n)
+        dims, m = summary.geometry.dims, summary.geometry.m
         manifest = cls(
-            field(content, "n", int),
-            geometry,
-            {name: x for name, x in field(content, "columns", dict).items() if x in COLUMN_TYPES},
-            {name: field(units, name, str) for name in units},
-            field(content, "metadata", dict),
-            [_member(x, geometry.dims, geometry.m) for x in field(listing, "shards", list)],
-            [_member(x, 0, 0) for x in field(listing, "column_parts", list)],
+            summary,
+            [_entry(x, dims, m) for x in field(listing, "shards", list)],
+            [_entry(x, 0, 0) for x in field(listing, "column_parts", list)],
+            [_file_entry(x) for x in field(listing, "deletions", list)],
         )
-        manifest.check()
+        header.require_sections({x.section: x.file_bytes for x in manifest.files() if not x.name})
+        manifest._check()
         return manifest
 
-    def names(self) -> set[str]:
-        return {member.name for member in self.shards + self.column_parts}
+    def files(self) -> list[FileEntry]:
+        return [*(x.file for x in self.shards + self.column_parts), *self.deletions]
 
-    def check(self) -> None:
-        indexed = sum(shard.size for shard in self.shards)
-        if self.n > MAX_ROWS:
-            raise ValueError(f"n is {self.n:,}; the limit is {MAX_ROWS:,}")
-        if indexed > self.n:
-            raise ValueError(f"the shards hold {indexed:,} points, but n is {self.n:,}")
-        with_columns = sum(part.size for part in self.column_parts)
-        if self.column_types and with_columns != self.n:
-            raise ValueError(f"the columns have {with_columns:,} rows, but n is {self.n:,}")
+    def _check(self) -> None:
+        n = self.summary.n
+        check_size(n, sum(shard.extent.size for shard in self.shards))
+        for file, extent, deleted in self.shards + self.column_parts:
+            first, stop = extent.rows
+            listed = all(0 <= x < len(self.deletions) and 0 <= a < b for x, a, b in deleted)
+            lost = sum(b - a for _, a, b in deleted)
+            if not (listed and first >= 0 and lost <= extent.size <= stop - first and stop <= n):
+                raise ValueError(f"{file.name!r} has rows or deletions that cannot be")
+        if any(a.extent.rows[1] > b.extent.rows[0] for a, b in pairwise(self.column_parts)):
+            raise ValueError("its column parts are not in row order")
 
 
-def _member(fields: Any, dims: int, m: int) -> Member:
-    kinds = (str, bytes, int, int, list, list)
-    member = Member(*(field(fields, *pair) for pair in zip(Member._fields, kinds, strict=True)))
-    if not MEMBER_NAME.fullmatch(member.name) or member.size < 0:
-        raise ValueError(f"{member.name[:80]!r} is not a valid member")
-    for box, size in ((member.box, dims), (member.own_box, m)):
-        if [type(x) for x in box] != [float] * (2 * size) or not all(map(math.isfinite, box)):
-            raise ValueError(f"{member.name!r} has no valid box")
-    return member
+def check_size(n: int, points: int) -> None:
+    if n > MAX_ROWS:
+        raise ValueError(f"n is {n:,}; the limit is {MAX_ROWS:,}")
+    if points > n:
+        raise ValueError(f"the shards hold {points:,} points, but n is {n:,}")
+
+
+def deletions_header(count: int, wide: bool) -> Header:
+    features = [DELETIONS_FEATURE, "wide-rows"] if wide else [DELETIONS_FEATURE]
+    return plan_header({"places": count * (8 if wide else 4)}, {}, features)
+
+
+def _add_defaults(listing: Any, n: int) -> None:
+    """What a manifest without the feature means by saying nothing."""
+    for shard in field(listing, "shards", list):
+        field(shard, "size", int)
+        shard.update(rows=[0, n], layer=0, deleted=[])
+    end = 0
+    for part in field(listing, "column_parts", list):
+        start, end = end, end + field(part, "size", int)
+        part.update(rows=[start, end], layer=0, deleted=[])
+    listing["deletions"] = []
+
+
+def _file_entry(fields: Any) -> FileEntry:
+    name = field(fields, "name", str)
+    if name and not MEMBER_NAME.fullmatch(name):
+        raise ValueError(f"{name[:80]!r} is not a valid member")
+    return FileEntry(name, field(fields, "digest", bytes), field(fields, "file_bytes", int))
+
+
+def _entry(fields: Any, dims: int, m: int) -> Entry:
+    file, deleted = _file_entry(fields), field(fields, "deleted", list)
+    box, own_box, rows = (field(fields, key, list) for key in ("box", "own_box", "rows"))
+    if not (_holds(box, float, 2 * dims) and _holds(own_box, float, 2 * m)) or not all(
+        map(math.isfinite, box + own_box)
+    ):
+        raise ValueError(f"{file.name!r} has no valid box")
+    if not (_holds(rows, int, 2) and all(_holds(x, int, 3) for x in deleted)):
+        raise ValueError(f"{file.name!r} has no valid rows or deletions")
+    size, layer = field(fields, "size", int), field(fields, "layer", int)
+    return Entry(file, Extent(size, (rows[0], rows[1]), tuple(box), tuple(own_box), layer), deleted)
+
+
+def _holds(items: Any, kind: type, count: int) -> bool:
+    return type(items) is list and list(map(type, items)) == [kind] * count

@@ -1,51 +1,28 @@
 """What an index's header says, and the sections that it implies."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from kdstore.format.columns import SPARSE_FEATURE, WIDE_FEATURE, ColumnLayout
 from kdstore.format.geometry import Geometry
-from kdstore.format.shape import GROUP, MAX_ROWS, Shape
+from kdstore.format.history import History
+from kdstore.format.shape import GROUP, MAX_NARROW_ROWS, MAX_ROWS, Shape
 from kdstore.storage.header import Header, field, plan_header
 
-FEATURES = ("extreme", "float32", "periodic", "sphere", "wide-rows")
+FEATURES = ("extreme", "float32", "periodic", SPARSE_FEATURE, "sphere", WIDE_FEATURE)
 SPLIT_RULES = ("variance", "cycle")
-COLUMN_TYPES = (
-    *("text", "bool", "float32", "float64"),
-    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
-)
 
 # In the order that the kernels take them. A sphere has its degrees as a second set of points.
 TREE_SECTIONS = ("split_axes", "split_values", "boxes", "least_rows", "points", "rows")
 DEGREE_SECTIONS = ("split_axes", "split_values", "degree_boxes", "least_rows", "degrees", "rows")
 
-MAX_NARROW_ROWS = (1 << 32) - 1
 
+class Style(NamedTuple):
+    """How a tree is built, and so how more segments for it are."""
 
-class ColumnSpec(NamedTuple):
-    name: str
-    type: str
-    has_missing: bool
-    text_bytes: int
-    unit: str | None = None
-
-    def to_fields(self) -> dict[str, Any]:
-        return {key: value for key, value in self._asdict().items() if value is not None}
-
-    def section_sizes(self, number: int, n: int) -> dict[str, int]:
-        if self.type not in COLUMN_TYPES:  # from a later release
-            return {}
-        if self.type == "text":
-            sizes = {"offsets": 8 * (n + 1), "text": self.text_bytes}
-        else:
-            sizes = {"values": np.dtype(self.type).itemsize * n}
-        if self.has_missing:
-            sizes["missing"] = n
-        return {column_section(number, part): size for part, size in sizes.items()}
-
-
-def column_section(number: int, part: str) -> str:
-    return f"column.{number}.{part}"
+    dtype: str
+    leafsize: int
+    split: str
 
 
 class Schema(NamedTuple):
@@ -57,8 +34,10 @@ class Schema(NamedTuple):
     dtype: str
     wide_rows: bool
     extreme: bool
-    columns: list[ColumnSpec]
+    has_row_order: bool
+    columns: ColumnLayout
     metadata: dict[str, Any]
+    history: History
 
     @property
     def shape(self) -> Shape:
@@ -93,8 +72,8 @@ class Schema(NamedTuple):
         }
         if self.geometry.spherical:
             sizes |= {"degree_boxes": boxes * 32, "degrees": self.n_indexed * 16}
-        for number, column in enumerate(self.columns):
-            sizes |= column.section_sizes(number, self.n)
+        if self.has_row_order:
+            sizes["row_order"] = sizes["rows"]
         return sizes
 
     def features(self) -> list[str]:
@@ -102,22 +81,26 @@ class Schema(NamedTuple):
             "extreme": self.extreme,
             "float32": self.dtype == "float32",
             "periodic": self.geometry.boxsize is not None,
+            SPARSE_FEATURE: self.columns.runs is not None,
             "sphere": self.geometry.spherical,
-            "wide-rows": self.wide_rows,
+            WIDE_FEATURE: self.wide_rows,
         }
         return [feature for feature in FEATURES if used[feature]]
 
-    def to_header(self) -> Header:
+    def to_header(self, other_sections: Mapping[str, bytes]) -> Header:
         content = {
             "n": self.n,
             "n_indexed": self.n_indexed,
             **self.geometry.to_fields(),
             "leafsize": self.leafsize,
             "split": self.split,
-            "columns": [column.to_fields() for column in self.columns],
+            **self.columns.to_fields(),
             "metadata": self.metadata,
+            **self.history.to_content(),
         }
-        return plan_header(self.section_sizes(), content, self.features())
+        sizes = self.section_sizes() | self.columns.section_sizes(self.row_bytes)
+        sizes |= {name: len(section) for name, section in other_sections.items()}
+        return plan_header(sizes, content, self.features())
 
     @classmethod
     def from_header(cls, header: Header) -> "Schema":
@@ -130,42 +113,30 @@ class Schema(NamedTuple):
             leafsize=field(content, "leafsize", int),
             split=field(content, "split", str),
             dtype="float32" if "float32" in header.requires else "float64",
-            wide_rows="wide-rows" in header.requires,
+            wide_rows=WIDE_FEATURE in header.requires,
             extreme="extreme" in header.requires,
-            columns=[_column_spec(fields) for fields in field(content, "columns", list)],
+            has_row_order="row_order" in header.sections,
+            columns=ColumnLayout.from_header(header),
             metadata=field(content, "metadata", dict),
+            history=History.from_content(content),
         )
-        if (
-            not 0
-            <= schema.n_indexed
-            <= schema.n
-            <= (MAX_ROWS if schema.wide_rows else MAX_NARROW_ROWS)
-        ):
+        most_rows = MAX_ROWS if schema.wide_rows else MAX_NARROW_ROWS
+        if not 0 <= schema.n_indexed <= schema.n <= most_rows:
             raise ValueError(f"it cannot index {schema.n_indexed:,} of {schema.n:,} rows")
-        if len({column.name for column in schema.columns}) < len(schema.columns):
-            raise ValueError("two columns have one name")
         if schema.leafsize < 1:
             raise ValueError("'leafsize' is below 1")
         if set(schema.features()) != set(header.requires) or (
             schema.geometry.spherical and schema.dtype != "float64"
         ):
             raise ValueError("its required features do not match its geometry")
-        for name, size in schema.section_sizes().items():
-            if name not in header.sections or header.sections[name][1] != size:
-                raise ValueError(f"section {name!r} is missing or does not have {size:,} bytes")
+        header.require_sections(schema.section_sizes())
         return schema
+
+
+def needs_wide_rows(n: int) -> bool:
+    return n > MAX_NARROW_ROWS
 
 
 def default_leafsize(dims: int) -> int:
     """Bigger leaves waste distance computations; smaller ones cost boxes, steps and file space."""
     return 48 if dims <= 4 else 96
-
-
-def _column_spec(fields: Any) -> ColumnSpec:
-    return ColumnSpec(
-        field(fields, "name", str),
-        field(fields, "type", str),
-        field(fields, "has_missing", bool),
-        field(fields, "text_bytes", int),
-        field(fields, "unit", str, type(None)),
-    )

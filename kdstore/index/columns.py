@@ -1,72 +1,72 @@
-"""Checked reads of the values stored for each row."""
+"""Checked reads of the values that one file stores for its rows."""
 
-from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
-from kdstore.format.schema import column_section
-from kdstore.index.segment import Segment
-from kdstore.support.arrays import Array, Flags, Ints, offsets_of
+from kdstore.format.columns import COLUMN_TYPES, ColumnLayout, column_section, row_bytes_in
+from kdstore.storage.container import Container
+from kdstore.support.arrays import Array, Flags, Ints
 
 
-class StoredColumns(NamedTuple):
-    types: dict[str, str]
-    units: dict[str, str]
-    parts: Sequence[Segment]  # each has a run of consecutive rows
-    first_rows: Sequence[int] | Ints
+class ColumnPart:
+    """The columns of an index file, or of a file that has nothing else. Its rows count from 0."""
 
-    @classmethod
-    def of(cls, segment: Segment) -> "StoredColumns":
-        specs = segment.columns.values()
-        units = {x.name: x.unit for x in specs if x.unit}
-        return cls({x.name: x.type for x in specs}, units, [segment], [0])
+    def __init__(self, container: Container) -> None:
+        self.container = container
+        try:
+            self.layout = layout = ColumnLayout.from_header(container.header)
+        except ValueError as error:
+            raise container.damaged(f"its header is malformed: {error}") from error
+        self.n: int = container.header.content["n"]
+        self.specs = {x.name: x for x in layout.specs if x.type in COLUMN_TYPES}
+        self._numbers = {x.name: number for number, x in enumerate(layout.specs)}
+        self._width = row_bytes_in(container.header)
 
-    def read(self, name: str, rows: Ints) -> tuple[Array, Flags]:
-        """The values of existing rows, and flags for those that are missing."""
-        kind = self.types[name]
-        values: Array = np.zeros(len(rows), object if kind == "text" else kind)
-        missing = np.empty(len(rows), bool)
-        for number, places in self.by_part(rows):
-            part = self.parts[number]
-            read, missing[places] = read_rows(part, name, rows[places] - self.first_rows[number])
-            if part.columns[name].type == kind:
-                values[places] = read
-            elif not missing[places].all():  # a run with no values has no type of its own
-                raise part.container.damaged(f"its column {name!r} is not {kind}, as in the others")
+    def slots_of(self, rows: Ints) -> Ints:
+        """-1 for a row that has none."""
+        if self.layout.runs is None:
+            return np.where(rows < self.n, rows, -1)
+        first_rows, runs = self._floors("run_rows", rows)
+        slots = self._gather("run_slots", np.maximum(runs, 0)) + (rows - first_rows)
+        ends = np.minimum(self._gather("run_slots", runs + 1), self.layout.slots)
+        return np.where((runs >= 0) & (slots >= 0) & (slots < ends), slots, -1)
+
+    def rows_at(self, slots: Ints) -> Ints:
+        if self.layout.runs is None or not len(slots):
+            return slots
+        first_slots, runs = self._floors("run_slots", slots)
+        if runs.min() >= 0 and runs.max() < self.layout.runs:
+            rows: Ints = self._gather("run_rows", runs) + (slots - first_slots)
+            if rows.min() >= 0 and rows.max() < self.n:
+                return rows
+        raise self.container.damaged("its columns' runs of rows do not fit its slots")
+
+    def _floors(self, section: str, wanted: Ints) -> Ints:
+        return self.container.floors(self.container.unchecked(section), self._width, wanted)
+
+    def _gather(self, section: str, runs: Ints) -> Ints:
+        return self.container.gather(section, f"<u{self._width}", runs).astype(np.int64)
+
+    def read(self, name: str, slots: Ints) -> tuple[Array, Flags]:
+        """The values, and flags for those that are missing."""
+        container, spec, number = self.container, self.specs[name], self._numbers[name]
+        missing = np.zeros(len(slots), bool)
+        if spec.has_missing:
+            missing = container.gather(column_section(number, "missing"), "u1", slots) != 0
+        if spec.type != "text":
+            stored = "u1" if spec.type == "bool" else spec.type
+            values = container.gather(column_section(number, "values"), stored, slots)
+            return values.astype(spec.type, copy=False), missing
+        offsets = column_section(number, "offsets")
+        starts, stops = (container.gather(offsets, "<i8", slots + step) for step in (0, 1))
+        if ((starts < 0) | (starts > stops) | (stops > spec.text_bytes)).any():
+            raise container.damaged(f"column {name!r} has offsets outside its text")
+        text = container.join(column_section(number, "text"), starts, stops).data
+        ends = np.cumsum(stops - starts).tolist()
+        values = np.empty(len(slots), object)
+        try:
+            values[:] = [str(text[a:b], "utf-8") for a, b in pairwise([0, *ends])]
+        except UnicodeDecodeError as error:
+            raise container.damaged(f"column {name!r} holds text that is not UTF-8") from error
         return values, missing
-
-    def by_part(self, rows: Ints) -> Sequence[tuple[int, Ints | slice]]:
-        if len(self.parts) == 1:
-            return [(0, slice(None))]
-        numbers = np.searchsorted(self.first_rows, rows, "right") - 1
-        # Narrow integers get numpy's radix sort.
-        order = np.argsort(numbers.astype(np.min_scalar_type(len(self.parts))), kind="stable")
-        ends = offsets_of(np.bincount(numbers))
-        return [(i, order[ends[i] : ends[i + 1]]) for i in np.flatnonzero(np.diff(ends)).tolist()]
-
-
-def read_rows(segment: Segment, name: str, rows: Ints) -> tuple[Array, Flags]:
-    container, spec = segment.container, segment.columns[name]
-    number = segment.schema.columns.index(spec)
-    missing = np.zeros(len(rows), bool)
-    if spec.has_missing:
-        missing = container.gather(column_section(number, "missing"), "u1", rows) != 0
-    if spec.type != "text":
-        stored = "u1" if spec.type == "bool" else spec.type
-        values = container.gather(column_section(number, "values"), stored, rows)
-        return values.astype(spec.type, copy=False), missing
-    starts, stops = (
-        container.gather(column_section(number, "offsets"), "<i8", rows + step) for step in (0, 1)
-    )
-    if ((starts < 0) | (starts > stops) | (stops > spec.text_bytes)).any():
-        raise container.damaged(f"column {spec.name!r} has offsets outside its text")
-    text = container.join(column_section(number, "text"), starts, stops).data
-    ends = np.cumsum(stops - starts).tolist()
-    values = np.empty(len(rows), object)
-    try:
-        values[:] = [str(text[a:b], "utf-8") for a, b in pairwise([0, *ends])]
-    except UnicodeDecodeError as error:
-        raise container.damaged(f"column {spec.name!r} holds text that is not UTF-8") from error
-    return values, missing

@@ -2,71 +2,82 @@
 
 import os
 
-from kdstore.format.manifest import MANIFEST_FEATURE, MANIFEST_NAME, Manifest, Member
-from kdstore.format.schema import FEATURES
-from kdstore.index.segment import LazySegments, Segment
-from kdstore.storage.container import Container, MappedFile
-from kdstore.support.errors import FormatError, ReplacedError
+from kdstore.format.columns import PART_FEATURE
+from kdstore.format.manifest import (
+    DELETIONS_FEATURE,
+    MANIFEST_FEATURE,
+    MANIFEST_FEATURES,
+    MANIFEST_NAME,
+    Entry,
+    FileEntry,
+    Manifest,
+)
+from kdstore.format.sources import Sources
+from kdstore.index.contents import Contents
+from kdstore.index.members import MEMBER_FEATURES, Deleted, Member, MemberFile
+from kdstore.storage.container import Container, MappedFile, allocate, digest_at
+from kdstore.support.errors import FormatError
 
 
-class Folder:
-    def __init__(self, container: Container) -> None:
-        """Raises FileNotFoundError if a member is gone."""
-        self.container = container
-        self.manifest = manifest = Manifest.read(container)
-        folder = os.path.dirname(os.path.realpath(str(container.path)))
+def read_folder(head: Container, earlier: Contents | None) -> Contents:
+    """It shares what it can with an earlier version. Raises FileNotFoundError if a file is gone."""
+    manifest, folder = Manifest.read(head), folder_of(head)
+    files = {x.entry: x for x in earlier.files()} if earlier else {}
+    members = {(x.file, x.extent, x.deleted): x for x in earlier.shards} if earlier else {}
 
-        members = manifest.shards + manifest.column_parts
-        self.files = files = [MappedFile.open(os.path.join(folder, x.name)) for x in members]
-        count = len(manifest.shards)
+    def file_for(entry: FileEntry) -> MemberFile:
+        if entry in files:
+            return files[entry]
+        if entry.name:
+            return MemberFile(entry, MappedFile.open(os.path.join(folder, entry.name)))
+        content, (start, size) = allocate(entry.file_bytes), head.header.sections[entry.section]
+        head.read_body(start, start + size, content)
+        return files.setdefault(entry, MemberFile(entry, content))
 
-        # These must not refer to the folder, or its maps would wait for the cycle collector.
-        def read_shard(number: int) -> Segment:
-            member = members[number]
-            shard = _read(files[number], member)
-            same_space = shard.geometry.space == manifest.geometry.space
-            if not (same_space and shard.n <= manifest.n and shard.shape.size == member.size):
-                raise container.damaged(f"it does not describe {member.name!r}")
-            return shard
+    def member_for(entry: Entry) -> Member:
+        deleted = tuple(Deleted(lists[number], *ends) for number, *ends in entry.deleted)
+        key = file_for(entry.file), entry.extent, deleted
+        return members.get(key) or Member(*key)
 
-        def read_part(number: int) -> Segment:
-            member = members[count + number]
-            part = _read(files[count + number], member)
-            if part.n != member.size or not part.columns.keys() >= manifest.column_types.keys():
-                raise container.damaged(f"it does not describe {member.name!r}")
-            return part
-
-        self.shards = LazySegments(count, read_shard)
-        self.column_parts = LazySegments(len(members) - count, read_part)
+    lists = list(map(file_for, manifest.deletions))
+    shards, parts = (list(map(member_for, x)) for x in (manifest.shards, manifest.column_parts))
+    return Contents(head.name, manifest.summary, shards, parts, Sources.read(head))
 
 
-def _read(file: MappedFile, member: Member) -> Segment:
-    try:
-        container = file.read(FEATURES)
-        if container.digest != member.digest:
-            raise ReplacedError(f"{file.path!r} is not the file that the manifest lists")
-    except FormatError:
-        file.watch.fail_if_written()
-        raise
-    return Segment(container)
+def folder_of(head: Container) -> str:
+    return os.path.dirname(os.path.realpath(str(head.path)))
+
+
+def is_manifest(head: Container) -> bool:
+    return MANIFEST_FEATURE in head.header.requires
 
 
 def head_file(path: str) -> str:
     return os.path.join(path, MANIFEST_NAME) if os.path.isdir(path) else path
 
 
+def holds(path: str, digest: bytes, head: Container | None) -> bool:
+    """Whether a path has the index of that digest, and if it is open, of its size too."""
+    try:
+        found, size = digest_at(head_file(path))
+    except (FormatError, IsADirectoryError):
+        return False
+    return found == digest and (head is None or size == len(head.bytes))
+
+
 def open_head(path: str) -> Container:
     """An index file, or a folder's manifest."""
-    head = head_file(path)
+    head, cause = head_file(path), None
     if head != path and not os.path.exists(head):
-        raise FormatError(
-            f"{path!r} is not a kdstore index: it is a folder with no {MANIFEST_NAME}"
-        )
-    container = Container.open(head, (*FEATURES, MANIFEST_FEATURE))
-    if head != path and MANIFEST_FEATURE not in container.header.requires:
-        raise FormatError(
-            f"{path!r} is not a kdstore index: its {MANIFEST_NAME} is an index file, not a manifest"
-        )
+        cause = f"it is a folder with no {MANIFEST_NAME}"
+    else:
+        container = Container.open(head, (*MEMBER_FEATURES, *MANIFEST_FEATURES))
+        if head != path and not is_manifest(container):
+            cause = f"its {MANIFEST_NAME} is an index file, not a manifest"
+        elif {PART_FEATURE, DELETIONS_FEATURE} & set(container.header.requires):
+            cause = "it is one of a folder's files; open the folder"
+    if cause:
+        raise FormatError(f"{path!r} is not a kdstore index: {cause}")
     return container
 
 
@@ -74,4 +85,4 @@ def published_names(folder: str) -> set[str]:
     """Those of the manifest, if there is one, and of its members."""
     if not os.path.lexists(os.path.join(folder, MANIFEST_NAME)):
         return set()
-    return {MANIFEST_NAME, *Manifest.read(open_head(folder)).names()}
+    return {MANIFEST_NAME, *(x.name for x in Manifest.read(open_head(folder)).files())}

@@ -1,11 +1,11 @@
 """One file's tree: its header, its kernels, and checked reads of its parts."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
 from kdstore._native import kernels
-from kdstore.format.schema import COLUMN_TYPES, DEGREE_SECTIONS, TREE_SECTIONS, Schema
+from kdstore.format.schema import DEGREE_SECTIONS, TREE_SECTIONS, Schema
 from kdstore.format.shape import GROUP
 from kdstore.storage.container import Container
 from kdstore.support.arrays import STEP_VALUES, Array, Floats, Ints, read_only
@@ -20,7 +20,6 @@ class Segment:
             raise container.damaged(f"its header is malformed: {error}") from error
         self.geometry = geometry = schema.geometry.with_axes_from(schema.metadata)
         self.n, self.shape = schema.n, schema.shape
-        self.columns = {x.name: x for x in schema.columns if x.type in COLUMN_TYPES}
         searched = own = [container.unchecked(name) for name in TREE_SECTIONS]
         if geometry.spherical:
             own = [container.unchecked(name) for name in DEGREE_SECTIONS]
@@ -83,22 +82,3 @@ class Segment:
         with self.container.reading_all():
             for start, stop in self.steps():
                 yield self.rows(start, stop)
-
-
-class LazySegments(Sequence[Segment]):
-    """Each is made when it is first needed."""
-
-    def __init__(self, count: int, make: Callable[[int], Segment]) -> None:
-        self._count, self._make = count, make
-        self._made: dict[int, Segment] = {}
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __getitem__(self, number: int) -> Segment:  # type: ignore[override]
-        # Single dictionary operations need no lock, which a fork could find held.
-        made = self._made.get(number)
-        return made or self._made.setdefault(number, self._make(range(self._count)[number]))
-
-    def made(self) -> list[Segment]:
-        return list(self._made.values())

@@ -1,17 +1,15 @@
 """A tree as an unchanging list of segments. A file, a folder and a view are each one of these."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
 
 from kdstore._native import kernels
 from kdstore.format.geometry import Geometry
-from kdstore.format.manifest import MANIFEST_FEATURE
-from kdstore.format.schema import SPLIT_RULES, default_leafsize
-from kdstore.index.columns import StoredColumns
-from kdstore.index.folder import Folder, open_head
+from kdstore.index.contents import Contents
+from kdstore.index.folder import holds, is_manifest, open_head, read_folder
 from kdstore.index.segment import Segment
 from kdstore.inputs.gate import Gate
 from kdstore.storage.container import Container
@@ -22,46 +20,57 @@ from kdstore.support.arrays import (
     Flags,
     Floats,
     Ints,
-    offsets_of,
+    has_bits,
     read_only,
 )
 from kdstore.support.errors import FormatError, ReplacedError
+from kdstore.support.forks import late_import
 from kdstore.support.resources import require_memory
 
 
 @dataclass(eq=False, slots=True)
 class Snapshot:
     engine: kernels.Engine
-    segments: Sequence[Segment]  # those that the engine searches, in its order
     geometry: Geometry
     n: int
-    columns: StoredColumns
-    metadata: dict[str, Any]
+    describe: Callable[[], Contents]  # not until it is needed: a query needs only the engine
     file: Container | None = None  # the one at its path: the index, or a manifest
-    folder: Folder | None = None
+    is_listed: bool = False  # of a folder or an updated tree, however few its segments are
 
     # For a view: what it is a view of, and a bit for each row that it keeps.
     whole: "Snapshot | None" = None
     kept: Bytes | None = None
 
     # Not cached_property: before Python 3.12 it takes a lock, which a fork could find held.
+    cached_contents: Contents | None = None
+    cached_watches: list[kernels.Watch] | None = None
     cached_indices: Ints | None = None
     cached_data: Floats | None = None
 
     @classmethod
-    def open(cls, path: str) -> "Snapshot":
+    def open(cls, path: str, earlier: "Snapshot | None" = None) -> "Snapshot":
+        """It shares the segments of an `earlier` version that are still listed."""
         head = open_head(path)
-        while MANIFEST_FEATURE in head.header.requires:
+        shared = earlier and earlier.is_listed and not earlier.is_spoiled()
+        while is_manifest(head):
             try:
-                return cls.of_folder(head)
+                contents = read_folder(head, earlier.contents if earlier and shared else None)
+                return cls.of_contents(contents, head)
             except FileNotFoundError as error:
-                # A rebuild removes the old members only once the new manifest is in place.
-                earlier, head = head, open_head(path)
-                if head.digest == earlier.digest:
+                # A writer removes the old members only once the new manifest is in place.
+                before, head = head, open_head(path)
+                if head.digest == before.digest:
                     raise FormatError(
                         f"{path!r} is incomplete: {error.filename!r} is missing"
                     ) from None
         return cls.of_file(head)
+
+    @classmethod
+    def latest_at(cls, path: str, held: "Snapshot | None") -> "Snapshot":
+        """`held` itself, if the path still has it."""
+        if held and not held.is_spoiled() and holds(path, held.digest, held.file):
+            return held
+        return cls.open(path, held)
 
     @classmethod
     def of_file(cls, container: Container) -> "Snapshot":
@@ -70,97 +79,100 @@ class Snapshot:
         engine = kernels.Engine.of_one_segment(
             Gate(geometry, n), container.name, geometry.kernel_arguments(), n, segment.native
         )
-        columns, file = StoredColumns.of(segment), container if container.path else None
-        return cls(engine, [segment], geometry, n, columns, segment.schema.metadata, file)
+        file = container if container.path else None
+        return cls(engine, geometry, n, partial(Contents.of_segment, segment), file)
 
     @classmethod
-    def of_folder(cls, head: Container) -> "Snapshot":
-        folder = Folder(head)
-        manifest, shards = folder.manifest, folder.shards
-        geometry, n = manifest.geometry, manifest.n
-        engine = kernels.Engine.of_files(
+    def of_contents(cls, contents: Contents, manifest: Container | None) -> "Snapshot":
+        geometry, n, shards = contents.summary.geometry, contents.summary.n, contents.shards
+        engine = kernels.Engine.of_segments(
             Gate(geometry, n),
-            head.name,
+            contents.name,
             geometry.kernel_arguments(),
             n,
-            np.array([x.size for x in manifest.shards], np.int64),
-            np.array([x.box for x in manifest.shards], np.float64),
-            np.array([x.own_box for x in manifest.shards], np.float64),
-            lambda number: shards[number].native,
+            np.array([x.live for x in shards], np.int64),
+            np.array([x.extent.box for x in shards], np.float64),
+            np.array([x.extent.own_box for x in shards], np.float64),
+            lambda number: contents.live_tree(shards[number]),
         )
-        first_rows = offsets_of(np.array([x.size for x in manifest.column_parts], np.int64))[:-1]
-        columns = StoredColumns(
-            manifest.column_types, manifest.column_units, folder.column_parts, first_rows
-        )
-        return cls(engine, shards, geometry, n, columns, manifest.metadata, head, folder)
+        return cls(engine, geometry, n, lambda: contents, manifest, is_listed=True)
 
     @property
-    def stored_segments(self) -> Sequence[Segment]:
-        return (self.whole or self).segments
-
-    @property
-    def head(self) -> Container:
-        """What has the digest of the whole."""
-        return self.file or self.stored_segments[0].container
-
-    @property
-    def dtype(self) -> str:
-        """The narrowest type that holds every coordinate."""
-        dtypes = {segment.schema.dtype for segment in self.stored_segments}
-        return "float32" if dtypes == {"float32"} else "float64"
-
-    @property
-    def leafsize(self) -> int:
-        sizes = (segment.schema.leafsize for segment in self.stored_segments)
-        return max(sizes, default=default_leafsize(self.geometry.dims))
-
-    @property
-    def split(self) -> str:
-        return next((segment.schema.split for segment in self.stored_segments), SPLIT_RULES[0])
+    def contents(self) -> Contents:
+        if self.cached_contents is None:
+            self.cached_contents = self.describe()
+        return self.cached_contents
 
     @property
     def is_one_tree(self) -> bool:
-        return self.folder is None and self.whole is None
+        return not self.is_listed and self.whole is None
 
-    def members(self) -> list[Segment]:
-        """Of points and of columns."""
-        return [*self.stored_segments, *(self.folder.column_parts if self.folder else ())]
+    @property
+    def is_folder(self) -> bool:
+        return self.is_listed and self.file is not None
+
+    @property
+    def only_segment(self) -> Segment:
+        (shard,) = self.contents.shards
+        return shard.file.segment
+
+    @property
+    def digest(self) -> bytes:
+        """Of the whole."""
+        if self.file or not self.is_listed:
+            return (self.file or self.only_segment.container).digest
+        with late_import:
+            import hashlib
+
+        header, sections = self.contents.to_manifest().pack(self.contents.sources.sections())
+        return hashlib.sha256(b"".join([header.packed, *sections.values()])).digest()
+
+    def containers(self) -> list[Container]:
+        manifest = [self.file] if self.file and self.is_listed else []
+        return manifest + [file.container for file in self.contents.files()]
 
     def is_spoiled(self) -> bool:
         """Whether a file that has been read has since been overwritten in place."""
-        folder = self.folder
-        members = [*folder.shards.made(), *folder.column_parts.made()] if folder else []
         try:
-            for container in [self.file, *(x.container for x in members)] if self.file else ():
-                container.ensure_unchanged()
+            if self.file:
+                self.file.ensure_unchanged()
         except (ReplacedError, OSError):
             return True
-        return folder is not None and any(file.watch.has_failed() for file in folder.files)
+        if self.cached_watches is None:
+            files = self.contents.files() if self.is_listed else []
+            self.cached_watches = [file.watch for file in files if file.watch]
+        return kernels.any_spoiled(self.cached_watches)
 
     def file_bytes(self) -> int:
-        manifest = self.folder and self.folder.manifest
-        members = manifest.shards + manifest.column_parts if manifest else []
-        return len(self.head.bytes) + sum(member.file_bytes for member in members)
+        """A folder's manifest holds the members that have no name."""
+        entries = [file.entry for file in self.contents.files()]
+        if self.file:
+            return len(self.file.bytes) + sum(x.file_bytes for x in entries if x.name)
+        return sum(x.file_bytes for x in entries)
+
+    def extent(self) -> Floats:
+        """The lows and the highs. A shard's box still takes in its deleted points."""
+        shards = self.contents.shards if self.is_listed and self.whole is None else ()
+        if not any(shard.dead for shard in shards):
+            return self.engine.extent()
+        live_tree = self.contents.live_tree
+        own = [live_tree(x).live_extent(False) if x.dead else x.extent.own_box for x in shards]
+        boxes = np.array(own).reshape(len(own), 2, -1)
+        return np.array([boxes[:, 0].min(axis=0), boxes[:, 1].max(axis=0)])
 
     def read_column(self, name: str, rows: Ints) -> tuple[Array, Flags]:
-        values, missing = self.columns.read(name, rows)
+        values, missing = self.contents.read_column(name, rows)
         if self.kept is not None:
-            hidden = self.kept[rows >> 3] >> (rows & 7) & 1 == 0
+            hidden = ~has_bits(self.kept, rows)
             values[hidden], missing[hidden] = 0, True
         return values, missing
 
-    def live_points(
-        self, step_values: int = STEP_VALUES, kept: Bytes | None = None
-    ) -> Iterator[tuple[Segment, Ints, Floats]]:
-        """Runs of rows and their own coordinates, in leaf order."""
-        for number, segment in enumerate(self.segments):
-            with segment.container.reading_all():
-                for start, stop in segment.steps(step_values):
-                    yield segment, *self.engine.live_points(number, start, stop, kept)
+    def live_points(self) -> Iterator[tuple[Segment, Ints, Floats]]:
+        return self.contents.live_points(self.contents.shards, kept=self.kept)
 
     def indices(self) -> Ints:
         if self.cached_indices is None:
-            (segment,), end = self.segments, 0
+            segment, end = self.only_segment, 0
             require_memory(8 * segment.shape.size, "tree.indices", "walk tree.root for a part")
             indices = np.empty(segment.shape.size, np.int64)
             for rows in segment.row_runs():

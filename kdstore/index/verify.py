@@ -6,11 +6,12 @@ import numpy as np
 
 from kdstore._native import kernels
 from kdstore.format.shape import GROUP
-from kdstore.index.columns import read_rows
-from kdstore.index.folder import Folder
+from kdstore.index.contents import Contents
+from kdstore.index.members import Member
 from kdstore.index.segment import Segment
 from kdstore.index.snapshot import Snapshot
-from kdstore.support.arrays import STEP_VALUES, Array, Flags, Floats
+from kdstore.storage.header import damaged
+from kdstore.support.arrays import STEP_VALUES, Array, Flags, Floats, Ints
 from kdstore.support.progress import Reporter
 
 # The most row numbers that are sorted at once, in 128 MB.
@@ -18,28 +19,48 @@ _SORTED_ROWS = 1 << 24
 
 
 def verify(snapshot: Snapshot, reporter: Reporter) -> None:
-    reporter.begin("verifying", (snapshot.whole or snapshot).engine.live_count)
-    for segment in snapshot.members():
-        segment.container.verify()
-    if (row := repeated_row(snapshot.stored_segments)) is not None:
-        raise snapshot.head.damaged(f"it holds row {row} twice")
-    for segment in snapshot.members():
+    contents = snapshot.contents
+    reporter.begin("verifying", sum(shard.extent.size for shard in contents.shards))
+    for container in snapshot.containers():
+        container.verify()
+    if (row := repeated_row(contents.segments())) is not None:
+        raise damaged(contents.name, f"it holds row {row} twice")
+    for segment in contents.segments():
         with segment.container.reading_all():
             _Verifier(segment).run(reporter)
-    if snapshot.folder:
-        _verify_manifest(snapshot.folder)
+    for part in contents.parts:
+        _check_columns(contents, part)
+    for shard in contents.shards if snapshot.is_listed else ():
+        found, listed = Member.of_shard(shard.file, shard.extent.layer).extent, shard.extent
+        if found._replace(rows=listed.rows) != listed or found.rows[0] < listed.rows[0]:
+            raise contents.misdescribes(shard)
+    for member in (*contents.shards, *contents.parts):
+        _check_deletions(contents, member)
 
 
-def _verify_manifest(folder: Folder) -> None:
-    folder.container.verify()
-    for member, shard in zip(folder.manifest.shards, folder.shards, strict=True):
-        if boxes_of(shard) != [member.box, member.own_box]:
-            raise folder.container.damaged(f"it has the wrong box for {member.name!r}")
+def _check_columns(contents: Contents, part: Member) -> None:
+    columns, last_row = contents.columns(part), -1
+    for run in _runs(part.extent.size, STEP_VALUES // 8):
+        slots = np.arange(run.start, run.stop)
+        rows = columns.rows_at(slots)
+        if not _rise(rows, last_row) or (columns.slots_of(rows) != slots).any():
+            raise columns.container.damaged("its columns' runs of rows do not rise")
+        last_row = rows[-1]
+        for name, kind in contents.column_types.items():
+            spec = columns.specs.get(name)
+            if kind == "text" or spec is None or spec.type != kind:
+                contents.read_slots(part, name, slots)
 
 
-def boxes_of(shard: Segment) -> list[list[float]]:
-    """A shard's two boxes, as the manifest lists them."""
-    return [np.concatenate(shard.bounds(0, 0, searched=x)).tolist() for x in (True, False)]
+def _check_deletions(contents: Contents, member: Member) -> None:
+    places = np.sort(member.dead_places())
+    in_order = all(_rise(stretch.places(), -1) for stretch in member.deleted)
+    if not (in_order and _rise(places, -1) and places.max(initial=-1) < member.extent.size):
+        raise contents.misdescribes(member)
+
+
+def _rise(numbers: Ints, above: int) -> bool:
+    return bool((np.diff(numbers, prepend=above) > 0).all())
 
 
 def repeated_row(segments: Sequence[Segment]) -> int | None:
@@ -92,17 +113,24 @@ class _Verifier:
         for level in range(self.shape.depth):
             for nodes in _runs(1 << level, self.step_nodes // GROUP):
                 self.check_splits(level, nodes)
-        self.check_text()
+        if self.segment.schema.has_row_order:
+            self.check_row_order()
 
     def require(self, holds: Flags, level: int, nodes: range, cause: str) -> None:
         if not holds.all():
             node = nodes[int(holds.reshape(len(nodes), -1).all(axis=1).argmin())]
             raise self.segment.container.damaged(f"node {node} of level {level} {cause}")
 
-    def check_text(self) -> None:
-        for name, column in self.segment.columns.items():
-            for rows in _runs(self.segment.n if column.type == "text" else 0, STEP_VALUES // 8):
-                read_rows(self.segment, name, np.arange(rows.start, rows.stop))
+    def check_row_order(self) -> None:
+        container, dtype, last_row = self.segment.container, self.segment.schema.row_dtype, -1
+        for run in _runs(self.shape.size, STEP_VALUES):
+            positions = container.read("row_order", dtype, run.start, run.stop)
+            if positions.max() >= self.shape.size:
+                raise container.damaged("its row_order section holds a position that it lacks")
+            rows = container.gather("rows", dtype, positions.astype(np.int64)).astype(np.int64)
+            if not _rise(rows, last_row):
+                raise container.damaged("its row_order section is not in the order of the rows")
+            last_row = rows[-1]
 
     def check_leaves(self, leaves: range) -> int:
         """Returns how many points they hold."""

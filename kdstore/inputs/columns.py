@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kdstore.inputs.frames import frame_of, sliceable, with_gaps
-from kdstore.inputs.numbers import bare, is_missing_type
+from kdstore.inputs.numbers import FIRST_GAP, bare, is_missing_type
 from kdstore.inputs.units import unit_name, unit_of
 from kdstore.support.arrays import Array
 
@@ -43,6 +43,19 @@ def block_reader(name: str, values: Any, count: int) -> tuple[Callable[[slice], 
     items = column if isinstance(column, Sequence | np.ndarray) else list(column)
     dtype = _common_dtype(name, items)
     return lambda rows: _from_objects(name, _listed(items[rows]), dtype), None
+
+
+def holds_exactly(dtype: str, values: Array) -> bool:
+    """Whether a type of numbers can hold these. A boolean is a number, but no number a boolean."""
+    floats = values.dtype.kind == "f"
+    if dtype == "bool" and len(values):
+        return values.dtype.kind == "b"
+    if floats and not dtype.startswith("float") and (np.abs(values) >= FIRST_GAP).any():
+        return False  # they may have been rounded already
+    with np.errstate(all="ignore"):
+        numbers = values[~np.isnan(values)] if floats else values
+        # Python compares an integer with a float exactly; numpy would round the integer first.
+        return bool(numbers.astype(dtype).tolist() == numbers.tolist())
 
 
 def _typed(name: str, block: Array) -> Array:

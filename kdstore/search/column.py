@@ -19,10 +19,10 @@ class Column:
 
     def __init__(self, source: Callable[[], Snapshot], name: str) -> None:
         snapshot = source()
-        stored = snapshot.columns.types[name]
+        stored = snapshot.contents.summary.column_types[name]
         self.name = name
         self.dtype: DType = np.dtype(object if stored == "text" else stored)
-        self.unit = snapshot.columns.units.get(name)
+        self.unit = snapshot.contents.summary.column_units.get(name)
         self._n = snapshot.n
         self._source = source
 

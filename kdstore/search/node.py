@@ -12,6 +12,16 @@ from kdstore.support.arrays import Floats, Ints, read_only
 _AROUND_POINT_BYTES, _AROUND_SAMPLE_BYTES = 200, 16 << 10
 
 
+def spread_over(positions: range, count: int) -> Ints:
+    count = max(0, min(whole_number(count, "count"), len(positions)))
+    return np.linspace(positions.start, positions.stop, count, endpoint=False).astype(np.int64)
+
+
+def sampled_at(segment: Segment, positions: Ints) -> Floats:
+    with segment.container.reading(len(positions) * _AROUND_SAMPLE_BYTES):
+        return segment.points_at(positions)
+
+
 class Node:
     """One node. Each attribute is read from the index when it is asked for."""
 
@@ -46,11 +56,7 @@ class Node:
 
     def sample(self, count: int) -> Floats:
         """Up to `count` of their points, spread evenly over the leaves."""
-        segment, start, size = self._source(), self.start_idx, self.count
-        count = max(0, min(whole_number(count, "count"), size))
-        positions = np.linspace(start, start + size, count, endpoint=False).astype(np.int64)
-        with segment.container.reading(count * _AROUND_SAMPLE_BYTES):
-            return segment.points_at(positions)
+        return sampled_at(self._source(), spread_over(range(self.start_idx, self.end_idx), count))
 
     @property
     def mins(self) -> Floats:

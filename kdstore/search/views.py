@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from kdstore.building.builder import rebuild_in_memory
+from kdstore.building.saving import points_in_memory
 from kdstore.index.snapshot import Snapshot
 from kdstore.support.arrays import Bytes
 from kdstore.support.resources import has_room
@@ -22,9 +22,8 @@ def view_of(whole: Snapshot, kept: Bytes) -> Snapshot:
     size = count * 8 * (whole.geometry.dims + 1)
     few = count <= _MOST_SHARE_COPIED * whole.engine.live_count and size <= _MOST_BYTES_COPIED
     if few and has_room(_BYTES_BUILDING_PER_BYTE * size):
-        own = Snapshot.of_file(rebuild_in_memory(whole, kept))
-        engine, segments = own.engine, own.segments
+        engine = Snapshot.of_file(points_in_memory(whole.contents, kept)).engine
     else:
-        engine, segments = whole.engine.with_only(kept), whole.segments
+        engine = whole.engine.with_only(kept)
     uncached = replace(whole, cached_indices=None, cached_data=None)
-    return replace(uncached, engine=engine, segments=segments, whole=whole, kept=kept)
+    return replace(uncached, engine=engine, describe=lambda: whole.contents, whole=whole, kept=kept)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kdstore._native import kernels
-from kdstore.storage.header import PREFIX_BYTES, Head, damaged, read_head
+from kdstore.storage.header import BLOCK_BYTES, PREFIX_BYTES, Head, damaged, digest_in, read_head
 from kdstore.support import system
 from kdstore.support.arrays import Array, Bytes, Ints, read_only
 from kdstore.support.errors import FormatError
@@ -28,6 +28,13 @@ _LONG_READ_BYTES = 1 << 20
 _AROUND_ITEM_BYTES = 32 << 10
 
 IN_MEMORY = "the index"
+
+
+def allocate(size: int) -> Bytes:
+    """Zeroed memory aligned as a mapped file is."""
+    spare = np.zeros(size + BLOCK_BYTES, np.uint8)
+    start = -spare.__array_interface__["data"][0] % BLOCK_BYTES  # quicker than .ctypes
+    return spare[start : start + size]
 
 
 class MappedFile(NamedTuple):
@@ -73,7 +80,7 @@ class Container:
         self.bytes: Bytes = read_only(content)
         self._body = self.bytes[self.header.body_offset : self.header.table_offset]
         self._checksums = self.bytes[self.header.table_offset :].view("<u4")
-        watch = file and file.watch
+        self.watch = watch = file and file.watch
         self.blocks = kernels.Body(
             self._body, self._checksums, head.key, self.name, self.header.body_offset, watch
         )
@@ -124,6 +131,17 @@ class Container:
             self.blocks.read(starts, starts + size, items.view(np.uint8))
         return items
 
+    def floors(self, keys: Bytes, width: int, wanted: Ints, order: Bytes | None = None) -> Ints:
+        """Among rising integers from `unchecked`, the greatest that is not above each wanted one.
+
+        The result's two rows are those and their places, or -1 for none. With an `order` of places,
+        the integers rise in that.
+        """
+        found = np.empty((2, len(wanted)), np.int64)
+        with self.reading(len(wanted) * _AROUND_ITEM_BYTES):
+            self.blocks.floors(keys, order, width, wanted, found)
+        return found
+
     def read_body(self, start: int, stop: int, out: Bytes | None) -> None:
         """Check a run of the body, and copy it if there is an `out`."""
         self.blocks.read(np.array([start], np.int64), np.array([stop], np.int64), out)
@@ -169,6 +187,13 @@ class Container:
         """Hand the pages read so far to the system, so that they stop counting as ours."""
         if self._file:
             self._file.pages.advise(mmap.MADV_DONTNEED)
+
+
+def digest_at(path: str) -> tuple[bytes | None, int]:
+    """What a file's prefix gives as its digest, and its size."""
+    descriptor, size = open_regular(path)
+    with open(descriptor, "rb", buffering=0) as file:
+        return digest_in(file.read(PREFIX_BYTES)), size
 
 
 def open_regular(path: str) -> tuple[int, int]:

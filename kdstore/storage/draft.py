@@ -2,7 +2,9 @@
 
 import errno
 import mmap
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,17 +14,10 @@ from kdstore.storage.header import BLOCK_BYTES, Head, Header
 from kdstore.support.arrays import Bytes
 
 
-def allocate(size: int) -> Bytes:
-    """Zeroed memory aligned as a mapped file is."""
-    spare = np.zeros(size + BLOCK_BYTES, np.uint8)
-    start = -spare.__array_interface__["data"][0] % BLOCK_BYTES  # quicker than .ctypes
-    return spare[start : start + size]
-
-
 class Draft:
     def __init__(self, header: Header, target: kernels.Map | Bytes, workers: int) -> None:
         """`target` is zeroed, and as long as the header says."""
-        self._header = header
+        self.header = header
         self._map = target if isinstance(target, kernels.Map) else None
         self._workers = workers
         self.bytes: Bytes = target.array() if isinstance(target, kernels.Map) else target
@@ -31,8 +26,12 @@ class Draft:
         self._settled: list[tuple[int, int]] = []  # runs of blocks
 
     def section(self, name: str) -> Bytes:
-        offset, size = self._header.sections[name]
+        offset, size = self.header.sections[name]
         return self.body[offset : offset + size]
+
+    def fill(self, sections: Mapping[str, Any]) -> None:
+        for name, content in sections.items():
+            self.section(name)[:] = np.frombuffer(content, np.uint8)
 
     def prefer_huge_pages(self) -> None:
         """They stay in the page cache, where they spare readers most address translation."""
@@ -42,7 +41,7 @@ class Draft:
 
     def settle(self, name: str, start: int, stop: int) -> None:
         """Checksum bytes that will not change again, while they are still in memory."""
-        offset = self._header.sections[name][0]
+        offset = self.header.sections[name][0]
         first, end = -(-(offset + start) // BLOCK_BYTES), (offset + stop) // BLOCK_BYTES
         if first < end:
             self._sum_blocks(first, end)
@@ -59,12 +58,12 @@ class Draft:
         """Sum the remaining blocks, `step_bytes` at a time, and write the head."""
         step = max(1, step_bytes // BLOCK_BYTES)
         start = 0
-        for stop, resume in [*sorted(self._settled), (self._header.blocks, 0)]:
+        for stop, resume in [*sorted(self._settled), (self.header.blocks, 0)]:
             for block in range(start, stop, step):
                 self._sum_blocks(block, min(stop, block + step))
                 self.release()
             start = resume
-        head = Head.of(self._header, content_digest(self._header, self._checksums, key=0))
+        head = Head.of(self.header, content_digest(self.header, self._checksums, key=0))
         self._checksums ^= np.uint32(head.key)
         packed = head.prefix + head.header.packed
         self.bytes.data[: len(packed)] = packed
@@ -73,3 +72,15 @@ class Draft:
     def _sum_blocks(self, start: int, stop: int) -> None:
         blocks = self.body[start * BLOCK_BYTES : stop * BLOCK_BYTES]
         kernels.checksum_blocks(blocks, self._checksums[start:stop], self._workers)
+
+
+class Blueprint(NamedTuple):
+    """A file that is ready to be written anywhere."""
+
+    header: Header
+    fill: Callable[[Draft], None]
+    points: int = 0  # for progress
+
+    @classmethod
+    def of_sections(cls, header: Header, sections: Mapping[str, Any]) -> "Blueprint":
+        return cls(header, lambda draft: draft.fill(sections))

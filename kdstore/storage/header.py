@@ -52,6 +52,11 @@ class Header(NamedTuple):
     def file_bytes(self) -> int:
         return self.table_offset + 4 * self.blocks
 
+    def require_sections(self, sizes: Mapping[str, int]) -> None:
+        for name, size in sizes.items():
+            if name not in self.sections or self.sections[name][1] != size:
+                raise ValueError(f"section {name!r} is missing or does not have {size:,} bytes")
+
 
 class Head(NamedTuple):
     """All that comes before the body."""

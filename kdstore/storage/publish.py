@@ -16,6 +16,8 @@ from kdstore.support import system
 # Short enough for Ctrl-C to get between two.
 _SYNC_STEP_BYTES = 32 << 20
 
+CheckReplaced = Callable[[str, os.stat_result], None]
+
 
 def has_signature(path: str) -> bool:
     with open(path, "rb") as file:
@@ -41,7 +43,7 @@ class Publication:
         self,
         path: str,
         *,
-        check_replaced: Callable[[str, os.stat_result], None] = require_index,
+        check_replaced: CheckReplaced = require_index,
         access: Access | None = None,
     ) -> None:
         self._target = os.path.realpath(path)
@@ -95,7 +97,7 @@ class Publication:
             size = len(self._map)
             for start in range(0, size, _SYNC_STEP_BYTES):
                 system.write_back(self._map, start, min(_SYNC_STEP_BYTES, size - start))
-                report(start / size)
+                report(min(1, (start + _SYNC_STEP_BYTES) / size))
             self._check_map()
             self._map = None
 

@@ -21,6 +21,11 @@ def offsets_of(counts: Any) -> Ints:
     return offsets
 
 
+def has_bits(packed: Bytes, places: Ints) -> Flags:
+    """Whether each is set, counting from the lowest of the first byte."""
+    return np.asarray(packed[places >> 3] >> (places & 7) & 1, bool)
+
+
 def read_only(array: Array) -> Array:
     array.flags.writeable = False
     return array

@@ -53,6 +53,10 @@ class Reporter:
         """Report work within a step that `advance` will count when it ends."""
         self._report(self._done + points, force=False)
 
+    def reach(self, fraction: float) -> None:
+        """Of a phase that has a total."""
+        self.advance(int(fraction * (self._total or 0)) - self._done)
+
     def close(self) -> None:
         if self._display:
             self._display.close()

@@ -9,8 +9,7 @@ import fcntl
 import functools
 import os
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import NamedTuple
 
 from kdstore._native import kernels
@@ -28,6 +27,7 @@ _DISKS = (
     *("bcachefs", "btrfs", "exfat", "ext2", "ext3", "ext4"),
     *("f2fs", "overlay", "vfat", "xfs", "zfs"),
 )
+_SHARED = ("nfs", "nfs4", "lustre")
 
 # System calls cannot be interrupted, so long ones are cut into steps that Ctrl-C can get between.
 _RESERVE_STEP_BYTES = 1 << 30
@@ -144,6 +144,14 @@ def lock(descriptor: int) -> bool:
     return False
 
 
+def lock_at_once(descriptor: int) -> bool:
+    """Returns False if another holds it."""
+    with _PassingOver(frozenset([errno.EWOULDBLOCK])):
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
+
+
 def unlock_and_close(descriptor: int) -> None:
     try:
         # Closing is not enough while a map, or a child forked just before the lock, shares it.
@@ -163,17 +171,6 @@ def _leave_locks_to_the_parent() -> None:
 
 
 os.register_at_fork(after_in_child=_leave_locks_to_the_parent)
-
-
-@contextmanager
-def folder_locked(folder: str) -> Iterator[None]:
-    """Among those that the file system can exclude, who may be this machine's alone, or none."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        lock(descriptor)
-        yield
-    finally:
-        unlock_and_close(descriptor)
 
 
 def remove_unless_locked(path: str) -> None:
@@ -196,11 +193,22 @@ def lock_reach(folder: str) -> str | None:
         return None
     if kind in _DISKS:
         return "disk"
-    if kind in ("nfs", "nfs4") and {"local_lock=none", "local_lock=posix"} & set(options):
-        return "nfs"
-    if kind == "lustre" and "flock" in options:
-        return "lustre"
+    if kind in _SHARED and _shares_locks(kind, options):
+        return kind.removesuffix("4")
     return _token(_boot(), os.stat(folder).st_dev)
+
+
+def locks_reach_other_machines(folder: str) -> bool:
+    """False where the mount says that a lock succeeds without the server's knowing."""
+    kind, options = _mount_of(folder)
+    if kind in ("cifs", "smb3"):
+        return "nobrl" not in options
+    return kind not in _SHARED or _shares_locks(kind, options)
+
+
+def _shares_locks(kind: str, options: list[str]) -> bool:
+    sharing = {"flock"} if kind == "lustre" else {"local_lock=none", "local_lock=posix"}
+    return not sharing.isdisjoint(options)
 
 
 def _mount_of(folder: str) -> tuple[str, list[str]]:

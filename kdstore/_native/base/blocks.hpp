@@ -17,6 +17,12 @@ struct Damage : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// A mapped file may change at any moment, so the compiler must not read a checked value again.
+template <class T>
+KD_INLINE T read_once(const T* value) {
+  return __atomic_load_n(value, __ATOMIC_RELAXED);
+}
+
 u32 crc32c(const u8* bytes, size_t size);
 void compute_checksums(const u8* bytes, size_t size, u32* checksums, Job& job);
 

@@ -13,6 +13,15 @@ template <class T>
 class Buffer {
  public:
   explicit Buffer(std::size_t count = 0) : values_(count ? allocate(count * sizeof(T)) : nullptr) {}
+
+  // The system zeroes a large one's pages only as they are first written.
+  static Buffer of_zeros(std::size_t count) {
+    Buffer zeros;
+    zeros.values_.reset(static_cast<T*>(std::calloc(count, sizeof(T))));
+    if (!zeros.get()) throw std::bad_alloc();
+    return zeros;
+  }
+
   T* get() const { return values_.get(); }
   T& operator[](std::size_t i) const { return get()[i]; }
 

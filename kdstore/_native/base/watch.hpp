@@ -47,7 +47,9 @@ class Watch {
 
   // For a file whose head has proved wrong: throws as a look would, if that came of a write.
   void fail_if_written();
-  bool has_failed() const { return state_ != kIntact; }
+
+  // Whether a look would throw at once. It reads nothing of a file that has not been started on.
+  bool is_spoiled() const { return has_failed() || (!prefix_.empty() && !ends_match()); }
 
   bool doubted_since(Moment moment) const { return doubted_ > moment; }
   bool written_since(Moment moment) const { return written_ > moment; }  // or only touched
@@ -58,6 +60,7 @@ class Watch {
   using Clock = std::chrono::steady_clock;
 
   [[noreturn]] void fail();
+  bool has_failed() const { return state_ != kIntact; }
   bool ends_match() const;
   bool find_at_path(struct stat& status) const;
 

@@ -44,8 +44,6 @@ void Engine::search(const Plan& plan, Callback<void(Reading&, const Forest&)> at
 
 namespace {
 
-using namespace nb::literals;
-
 // (m, sphere radius, latitude axis, periods or None)
 Geometry geometry_from(const nb::tuple& space) {
   Geometry geometry = {
@@ -74,9 +72,10 @@ Engine* of_one_segment(nb::object gate, nb::str name, nb::tuple space, u64 n, nb
                     segment.body.watch);
 }
 
-// open(number) gives a segment, and keeps it alive.
-Engine* of_files(nb::object gate, nb::str name, nb::tuple space, u64 n, Span<const i64> sizes,
-                 Span<const double> searched_boxes, Span<const double> own_boxes, nb::object open) {
+// open(number) gives a segment, and keeps it alive. `sizes` count their live points.
+Engine* of_segments(nb::object gate, nb::str name, nb::tuple space, u64 n, Span<const i64> sizes,
+                    Span<const double> searched_boxes, Span<const double> own_boxes,
+                    nb::object open) {
   const Geometry geometry = geometry_from(space);
   require(sizes.size() <= kMaxSegments);
   const auto opener = [open = open.ptr(), dims = geometry.dims(), m = geometry.m, n](u32 number) {
@@ -111,22 +110,8 @@ Engine* view_of(nb::pointer_and_handle<Engine> whole, Span<const u8> bits) {
                     engine.is_in_files);
 }
 
-nb::object live_points(const Engine& engine, u32 number, u64 begin, u64 end, Span<const u8> bits) {
-  require(number < engine.snapshot->size());
-  const Segment& segment = engine.snapshot->open(number);
-  require(begin <= end && end <= segment.own.count);
-  const KeptRows kept = {sized(bits, (engine.snapshot->n + 7) / 8)};
-  const NewArray<i64> rows(end - begin);
-  const NewArray<double> points(Dimensions(end - begin).add(segment.own.dims));
-  size_t found = 0;
-  Reading::of(segment.body, [&](Job&) {
-    found = read_live_points(segment, begin, end, kept, rows.data, points.data);
-  });
-  const nb::slice used(found);
-  return nb::make_tuple(rows.object[used], points.object[used]);
-}
-
-// The lows and the highs in the caller's coordinates; as in scipy, zeros if there are no points.
+// The lows and the highs of the boxes, in the caller's coordinates; as in scipy, zeros if there are
+// no points.
 nb::object extent(const Engine& engine) {
   const Snapshot& snapshot = *engine.snapshot;
   const NewArray<double> ends(Dimensions(2).add(snapshot.geometry.m));
@@ -144,9 +129,8 @@ nb::object extent(const Engine& engine) {
 void bind_engine(nb::module_& module) {
   nb::class_<Engine> engine(module, "Engine");
   engine.def_static("of_one_segment", of_one_segment)
-      .def_static("of_files", of_files)
+      .def_static("of_segments", of_segments)
       .def("with_only", view_of, exact("kept"))
-      .def("live_points", live_points, "segment"_a, "start"_a, "stop"_a, exact_or_none("kept"))
       .def("extent", extent)
       .def_prop_ro("live_count", [](const Engine& x) { return x.snapshot->live_count(); })
       .def_prop_ro("leaves_scanned_alone",

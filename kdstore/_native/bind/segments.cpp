@@ -42,6 +42,35 @@ void points_at(const Segment& segment, Span<const i64> positions, bool searched,
   });
 }
 
+nb::object live_points(const Segment& segment, u64 begin, u64 end, Span<const u8> bits) {
+  require(begin <= end && end <= segment.own.count);
+  require(!bits.is_valid() || bits.size() >= (segment.own.row_limit + 7) / 8);
+  const NewArray<i64> rows(end - begin);
+  const NewArray<double> points(Dimensions(end - begin).add(segment.own.dims));
+  size_t found = 0;
+  Reading::of(segment.body, [&](Job&) {
+    found = read_live_points(segment, begin, end, {bits.data()}, rows.data, points.data);
+  });
+  const nb::slice used(found);
+  return nb::make_tuple(rows.object[used], points.object[used]);
+}
+
+nb::object live_extent(const Segment& segment, bool searched) {
+  const Tree& tree = searched ? segment.searched : segment.own;
+  const NewArray<double> ends(2 * tree.dims);
+  Reading::of(segment.body, [&](Job&) { tree.read_live_extent(ends.data); });
+  return ends.object;
+}
+
+Segment* less(const Segment& whole, Span<const i64> positions) {
+  require(!whole.searched.live);
+  Segment* part = nullptr;
+  run_job(1, [&](Job& job) {
+    part = new Segment(without(whole, positions.data(), positions.size(), job));
+  });
+  return part;
+}
+
 // A copy of plain, usable points that are no more than `most_values` numbers; else None.
 nb::object copy_of_few_points(nb::handle data, size_t most_values) {
   GivenPoints given;
@@ -84,6 +113,9 @@ void bind_segments(nb::module_& module) {
            "row_bytes"_a, exact("searched"), exact("own"), "m"_a, "row_limit"_a, "extreme"_a,
            nb::keep_alive<1, 2>())
       .def_static("built", build_from)
+      .def("without", less, exact("positions"), nb::keep_alive<0, 1>())
+      .def("live_points", live_points, "start"_a, "stop"_a, exact_or_none("kept"))
+      .def("live_extent", live_extent, "searched"_a)
       .def("points_at", points_at, exact("positions"), "searched"_a, exact("out"));
   module.def("copy_of_few_points", copy_of_few_points, "data"_a.none(), "most_values"_a);
 }

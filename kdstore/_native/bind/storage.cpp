@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <system_error>
 
+#include "base/rising.hpp"
 #include "bind/reading.hpp"
 
 namespace kd {
@@ -79,6 +80,33 @@ void read_ranges(const Body& body, Span<const i64> starts, Span<const i64> stops
   Reading::of(body, read);
 }
 
+Integers integers_in(const Body& body, const Span<const u8>& bytes, size_t width) {
+  require((width == 4 || width == 8) && std::uintptr_t(bytes.data()) % width == 0);
+  const bool is_ours = std::uintptr_t(bytes.data()) - std::uintptr_t(body.data()) < body.size();
+  return {bytes.data(), bytes.size() / width, width, is_ours ? &body : nullptr};
+}
+
+// `out` gets the keys and then their places.
+void floors(const Body& body, Span<const u8> key_bytes, Span<const u8> order_bytes, size_t width,
+            Span<const i64> wanted, Span<i64> out) {
+  const Integers keys = integers_in(body, key_bytes, width),
+                 order = integers_in(body, order_bytes, width);
+  require(!order_bytes.is_valid() || order.count == keys.count);
+  i64* found = sized(out, 2 * wanted.size());
+  Reading::of(body, [&](Job& job) {
+    find_floors(keys, order_bytes.is_valid() ? &order : nullptr, wanted.data(), wanted.size(),
+                found, found + wanted.size(), job);
+  });
+}
+
+bool any_spoiled(nb::list watches) {
+  guard_maps();
+  for (nb::handle watch : watches) {
+    if (nb::cast<Watch&>(watch).is_spoiled()) return true;
+  }
+  return false;
+}
+
 void ensure_unchanged(const Body& body) {
   if (!body.watch) return;
   guard_maps();
@@ -98,8 +126,8 @@ void bind_storage(nb::module_& module) {
   nb::class_<Watch>(module, "Watch")
       .def("__init__", make_watch, nb::keep_alive<1, 2>())
       .def("start", start_watch)
-      .def("fail_if_written", &Watch::fail_if_written)
-      .def("has_failed", &Watch::has_failed);
+      .def("fail_if_written", &Watch::fail_if_written);
+  module.def("any_spoiled", any_spoiled);
   nb::class_<Body>(module, "Body")
       .def("__init__", make_body, exact("body"), exact("checksums"), "key"_a, "name"_a,
            "file_offset"_a, "watch"_a.none(), nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>(),
@@ -108,7 +136,9 @@ void bind_storage(nb::module_& module) {
       .def("forget", [](const Body& body) { body.forget(); })
       .def("begin_bulk", &Body::begin_bulk)
       .def("end_bulk", &Body::end_bulk)
-      .def("read", read_ranges, exact("starts"), exact("stops"), exact_or_none("out"));
+      .def("read", read_ranges, exact("starts"), exact("stops"), exact_or_none("out"))
+      .def("floors", floors, exact("keys"), exact_or_none("order"), "width"_a, exact("wanted"),
+           exact("out"));
 }
 
 }  // namespace kd

@@ -128,7 +128,7 @@ class PairCounter {
       for (u64 at = 0; at < count; at += kLanes) {
         const Lanes keys = metric_.point_keys(point, columns + at, count, reach);
         unsigned rest = (keys <= reach) & first_bits(count - at);
-        if (live.bits) rest &= live.from(begin + at);
+        if (live) rest &= live.from(begin + at);
         if (counts_ && last - bins.first < kFewBins) {
           for (size_t bin = bins.first; bin < last; ++bin) {
             const unsigned within = (keys <= limits_[bin]) & rest;

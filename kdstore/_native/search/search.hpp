@@ -61,7 +61,7 @@ class Search {
   KD_NOINLINE void switch_to(u32 segment) {
     tree_ = &forest_.enter(segment), segment_ = segment;
     segment_start_ = first_place_in(segment);
-    is_filtered_ = mask_ || tree_->live.bits;
+    is_filtered_ = mask_ || tree_->live;
   }
 
   KD_INLINE void visit_segment(u32 segment) {
@@ -146,7 +146,7 @@ class Search {
     for (int axis = 0; axis < metric_.dims(); ++axis, box += 2 * kLanes) {
       if (box[0] < box[kLanes]) return false;
     }
-    return tree_->count > 2 * tree_->leaves() || tree_->live.bits;
+    return tree_->count > 2 * tree_->leaves() || tree_->live;
   }
 
   template <class T>
@@ -164,7 +164,13 @@ class Search {
 
   template <class T>
   KD_INLINE void visit(int tier, u64 node) {
-    tier == tree_->leaf_tier ? scan_leaf<T>(node) : visit_children<T>(tier + 1, node, 0xFF);
+    if (tier == tree_->leaf_tier) return scan_leaf<T>(node);
+    if (KD_UNLIKELY(is_filtered_) && is_all_dead(tier, node)) return;
+    visit_children<T>(tier + 1, node, 0xFF);
+  }
+
+  KD_NOINLINE bool is_all_dead(int tier, u64 node) const {
+    return tree_->live.has_loose_boxes && !tree_->live_count(tier, node);
   }
 
   template <class T>
@@ -263,7 +269,7 @@ class Search {
   }
 
   KD_NOINLINE u64 visible(u64 wanted, u64 first_position) {
-    if (tree_->live.bits) wanted &= tree_->live.from(first_position);
+    if (tree_->live) wanted &= tree_->live.from(first_position);
     if (!mask_) return wanted;
     if (mask_allowance_ < u64(count_bits(wanted))) throw CostlyMask{};
     mask_allowance_ -= count_bits(wanted);

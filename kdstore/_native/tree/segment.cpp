@@ -20,7 +20,7 @@ u64 kept_among(const Row* rows, u64 count, u64 last_row, KeptRows kept) {
 // A bit for each of up to 64 positions, whose rows have been checked.
 u64 live_and_kept(const Tree& tree, u64 first, u64 count, KeptRows kept) {
   u64 bits = first_bits(count);
-  if (tree.live.bits) bits &= tree.live.from(first);
+  if (tree.live) bits &= tree.live.from(first);
   if (!kept.bits) return bits;
   const auto kept_in = [&](auto row) {
     return kept_among(static_cast<const decltype(row)*>(tree.rows) + first, count,
@@ -49,7 +49,8 @@ void fit_leaves(const Tree& whole, const Tree& part, u64 parent) {
   for (u64 leaf = parent * kLanes; leaf < std::min(whole.leaves(), (parent + 1) * kLanes); ++leaf) {
     Row& least_row = static_cast<Row*>(part.least_rows)[whole.slot_of(tier, leaf)];
     least_row = whole.least_row(group, leaf % kLanes);
-    if (part.live_count(tier, leaf) == whole.live_count(tier, leaf)) continue;
+    const u64 fitted_dead = whole.live.has_loose_boxes ? 0 : whole.dead_count(tier, leaf);
+    if (part.dead_count(tier, leaf) == fitted_dead) continue;
     if (part.live_count(tier, leaf)) whole.open_leaf(leaf);
     const u64 begin = whole.leaf_start(leaf), size = whole.leaf_start(leaf + 1) - begin;
     least_row = ~Row{0};
@@ -90,59 +91,97 @@ struct Boxes {
   }
 };
 
-struct Filter {
-  Buffer<u64> bits, counts;
+// What a segment's flags point to.
+struct Flags {
+  Buffer<u64> dead, dead_counts;
   Boxes searched, own;
 
-  // Returns how many are live.
-  u64 flag(const Tree& tree, KeptRows kept, Job& job) {
-    const u64 words = (tree.count + 63) / 64;
-    bits = Buffer<u64>(words + 2), counts = Buffer<u64>(tree.groups() * kLanes);
-    bits[words] = bits[words + 1] = 0;
+  // A spare word, and one that a load from the very end reads.
+  static u64 words_for(const Tree& tree) { return (tree.count + 63) / 64 + 2; }
+
+  // Flags the points that are dead in `tree` or not kept. Returns how many they are.
+  u64 flag_others(const Tree& tree, KeptRows kept, Job& job) {
+    const u64 words = words_for(tree) - 2;
+    dead = Buffer<u64>(words + 2), dead_counts = Buffer<u64>(tree.groups() * kLanes);
+    dead[words] = dead[words + 1] = 0;
     job.for_each_slice(words, 1024, [&](size_t word, size_t end) {
       tree.check_rows(64 * word, std::min(tree.count, 64 * end));
       for (; word < end; ++word) {
-        bits[word] =
-            live_and_kept(tree, 64 * word, std::min<u64>(64, tree.count - 64 * word), kept);
+        dead[word] =
+            ~live_and_kept(tree, 64 * word, std::min<u64>(64, tree.count - 64 * word), kept);
       }
     });
-    std::fill_n(counts.get(), kLanes, 0);
-    const LiveFlags live = {bits.get(), counts.get()};
+    std::fill_n(dead_counts.get(), kLanes, 0);
+    const LiveFlags live = {dead.get()};
     job.for_each_slice(tree.leaves(), 1 << 14, [&](size_t leaf, size_t end_leaf) {
       for (; leaf < end_leaf; ++leaf) {
-        u64& count = counts[tree.slot_of(tree.leaf_tier, leaf)] = 0;
+        u64& count = dead_counts[tree.slot_of(tree.leaf_tier, leaf)] = 0;
         for (u64 at = tree.leaf_start(leaf), end = tree.leaf_start(leaf + 1); at < end; at += 64) {
-          count += count_bits(live.from(at) & first_bits(end - at));
+          count += count_bits(~live.from(at) & first_bits(end - at));
         }
       }
     });
     const auto total_of = [&](u64 slot) {
-      return std::accumulate(&counts[slot], &counts[slot] + kLanes, u64{0});
+      return std::accumulate(&dead_counts[slot], &dead_counts[slot] + kLanes, u64{0});
     };
     for (int tier = tree.leaf_tier; tier--;) {
       for (u64 node = 0; node < tree.nodes_in(tier); ++node) {
-        counts[tree.slot_of(tier, node)] = total_of(tree.slot_of(tier + 1, node * kLanes));
+        dead_counts[tree.slot_of(tier, node)] = total_of(tree.slot_of(tier + 1, node * kLanes));
       }
     }
     return total_of(0);
+  }
+
+  // Flags these positions, and touches nothing else. It is quickest where they rise.
+  void flag(const Tree& tree, const i64* positions, size_t count, Job& job) {
+    dead = Buffer<u64>::of_zeros(words_for(tree));
+    dead_counts = Buffer<u64>::of_zeros(tree.groups() * kLanes);
+    Pacer pacer(job);
+    u64 leaf = 0;
+    for (size_t i = 0; i < count; ++i) {
+      pacer.step();
+      const u64 position = positions[i], bit = u64{1} << position % 64;
+      if (position >= tree.count || dead[position / 64] & bit) {
+        tree.blocks.fail("its deletions name position " + std::to_string(position) +
+                         ", which it lacks or has lost already");
+      }
+      dead[position / 64] |= bit;
+      if (position < tree.leaf_start(leaf) || position >= tree.leaf_start(leaf + 1)) {
+        leaf = tree.leaf_holding(position);
+      }
+      u64 node = leaf;
+      for (int tier = tree.leaf_tier; tier >= 0; --tier, node /= kLanes) {
+        ++dead_counts[tree.slot_of(tier, node)];
+      }
+    }
   }
 };
 
 }  // namespace
 
 Segment with_only(const Segment& whole, KeptRows kept, Job& job) {
-  const auto filter = std::make_shared<Filter>();
+  const auto flags = std::make_shared<Flags>();
   Segment part = whole;
-  part.live_count = filter->flag(whole.searched, kept, job);
-  if (part.live_count == whole.live_count) return part;
-  part.memory = filter;
-  part.searched.live = part.own.live = {filter->bits.get(), filter->counts.get()};
-  filter->searched.fit(whole.searched, part.searched, job);
+  part.live_count = whole.searched.count - flags->flag_others(whole.searched, kept, job);
+  if (part.live_count == whole.live_count && !whole.searched.live.has_loose_boxes) return part;
+  part.memory = flags;
+  part.searched.live = part.own.live = {flags->dead.get(), flags->dead_counts.get(), false};
+  flags->searched.fit(whole.searched, part.searched, job);
   if (whole.has_degrees()) {
-    filter->own.fit(whole.own, part.own, job);
+    flags->own.fit(whole.own, part.own, job);
   } else {
     part.own.boxes = part.searched.boxes, part.own.least_rows = part.searched.least_rows;
   }
+  return part;
+}
+
+Segment without(const Segment& whole, const i64* positions, size_t count, Job& job) {
+  const auto flags = std::make_shared<Flags>();
+  flags->flag(whole.searched, positions, count, job);
+  Segment part = whole;
+  part.live_count -= count;
+  part.memory = flags;
+  part.searched.live = part.own.live = {flags->dead.get(), flags->dead_counts.get(), true};
   return part;
 }
 

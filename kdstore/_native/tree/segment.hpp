@@ -30,6 +30,10 @@ struct KeptRows {
 Segment with_only(const Segment& whole, KeptRows kept, Job& job);
 size_t filter_bytes(const Segment& whole);
 
+// A segment that has no flags, less these positions. It takes time for them alone, and so leaves
+// the boxes loose. It too borrows from `whole`.
+Segment without(const Segment& whole, const i64* positions, size_t count, Job& job);
+
 // Writes the rows and own coordinates of the points among these positions that are live and kept.
 // Returns how many they are.
 size_t read_live_points(const Segment& segment, u64 begin, u64 end, KeptRows kept, i64* rows,

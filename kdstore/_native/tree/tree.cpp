@@ -1,6 +1,7 @@
 #include "tree/tree.hpp"
 
 #include <cmath>
+#include <functional>
 #include <vector>
 
 namespace kd {
@@ -8,6 +9,19 @@ namespace {
 
 std::pair<const u8*, size_t> bytes_of(const void* array, size_t item_bytes, u64 first, u64 count) {
   return {static_cast<const u8*>(array) + first * item_bytes, count * item_bytes};
+}
+
+// An extent is its lows and then its highs. Adding zero turns -0 into +0, as in a box.
+void widen(double* extent, const double* low, const double* high, int dims) {
+  for (int axis = 0; axis < dims; ++axis) {
+    extent[axis] = std::min(extent[axis], low[axis] + 0.0);
+    extent[dims + axis] = std::max(extent[dims + axis], high[axis] + 0.0);
+  }
+}
+
+bool encloses(const double* extent, const double* low, const double* high, int dims) {
+  return std::equal(extent, extent + dims, low, std::less_equal()) &&
+         std::equal(high, high + dims, extent + dims, std::less_equal());
 }
 
 }  // namespace
@@ -71,9 +85,35 @@ void Tree::read_extent(double* out) const {
   std::vector<double> box(2 * dims);
   for (u64 node = 1; node < nodes_in(0); ++node) {
     copy_box(0, node, box.data());
-    for (int axis = 0; axis < dims; ++axis) {
-      out[axis] = std::min(out[axis], box[axis]);
-      out[dims + axis] = std::max(out[dims + axis], box[dims + axis]);
+    widen(out, box.data(), box.data() + dims, dims);
+  }
+}
+
+void Tree::read_live_extent(double* out) const {
+  std::fill_n(out, dims, kInfinity), std::fill_n(out + dims, dims, -kInfinity);
+  widen_to_live(0, 0, out);
+}
+
+void Tree::widen_to_live(int tier, u64 parent, double* extent) const {
+  open_group(tier, parent);
+  std::vector<double> values(2 * dims);
+  double *low = values.data(), *high = low + dims;
+  // From both ends inwards, so that the extent soon takes in the boxes between.
+  for (const int lane : {0, 7, 1, 6, 2, 5, 3, 4}) {
+    const u64 node = parent * kLanes + lane;
+    if (node >= nodes_in(tier) || !live_count(tier, node)) continue;
+    copy_box(tier, node, low);
+    if (!dead_count(tier, node)) {
+      widen(extent, low, high, dims);
+    } else if (encloses(extent, low, high, dims)) {
+      continue;
+    } else if (tier < leaf_tier) {
+      widen_to_live(tier + 1, node, extent);
+    } else {
+      for (u64 position = leaf_start(node); position < leaf_start(node + 1); ++position) {
+        copy_point(node, position, low);
+        if (is_live(position)) widen(extent, low, low, dims);
+      }
     }
   }
 }

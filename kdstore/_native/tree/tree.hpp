@@ -14,12 +14,6 @@ constexpr int kMaxDepth = 48;
 constexpr int kMaxDims = 4096;
 constexpr u64 kNoLeaf = ~u64{0};
 
-// A mapped file may change at any moment, so the compiler must not read a checked value again.
-template <class T>
-KD_INLINE T read_once(const T* value) {
-  return __atomic_load_n(value, __ATOMIC_RELAXED);
-}
-
 struct Shape {
   u64 count;
   int dims;
@@ -129,16 +123,21 @@ struct Arrays : Shape {
   }
 };
 
-// Which of a tree's points count. A tree with flags has boxes and least rows that fit those alone,
-// so a search needs nothing more to skip the rest; the box of a node with none is empty.
+// Which of a tree's points count. They are kept as the dead, so that a few dead touch few pages.
 struct LiveFlags {
-  const u64* bits = nullptr;    // by position, with a spare word; null if every point is live
-  const u64* counts = nullptr;  // [group][lane]
+  const u64* dead = nullptr;         // by position, with a spare word; null if every point is live
+  const u64* dead_counts = nullptr;  // [group][lane]
 
-  // Those of 64 positions.
+  // Whether the boxes and least rows still take in the dead. Otherwise they fit the live points,
+  // and a search needs nothing more to skip the rest: the box of a node with none is empty.
+  bool has_loose_boxes = false;
+
+  explicit operator bool() const { return dead; }
+
+  // A bit for each live one of 64 positions.
   KD_INLINE u64 from(u64 position) const {
-    const u64* word = bits + position / 64;
-    return word[0] >> position % 64 | word[1] << 1 << (63 - position % 64);
+    const u64* word = dead + position / 64;
+    return ~(word[0] >> position % 64 | word[1] << 1 << (63 - position % 64));
   }
 };
 
@@ -159,10 +158,12 @@ class Tree : public Arrays {
   const Blocks& blocks;
   LiveFlags live;
 
-  bool is_live(u64 position) const { return !live.bits || live.from(position) & 1; }
+  bool is_live(u64 position) const { return !live || live.from(position) & 1; }
+  u64 dead_count(int tier, u64 node) const {
+    return live ? live.dead_counts[slot_of(tier, node)] : 0;
+  }
   u64 live_count(int tier, u64 node) const {
-    if (live.bits) return live.counts[slot_of(tier, node)];
-    return start(level_of(tier), node + 1) - start(level_of(tier), node);
+    return start(level_of(tier), node + 1) - start(level_of(tier), node) - dead_count(tier, node);
   }
 
   // Makes the children of `parent`, which lie in `tier`, safe to read, with their points if they
@@ -202,8 +203,12 @@ class Tree : public Arrays {
   void copy_box(int tier, u64 node, double* out) const;
   void read_extent(double* out) const;
 
+  // The same for the live points, however loose the boxes are.
+  void read_live_extent(double* out) const;
+
  private:
   void check_group(int tier, u64 parent) const;
+  void widen_to_live(int tier, u64 parent, double* extent) const;
 
   SeenMap seen_;
   const void *stored_boxes_, *stored_least_rows_;  // in the file, whatever the flags

@@ -38,13 +38,18 @@ class Files:
         for path in self.paths:
             if path != "-":
                 os.stat(path)
-        self._members = [x for path in self.paths for x in members_at(path, self.options)]
+        found = [members_at(path, self.options) for path in self.paths]
+        self._members = [member for members in found for member in members]
+        self._path_numbers = [number for number, members in enumerate(found) for _ in members]
         self._geometry = index
         self._is_for_an_index = index is not None
         self._first: tuple[Table, list[int]] | None = None
         self._pipes_read: set[str] = set()
         self.current = self.paths[0]
         self.known_rows: int | None = None
+        self.counts: list[
+            tuple[str, int, int]
+        ] = []  # once read: each path, its rows and its points
 
     @property
     def geometry(self) -> Geometry:
@@ -83,9 +88,26 @@ class Files:
         other._pipes_read = self._pipes_read
         return other
 
+    def for_index(self, geometry: Geometry, keep: Sequence[str], skip: bool) -> "Files":
+        """As more rows for an index."""
+        if self.options.coords not in (None, geometry.coords):
+            raise ValueError(
+                f"coords is {self.options.coords!r} for the files, "
+                f"but {geometry.coords!r} for the index"
+            )
+        own = self.options
+        wanted = own._replace(keep=(*own.keep, *keep), skip_invalid=own.skip_invalid or skip)
+        geometry = geometry._replace(axes=naming.axis_names(geometry), boxsize=None)
+        if self._is_for_an_index and (wanted.checked(), geometry) == (own, self._geometry):
+            return self
+        other = Files(self.paths, wanted, geometry)
+        other._pipes_read = self._pipes_read
+        return other
+
     def __iter__(self) -> Iterator[tuple[Array, dict[str, Any]]]:
         geometry, keep = self.geometry, self.options.keep
         tally: Counter[str] = Counter()
+        ends = np.zeros((len(self.paths), 2), np.int64)  # the rows and points up to each path's end
         for number, member in enumerate(self._members):
             table, columns = self._first if self._first and not number else self._later(member)
             self._first, self.current = None, table.path
@@ -97,7 +119,11 @@ class Files:
                 self._check(table, chunk, tally)
                 values = map(_with_unit, chunk.kept, map(table.units.get, kept))
                 yield chunk.points, dict(zip(keep, values, strict=True))
+            points = tally["rows"] - tally["invalid"] - tally["withheld"]
+            ends[self._path_numbers[number] :] = tally["rows"], points
         self._sum_up(tally)
+        counts = np.diff(ends, axis=0, prepend=0).T.tolist()
+        self.counts = list(zip(self.paths, *counts, strict=True))
 
     def _open(self, member: Member) -> Table:
         if member.path == "-" or not os.path.isfile(member.path):

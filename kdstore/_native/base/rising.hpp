@@ -1,0 +1,23 @@
+// Looking numbers up among rising integers of a file, where they lie.
+#pragma once
+
+#include "base/blocks.hpp"
+
+namespace kd {
+
+// Unsigned integers of 4 or 8 bytes.
+struct Integers {
+  const u8* first;
+  size_t count, width;
+  const Blocks* blocks;  // that they lie in; null if they need no checking
+
+  u64 operator[](size_t i) const;
+};
+
+// `keys` rise, and no two are equal; or given an `order` of their places, they do in that order.
+// For each wanted number, finds the greatest key that is not above it, and the key's place; or -1
+// for both. Keys that do not rise give wrong answers, and nothing worse.
+void find_floors(const Integers& keys, const Integers* order, const i64* wanted, size_t count,
+                 i64* found_keys, i64* places, Job& job);
+
+}  // namespace kd

@@ -1,0 +1,74 @@
+"""The caller's data as more rows for an index, which settles their geometry, type and columns."""
+
+from typing import Any
+
+import numpy as np
+
+from kdstore.building.budget import Budget
+from kdstore.building.column_writer import ColumnWriter
+from kdstore.building.options import Options
+from kdstore.building.source import Source
+from kdstore.format.shape import MAX_ROWS
+from kdstore.index.contents import Contents
+from kdstore.inputs.frames import frame_of
+from kdstore.inputs.points import Points
+from kdstore.inputs.readers.files import Files
+from kdstore.support.arrays import Array, Floats, Ints
+from kdstore.support.errors import RowError
+
+
+class Appended(Source):
+    def __init__(self, data: Any, options: Options, columns: ColumnWriter, to: Contents) -> None:
+        self.geometry, self.first_row = to.summary.geometry, to.summary.n
+        self.dtype = np.dtype(to.style.dtype)
+        self._names = tuple(to.column_types)
+        if options.dtype is not None and options.dtype != self.dtype:
+            raise ValueError(f"dtype is {options.dtype}, but the index stores {self.dtype}")
+        is_empty_list = isinstance(data, list | tuple) and not data
+        super().__init__(iter(()) if is_empty_list else data, options, columns)
+
+    def _adjusted(self, files: Files, options: Options) -> Files:
+        stated = options.kept or options.columns is not None or files.options.keep
+        keep = options.kept if stated else self._names
+        return files.for_index(self.geometry, keep, options.skip_invalid)
+
+    def _no_chunk(self) -> tuple[Any, Any]:
+        return np.empty((0, self.geometry.m), self.dtype), None
+
+    def _settle(self, values: Any, columns: Any) -> Points:
+        options, frame, axes = self._options, frame_of(values), self.geometry.axes
+        if frame is not None and frame.kind == "table":
+            if options.columns is None and columns is None:
+                options = options._replace(kept=options.kept or self._names)
+            # A table's geometries come first only for an index that was made from such.
+            if axes and not self.geometry.crs and set(axes) <= set(map(str, frame.names)):
+                options = options._replace(axes=axes)
+        self._options = options
+        points = self._later_points(values)
+        self._check_chunk(points)
+        return points
+
+    def _add_own_columns(self, values: Any, columns: Any, count: int, budget: Budget) -> None:
+        if count:
+            super()._add_own_columns(values, columns, count, budget)
+
+    def _check_chunk(self, points: Points) -> None:
+        if points.shape[1] != self.geometry.m:
+            raise ValueError(
+                f"the appended points have {points.shape[1]} coordinates, "
+                f"but the index has {self.geometry.m}"
+            )
+        if self.n + points.shape[0] > MAX_ROWS:
+            raise ValueError(f"an index can give out at most {MAX_ROWS:,} row numbers")
+
+    def _check_type(self, points: Points) -> None:
+        """Any will do, if its values fit."""
+
+    def _narrow(self, points: Floats, rows: Ints | range) -> Array:
+        narrowed = super()._narrow(points, rows)
+        if self._options.dtype is None and (rounded := (narrowed != points).any(axis=1)).any():
+            files = self._files
+            option = files.options.spelled("dtype", "float32") if files else 'dtype="float32"'
+            cause = f"would be rounded, as the index stores float32; {option} allows that"
+            raise RowError.of("the appended", rows[int(rounded.argmax())], cause)
+        return narrowed

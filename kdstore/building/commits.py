@@ -1,0 +1,156 @@
+"""Builds of folders, and updates of folders and files: each is one atomic, durable commit."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from kdstore.building import folder as folders
+from kdstore.building.builder import require_unlisted_index
+from kdstore.building.changes import Change, changeable, first_contents
+from kdstore.building.merging import compacted, tidied
+from kdstore.building.options import Options
+from kdstore.building.saving import as_one_index
+from kdstore.building.site import Site
+from kdstore.building.stores import FolderStore, SpillingStore
+from kdstore.format.history import History
+from kdstore.index.contents import Contents
+from kdstore.index.folder import folder_of, head_file
+from kdstore.index.snapshot import Snapshot
+from kdstore.storage.access import Access
+from kdstore.storage.container import digest_at
+from kdstore.storage.publish import CheckReplaced, Publication
+from kdstore.storage.turns import writers_turn
+from kdstore.support import system
+from kdstore.support.errors import ReplacedError
+from kdstore.support.progress import Listener
+
+
+class Means(NamedTuple):
+    memory: str | float | None
+    workers: int
+    progress: Listener
+
+
+class Target(NamedTuple):
+    path: str
+    # If the caller gave a tree: its digest and history, and its snapshot if it is open.
+    known: tuple[bytes, History] | None = None
+    held: Snapshot | None = None
+
+
+def build_folder(data: Any, folder: str, options: Options, means: Means) -> Snapshot:
+    existed = os.path.lexists(folder)
+    folders.prepare(folder)
+    try:
+        with _store_in(folder, means) as store:
+            contents = folders.placed(first_contents(data, options, repr(folder), store), store)
+            with folders.folder_turn(folder):
+                access = Access.of(folders.manifest_in(folder))
+                folders.hand_on_access(folder, contents, access)
+                snapshot = folders.write_manifest(folder, contents, access)
+    except BaseException:
+        with suppress(OSError):
+            if not existed:
+                os.rmdir(folder)
+        raise
+    with suppress(OSError):
+        folders.sweep(folder)
+    return snapshot
+
+
+def update(target: Target, change: Change, means: Means) -> Snapshot:
+    def changed(before: Contents, store: FolderStore) -> Contents:
+        after = change.applied(before, store)
+        return after if after is before else tidied(after, before, store)
+
+    with _latest_alone(target) as latest:
+        if latest.is_folder:
+            return _commit_to_folder(latest, changed, means)
+        return _commit_to_file(latest, change, means)
+
+
+def compact(target: Target, means: Means) -> Snapshot:
+    with _latest_alone(target) as latest:
+        return _commit_to_folder(latest, compacted, means) if latest.is_folder else latest
+
+
+@contextmanager
+def _latest_alone(target: Target) -> Iterator[Snapshot]:
+    """What the path holds, which no other writer will change meanwhile."""
+    os.stat(target.path)  # or the error would be about a lock
+    with writers_turn(head_file(target.path), required=True):
+        latest = Snapshot.latest_at(target.path, target.held)
+        if target.known and latest.digest != target.known[0]:
+            digest, history = target.known
+            if not latest.contents.summary.history.follows(history, digest):
+                raise ReplacedError(
+                    f"{target.path!r} has been rebuilt since this tree was opened, so its rows "
+                    "now mean something else: open the path again"
+                )
+        yield latest
+
+
+@contextmanager
+def _store_in(folder: str, means: Means) -> Iterator[FolderStore]:
+    """After a failure, even one whose outcome is unknown, the manifest says what stays."""
+    with Site.on_disk(folder, *means) as site:
+        store = FolderStore(site, folder, Access.of(folders.manifest_in(folder)))
+        try:
+            yield store
+        except BaseException:
+            with suppress(OSError):
+                store.release()
+                folders.sweep(folder, store.build)
+            raise
+        with suppress(OSError):
+            store.release()
+
+
+def _commit_to_folder(
+    latest: Snapshot, make: Callable[[Contents, FolderStore], Contents], means: Means
+) -> Snapshot:
+    assert latest.file is not None
+    folder, before = folder_of(latest.file), changeable(latest)
+    with _store_in(folder, means) as store:
+        after = make(before, store)
+        if after is before:
+            system.sync_folder(folder)  # what is acknowledged here may be another's unsynced commit
+        else:
+            summary = after.summary._replace(history=after.summary.history.committed(latest.digest))
+            after = folders.placed(replace(after, summary=summary), store)
+            latest = folders.write_manifest(folder, after, store.access, _still(latest))
+    with suppress(OSError):
+        folders.sweep(folder, published={file.entry.name for file in after.files()})
+    return latest
+
+
+def _commit_to_file(latest: Snapshot, change: Change, means: Means) -> Snapshot:
+    assert latest.file is not None
+    path, before = str(latest.file.path), changeable(latest)
+    require_unlisted_index(os.path.realpath(path), os.stat(path))
+    with (
+        Publication(path, check_replaced=_still(latest)) as output,
+        Site.on_disk(output.folder, *means) as site,
+    ):
+        after = change.applied(before, SpillingStore(site, path))
+        if after is before:
+            system.sync_folder(output.folder)
+            return latest
+        blueprint = as_one_index(after, after.summary.history.committed(latest.digest), site)
+        snapshot = Snapshot.of_file(site.write(blueprint, output, path))
+        output.commit()
+    return snapshot
+
+
+def _still(latest: Snapshot) -> CheckReplaced:
+    """Against those who take no turn, such as `mv`."""
+
+    def check(path: str, status: os.stat_result) -> None:
+        if digest_at(path)[0] != latest.digest:
+            raise ReplacedError(
+                f"{path!r} was replaced during this update, which has not been made"
+            )
+
+    return check

@@ -1,0 +1,144 @@
+"""Which members a change should merge. Sizes are in bytes, of what is live.
+
+Shards that were written together do not overlap, and are a *layer*. A query visits every layer, so
+they are kept few: each is several times as large as all the smaller ones together.
+"""
+
+import random
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from kdstore.index.members import Member
+from kdstore.support.arrays import Floats
+
+# A higher ratio means fewer layers to query, and more times that each point is written.
+_RATIO = 4
+
+# Anything smaller is rewritten sooner than a second one is made.
+_LEAST_BYTES = 32 << 10
+
+# A member is rewritten once one in so many of its rows is deleted.
+_DEAD_SHARE = 5
+
+# How many full members one merge may read.
+MERGED_MEMBERS = 4
+
+Item = TypeVar("Item")
+
+
+def is_outgrown(size: float, by: float) -> bool:
+    return size < max(_RATIO * by, _LEAST_BYTES)
+
+
+def smallest_to_merge(
+    items: Collection[Item], size_of: Callable[[Item], float], most: float, added: float = 0
+) -> list[Item]:
+    """Up to the largest one that the smaller, with what is `added`, have outgrown."""
+    rising, count, total = sorted(items, key=size_of), 0, added
+    for number, size in enumerate(map(size_of, rising), start=1):
+        if total + size > most:
+            break
+        if total and is_outgrown(size, total):
+            count = number
+        total += size
+    return rising[:count]
+
+
+def layers_to_merge(shards: Sequence[Member], member_bytes: float) -> list[Member]:
+    layers = defaultdict(list)
+    for shard in shards:
+        layers[shard.extent.layer].append(shard)
+    chosen = smallest_to_merge(layers.values(), _bytes_of, MERGED_MEMBERS * member_bytes)
+    return [shard for layer in chosen for shard in layer]
+
+
+def stale(members: Sequence[Member], most_bytes: float) -> list[Member]:
+    """The deadest first, as far as `most_bytes` goes. Later changes take the others."""
+    chosen = []
+    for member in sorted(
+        (x for x in members if x.dead and x.dead * _DEAD_SHARE >= x.extent.size),
+        key=lambda x: x.live / x.extent.size,
+    ):
+        if most_bytes <= 0:
+            break
+        chosen.append(member)
+        most_bytes -= member.live_bytes
+    return chosen
+
+
+def rewriting_allowance(deleted_bytes: float, member_bytes: float) -> float:
+    """Enough to keep up with the deletions, though all shards may go stale at about one time."""
+    return MERGED_MEMBERS * member_bytes + _DEAD_SHARE * deleted_bytes
+
+
+def part_groups(
+    parts: Sequence[Member], rewritten: Collection[Member], member_bytes: float
+) -> list[list[Member]]:
+    """Neighbours in row order. Only one that is written anyway takes in those before it."""
+    groups: list[list[Member]] = []
+    for part in parts:
+        group = [part]
+        while part in rewritten and groups:
+            before, own = _bytes_of(groups[-1]), _bytes_of(group)
+            if not is_outgrown(before, own) or before + own > member_bytes:
+                break
+            group = groups.pop() + group
+        groups.append(group)
+    return groups
+
+
+def full_groups(parts: Sequence[Member], member_bytes: float) -> list[list[Member]]:
+    groups: list[list[Member]] = []
+    room = 0.0
+    for part in parts:
+        if part.live_bytes > room:
+            groups.append([])
+            room = member_bytes
+        groups[-1].append(part)
+        room -= part.live_bytes
+    return groups
+
+
+def large_ones(shards: Sequence[Member], member_bytes: float) -> list[Member]:
+    return [shard for shard in shards if shard.live_bytes * MERGED_MEMBERS >= member_bytes]
+
+
+def overlapping_group(
+    large: Sequence[Member], fresh: Sequence[Member], seed: int
+) -> list[Member] | None:
+    """A few shards of different layers that cover much the same space.
+
+    Layers too large to merge whole would pile up. Cutting such a group anew at least halves the
+    space that its boxes cover, and so the number of shards that a query there enters. The search
+    starts from the `fresh`, and from a few at random for what earlier changes have left.
+    """
+    layers = np.array([shard.extent.layer for shard in large])
+    if len(set(layers.tolist())) < MERGED_MEMBERS:
+        return None
+    lows, highs = np.reshape([x.extent.box for x in large], (len(large), 2, -1)).transpose(1, 0, 2)
+    starts = [number for number, shard in enumerate(large) if shard in fresh]
+    for start in starts + random.Random(seed).sample(range(len(large)), MERGED_MEMBERS):
+        common = np.minimum(highs, highs[start]) - np.maximum(lows, lows[start])
+        spanned = np.maximum(highs, highs[start]) - np.minimum(lows, lows[start])
+        likeness = _share(common.clip(0), spanned)
+        group = [start]
+        while len(group) < MERGED_MEMBERS:
+            likeness[layers == layers[group[-1]]] = -1
+            group.append(int(likeness.argmax()))
+        whole = highs[group].max(axis=0) - lows[group].min(axis=0)
+        if whole.any() and _share(highs[group] - lows[group], whole).sum() >= 2:
+            return [large[number] for number in group]
+    return None
+
+
+def _share(widths: Floats, of: Floats) -> Floats:
+    """Of one volume in another, on the axes where that has a width."""
+    shares = np.divide(widths, of, out=np.ones_like(widths), where=of > 0)
+    return np.asarray(shares.prod(axis=1))
+
+
+def _bytes_of(members: Sequence[Member]) -> float:
+    return sum(member.live_bytes for member in members)

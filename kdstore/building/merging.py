@@ -1,0 +1,115 @@
+"""Rewrites members together, without their deleted rows."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from kdstore.building import merge_policy as policy
+from kdstore.building.deleting import relisted
+from kdstore.building.stored import CopiedPoints, copied_columns
+from kdstore.building.stores import Store
+from kdstore.index.contents import Contents
+from kdstore.index.members import Member, MemberFile
+
+# Cuts come from a sample, and halve: so shards may have half the most, or somewhat less.
+_LEAST_FILL = 1 / 3
+
+
+def next_layer(contents: Contents) -> int:
+    return 1 + max((shard.extent.layer for shard in contents.shards), default=0)
+
+
+def tidied(contents: Contents, before: Contents, store: Store) -> Contents:
+    """After the merges that a change from `before` calls for."""
+    old_files, limit = set(before.files()), store.member_bytes
+    lost_bytes = _live_bytes(before, old_files) - _live_bytes(contents, old_files)
+    allowance = policy.rewriting_allowance(lost_bytes, limit)
+
+    def stale(members: Sequence[Member]) -> list[Member]:
+        return policy.stale([x for x in members if x.dead and store.may_rewrite(x)], allowance)
+
+    if shards := policy.layers_to_merge(contents.shards, limit):
+        contents = _with_merged(contents, shards, next_layer(contents), store)
+    for shard in stale(contents.shards):
+        contents = _with_merged(contents, [shard], shard.extent.layer, store)
+    contents = _with_less_overlap(contents, old_files, store)
+    stale_parts = set(stale(contents.parts))
+    fresh = {part for part in contents.parts if part.file not in old_files}
+    groups = policy.part_groups(contents.parts, stale_parts | fresh, limit)
+    oversized = {part for part in fresh if part.live_bytes > limit}
+    return relisted(_with_parts(contents, groups, stale_parts | oversized, store), {}, store)
+
+
+def compacted(contents: Contents, store: Store) -> Contents:
+    """The same object, if there is nothing to gain."""
+    shards, limit = contents.shards, store.member_bytes
+    layers = {shard.extent.layer for shard in shards}
+    # Layer 0 was cut by someone else, and may overlap.
+    well_cut = len(layers) == 1 and 0 not in layers
+    well_filled = sum(x.live_bytes for x in shards) >= len(shards) * limit * _LEAST_FILL
+    if any(x.dead for x in shards) or (len(shards) > 1 and not (well_cut and well_filled)):
+        contents = _with_merged(contents, shards, next_layer(contents), store)
+    groups = policy.full_groups(contents.parts, limit)
+    return _with_parts(contents, groups, {part for part in contents.parts if part.dead}, store)
+
+
+def _live_bytes(contents: Contents, files: Collection[MemberFile]) -> float:
+    return sum(x.live_bytes for x in (*contents.shards, *contents.parts) if x.file in files)
+
+
+def _with_merged(
+    contents: Contents, shards: Sequence[Member], layer: int, store: Store
+) -> Contents:
+    source = CopiedPoints(contents, shards, max(shard.extent.rows[1] for shard in shards))
+    merged = store.shards_of(source, contents.style.leafsize, contents.style.split, layer)
+    gone = set(shards)
+    return replace(contents, shards=[*(x for x in contents.shards if x not in gone), *merged])
+
+
+def _with_less_overlap(
+    contents: Contents, old_files: Collection[MemberFile], store: Store
+) -> Contents:
+    """At most one merge for each large shard that the change wrote, and one more."""
+
+    def large_and_fresh() -> tuple[list[Member], list[Member]]:
+        large = policy.large_ones(contents.shards, store.member_bytes)
+        return large, [shard for shard in large if shard.file not in old_files]
+
+    for _ in range(1 + len(large_and_fresh()[1])):
+        group = policy.overlapping_group(*large_and_fresh(), contents.summary.history.commits)
+        if group is None:
+            break
+        contents = _with_merged(contents, group, next_layer(contents), store)
+    return contents
+
+
+def _with_parts(
+    contents: Contents, groups: Sequence[list[Member]], rewritten: Collection[Member], store: Store
+) -> Contents:
+    """Each group of several becomes one, and a lone part is rewritten only if it is named."""
+    parts: list[Member] = []
+    for group in groups:
+        if len(group) > 1:
+            parts += _part_of(contents, [(x, range(x.extent.size)) for x in group], store)
+        elif (part := group[0]) in rewritten:
+            count = max(1, math.ceil(part.live_bytes / store.member_bytes))
+            for ends in pairwise(part.extent.size * i // count for i in range(count + 1)):
+                parts += _part_of(contents, [(part, range(*ends))], store)
+        else:
+            parts.append(part)
+    return contents if parts == list(contents.parts) else replace(contents, parts=parts)
+
+
+def _part_of(contents: Contents, pieces: list[tuple[Member, range]], store: Store) -> list[Member]:
+    """None, if no row is left."""
+    first, span = pieces[0]
+    first_row = first.extent.rows[0]
+    if span and span.start:
+        first_row += int(contents.columns(first).rows_at(np.array([span.start]))[0])
+    writer = copied_columns(contents, pieces, first_row, store.site)
+    if not writer.n:
+        return []
+    return [Member.of_part(store.keep("columns", writer.as_part(store.site.step_bytes)), first_row)]

@@ -1,0 +1,90 @@
+"""Any tree as one index, which has nothing of the rows that the tree lacks."""
+
+from kdstore.building.builder import lone_publication
+from kdstore.building.site import Site
+from kdstore.building.stored import CopiedPoints, StoredPoints, copied_columns
+from kdstore.building.tree_build import TreeBuild
+from kdstore.format.history import History
+from kdstore.format.sources import Sources
+from kdstore.index.contents import Contents
+from kdstore.index.snapshot import Snapshot
+from kdstore.storage.container import Container
+from kdstore.storage.draft import Blueprint, Draft
+from kdstore.storage.publish import Publication
+from kdstore.support.arrays import Bytes
+from kdstore.support.progress import Listener
+
+
+def save(
+    snapshot: Snapshot, path: str, memory: str | float | None, progress: Listener, workers: int
+) -> None:
+    """Write one file, in the current format. Damage is not passed on."""
+    with (
+        lone_publication(path) as output,
+        Site.on_disk(output.folder, memory, workers, progress) as site,
+    ):
+        if snapshot.is_one_tree:
+            site.reporter.begin("writing", snapshot.engine.live_count)
+            _copy(snapshot.only_segment.container, output, site.step_bytes)
+            site.reporter.advance(snapshot.engine.live_count)
+        else:
+            site.write(_of_snapshot(snapshot, site), output, path)
+
+
+def saved_in_memory(snapshot: Snapshot) -> Container:
+    if snapshot.is_one_tree:
+        return snapshot.only_segment.container
+    site = Site.in_memory(workers=1)
+    return site.hold(_of_snapshot(snapshot, site))
+
+
+def points_in_memory(contents: Contents, kept: Bytes) -> Container:
+    """A tree of the points whose rows have a bit in `kept`, with no columns."""
+    site = Site.in_memory(workers=1)
+    source = StoredPoints(contents, contents.shards, contents.summary.n, kept)
+    build = TreeBuild(source, None, "variance", site)
+    return site.hold(build.as_shard(build.gather(), with_row_order=False))
+
+
+def as_one_index(contents: Contents, history: History, site: Site) -> Blueprint:
+    source = CopiedPoints(contents, contents.shards, contents.summary.n)
+    return _merged(contents, source, None, history, contents.sources, site)
+
+
+def _of_snapshot(snapshot: Snapshot, site: Site) -> Blueprint:
+    """It starts a history of its own."""
+    contents, kept = snapshot.contents, snapshot.kept
+    if kept is None:
+        return as_one_index(contents, History(contents.summary.history.deleted), site)
+    source = CopiedPoints(contents, contents.shards, snapshot.n, kept)
+    source.known_rows = snapshot.engine.live_count
+    return _merged(contents, source, kept, History(), Sources(), site)
+
+
+def _merged(
+    contents: Contents,
+    source: CopiedPoints,
+    kept: Bytes | None,
+    history: History,
+    sources: Sources,
+    site: Site,
+) -> Blueprint:
+    pieces = [(part, range(part.extent.size)) for part in contents.parts]
+    columns = copied_columns(contents, pieces, 0, site, kept)
+    style = contents.style
+    build = TreeBuild(source, style.leafsize, style.split, site)
+    return build.as_index(build.gather(), columns, contents.summary.metadata, history, sources)
+
+
+def _copy(container: Container, output: Publication, step_bytes: int) -> None:
+    header = container.header
+    with container.reading_all():
+        container.verify_head()
+        draft = Draft(header, output.reserve(header.file_bytes), workers=1)
+        for start in range(0, header.body_bytes, step_bytes):
+            stop = min(header.body_bytes, start + step_bytes)
+            container.read_body(start, stop, draft.body[start:stop])
+            container.release()
+            draft.release()
+        if draft.finish(step_bytes).digest != container.digest:
+            raise container.damaged("it changed while it was being copied")

@@ -1,0 +1,125 @@
+"""Where a change keeps the members that it makes."""
+
+import itertools
+import math
+import os
+
+from kdstore.building.builder import unlisted_publication
+from kdstore.building.cutting import Pile, cut
+from kdstore.building.external import Spool
+from kdstore.building.site import Site, write_held
+from kdstore.building.tree_build import PointSource, TreeBuild
+from kdstore.format.manifest import member_name
+from kdstore.index.members import Member, MemberFile
+from kdstore.storage.access import Access
+from kdstore.storage.claims import Claim
+from kdstore.storage.draft import Blueprint
+from kdstore.storage.publish import Publication
+
+# A shard or column part holds about this much at most, so that rewriting one takes about a second.
+MEMBER_BYTES = 128 << 20
+
+# A member up to this size stays in memory until the commit, as a merge may replace it before then.
+_MOST_HELD_BYTES = 16 << 20
+
+
+class Store:
+    """In memory."""
+
+    member_bytes = math.inf
+    has_row_order = False  # in the shards that it makes
+    derives_row_order = True  # for those that lack one, which a later change will use again
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+
+    def keep(self, kind: str, blueprint: Blueprint) -> MemberFile:
+        return MemberFile.of(self.site.hold(blueprint))
+
+    def may_rewrite(self, member: Member) -> bool:
+        """For its deletions alone. One in a file costs no memory as it is."""
+        return member.file.watch is None
+
+    def shards_of(
+        self, source: PointSource, leafsize: int | None, split: str, layer: int
+    ) -> list[Member]:
+        """As many as its points need, none of which overlaps another."""
+        build = TreeBuild(source, leafsize, split, self.site)
+        most_points = max(1, self.member_bytes / build.record.itemsize)
+        points = build.gather(most_points)
+        if build.indexed <= most_points:
+            blueprint = build.as_shard(points, with_row_order=self.has_row_order)
+            del points
+            return [self._shard(blueprint, layer)] if build.indexed else []
+        assert isinstance(points, Spool)
+        shards = []
+        for pile in cut(points, most_points, self.site.workers):
+            build = TreeBuild(Pile(pile, points, source), leafsize, split, self.site)
+            blueprint = build.as_shard(build.gather(), with_row_order=self.has_row_order)
+            shards.append(self._shard(blueprint, layer))
+        return shards
+
+    def _shard(self, blueprint: Blueprint, layer: int) -> Member:
+        return Member.of_shard(self.keep("points", blueprint), layer)
+
+
+class SpillingStore(Store):
+    """What the budget cannot hold goes to files that have no name, beside `path`."""
+
+    derives_row_order = False
+
+    def __init__(self, site: Site, path: str) -> None:
+        super().__init__(site)
+        self._path = path
+        self._room = site.budget_bytes // 8
+
+    def keep(self, kind: str, blueprint: Blueprint) -> MemberFile:
+        size = blueprint.header.file_bytes
+        if size > min(self._room, _MOST_HELD_BYTES):
+            return self._spill(kind, blueprint)
+        self._room -= size
+        return super().keep(kind, blueprint)
+
+    def _spill(self, kind: str, blueprint: Blueprint) -> MemberFile:
+        with Publication(self._path) as output:
+            return MemberFile.of(self.site.write(blueprint, output, output.temporary_path))
+
+
+class FolderStore(SpillingStore):
+    """Its files are one build of a folder, which has a claim until `release`."""
+
+    has_row_order = True
+
+    def __init__(self, site: Site, folder: str, access: Access | None) -> None:
+        super().__init__(site, folder)
+        self.folder, self.access, self.member_bytes = folder, access, MEMBER_BYTES
+        self.build = os.urandom(6).hex()
+        self._numbers = itertools.count()
+        self._claim: Claim | None = None
+
+    def may_rewrite(self, member: Member) -> bool:
+        return True
+
+    def written(self, kind: str, held: MemberFile) -> MemberFile:
+        """One that was in memory, as a file of the folder."""
+        name, path = self._next(kind)
+        with unlisted_publication(path, self.access) as output:
+            container = write_held(held.container, output, path)
+            output.commit()
+        return MemberFile.of(container, name)
+
+    def release(self) -> None:
+        if self._claim:
+            self._claim.release()
+
+    def _spill(self, kind: str, blueprint: Blueprint) -> MemberFile:
+        name, path = self._next(kind)
+        with unlisted_publication(path, self.access) as output:
+            container = self.site.write(blueprint, output, path)
+            output.commit()
+        return MemberFile.of(container, name)
+
+    def _next(self, kind: str) -> tuple[str, str]:
+        self._claim = self._claim or Claim(self.folder, 0o666, self.build)
+        name = member_name(kind, self.build, next(self._numbers))
+        return name, os.path.join(self.folder, name)

@@ -1,0 +1,25 @@
+"""kdstore add"""
+
+import argparse
+
+import kdstore
+from kdstore.cli.index import input_files, rows_in_words, size_of
+from kdstore.cli.terminal import ProgressLine, say
+
+
+def run(options: argparse.Namespace) -> None:
+    tree = kdstore.open(options.index)
+    options.keep = list(tree.columns)
+    files = input_files(options, tree)
+    with ProgressLine() as line:
+        tree = kdstore.update(
+            tree,
+            append=files,
+            dtype=options.dtype,
+            memory=options.memory,
+            progress=line.reading(files),
+            workers=options.workers,
+        )
+    count = sum(rows for _, rows, _ in files.counts)
+    added = rows_in_words(range(tree.n - count, tree.n)) if count else "no rows"
+    say(f"added {added} to {options.index}, which has {size_of(tree)}")

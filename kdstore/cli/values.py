@@ -1,0 +1,62 @@
+"""The values of options, from what was typed."""
+
+import argparse
+import re
+
+from kdstore.inputs.units import Measured, known_unit
+
+
+def names(text: str) -> list[str]:
+    names = [name.strip() for name in text.split(",")]
+    if not all(names):
+        raise argparse.ArgumentTypeError(f"{text!r} has an empty name")
+    return names
+
+
+def numbers(text: str) -> list[float]:
+    try:
+        return [
+            float(part)
+            for part in re.split(r"\s*,\s*|\s+", text.strip().replace("\N{MINUS SIGN}", "-"))
+        ]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not numbers separated by commas") from None
+
+
+def point(text: str) -> str:
+    """Only the index can tell what it means, so this checks just that it may mean something."""
+    if not re.search(r"\d|inf", text, re.IGNORECASE):
+        raise argparse.ArgumentTypeError(f"{text!r} is not numbers separated by commas")
+    return text
+
+
+def rows(text: str) -> list[range]:
+    spans = []
+    for part in re.split(r"\s*,\s*|\s+", re.sub(r"\s*[-\N{EN DASH}]\s*", "-", text.strip())):
+        # 1,000 could be one number or two, so no number starts with a zero.
+        match = re.fullmatch(r"(0|[1-9][0-9]{0,17})(?:-(0|[1-9][0-9]{0,17}))?", part)
+        if not match or int(match[2] or match[1]) < int(match[1]):
+            raise argparse.ArgumentTypeError(
+                f"{part!r} is not a row such as 17, or a rising range such as 100-199"
+            )
+        spans.append(range(int(match[1]), int(match[2] or match[1]) + 1))
+    return spans
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
+    return int(text)
+
+
+def distance(text: str) -> Measured:
+    match = re.fullmatch(
+        r"\s*\+?((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf(?:inity)?)\s*(\D*)", text, re.IGNORECASE
+    )
+    if not match:
+        raise argparse.ArgumentTypeError(f"{text!r} is not one number from 0 up")
+    if match[2] and not known_unit(match[2]):
+        raise argparse.ArgumentTypeError(
+            f"{match[2]!r} is not a unit such as m, km, ft, mi, pc, deg, arcmin, arcsec or mas"
+        )
+    return Measured(float(match[1]), match[2] or None)

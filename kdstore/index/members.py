@@ -1,0 +1,154 @@
+"""The files that a version of an index lists, and what it has deleted from each.
+
+Neither ever changes, so later versions share them, with all that has been read and checked.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from kdstore._native import kernels
+from kdstore.format.columns import PART_FEATURE, WIDE_FEATURE, row_bytes_in
+from kdstore.format.manifest import DELETIONS_FEATURE, Extent, FileEntry
+from kdstore.format.schema import FEATURES
+from kdstore.index.columns import ColumnPart
+from kdstore.index.row_order import RowFinder
+from kdstore.index.segment import Segment
+from kdstore.storage.container import Container, MappedFile
+from kdstore.support.arrays import Bytes, Flags, Ints
+from kdstore.support.errors import FormatError, ReplacedError
+
+MEMBER_FEATURES = (*FEATURES, PART_FEATURE, DELETIONS_FEATURE)
+
+Made = TypeVar("Made")
+
+
+def _once(made: dict[str, Any], key: str, make: Callable[[], Made]) -> Made:
+    # Single dictionary operations need no lock, which a fork could find held.
+    found: Made = made.get(key) or made.setdefault(key, make())
+    return found
+
+
+class MemberFile:
+    """It is read when it is first needed."""
+
+    def __init__(self, entry: FileEntry, content: MappedFile | Container | Bytes) -> None:
+        self.entry, self._content = entry, content
+        self.watch = None if isinstance(content, np.ndarray) else content.watch
+        self._made: dict[str, Any] = {}
+
+    @classmethod
+    def of(cls, container: Container, name: str = "") -> "MemberFile":
+        return cls(FileEntry(name, container.digest, len(container.bytes)), container)
+
+    @classmethod
+    def of_segment(cls, segment: Segment) -> "MemberFile":
+        file = cls.of(segment.container)
+        file._made["segment"] = segment
+        return file
+
+    @property
+    def container(self) -> Container:
+        return _once(self._made, "container", self._read)
+
+    @property
+    def segment(self) -> Segment:
+        return _once(self._made, "segment", lambda: Segment(self.container))
+
+    @property
+    def columns(self) -> ColumnPart:
+        return _once(self._made, "columns", lambda: ColumnPart(self.container))
+
+    @property
+    def row_finder(self) -> RowFinder:
+        return _once(self._made, "row_finder", lambda: RowFinder(self.segment))
+
+    def _read(self) -> Container:
+        content = self._content
+        if isinstance(content, Container):
+            return content
+        try:
+            if isinstance(content, MappedFile):
+                container = content.read(MEMBER_FEATURES)
+            else:
+                container = Container.in_memory(content, MEMBER_FEATURES)
+            if container.digest != self.entry.digest:
+                raise ReplacedError(f"{container.name} is not the file that the manifest lists")
+        except FormatError:
+            if self.watch:
+                self.watch.fail_if_written()
+            raise
+        return container
+
+
+class Deleted(NamedTuple):
+    """A stretch of a list of deletions: rising positions of a shard, or slots of a column part."""
+
+    file: MemberFile
+    start: int
+    stop: int
+
+    def places(self) -> Ints:
+        container, width = self._checked()
+        return container.read("places", f"<u{width}", self.start, self.stop).astype(np.int64)
+
+    def holds(self, places: Ints) -> Flags:
+        container, width = self._checked()
+        keys = container.unchecked("places")[self.start * width : self.stop * width]
+        return np.asarray(container.floors(keys, width, places)[0] == places)
+
+    def _checked(self) -> tuple[Container, int]:
+        container = self.file.container
+        width, size = (
+            row_bytes_in(container.header),
+            container.header.sections.get("places", [0, 0]),
+        )
+        if set(container.header.requires) - {WIDE_FEATURE} != {DELETIONS_FEATURE} or (
+            self.stop * width > size[1]
+        ):
+            raise container.damaged("it is not the list of deletions that the manifest describes")
+        return container, width
+
+
+class Member:
+    """A shard or a column part, as one version has it."""
+
+    def __init__(self, file: MemberFile, extent: Extent, deleted: tuple[Deleted, ...] = ()) -> None:
+        self.file, self.extent, self.deleted = file, extent, deleted
+        self.dead = sum(x.stop - x.start for x in deleted)
+        self.live = extent.size - self.dead
+        self._made: dict[str, Any] = {}
+
+    @classmethod
+    def of_shard(cls, file: MemberFile, layer: int) -> "Member":
+        segment = file.segment
+        boxes = [tuple(segment.native.live_extent(x).tolist()) for x in (True, False)]
+        first_row = int(segment.least_rows(0, range(1 << segment.shape.level_of(0))).min())
+        return cls(
+            file, Extent(segment.shape.size, (first_row, segment.n), boxes[0], boxes[1], layer)
+        )
+
+    @classmethod
+    def of_part(cls, file: MemberFile, first_row: int) -> "Member":
+        part = file.columns
+        return cls(file, Extent(part.layout.slots, (first_row, first_row + part.n)))
+
+    @property
+    def live_bytes(self) -> float:
+        return self.file.entry.file_bytes * self.live / max(1, self.extent.size)
+
+    def dead_places(self) -> Ints:
+        return np.concatenate([np.empty(0, np.int64), *(x.places() for x in self.deleted)])
+
+    def has_lost(self, places: Ints) -> Flags:
+        lost = np.zeros(len(places), bool)
+        for stretch in self.deleted:
+            lost |= stretch.holds(places)
+        return lost
+
+    def live_tree(self) -> kernels.Segment:
+        whole = self.file.segment.native
+        if not self.deleted:
+            return whole
+        return _once(self._made, "live_tree", lambda: whole.without(self.dead_places()))

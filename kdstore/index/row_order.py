@@ -1,0 +1,93 @@
+"""From row numbers to the positions of their points."""
+
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from kdstore.index.segment import Segment
+from kdstore.support.arrays import Bytes, Ints
+from kdstore.support.resources import has_room
+
+# What ordering takes for each row that it holds at once.
+ORDERING_BYTES = 48
+
+# Looking one row up takes about as long as passing over so many.
+_LOOKUP_COST = 16
+
+_SCAN_STEP = 1 << 16
+
+
+def positions_in_row_order(
+    read: Callable[[int, int], Ints], count: int, most: int
+) -> Iterator[Ints]:
+    """In pieces of about `most`, each from a pass over the rows that read(start, stop) copies."""
+    if count <= most:
+        yield _order_of(read(0, count))
+        return
+    steps = [(start, min(count, start + most)) for start in range(0, count, most)]
+    stride = max(1, most // 256, len(steps))
+    sample = np.sort(np.concatenate([read(*step)[::stride].copy() for step in steps]))
+    cuts = [0, *sample[:: max(1, len(sample) // len(steps))][1:].tolist(), 1 << 62]
+    for low, high in pairwise(cuts):
+        rows, positions = [], []
+        for start, stop in steps:
+            own = read(start, stop)
+            inside = np.flatnonzero((own >= low) & (own < high))
+            rows.append(own[inside])
+            positions.append(start + inside)
+        yield np.concatenate(positions)[_order_of(np.concatenate(rows))]
+
+
+def _order_of(rows: Ints) -> Ints:
+    """As argsort, which takes several times as long. It overwrites them."""
+    bits = len(rows).bit_length()
+    rows -= rows.min(initial=1 << 62)
+    if int(rows.max(initial=0)).bit_length() + bits > 63:
+        return rows.argsort()
+    rows <<= bits
+    rows |= np.arange(len(rows))
+    rows.sort()
+    rows &= (1 << bits) - 1
+    return rows
+
+
+class RowFinder:
+    def __init__(self, segment: Segment) -> None:
+        self._segment = segment
+        self._order: Bytes | None = None
+        if segment.schema.has_row_order:
+            self._order = segment.container.unchecked("row_order")
+
+    def derive_order(self) -> None:
+        """For a segment that will be asked again, if it has no table and one fits in memory."""
+        segment, size = self._segment, self._segment.shape.size
+        if self._order is None and has_room(ORDERING_BYTES * size):
+            (order,) = positions_in_row_order(segment.rows, size, size)
+            self._order = order.astype(segment.schema.row_dtype).view(np.uint8)
+
+    def find(self, rows: Ints) -> tuple[Ints, Ints]:
+        """Those of the rising `rows` that it has, and their positions."""
+        segment, container = self._segment, self._segment.container
+        if self._order is None or len(rows) > _SCAN_STEP + segment.shape.size // _LOOKUP_COST:
+            return self._scan_for(rows)
+        keys, width = container.unchecked("rows"), segment.schema.row_bytes
+        found, positions = container.floors(keys, width, rows, self._order)
+        return rows[found == rows], positions[found == rows]
+
+    def _scan_for(self, rows: Ints) -> tuple[Ints, Ints]:
+        segment, found = self._segment, [np.empty((2, 0), np.int64)]
+        # Where they are few, a flag in the cache rules most others out sooner than a search.
+        last_bits = np.zeros(_SCAN_STEP, bool)
+        last_bits[rows % _SCAN_STEP] = True
+        with segment.container.reading_all():
+            for start, stop in segment.steps(_SCAN_STEP * segment.geometry.dims):
+                own = segment.rows(start, stop)
+                likely = np.flatnonzero(last_bits[own & _SCAN_STEP - 1])
+                exact = likely[
+                    rows.take(rows.searchsorted(own[likely]), mode="clip") == own[likely]
+                ]
+                found.append(np.stack([own[exact], start + exact]))
+                segment.container.release()
+        own, positions = np.hstack(found)
+        return own, positions
