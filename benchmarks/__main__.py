@@ -19,6 +19,7 @@ SUITES = {
         "files": "opening sharing cold",
         "command": "command streaming",
         "shards": "shards",
+        "updates": "updates",
         "large": "large billion",
     }.items()
     for name in names.split()

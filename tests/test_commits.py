@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from oracle import python, run_python
-from test_litter import MOUNTS, SHARED_LOCKS, failing, finishes, kill, waiting
+from test_litter import MOUNTS, SHARED_LOCKS, failing, finishes, kill, on_a_small_disk, waiting
 from test_publishing import IO_CALLS
 
 import kdstore
@@ -33,6 +33,10 @@ def litter(path):
     """Whatever is in or beside an index, and no part of it."""
     own = folder_module.published_names(str(path)) if path.is_dir() else set()
     return {x.name for x in path.parent.rglob("*")} - own - {path.name}
+
+
+def state_of(tree):
+    return tree.data.tobytes(), np.ma.filled(tree.columns["a"][:], -9).tobytes()
 
 
 @pytest.fixture
@@ -176,9 +180,11 @@ def test_an_index_moved_into_place_during_an_update_is_kept(tmp_path, path, fold
 def test_every_io_step_of_a_commit_may_fail(tmp_path, use, failure, all_in_files):
     original, path = tmp_path / "original", tmp_path / "work" / "index"
     original.mkdir()
-    kdstore.build(line(0, 900), original / "index", columns={"a": range(900)}, folder=use != "file")
-    old = kdstore.update(original / "index", append=[[900]], columns={"a": [900]}, delete=[0, 1])
-    change = {"append": line(901, 1400), "columns": {"a": range(901, 1400)}, "delete": [2]}
+    kdstore.build(
+        line(0, 3000), original / "index", columns={"a": range(3000)}, folder=use != "file"
+    )
+    old = kdstore.update(original / "index", append=[[-1]], columns={"a": [-1]}, delete=[0, 1])
+    change = {"append": line(0, 2000), "columns": {"a": range(2000)}, "delete": [2]}
     new = old if use == "compact" else old.updated(**change)
     failed_in = set()
     for step in itertools.count():
@@ -203,8 +209,7 @@ def test_every_io_step_of_a_commit_may_fail(tmp_path, use, failure, all_in_files
             sys.setprofile(None)
         found = kdstore.open(path)
         found.verify()
-        assert list(found.columns["a"]) in [list(x.columns["a"]) for x in outcomes]
-        assert found.n_indexed in [x.n_indexed for x in outcomes]
+        assert state_of(found) in map(state_of, outcomes)
         kdstore.update(path, delete=[3])
         assert not litter(path), step
         if next(calls) <= step:
@@ -275,6 +280,22 @@ def test_writers_killed_at_random_lose_no_acknowledged_commit(rng, path, folder)
         kdstore.update(path, delete=0)
         assert not litter(path)
     assert littered
+
+
+@BOTH
+def test_a_full_disk_keeps_the_last_commit_and_does_not_block_the_next(tmp_path, folder):
+    code = f"""
+        tree = kdstore.build(np.random.rand(9000, 3), sys.argv[1] + "/index", folder={folder})
+        try:
+            while True:
+                tree = kdstore.update(tree, append=np.random.rand(3000, 3), delete=[tree.n - 1])
+        except OSError as error:
+            print(error.errno, tree.latest() is tree)
+        files = [os.path.join(top, x) for top, _, names in os.walk(sys.argv[1]) for x in names]
+        print(sum(map(os.path.getsize, files)) == tree.nbytes)
+        kdstore.update(tree, delete=range(tree.n - 9)).verify()
+    """
+    assert on_a_small_disk(code, tmp_path) == [str(errno.ENOSPC), "True", "True"]
 
 
 @BOTH

@@ -195,7 +195,7 @@ FITTING = {"size": [1], "half": [0.5], "name": ["b"], "open": [True]}
     ("append", "columns", "error", "message"),
     [
         ([[0.5, 0.1]], FITTING, RowError, 'row 0 would be rounded.*dtype="float32"'),
-        ([[2**24 + 1, 0]], FITTING, RowError, "would be rounded"),
+        ([[0, 2**24 + 1]], FITTING, RowError, "would be rounded"),
         (np.float32([[-1e-9, 0]]), FITTING, RowError, "would be rounded"),
         ([[0, np.nan]], FITTING, RowError, "row 0 is NaN"),
         ([[0, 0, 0]], FITTING, ValueError, "have 3 coordinates, but the index has 2"),
@@ -349,12 +349,14 @@ def test_a_deleted_region_is_not_scanned(rng):
 
 def test_a_folder_of_shards_changes_by_little(rng, tmp_path):
     data = rng.random((30_000, 2))
-    tree = sharded(tmp_path, data, strips(data, 10), {"row": range(30_000)})
-    before = set(os.listdir(tmp_path))
+    writer, labels = kdstore.ShardWriter(tmp_path, 2), strips(data, 10)
+    rows = [np.flatnonzero(labels == label) for label in range(10)]
+    shards = [writer.write_points(i, data[own], own) for i, own in enumerate(rows)]
+    parts = [writer.write_columns(i, {"row": range(10_000)}) for i in range(3)]
+    tree, before = writer.publish(30_000, shards, parts), set(os.listdir(tmp_path))
     for row in range(20):
-        tree = kdstore.update(tree, append=[[2, row]], columns={"row": [-1]}, delete=[row * 99])
-    assert len(before ^ set(os.listdir(tmp_path))) < 20  # of 310
-    assert set(tree.shards) < before
+        tree = kdstore.update(tree, append=[[2, row]], columns={"row": [-1]}, delete=[row * 999])
+    assert set(os.listdir(tmp_path)) == before
     assert len(kdstore.compact(tree).segments) == 1
     assert (len(os.listdir(tmp_path)), kdstore.open(tmp_path).n_indexed) == (3, 30_000)
 

@@ -28,7 +28,7 @@ def without_rows(contents: Contents, rows: Ints, store: Store) -> Contents:
             contents.segment(shard)
             if store.derives_row_order:
                 shard.file.row_finder.derive_order()
-            found, positions = shard.file.row_finder.find(own)
+            found, positions = shard.file.row_finder.find(own, store.site.budget_bytes // 8)
             live = ~shard.has_lost(positions)
             places[shard] = np.sort(positions[live])
             points.append(found[live])

@@ -143,7 +143,7 @@ class TreeBuild:
             writer = TreeWriter(schema, draft, self.site.workers)
             self._write(unwritten.pop(), writer, draft)
             if schema.has_row_order:
-                writer.write_row_order(self.site.budget_bytes // 2)
+                writer.write_row_order(self.site.budget_bytes // 4)
 
         return Blueprint(schema.to_header(others), fill, self.indexed)
 

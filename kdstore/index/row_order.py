@@ -12,8 +12,8 @@ from kdstore.support.resources import has_room
 # What ordering takes for each row that it holds at once.
 ORDERING_BYTES = 48
 
-# Looking one row up takes about as long as passing over so many.
-_LOOKUP_COST = 16
+# Looking one row up takes about as long as passing over so many, and may map so much of a file.
+_LOOKUP_COST, _LOOKUP_BYTES = 16, 512 << 10
 
 _SCAN_STEP = 1 << 16
 
@@ -66,10 +66,16 @@ class RowFinder:
             (order,) = positions_in_row_order(segment.rows, size, size)
             self._order = order.astype(segment.schema.row_dtype).view(np.uint8)
 
-    def find(self, rows: Ints) -> tuple[Ints, Ints]:
+    def find(self, rows: Ints, most_bytes: int) -> tuple[Ints, Ints]:
         """Those of the rising `rows` that it has, and their positions."""
         segment, container = self._segment, self._segment.container
-        if self._order is None or len(rows) > _SCAN_STEP + segment.shape.size // _LOOKUP_COST:
+        size = segment.shape.size
+        mapped = min(len(rows) * _LOOKUP_BYTES, 2 * size * segment.schema.row_bytes)
+        if (
+            self._order is None
+            or mapped > most_bytes
+            or len(rows) * _LOOKUP_COST > size + _SCAN_STEP
+        ):
             return self._scan_for(rows)
         keys, width = container.unchecked("rows"), segment.schema.row_bytes
         found, positions = container.floors(keys, width, rows, self._order)

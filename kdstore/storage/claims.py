@@ -20,6 +20,9 @@ _CLAIM_NAME = re.compile(
 )
 _UNLOCKED = "unlocked"
 
+# This process's own that it failed to remove, which would otherwise seem to be in use.
+_abandoned: set[str] = set()
+
 
 class Claim:
     """A new empty file, removed on `release()` or with this object unless it has been renamed."""
@@ -60,8 +63,11 @@ def _release(path: str, descriptor: int, process: int) -> None:
     try:
         system.unlock_and_close(descriptor)
     finally:
+        _abandoned.add(os.path.basename(path))
         with suppress(OSError):
-            os.unlink(path)
+            with suppress(FileNotFoundError):
+                os.unlink(path)
+            _abandoned.discard(os.path.basename(path))
 
 
 def clear_litter(folder: str, finished_label: str | None = None) -> set[str]:
@@ -70,7 +76,7 @@ def clear_litter(folder: str, finished_label: str | None = None) -> set[str]:
     for claim in filter(None, map(_CLAIM_NAME.fullmatch, os.listdir(folder))):
         path = os.path.join(folder, claim[0])
         with suppress(OSError):
-            if claim["label"] == finished_label:
+            if claim["label"] == finished_label or claim[0] in _abandoned:
                 os.unlink(path)
             elif claim["space"] == system.process_space():
                 if _has_ended(int(claim["process"]), int(claim["birth"])):

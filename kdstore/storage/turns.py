@@ -9,8 +9,9 @@ import os
 import re
 import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from kdstore.support import system
 
@@ -40,10 +41,7 @@ def writers_turn(path: str, *, required: bool) -> Iterator[None]:
         yield
     finally:
         _holders.discard(holder)
-        if os.getpid() == process:  # and not a forked child
-            with suppress(OSError):
-                os.unlink(lock_path)
-        system.unlock_and_close(descriptor)
+        _leave(lock_path, descriptor, lambda: os.getpid() == process)  # and not a forked child
 
 
 def _wait_for(path: str) -> tuple[int, bool]:
@@ -57,11 +55,21 @@ def _wait_for(path: str) -> tuple[int, bool]:
             if not is_locked or _is_at(path, descriptor):
                 return descriptor, is_locked
         except BaseException:
-            with suppress(OSError):
-                if system.lock_at_once(descriptor) and _is_at(path, descriptor):
-                    os.unlink(path)
-            system.unlock_and_close(descriptor)
+            _leave(path, descriptor, partial(_take_now, path, descriptor))
             raise
+        system.unlock_and_close(descriptor)
+
+
+def _take_now(path: str, descriptor: int) -> bool:
+    return system.lock_at_once(descriptor) and _is_at(path, descriptor)
+
+
+def _leave(path: str, descriptor: int, is_ours: Callable[[], bool]) -> None:
+    try:
+        with suppress(OSError):
+            if is_ours():
+                os.unlink(path)
+    finally:
         system.unlock_and_close(descriptor)
 
 
