@@ -21,6 +21,9 @@ POINTS, COMMITS, BATCH, QUERIES = 2_000_000, 200, 10_000, 50_000
 # factor with the merges' rhythm.
 QUERIED_EVERY = 7
 
+# SQLite would take minutes over all the batches. It gains by this, as its table stays smaller.
+SQLITE_EVERY = 10
+
 
 def updates(settings: Settings) -> None:
     _churn(settings)
@@ -133,9 +136,11 @@ def _durable_appends(settings: Settings) -> None:
     start, ours, theirs = _start(), 0.0, 0.0
     tree = kdstore.build(start, settings.folder / "appends", folder=True)
     with closing(_RTree(settings.folder / "appends.sqlite", start)) as peer:
-        for points, _ in _changes(BATCH, deleting=False):
+        for commit, (points, _) in enumerate(_changes(BATCH, deleting=False)):
             seconds, tree = timed(partial(kdstore.update, tree, append=points, workers=1))
-            ours, theirs = ours + seconds, theirs + timed(partial(peer.add, points))[0]
+            ours += seconds
+            if commit % SQLITE_EVERY == 0:
+                theirs += timed(partial(peer.add, points))[0] * SQLITE_EVERY
     table("Durable appends alone, on one thread", "Points a second", "SQLite's R*Tree", "Ratio")
     row(*(f"{COMMITS * BATCH / x:,.0f}" for x in (ours, theirs)), f"**{theirs / ours:.1f}**")
 

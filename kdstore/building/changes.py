@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from kdstore.building.appended import Appended
 from kdstore.building.column_writer import ColumnWriter
 from kdstore.building.deleting import without_rows
-from kdstore.building.merging import next_layer, tidied
+from kdstore.building.merging import tidied, with_points
 from kdstore.building.options import Options
 from kdstore.building.site import Site
 from kdstore.building.source import Source
@@ -40,7 +40,7 @@ class Change(NamedTuple):
         return cls(append, delete, options)
 
     def applied(self, contents: Contents, store: Store) -> Contents:
-        """Before any merge. The same object comes back if nothing changes."""
+        """Before most merges. The same object comes back if nothing changes."""
         if self.delete is not None:
             rows = row_numbers(self.delete, "delete", contents.summary.n)
             contents = without_rows(contents, rows, store)
@@ -95,8 +95,7 @@ def first_contents(data: Any, options: Options, name: str, store: Store) -> Cont
 
 
 def _with_rows(contents: Contents, source: Source, columns: ColumnWriter, store: Store) -> Contents:
-    style = contents.style
-    shards = store.shards_of(source, style.leafsize, style.split, next_layer(contents))
+    contents = with_points(contents, source, store)
     specs, parts = columns.layout(columns.n).specs, []
     if specs and columns.n:
         file = store.keep("columns", columns.as_part(store.site.step_bytes))
@@ -107,6 +106,4 @@ def _with_rows(contents: Contents, source: Source, columns: ColumnWriter, store:
         column_units={x.name: x.unit for x in specs if x.unit},
     )
     sources = contents.sources.followed_by(source.files_read())
-    return Contents(
-        contents.name, summary, [*contents.shards, *shards], [*contents.parts, *parts], sources
-    )
+    return Contents(contents.name, summary, contents.shards, [*contents.parts, *parts], sources)

@@ -85,7 +85,9 @@ def relisted(contents: Contents, added: Mapping[Member, Ints], store: Store) -> 
         section = draft.section("places").view("<u8" if wide else "<u4")
         for member, (start, stop) in spans.items():
             earlier = (x.places() for x in moved[member])
-            section[start:stop] = np.sort(np.concatenate([*earlier, added.get(member, _NONE)]))
+            section[start:stop] = np.sort(
+                np.concatenate([*earlier, added.get(member, _NONE)]), kind="stable"
+            )
             draft.release()
 
     file = store.keep("deletions", Blueprint(deletions_header(end, wide), fill))

@@ -15,7 +15,7 @@ from kdstore.index.members import Member
 from kdstore.support.arrays import Floats
 
 # A higher ratio means fewer layers to query, and more times that each point is written.
-_RATIO = 4
+_RATIO = 6
 
 # Anything smaller is rewritten sooner than a second one is made.
 _LEAST_BYTES = 32 << 10
@@ -47,11 +47,13 @@ def smallest_to_merge(
     return rising[:count]
 
 
-def layers_to_merge(shards: Sequence[Member], member_bytes: float) -> list[Member]:
+def layers_to_merge(
+    shards: Sequence[Member], member_bytes: float, added: float = 0
+) -> list[Member]:
     layers = defaultdict(list)
     for shard in shards:
         layers[shard.extent.layer].append(shard)
-    chosen = smallest_to_merge(layers.values(), _bytes_of, MERGED_MEMBERS * member_bytes)
+    chosen = smallest_to_merge(layers.values(), _bytes_of, MERGED_MEMBERS * member_bytes, added)
     return [shard for layer in chosen for shard in layer]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from kdstore.building import merge_policy as policy
 from kdstore.building.deleting import relisted
+from kdstore.building.source import Block, Source
 from kdstore.building.stored import CopiedPoints, copied_columns
 from kdstore.building.stores import Store
 from kdstore.index.contents import Contents
@@ -60,13 +61,34 @@ def _live_bytes(contents: Contents, files: Collection[MemberFile]) -> float:
     return sum(x.live_bytes for x in (*contents.shards, *contents.parts) if x.file in files)
 
 
+def with_points(contents: Contents, source: Source, store: Store) -> Contents:
+    """A new layer. A few points join the layers that they have outgrown at once, unbuilt."""
+    build, points = store.gather(source, contents.style)
+    layer, size = next_layer(contents), build.indexed * build.record.itemsize
+    is_few = isinstance(points, Block) and 0 < size <= build.budget.block_bytes
+    if (
+        is_few
+        and store.merges
+        and (old := policy.layers_to_merge(contents.shards, store.member_bytes, size))
+    ):
+        assert isinstance(points, Block)
+        both = CopiedPoints(contents, old, source.n).with_added(points, source.extreme)
+        return _replaced(contents, old, store.shards_of(*store.gather(both, contents.style), layer))
+    return _replaced(contents, [], store.shards_of(build, points, layer))
+
+
 def _with_merged(
     contents: Contents, shards: Sequence[Member], layer: int, store: Store
 ) -> Contents:
     source = CopiedPoints(contents, shards, max(shard.extent.rows[1] for shard in shards))
-    merged = store.shards_of(source, contents.style.leafsize, contents.style.split, layer)
-    gone = set(shards)
-    return replace(contents, shards=[*(x for x in contents.shards if x not in gone), *merged])
+    return _replaced(
+        contents, shards, store.shards_of(*store.gather(source, contents.style), layer)
+    )
+
+
+def _replaced(contents: Contents, old: Sequence[Member], new: list[Member]) -> Contents:
+    gone = set(old)
+    return replace(contents, shards=[*(x for x in contents.shards if x not in gone), *new])
 
 
 def _with_less_overlap(

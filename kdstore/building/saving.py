@@ -38,10 +38,10 @@ def saved_in_memory(snapshot: Snapshot) -> Container:
     return site.hold(_of_snapshot(snapshot, site))
 
 
-def points_in_memory(contents: Contents, kept: Bytes) -> Container:
+def points_in_memory(contents: Contents, kept: Bytes, bits_set: int) -> Container:
     """A tree of the points whose rows have a bit in `kept`, with no columns."""
     site = Site.in_memory(workers=1)
-    source = StoredPoints(contents, contents.shards, contents.summary.n, kept)
+    source = StoredPoints(contents, contents.shards, contents.summary.n).only(kept, bits_set)
     build = TreeBuild(source, None, "variance", site)
     return site.hold(build.as_shard(build.gather(), with_row_order=False))
 
@@ -56,8 +56,8 @@ def _of_snapshot(snapshot: Snapshot, site: Site) -> Blueprint:
     contents, kept = snapshot.contents, snapshot.kept
     if kept is None:
         return as_one_index(contents, History(contents.summary.history.deleted), site)
-    source = CopiedPoints(contents, contents.shards, snapshot.n, kept)
-    source.known_rows = snapshot.engine.live_count
+    source = CopiedPoints(contents, contents.shards, snapshot.n)
+    source.only(kept, snapshot.engine.live_count)
     return _merged(contents, source, kept, History(), Sources(), site)
 
 

@@ -97,8 +97,7 @@ def to_records(block: Block, dtype: DType) -> Array:
     records["point"].view(whole)[:] = block.points.view(whole)
     if block.degrees is not None:
         records["degrees"] = block.degrees
-    rows = block.rows
-    records["row"] = np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
+    records["row"] = block.row_numbers()
     return records
 
 

@@ -28,6 +28,10 @@ class Block(NamedTuple):
     degrees: Floats | None
     rows: Ints | range
 
+    def row_numbers(self) -> Ints:
+        rows = self.rows
+        return np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
+
 
 class Source:
     """Reads as far as the first chunk, which settles the geometry and the storage type."""

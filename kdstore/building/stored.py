@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -20,27 +21,40 @@ _SLOT_BYTES = 64
 
 
 class StoredPoints:
-    """The live points of some shards; given `kept`, only those whose rows have a bit there."""
+    """The live points of some shards."""
 
-    def __init__(
-        self, contents: Contents, shards: Sequence[Member], n: int, kept: Bytes | None = None
-    ) -> None:
-        self._contents, self._shards, self._kept = contents, shards, kept
+    def __init__(self, contents: Contents, shards: Sequence[Member], n: int) -> None:
+        self._contents, self._shards = contents, shards
         self.geometry, self.n = contents.summary.geometry, n
         self.dtype: DType = np.dtype(contents.style.dtype)
-        self.known_rows = sum(shard.live for shard in shards) if kept is None else None
+        self.known_rows: int | None = sum(shard.live for shard in shards)
         self.rows_read = 0
         self.extreme = False
+        self._kept: Bytes | None = None
+        self._added: list[Block] = []
+
+    def only(self, kept: Bytes, at_most: int) -> Self:
+        """Those whose rows have a bit in `kept`."""
+        self._kept, self.known_rows = kept, at_most
+        return self
+
+    def with_added(self, block: Block, extreme: bool) -> Self:
+        self.known_rows = (self.known_rows or 0) + len(block.points)
+        self._added.append(block)
+        self.extreme |= extreme
+        return self
 
     def in_place(self, budget: Budget) -> Block:
         """All at once, which is quicker than through records."""
-        geometry = self.geometry
-        nothing = Block(
-            np.empty((0, geometry.dims), self.dtype), np.empty((0, 2)), np.empty(0, int)
-        )
-        points, degrees, rows = zip(nothing, *self.blocks(budget), strict=True)
-        own = np.concatenate(degrees) if geometry.spherical else None
-        return Block(np.concatenate(points), own, np.concatenate(rows))
+        most, spherical = self.known_rows or 0, self.geometry.spherical
+        points, rows = np.empty((most, self.geometry.dims), self.dtype), np.empty(most, np.int64)
+        degrees, end = np.empty((most if spherical else 0, 2)), 0
+        for block in self.blocks(budget):
+            start, end = end, end + len(block.points)
+            points[start:end], rows[start:end] = block.points, block.row_numbers()
+            if block.degrees is not None:
+                degrees[start:end] = block.degrees
+        return Block(points[:end], degrees[:end] if spherical else None, rows[:end])
 
     def blocks(self, budget: Budget) -> Iterator[Block]:
         geometry = self.geometry
@@ -48,14 +62,19 @@ class StoredPoints:
         for segment, rows, points in runs:
             self.rows_read += len(rows)
             worst = kernels.worst_magnitude(points, 1)
-            if worst == kernels.UNUSABLE:
-                raise segment.container.damaged("it holds a point that is not finite")
+            if worst == kernels.UNUSABLE or self.rows_read > (self.known_rows or 0):
+                raise segment.container.damaged(
+                    "it holds a point that is not finite, or a row twice"
+                )
             if geometry.spherical:
                 yield Block(geometry.to_searched(points, 1), points, rows)
             else:
                 self.extreme |= worst == kernels.EXTREME
                 yield Block(points.astype(self.dtype, copy=False), None, rows)
             self._finished_with(segment.container)
+        for block in self._added:
+            self.rows_read += len(block.points)
+            yield block
 
     def _finished_with(self, container: Container) -> None:
         pass

@@ -8,8 +8,10 @@ from kdstore.building.builder import unlisted_publication
 from kdstore.building.cutting import Pile, cut
 from kdstore.building.external import Spool
 from kdstore.building.site import Site, write_held
+from kdstore.building.source import Block
 from kdstore.building.tree_build import PointSource, TreeBuild
 from kdstore.format.manifest import member_name
+from kdstore.format.schema import Style
 from kdstore.index.members import Member, MemberFile
 from kdstore.storage.access import Access
 from kdstore.storage.claims import Claim
@@ -27,6 +29,7 @@ class Store:
     """In memory."""
 
     member_bytes = math.inf
+    merges = True
     has_row_order = False  # in the shards that it makes
     derives_row_order = True  # for those that lack one, which a later change will use again
 
@@ -40,22 +43,26 @@ class Store:
         """For its deletions alone. One in a file costs no memory as it is."""
         return member.file.watch is None
 
-    def shards_of(
-        self, source: PointSource, leafsize: int | None, split: str, layer: int
-    ) -> list[Member]:
-        """As many as its points need, none of which overlaps another."""
-        build = TreeBuild(source, leafsize, split, self.site)
-        most_points = max(1, self.member_bytes / build.record.itemsize)
-        points = build.gather(most_points)
+    def gather(self, source: PointSource, style: Style) -> tuple[TreeBuild, Block | Spool]:
+        build = TreeBuild(source, style.leafsize, style.split, self.site)
+        return build, build.gather(self._most_points(build))
+
+    def _most_points(self, build: TreeBuild) -> float:
+        return max(1, self.member_bytes / build.record.itemsize)
+
+    def shards_of(self, build: TreeBuild, points: Block | Spool, layer: int) -> list[Member]:
+        """As many as the points need, none of which overlaps another."""
+        most_points = self._most_points(build)
         if build.indexed <= most_points:
             blueprint = build.as_shard(points, with_row_order=self.has_row_order)
-            del points
             return [self._shard(blueprint, layer)] if build.indexed else []
         assert isinstance(points, Spool)
         shards = []
         for pile in cut(points, most_points, self.site.workers):
-            build = TreeBuild(Pile(pile, points, source), leafsize, split, self.site)
-            blueprint = build.as_shard(build.gather(), with_row_order=self.has_row_order)
+            own = TreeBuild(
+                Pile(pile, points, build.source), build.leafsize, build.split, self.site
+            )
+            blueprint = own.as_shard(own.gather(), with_row_order=self.has_row_order)
             shards.append(self._shard(blueprint, layer))
         return shards
 
@@ -66,6 +73,7 @@ class Store:
 class SpillingStore(Store):
     """What the budget cannot hold goes to files that have no name, beside `path`."""
 
+    merges = False  # as all is about to become one file
     derives_row_order = False
 
     def __init__(self, site: Site, path: str) -> None:
@@ -88,7 +96,7 @@ class SpillingStore(Store):
 class FolderStore(SpillingStore):
     """Its files are one build of a folder, which has a claim until `release`."""
 
-    has_row_order = True
+    merges = has_row_order = True
 
     def __init__(self, site: Site, folder: str, access: Access | None) -> None:
         super().__init__(site, folder)

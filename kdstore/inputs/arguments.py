@@ -5,9 +5,7 @@ import numbers
 import operator
 import os
 import re
-import time
 from collections.abc import Iterator, Mapping, Set
-from functools import lru_cache
 from typing import Any, TypeAlias
 
 import msgpack
@@ -117,16 +115,10 @@ def choice(value: Any, name: str, allowed: tuple[str, ...]) -> str:
 def worker_count(workers: Any) -> int:
     count = 1 if workers is None else whole_number(workers, "workers")
     if count == -1:
-        return _cpus_during(int(time.monotonic()))
+        return usable_cpus()
     if count < 1:
         raise ValueError(f"workers must be at least 1, or -1 for every CPU; not {count}")
     return min(count, 1024)
-
-
-@lru_cache(1)
-def _cpus_during(second: int) -> int:
-    """Finding out takes as long as a hundred queries."""
-    return usable_cpus()
 
 
 def row_flags(given: Any, name: str, meaning: str, n: int) -> tuple[Flags, bool]:

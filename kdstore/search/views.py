@@ -22,7 +22,7 @@ def view_of(whole: Snapshot, kept: Bytes) -> Snapshot:
     size = count * 8 * (whole.geometry.dims + 1)
     few = count <= _MOST_SHARE_COPIED * whole.engine.live_count and size <= _MOST_BYTES_COPIED
     if few and has_room(_BYTES_BUILDING_PER_BYTE * size):
-        engine = Snapshot.of_file(points_in_memory(whole.contents, kept)).engine
+        engine = Snapshot.of_file(points_in_memory(whole.contents, kept, count)).engine
     else:
         engine = whole.engine.with_only(kept)
     uncached = replace(whole, cached_indices=None, cached_data=None)

@@ -7,7 +7,7 @@ import resource
 from collections.abc import Iterator
 
 from kdstore._native import kernels
-from kdstore.support.system import text_of
+from kdstore.support.system import for_a_second, text_of
 
 _CGROUP_ROOT = "/sys/fs/cgroup"
 _PROC = "/proc"
@@ -31,6 +31,7 @@ def parse_size(size: str | float) -> int:
     return int(float(match[1]) * _UNITS[match[2]])
 
 
+@for_a_second
 def usable_cpus() -> int:
     count = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -48,19 +49,28 @@ def available_memory() -> int:
     """Bytes that can still be allocated without swapping or passing a limit."""
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     room = [1024 * _entry(text_of(f"{_PROC}/meminfo"), "MemAvailable") or installed]
-    for limit, used in ((resource.RLIMIT_DATA, "VmData"), (resource.RLIMIT_AS, "VmSize")):
-        most = resource.getrlimit(limit)[0]
+    for kind, used in ((resource.RLIMIT_DATA, "VmData"), (resource.RLIMIT_AS, "VmSize")):
+        most = resource.getrlimit(kind)[0]
         if most != resource.RLIM_INFINITY:
             room.append(most - 1024 * _entry(text_of(f"{_PROC}/self/status"), used))
-    for folder in _cgroups("memory"):
-        names = ("memory.max", "memory.high", "memory.limit_in_bytes")
-        limits = [most for name in names for most in _numbers(f"{folder}/{name}")]
-        if limits:
+    for folder, limit in _memory_limits():
+        if limit < 2 * installed:
             # Cached file pages are given back on demand, but shared memory and tmpfs are not.
             usage = text_of(f"{folder}/memory.stat")
             shared = _entry(usage, "total_shmem") or _entry(usage, "shmem")
-            room.append(min(limits) - _entry(usage, "(?:anon|total_rss)") - shared)
+            room.append(limit - _entry(usage, "(?:anon|total_rss)") - shared)
     return max(0, min(room))
+
+
+@for_a_second
+def _memory_limits() -> list[tuple[str, int]]:
+    """Those of the control groups that have one."""
+    names = ("memory.max", "memory.high", "memory.limit_in_bytes")
+    found = {
+        folder: [most for name in names for most in _numbers(f"{folder}/{name}")]
+        for folder in _cgroups("memory")
+    }
+    return [(folder, min(limits)) for folder, limits in found.items() if limits]
 
 
 def has_room(size: float) -> bool:

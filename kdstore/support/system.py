@@ -8,9 +8,11 @@ import errno
 import fcntl
 import functools
 import os
+import time
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, ParamSpec, TypeVar
 
 from kdstore._native import kernels
 
@@ -32,6 +34,9 @@ _SHARED = ("nfs", "nfs4", "lustre")
 # System calls cannot be interrupted, so long ones are cut into steps that Ctrl-C can get between.
 _RESERVE_STEP_BYTES = 1 << 30
 
+Arguments = ParamSpec("Arguments")
+Answer = TypeVar("Answer")
+
 _held_locks: set[int] = set()
 
 
@@ -45,6 +50,12 @@ class _PassingOver(NamedTuple):
 
     def __exit__(self, kind: object, error: object, trace: object) -> bool:
         return isinstance(error, OSError) and error.errno in self.codes
+
+
+def for_a_second(ask: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
+    """Remembers what the system seldom changes, and takes as long to tell as a small call does."""
+    during = functools.lru_cache(16)(lambda second, *arguments: ask(*arguments))  # type: ignore[call-arg]
+    return functools.wraps(ask)(lambda *arguments: during(int(time.monotonic()), *arguments))
 
 
 def text_of(path: str) -> str:
@@ -211,6 +222,7 @@ def _shares_locks(kind: str, options: list[str]) -> bool:
     return not sharing.isdisjoint(options)
 
 
+@for_a_second
 def _mount_of(folder: str) -> tuple[str, list[str]]:
     """The type and options of a folder's file system, if the system tells."""
     descriptor = os.open(folder, getattr(os, "O_PATH", os.O_RDONLY))

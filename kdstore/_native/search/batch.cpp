@@ -1,5 +1,7 @@
 #include "search/batch.hpp"
 
+#include <utility>
+
 #include "base/counting_sort.hpp"
 
 namespace kd {
@@ -10,6 +12,9 @@ constexpr size_t kOrderedBatch = 256;
 
 // How far a sweep reads ahead: enough to cover most neighbouring leaves, well within the L2 cache.
 constexpr size_t kLeadBytes = 128 << 10;
+
+// With more, a query seldom stays within one group of leaves.
+constexpr int kMostOverlaidDims = 3;
 
 constexpr size_t kOrderingSlice = 1 << 14;
 constexpr size_t kTasksPerThread = 16, kMostQueriesPerTask = 2048;
@@ -79,6 +84,35 @@ Batch::Batch(const Forest& forest, QueryRows rows, u64 hits_each, Job& job)
   }
   lead_bytes_ = size_ >= leaves / 2 ? kLeadBytes : 0;
   order(job);
+  if (hits_each && segment_bits_ && order_.get() && forest.dims() <= kMostOverlaidDims)
+    find_overlays(job);
+}
+
+void Batch::find_overlays(Job& job) {
+  constexpr size_t kSampled = 16, kMostOverlays = 6;
+  std::vector<u32> entered;
+  for (size_t i = 0; i < kSampled; ++i) {
+    const Query query = unpack(order_[size_ * i / kSampled]);
+    forest_.directory().for_each_holding(query.values, [&](u32 segment) {
+      if (segment != query.segment) entered.push_back(segment);
+    });
+  }
+  std::sort(entered.begin(), entered.end());
+  for (auto first = entered.begin(); first != entered.end() && overlays_.size() < kMostOverlays;) {
+    const u32 segment = *first;
+    const auto last = std::upper_bound(first, entered.end(), segment);
+    if (2 * size_t(last - std::exchange(first, last)) < kSampled) continue;
+    const Tree& tree = forest_.enter(segment);
+    if (tree.depth + kIndexBits > 64) continue;
+    overlays_.push_back({segment, &tree, Buffer<u64>(size_)});
+    u64* entries = overlays_.back().leaves.get();
+    job.for_each_slice(size_, kOrderingSlice, [&](size_t begin, size_t end) {
+      for (size_t i = begin; i < end; ++i) entries[i] = order_[i] % kMaxQueries;
+      tree.with_coordinate_type([&](auto type) {
+        find_leaves<decltype(type)>(tree, rows_, 0, entries + begin, end - begin);
+      });
+    });
+  }
 }
 
 void Batch::order(Job& job) {

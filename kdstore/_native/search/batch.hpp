@@ -6,6 +6,7 @@
 
 #include "base/buffer.hpp"
 #include "search/forest.hpp"
+#include "search/overlays.hpp"
 
 namespace kd {
 
@@ -22,6 +23,7 @@ struct Query {
   u32 segment;  // the nearest, or kNoSegment; for a stored point, its own
   u64 leaf;     // the one there on its side of every split, or kNoLeaf
   u64 place;    // of a stored point; else kNoPlace
+  OverlayLeaves overlays = {};
 };
 
 class Batch {
@@ -55,9 +57,11 @@ class Batch {
           if (i + kLookahead < size_) {
             const Query coming = unpack(order_[i + kLookahead]);
             read_ahead(coming, cursor);
+            for (const Overlay& overlay : overlays_) overlay.prefetch(i + kLookahead);
             prepare(coming.index);
           }
           query = unpack(order_[i]);
+          query.overlays = {&overlays_, i};
         } else if (!is_stored()) {
           query = {rows_.values + i * rows_.stride, i, unordered_segment, kNoLeaf, kNoPlace};
         } else if (!read_stored(i, cursor, query)) {
@@ -84,6 +88,7 @@ class Batch {
   void move_to(u32 segment, Cursor& cursor) const;
   bool read_stored(u64 index, Cursor& cursor, Query& query) const;
   void order(Job& job);
+  void find_overlays(Job& job);
 
   // An entry is the segment, then the leaf as a fraction of its tree, then the index.
   KD_INLINE Query unpack(u64 entry) const {
@@ -123,6 +128,7 @@ class Batch {
   int segment_bits_ = 0;
   std::vector<u8> depths_;  // of the segments that are some query's nearest
   size_t lead_bytes_ = 0;
+  std::vector<Overlay> overlays_;
 };
 
 }  // namespace kd

@@ -68,7 +68,7 @@ void answer_batch(const Batch& batch, const Metric& metric, const Goal& goal,
     const auto answer_alone = [&](const Query& query) KD_INLINE_LAMBDA {
       pacer.step(32);  // its results may be the first to touch a huge page
       best.reset();
-      search.nearest_from(query.values, located(query).segment, query.leaf);
+      search.nearest_from(query.values, located(query).segment, query.leaf, query.overlays);
       deliver(query, best.finish());
     };
     if constexpr (Metric::kAnyDims) {

@@ -9,6 +9,7 @@ namespace {
 // A box query as a metric: the key is 0 inside and infinite outside.
 class BoxMetric {
  public:
+  static constexpr bool kIsFewFlatAxes = false;
   BoxMetric(int dims, int pieces) : dims_(dims), pieces_(pieces) {}
   int dims() const { return dims_; }
 

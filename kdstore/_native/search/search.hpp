@@ -8,6 +8,7 @@
 #pragma once
 
 #include "search/forest.hpp"
+#include "search/overlays.hpp"
 #include "search/tile.hpp"
 
 namespace kd {
@@ -31,14 +32,16 @@ class Search {
 
   // Starts in the leaf that the splits lead to, if that is known, then tries the relatives of each
   // ancestor, up to the directory's root.
-  KD_INLINE void nearest_from(const double* query, u32 segment, u64 leaf) {
+  KD_INLINE void nearest_from(const double* query, u32 segment, u64 leaf, OverlayLeaves overlays) {
     query_ = query;
-    if (KD_UNLIKELY(segment == kNoSegment)) return visit_entries(0, 0xFF);
+    if (KD_UNLIKELY(segment == kNoSegment)) return overlays_ = {}, visit_entries(0, 0xFF);
     enter(segment);
     const bool enclosed =
         tree_->single_precision ? climb_from<float>(leaf) : climb_from<double>(leaf);
-    if (!is_single_ && !(enclosed && forest_.directory().is_apart(segment)))
+    if (!is_single_ && !(enclosed && forest_.directory().is_apart(segment))) {
+      overlays_ = overlays;
       climb_directory(segment);
+    }
   }
 
   // Searches only the children of `parent`, which lie in `tier`.
@@ -51,6 +54,8 @@ class Search {
   u64 leaves_scanned = 0;  // for the caller to read and reset
 
  private:
+  static constexpr bool kStartsLow = Collector::kSeeksNearest && Metric::kIsFewFlatAxes;
+
   KD_INLINE void pace() { pacer_.step(1 + metric_.dims() / 4); }
   unsigned lanes_in(int tier) const { return tier ? 0xFF : first_bits(tree_->nodes_in(0)); }
 
@@ -67,6 +72,36 @@ class Search {
   KD_INLINE void visit_segment(u32 segment) {
     enter(segment);
     descend(0, 0);
+  }
+
+  // The bound is usually small by now, so the search starts at the lowest node that holds it all.
+  KD_INLINE void visit_overlapping(u32 segment) {
+    if constexpr (kStartsLow) {
+      enter(segment);
+      tree_->single_precision ? descend_from_enclosing<float>() : descend_from_enclosing<double>();
+    }
+  }
+
+  template <class T>
+  KD_INLINE void descend_from_enclosing() {
+    int tier = tree_->leaf_tier - 1;
+    if (tier < 0) return descend(0, 0);
+    u64 node = overlays_.leaf_in(segment_);
+    node =
+        node != kNoLeaf ? node / kLanes : tree_->node_on_side_of<T>(query_, tree_->level_of(tier));
+    if (lies_well_inside<T>(tier, node)) return scan_children<T>(node);
+    do {
+      --tier, node /= kLanes;
+    } while (tier >= 0 && !lies_well_inside<T>(tier, node));
+    descend(tier + 1, node);
+  }
+
+  // In any order, as they will seldom tighten the bound.
+  template <class T>
+  KD_INLINE void scan_children(u64 parent) {
+    const T* boxes = tree_->group_boxes<T>(tree_->open_group(tree_->leaf_tier, parent));
+    unsigned lanes = metric_.near_keys(query_, query_, boxes, collector_.bound()) <= box_bound();
+    for (; lanes; lanes &= lanes - 1) scan_leaf<T>(parent * kLanes + lowest_bit(lanes));
   }
 
   KD_NOINLINE void descend(int tier, u64 parent) {
@@ -94,6 +129,8 @@ class Search {
       const Directory::Entry entry = group.entries[lane];
       if (!entry.is_segment) {
         visit_entries(entry.number, 0xFF);
+      } else if (kStartsLow && (keys <= 0.0) >> lane & 1) {
+        visit_overlapping(entry.number);
       } else if (entry.number >= segment_of(first_place_)) {
         visit_segment(entry.number);
       }
@@ -165,12 +202,8 @@ class Search {
   template <class T>
   KD_INLINE void visit(int tier, u64 node) {
     if (tier == tree_->leaf_tier) return scan_leaf<T>(node);
-    if (KD_UNLIKELY(is_filtered_) && is_all_dead(tier, node)) return;
+    if (KD_UNLIKELY(tree_->live.has_dead_subtrees) && !tree_->live_count(tier, node)) return;
     visit_children<T>(tier + 1, node, 0xFF);
-  }
-
-  KD_NOINLINE bool is_all_dead(int tier, u64 node) const {
-    return tree_->live.has_loose_boxes && !tree_->live_count(tier, node);
   }
 
   template <class T>
@@ -292,6 +325,7 @@ class Search {
   bool is_filtered_ = false;
   const bool is_single_ = forest_.snapshot.is_single();
   const double* query_ = nullptr;
+  OverlayLeaves overlays_;
   u64 first_place_ = 0, first_leaf_ = 0;
 };
 

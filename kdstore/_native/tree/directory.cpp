@@ -151,14 +151,26 @@ void Directory::read_extent(u32 group, double* out) const {
   }
 }
 
+inline unsigned Directory::lanes_holding(const double* point, u32 group) const {
+  unsigned inside = groups_[group].lanes;
+  const double* ends = boxes(group);
+  for (int axis = 0; axis < dims_; ++axis, ends += 2 * kLanes) {
+    inside &= (Lanes::load(ends) <= point[axis]) & (point[axis] <= Lanes::load(ends + kLanes));
+  }
+  return inside;
+}
+
+void Directory::for_each_holding(const double* point, Callback<void(u32)> visit, u32 group) const {
+  for (unsigned lanes = lanes_holding(point, group); lanes; lanes &= lanes - 1) {
+    const Entry entry = groups_[group].entries[lowest_bit(lanes)];
+    entry.is_segment ? visit(entry.number) : for_each_holding(point, visit, entry.number);
+  }
+}
+
 u32 Directory::nearest_segment(const double* point) const {
   // Mostly the point is in a box at every level, which takes fewer steps to find.
   for (Entry entry = {false, 0};;) {
-    unsigned inside = groups_[entry.number].lanes;
-    const double* ends = boxes(entry.number);
-    for (int axis = 0; axis < dims_; ++axis, ends += 2 * kLanes) {
-      inside &= (Lanes::load(ends) <= point[axis]) & (point[axis] <= Lanes::load(ends + kLanes));
-    }
+    const unsigned inside = lanes_holding(point, entry.number);
     if (!inside) break;
     entry = groups_[entry.number].entries[lowest_bit(inside)];
     if (entry.is_segment) return entry.number;

@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "base/callback.hpp"
 #include "base/simd.hpp"
 
 namespace kd {
@@ -43,6 +44,8 @@ class Directory {
   // The segment whose box is nearest; of several that hold the point, a large one. There is one.
   u32 nearest_segment(const double* point) const;
 
+  void for_each_holding(const double* point, Callback<void(u32)> visit, u32 group = 0) const;
+
   // Writes the lows and then the highs.
   void read_extent(u32 group, double* out) const;
 
@@ -54,6 +57,7 @@ class Directory {
 
   u32 add_group(std::vector<u32> segments, Slot parent, const double* boxes,
                 const std::vector<u64>& sizes);
+  unsigned lanes_holding(const double* point, u32 group) const;
   bool meets_another(u32 segment, const double* box, u32 group) const;
   void approach(const double* point, u32 group, Nearest& nearest) const;
 

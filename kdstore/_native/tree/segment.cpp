@@ -132,12 +132,13 @@ struct Flags {
     return total_of(0);
   }
 
-  // Flags these positions, and touches nothing else. It is quickest where they rise.
-  void flag(const Tree& tree, const i64* positions, size_t count, Job& job) {
+  // Flags these positions, and touches nothing else. It is quickest where they rise. Returns
+  // whether a node above the leaves may have lost all its points.
+  bool flag(const Tree& tree, const i64* positions, size_t count, Job& job) {
     dead = Buffer<u64>::of_zeros(words_for(tree));
     dead_counts = Buffer<u64>::of_zeros(tree.groups() * kLanes);
     Pacer pacer(job);
-    u64 leaf = 0;
+    u64 leaf = 0, most_in_a_group = 0;
     for (size_t i = 0; i < count; ++i) {
       pacer.step();
       const u64 position = positions[i], bit = u64{1} << position % 64;
@@ -151,9 +152,11 @@ struct Flags {
       }
       u64 node = leaf;
       for (int tier = tree.leaf_tier; tier >= 0; --tier, node /= kLanes) {
-        ++dead_counts[tree.slot_of(tier, node)];
+        const u64 lost = ++dead_counts[tree.slot_of(tier, node)];
+        if (tier == tree.leaf_tier - 1) most_in_a_group = std::max(most_in_a_group, lost);
       }
     }
+    return most_in_a_group >= tree.count * kLanes >> tree.depth;
   }
 };
 
@@ -165,7 +168,7 @@ Segment with_only(const Segment& whole, KeptRows kept, Job& job) {
   part.live_count = whole.searched.count - flags->flag_others(whole.searched, kept, job);
   if (part.live_count == whole.live_count && !whole.searched.live.has_loose_boxes) return part;
   part.memory = flags;
-  part.searched.live = part.own.live = {flags->dead.get(), flags->dead_counts.get(), false};
+  part.searched.live = part.own.live = {flags->dead.get(), flags->dead_counts.get()};
   flags->searched.fit(whole.searched, part.searched, job);
   if (whole.has_degrees()) {
     flags->own.fit(whole.own, part.own, job);
@@ -177,11 +180,12 @@ Segment with_only(const Segment& whole, KeptRows kept, Job& job) {
 
 Segment without(const Segment& whole, const i64* positions, size_t count, Job& job) {
   const auto flags = std::make_shared<Flags>();
-  flags->flag(whole.searched, positions, count, job);
+  const bool has_dead_subtrees = flags->flag(whole.searched, positions, count, job);
   Segment part = whole;
   part.live_count -= count;
   part.memory = flags;
-  part.searched.live = part.own.live = {flags->dead.get(), flags->dead_counts.get(), true};
+  part.searched.live =
+      part.own.live = {flags->dead.get(), flags->dead_counts.get(), true, has_dead_subtrees};
   return part;
 }
 

@@ -131,6 +131,7 @@ struct LiveFlags {
   // Whether the boxes and least rows still take in the dead. Otherwise they fit the live points,
   // and a search needs nothing more to skip the rest: the box of a node with none is empty.
   bool has_loose_boxes = false;
+  bool has_dead_subtrees = false;  // under loose boxes, above the leaves
 
   explicit operator bool() const { return dead; }
 
