@@ -7,6 +7,7 @@ NARROWER_KERNELS := -P -c "from kdstore._native import SUPPORTED; print(*SUPPORT
 
 # The tests that spend their time in the kernels.
 KERNEL_TESTS := $(addprefix tests/test_,nearest.py ranges.py sphere.py scipy.py nodes.py format.py shards.py views.py)
+KERNEL_TESTS += tests/test_updates.py::test_any_dimension_and_magnitude_may_come_and_go
 KERNEL_TESTS += $(addprefix tests/test_damage.py::test_kernels_survive_,any_content bytes_that_change_after_their_check)
 KERNEL_TESTS += tests/test_publishing.py::test_a_map_that_turns_to_zeros_under_the_builder_is_survived
 
@@ -49,7 +50,7 @@ sanitize:
 	$(call isolated,address,$(SANITIZE)=$(ADDRESS))
 	$(call preload,libasan.so); \
 	.venv-address/bin/$(SANITIZED) $(filter-out tests/test_damage.py::%,$(KERNEL_TESTS)) \
-	  $(addprefix tests/test_,damage.py large.py overwriting.py) || exit 1; \
+	  $(addprefix tests/test_,damage.py damaged_folders.py large.py overwriting.py) || exit 1; \
 	for kernel in $$(.venv-address/bin/python $(NARROWER_KERNELS)); do \
 	  KDSTORE_KERNEL=$$kernel .venv-address/bin/$(SANITIZED) $(KERNEL_TESTS) || exit 1; done
 

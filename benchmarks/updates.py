@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -133,29 +134,31 @@ class _RTree:
 
 
 def _durable_appends(settings: Settings) -> None:
-    start, ours, theirs = _start(), 0.0, 0.0
-    tree = kdstore.build(start, settings.folder / "appends", folder=True)
-    with closing(_RTree(settings.folder / "appends.sqlite", start)) as peer:
-        for commit, (points, _) in enumerate(_changes(BATCH, deleting=False)):
-            seconds, tree = timed(partial(kdstore.update, tree, append=points, workers=1))
-            ours += seconds
-            if commit % SQLITE_EVERY == 0:
-                theirs += timed(partial(peer.add, points))[0] * SQLITE_EVERY
-    table("Durable appends alone, on one thread", "Points a second", "SQLite's R*Tree", "Ratio")
-    row(*(f"{COMMITS * BATCH / x:,.0f}" for x in (ours, theirs)), f"**{theirs / ours:.1f}**")
+    tree, ours = kdstore.build(_start(), settings.folder / "appends", folder=True), 0.0
+    peers = {n: _RTree(settings.folder / f"{n}.sqlite", _start(n)) for n in (POINTS, 0)}
+    theirs = dict.fromkeys(peers, 0.0)
+    for commit, (points, _) in enumerate(_changes(BATCH, deleting=False)):
+        seconds, tree = timed(partial(kdstore.update, tree, append=points, workers=1))
+        ours += seconds
+        for n, peer in peers.items() if commit % SQLITE_EVERY == 0 else ():
+            theirs[n] += timed(partial(peer.add, points))[0] * SQLITE_EVERY
+    title = f"Durable appends alone, on one thread: {COMMITS * BATCH / ours:,.0f} points a second"
+    table(title, "SQLite's R*Tree, from", "Points a second", "Ratio")
+    for n, peer in peers.items():
+        row(f"{n:,} points", f"{COMMITS * BATCH / theirs[n]:,.0f}", f"**{theirs[n] / ours:.1f}**")
+        peer.close()
 
 
 def _in_memory() -> None:
-    title = f"updated, against flannrust, through {COMMITS} batches"
+    title = (
+        f"updated, against flannrust, through {COMMITS} batches or as many as add {POINTS:,} points"
+    )
     table(title, "Each", "Mean", "flannrust's", "Ratio", "Median", "flannrust's", "Ratio")
     start = _start()
     for batch in (1000, 10_000, 100_000):
         for deleting in (False, True):
             tree, peer, times = kdstore.KDTree(start), _dynamic(start), []
-            # Enough to double the tree.
-            for _, (points, rows) in zip(
-                range(POINTS // batch), _changes(batch, deleting), strict=False
-            ):
+            for points, rows in islice(_changes(batch, deleting), POINTS // batch):
                 seconds, tree = timed(partial(tree.updated, points, delete=rows))
                 times.append((seconds, timed(partial(_change_dynamic, peer, points, rows))[0]))
             cells = []

@@ -2,7 +2,9 @@
 
 import json
 import pickle
+from contextlib import chdir
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from unittest import mock
 
@@ -14,7 +16,7 @@ import kdstore
 from kdstore.integrations.sklearn import KNeighborsTransformer
 from kdstore.storage.header import VERSION
 
-SAMPLES = Path(__file__).with_name("samples")
+SAMPLES = Path(__file__).resolve().with_name("samples")
 
 OPTIONS: dict[str, dict[str, Any]] = {
     "plain": {"metadata": {"title": "sample", "numbers": [1, 2.5, None]}},
@@ -35,6 +37,8 @@ OPTIONS: dict[str, dict[str, Any]] = {
     },
     "labels": {"axes": ["east", "north"]},
     "folder": {"columns": {"name": list("abcdefghijklmnopqrst")}},
+    "updated-file": {"columns": {"name": list("abcdefghijklmnopqrst")}},
+    "updated-folder": {"columns": {"name": list("abcdefghijklmnopqrst")}},
 }
 
 
@@ -49,6 +53,23 @@ def distances(name: str, data: Any, query: Any) -> Any:
     return np.hypot(*gaps.T)
 
 
+def with_history(path: Path, data: Any, names: list[Any], folder: bool) -> dict[str, Any]:
+    """Leaves NaN in the deleted rows. A folder gets named and embedded files of every kind."""
+    with TemporaryDirectory() as scratch, chdir(scratch):
+        lines = [f"{x},{y},{name}\n" for (x, y), name in zip(data[:17], names, strict=False)]
+        Path("first.csv").write_text("".join(["x,y,name\n", *lines]))
+        first = kdstore.read("first.csv", keep=["name"])
+        with mock.patch("kdstore.building.folder._MOST_EMBEDDED_BYTES", 0):
+            kdstore.build(first, path, leafsize=2, folder=folder)
+            kdstore.update(path, delete=[0, 3, 4, 9])
+            kdstore.update(path, delete=[11])
+    with mock.patch("kdstore.building.merge_policy.is_outgrown", return_value=False):
+        kdstore.update(path, append=data[17:], columns={"name": names[17:]}, delete=[6])
+    gone = [0, 3, 4, 6, 9, 11]
+    data[gone] = np.nan
+    return {"columns": {"name": [None if i in gone else x for i, x in enumerate(names)]}}
+
+
 def freeze(name: str, path: Path, options: dict[str, Any]) -> None:
     rng = np.random.default_rng(0)
     scale = 2.0**-700 if name == "extreme" else 1
@@ -60,6 +81,8 @@ def freeze(name: str, path: Path, options: dict[str, Any]) -> None:
         writer, halves = kdstore.ShardWriter(path, 2), (np.arange(0, 20, 2), np.arange(1, 20, 2))
         shards = [writer.write_points(i, data[rows], rows) for i, rows in enumerate(halves)]
         writer.publish(20, shards, [writer.write_columns(0, options["columns"])])
+    elif name.startswith("updated"):
+        options = with_history(path, data, options["columns"]["name"], name.endswith("folder"))
     else:
         with mock.patch("kdstore.format.schema.MAX_NARROW_ROWS", 0 if name == "wide-rows" else 20):
             if name == "labels":
@@ -84,8 +107,12 @@ def freeze(name: str, path: Path, options: dict[str, Any]) -> None:
 def freeze_pickles(name: str, options: dict[str, Any]) -> None:
     """A tree in memory, with the answers of the file of that name."""
     data = kdstore.open(SAMPLES / f"v{VERSION}-{name}.kds").data
-    tree = kdstore.KDTree(data, leafsize=2, **options)
+    tree = kdstore.KDTree(data, leafsize=2, **{"invalid": "skip", **options})
     held = {"protocol-2": (tree, 2), "protocol-5": (tree, 5)}
+    if name == "updated-file":
+        gone = np.flatnonzero(np.isnan(data[:, 0]))
+        whole = kdstore.KDTree(np.nan_to_num(data), leafsize=2, **options)
+        held = {"protocol-5": (whole.updated(delete=gone), 5)}
     if name == "plain":
         held["sklearn"] = KNeighborsTransformer(n_neighbors=2).fit(data), 4
     for label, arguments in held.items():
@@ -98,5 +125,5 @@ if __name__ == "__main__":
     for name, options in OPTIONS.items():
         if not (path := SAMPLES / f"v{VERSION}-{name}.kds").exists():
             freeze(name, path, options)
-    for name in ("plain", "sphere", "columns"):
+    for name in ("plain", "sphere", "columns", "updated-file"):
         freeze_pickles(name, OPTIONS[name])

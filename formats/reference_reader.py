@@ -1,4 +1,4 @@
-"""Reads a whole index with numpy and msgpack alone, following index.md. Plain, not fast."""
+"""Reads a file or folder with numpy and msgpack alone, as specified here. Plain, not fast."""
 
 import hashlib
 import struct
@@ -9,7 +9,8 @@ from typing import Any
 import msgpack
 import numpy as np
 
-KNOWN_FEATURES = {"extreme", "float32", "periodic", "sphere", "wide-rows"}
+INDEX_FEATURES = {"extreme", "float32", "periodic", "sparse-columns", "sphere", "wide-rows"}
+KNOWN_FEATURES = INDEX_FEATURES | {"column-part", "deletions", "manifest", "updates"}
 
 
 def _crc_table() -> list[int]:
@@ -34,16 +35,16 @@ def require(condition: bool, what: str) -> None:
         raise ValueError(f"bad {what}")
 
 
-class IndexFile:
-    def __init__(self, path: str | Path) -> None:
-        file = Path(path).read_bytes()
+class Envelope:
+    def __init__(self, source: str | Path | bytes) -> None:
+        file = source if isinstance(source, bytes) else Path(source).read_bytes()
         magic, version, length, digest, checksum = struct.unpack_from("<8sII32sI", file)
         require(magic == b"\x89KDS\r\n\x1a\n" and version in (1, 2), "signature or version")
         packed = file[52 : 52 + length]
         require(crc32c(file[:48] + packed) == checksum, "header checksum")
         self.header = msgpack.unpackb(packed)
         self.content = self.header["content"]
-        features = set(self.header["requires"])
+        self.features = features = set(self.header["requires"])
         require(features <= KNOWN_FEATURES, "feature")
 
         start = -(-(52 + length) // 4096) * 4096
@@ -55,19 +56,55 @@ class IndexFile:
         plain = struct.pack(f"<{len(sums)}I", *sums)
         require(hashlib.sha256(packed + plain).digest() == digest, "digest")
 
-        self.coordinate = "<f4" if "float32" in features else "<f8"
+        self.digest = digest
         self.row = "<u8" if "wide-rows" in features else "<u4"
-        self.sphere = "sphere" in features
+
+    def section(self, name: str, dtype: str) -> Any:
+        offset, length = self.header["sections"][name]
+        return np.frombuffer(self.body[offset : offset + length], dtype)
+
+    def slot_rows(self) -> list[int]:
+        if "sparse-columns" not in self.features:
+            return list(range(self.content["n"]))
+        firsts, slots = (self.section(x, self.row).tolist() for x in ("run_rows", "run_slots"))
+        runs = zip(firsts, pairwise(slots), strict=True)
+        return [row for first, (a, b) in runs for row in range(first, first + b - a)]
+
+    def slot_values(self, number: int) -> list[Any]:
+        spec, prefix = self.content["columns"][number], f"column.{number}."
+        if spec["type"] == "text":
+            text = self.section(prefix + "text", "u1").tobytes()
+            values = [
+                text[a:b].decode() for a, b in pairwise(self.section(prefix + "offsets", "<u8"))
+            ]
+        else:
+            values = self.section(prefix + "values", spec["type"]).tolist()
+        if spec["has_missing"]:
+            flags = self.section(prefix + "missing", "u1")
+            return [None if gone else value for value, gone in zip(values, flags, strict=True)]
+        return values
+
+    def sources(self) -> list[tuple[Any, ...]]:
+        """Each file's name, first row, end and count of points."""
+        if "source_names" not in self.header["sections"]:
+            return []
+        names = self.section("source_names", "u1").tobytes().split(b"\0")[:-1]
+        numbers = self.section("source_rows", "<u8").reshape(-1, 3).tolist()
+        return [(name, *own) for name, own in zip(names, numbers, strict=True)]
+
+
+class IndexFile(Envelope):
+    def __init__(self, source: str | Path | bytes) -> None:
+        super().__init__(source)
+        require(self.features <= INDEX_FEATURES, "feature")
+        self.coordinate = "<f4" if "float32" in self.features else "<f8"
+        self.sphere = "sphere" in self.features
         self.dims = 3 if self.sphere else self.content["m"]
         self.count = self.content["n_indexed"]
         self.depth = 0
         while self.content["leafsize"] << self.depth < self.count:
             self.depth += 1
         self.tier_levels = list(range(self.depth, 0, -3))[::-1] or [0]
-
-    def section(self, name: str, dtype: str) -> Any:
-        offset, length = self.header["sections"][name]
-        return np.frombuffer(self.body[offset : offset + length], dtype)
 
     def span(self, level: int, node: int) -> slice:
         return slice(node * self.count >> level, (node + 1) * self.count >> level)
@@ -104,16 +141,58 @@ class IndexFile:
         lows, highs = boxes.reshape(-1, 2 if degrees else self.dims, 2, 8)[group, :, :, node % 8].T
         return lows, highs, self.section("least_rows", self.row)[8 * group + node % 8]
 
-    def column(self, number: int) -> list[Any]:
-        spec, prefix = self.content["columns"][number], f"column.{number}."
-        if spec["type"] == "text":
-            text = self.section(prefix + "text", "u1").tobytes()
-            values = [
-                text[a:b].decode() for a, b in pairwise(self.section(prefix + "offsets", "<u8"))
-            ]
+    def columns(self) -> dict[str, list[Any]]:
+        """A value for each row."""
+        found = {}
+        for number, spec in enumerate(self.content["columns"]):
+            by_row = dict(zip(self.slot_rows(), self.slot_values(number), strict=True))
+            found[spec["name"]] = [by_row.get(row) for row in range(self.content["n"])]
+        return found
+
+
+class Folder(Envelope):
+    def __init__(self, path: str | Path) -> None:
+        super().__init__(Path(path, "manifest.kds"))
+        require("manifest" in self.features, "manifest")
+        self.path = path
+        self.listing = msgpack.unpackb(self.section("listing", "u1").tobytes())
+
+    def file(self, entry: dict[str, Any]) -> bytes:
+        if entry["name"]:
+            file = Path(self.path, entry["name"]).read_bytes()
         else:
-            values = self.section(prefix + "values", spec["type"]).tolist()
-        if spec["has_missing"]:
-            flags = self.section(prefix + "missing", "u1")
-            return [None if gone else value for value, gone in zip(values, flags, strict=True)]
-        return values
+            file = self.section(f"embedded.{entry['digest'].hex()}", "u1").tobytes()
+        require(
+            (Envelope(file).digest, len(file)) == (entry["digest"], entry["file_bytes"]), "member"
+        )
+        return file
+
+    def live_places(self, member: dict[str, Any]) -> list[int]:
+        dead = set()
+        for number, start, stop in member.get("deleted", ()):
+            deletions = Envelope(self.file(self.listing["deletions"][number]))
+            dead.update(deletions.section("places", deletions.row)[start:stop].tolist())
+        return [place for place in range(member["size"]) if place not in dead]
+
+    def data(self) -> Any:
+        data = np.full((self.content["n"], self.content["m"]), np.nan)
+        for member in self.listing["shards"]:
+            shard, live = IndexFile(self.file(member)), self.live_places(member)
+            data[shard.rows()[live]] = shard.points(degrees=shard.sphere)[live]
+        return data
+
+    def columns(self) -> dict[str, list[Any]]:
+        found = {name: [None] * self.content["n"] for name in self.content["columns"]}
+        end = 0
+        for member in self.listing["column_parts"]:
+            start, end = member.get("rows", (end, end + member["size"]))
+            part, live = Envelope(self.file(member)), self.live_places(member)
+            for number, spec in enumerate(part.content["columns"]):
+                rows, values = part.slot_rows(), part.slot_values(number)
+                for slot in live:
+                    found[spec["name"]][start + rows[slot]] = values[slot]
+        return found
+
+
+def read(path: str | Path) -> IndexFile | Folder:
+    return Folder(path) if Path(path).is_dir() else IndexFile(path)

@@ -27,8 +27,11 @@ def test_the_demo_answers_from_other_processes(tmp_path):
     assert example(tmp_path, "demo.py").count("answered 200,000 queries") == 2
 
 
-def test_the_geocoder_names_places(tmp_path):
-    output = example(tmp_path, "geocoder.py", write_places(tmp_path / "cities.csv"))
+@pytest.mark.parametrize("real", [False, True])
+def test_the_geocoders_answers_match_their_versions(tmp_path, real_data, real):
+    cities = real_data("cities.csv") if real else write_places(tmp_path / "cities.csv")
+    output = example(tmp_path, "geocoder.py", cities)
+    assert int(re.search(r"120 commits; all .* answers match their (\d+) versions", output)[1]) > 1
     assert "from 'Windhoek', 'NA'" in output
     assert "nothing within 200 km" in output
 
@@ -48,7 +51,7 @@ def test_a_pages_snippets_run_and_its_links_lead_somewhere(rng, tmp_path, page):
         assert (page.parent / link).exists()
     if code := "".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)):
         run(tmp_path, sys.executable, "-c", code)
-    for name in ("cities.csv", "visits.csv"):
+    for name in ("cities.csv", "towns.csv", "visits.csv"):
         write_places(tmp_path / name)
     for name in set(re.findall(r"\w+\.laz", text)):
         write_las(tmp_path / name, rng.integers(0, 99, (50, 3)))

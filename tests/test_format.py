@@ -47,7 +47,7 @@ def test_spheres_wide_rows_and_columns_follow_it_too(rng, path, monkeypatch):
     assert_conforms(path, data)
     file = IndexFile(path)
     assert file.header["requires"] == ["sphere", "wide-rows"]
-    assert [file.column(0), file.column(1)] == list(columns.values())
+    assert file.columns() == columns
 
 
 def test_checksums_are_crc32c(rng):

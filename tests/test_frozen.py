@@ -2,15 +2,17 @@
 
 import json
 import pickle
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+import reference_reader
 from numpy.testing import assert_allclose, assert_array_equal
-from reference_reader import IndexFile
 
 import kdstore
-from kdstore.format.schema import FEATURES
+from kdstore.format.manifest import MANIFEST_FEATURES
+from kdstore.index.members import MEMBER_FEATURES
 
 FOLDER = Path(__file__).parents[1] / "formats" / "samples"
 SAMPLES = sorted(FOLDER.glob("*.kds"))
@@ -34,15 +36,38 @@ def assert_as_recorded(tree, sample):
     assert_allclose(distances[:, : tree.n], expected["distances"], rtol=1e-12)
     assert {name: list(column) for name, column in tree.columns.items()} == expected["columns"]
     assert tree.metadata == expected["metadata"]
-    if sample.is_file():
-        assert_array_equal(tree.data, recorded_data(sample))
+    assert_array_equal(tree.data, recorded_data(sample))
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.stem)
 def test_a_frozen_file_gives_its_recorded_answers(sample):
     assert_as_recorded(kdstore.open(sample), sample)
-    if sample.is_file():
-        assert_array_equal(IndexFile(sample).data(), recorded_data(sample))
+    plain = reference_reader.read(sample)
+    assert_array_equal(plain.data(), recorded_data(sample))
+    assert plain.columns() == recorded(sample)["columns"]
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.stem)
+def test_a_copy_of_a_frozen_file_can_be_updated(sample, path):
+    (shutil.copytree if sample.is_dir() else shutil.copy)(sample, path)
+    data, columns = recorded_data(sample), recorded(sample)["columns"]
+    nothing = {name: [None] for name in columns}
+    tree = kdstore.update(path, append=[[1, 2]], columns=nothing, delete=range(len(data))[1:2])
+    data[1:2] = np.nan
+    expected = {name: [x[0], None, *x[2:], None] for name, x in columns.items()}
+    for each in (tree, kdstore.open(path), kdstore.compact(path)):
+        each.verify()
+        assert_array_equal(each.data, [*data, [1, 2]])
+        assert {name: list(column) for name, column in each.columns.items()} == expected
+    # Version 1 is all that kdstore 0.1 reads.
+    assert (path / "manifest.kds" if sample.is_dir() else path).read_bytes()[8] == 2
+
+
+@pytest.mark.parametrize("name", ["v2-updated-file.kds", "v2-updated-folder.kds"])
+def test_history_is_kept(name):
+    tree = kdstore.open(FOLDER / name)
+    assert (tree.n_deleted, tree.sources) == (6, [("first.csv", range(17), 11)])
+    assert reference_reader.read(FOLDER / name).sources() == [(b"first.csv", 0, 17, 11)]
 
 
 @needs_numpy_2
@@ -71,5 +96,6 @@ def test_labels_are_kept():
 
 
 def test_every_feature_has_a_frozen_file():
-    required = [IndexFile(sample).header["requires"] for sample in SAMPLES if sample.is_file()]
-    assert set().union(*required) == set(FEATURES)
+    files = (x for x in FOLDER.rglob("*.kds") if x.is_file())
+    required = set().union(*(reference_reader.Envelope(file).features for file in files))
+    assert required == {*MEMBER_FEATURES, *MANIFEST_FEATURES}

@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import reference_reader
 from numpy.testing import assert_array_equal
 from oracle import SHAPES, assert_same, memory_growth
 from trees import assert_answers_alike, sharded, strips
@@ -22,7 +23,7 @@ def small_members(monkeypatch):
     monkeypatch.setattr("kdstore.building.stores.MEMBER_BYTES", 6000)
     monkeypatch.setattr("kdstore.building.stores._MOST_HELD_BYTES", 7000)
     monkeypatch.setattr("kdstore.building.merge_policy._LEAST_BYTES", 0)
-    monkeypatch.setattr("kdstore.building.merge_policy._RATIO", 1.2)
+    monkeypatch.setattr("kdstore.building.merge_policy.RATIO", 1.2)
     monkeypatch.setattr("kdstore.building.folder._MOST_EMBEDDED_IN_ALL", 14_000)
 
 
@@ -119,6 +120,12 @@ def test_random_changes_give_a_fresh_builds_answers(request, rng, tmp_path, path
             tree = rng.choice([kdstore.open, kdstore.open, kdstore.compact])(path)
             model.check(tree)
         if step in (7, 29):
+            if tree.path:
+                plain = reference_reader.read(path)
+                assert (plain.columns(), plain.data().tobytes()) == (
+                    model.columns,
+                    tree.data.tobytes(),
+                )
             queries = model.points(260).astype(float)
             assert_answers_alike(rng, tree, model.fresh(), KDTree(queries, **options), queries)
             for kept in (rng.random(tree.n) < share for share in (0.05, 0.7, 1)):
@@ -336,6 +343,21 @@ def test_latest_keeps_the_segments_that_it_has(rng, path):
     kdstore.update(path, delete=[55_000])
     before, after = (x._live().contents.shards for x in (reader, reader.latest()))
     assert [x.file for x in before] == [x.file for x in after]
+
+
+@pytest.mark.parametrize("spread", ["even", "crowded", "vast"])
+def test_rows_are_found_however_their_numbers_are_spread(rng, tmp_path, spread):
+    draws = {"even": rng.random(9000) * 2e4, "crowded": 2 ** (rng.random(9000) * 40)}
+    rows = np.unique(draws.get(spread, rng.random(9000) * 2**48).astype(np.int64))
+    writer, n = kdstore.ShardWriter(tmp_path / "folder", 1), int(rows[-1]) + 1
+    folder = writer.publish(n, [writer.write_points(0, rng.random((len(rows), 1)), rows)])
+    folder.save(tmp_path / "file")
+    for tree in (folder, kdstore.open(tmp_path / "file")):
+        left = rows
+        for count in (1, 40, 2, 300, 1, 70):
+            gone = np.append(rng.choice(rows, count), rng.choice(rows[:-1], count) + 1)
+            tree, left = tree.updated(delete=gone), np.setdiff1d(left, gone)
+            assert_array_equal(tree.query_box([0], [1], sort=True).indices, left)
 
 
 def test_a_deleted_region_is_not_scanned(rng):

@@ -27,7 +27,7 @@ def without_rows(contents: Contents, rows: Ints, store: Store) -> Contents:
         if len(own := _within(rows, shard)):
             contents.segment(shard)
             if store.derives_row_order:
-                shard.file.row_finder.derive_order()
+                shard.file.row_finder.expect_more()
             found, positions = shard.file.row_finder.find(own, store.site.budget_bytes // 8)
             live = ~shard.has_lost(positions)
             places[shard] = np.sort(positions[live])
@@ -66,7 +66,7 @@ def relisted(contents: Contents, added: Mapping[Member, Ints], store: Store) -> 
     for stretch in (x for member in members for x in member.deleted):
         used[stretch.file] += (stretch.stop - stretch.start) * _PLACE_BYTES
     added_bytes = sum(map(len, added.values())) * _PLACE_BYTES
-    merged = set(smallest_to_merge(used, used.__getitem__, store.member_bytes, added_bytes))
+    merged = set(smallest_to_merge(used, store.limits, added_bytes))
     merged |= {file for file in used if _is_mostly_unused(file, used[file])}
     moved = {
         member: [x for x in member.deleted if x.file in merged]

@@ -6,16 +6,17 @@ they are kept few: each is several times as large as all the smaller ones togeth
 
 import random
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
-from typing import TypeVar
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from kdstore.index.members import Member
 from kdstore.support.arrays import Floats
 
-# A higher ratio means fewer layers to query, and more times that each point is written.
-_RATIO = 6
+# A higher ratio means fewer layers to query, and more times that each point is written. A folder's
+# layers are queried by many processes for each one that writes.
+RATIO, RATIO_IN_MEMORY = 5, 3
 
 # Anything smaller is rewritten sooner than a second one is made.
 _LEAST_BYTES = 32 << 10
@@ -29,32 +30,38 @@ MERGED_MEMBERS = 4
 Item = TypeVar("Item")
 
 
-def is_outgrown(size: float, by: float) -> bool:
-    return size < max(_RATIO * by, _LEAST_BYTES)
+class Limits(NamedTuple):
+    ratio: float
+    member_bytes: float
+
+
+def is_outgrown(size: float, by: float, ratio: float) -> bool:
+    return size < max(ratio * by, _LEAST_BYTES)
 
 
 def smallest_to_merge(
-    items: Collection[Item], size_of: Callable[[Item], float], most: float, added: float = 0
+    sizes: Mapping[Item, float], limits: Limits, added: float = 0, stale: Collection[Item] = ()
 ) -> list[Item]:
-    """Up to the largest one that the smaller, with what is `added`, have outgrown."""
-    rising, count, total = sorted(items, key=size_of), 0, added
-    for number, size in enumerate(map(size_of, rising), start=1):
-        if total + size > most:
+    """Up to the largest one that is stale, or that the smaller and what is `added` have outgrown."""
+    rising, count, total = sorted(sizes, key=sizes.__getitem__), 0, added
+    for number, item in enumerate(rising, start=1):
+        if total + sizes[item] > MERGED_MEMBERS * limits.member_bytes:
             break
-        if total and is_outgrown(size, total):
+        if total and (item in stale or is_outgrown(sizes[item], total, limits.ratio)):
             count = number
-        total += size
+        total += sizes[item]
     return rising[:count]
 
 
 def layers_to_merge(
-    shards: Sequence[Member], member_bytes: float, added: float = 0
+    shards: Sequence[Member], limits: Limits, added: float = 0, stale: Collection[Member] = ()
 ) -> list[Member]:
-    layers = defaultdict(list)
+    sizes: dict[int, float] = defaultdict(float)
     for shard in shards:
-        layers[shard.extent.layer].append(shard)
-    chosen = smallest_to_merge(layers.values(), _bytes_of, MERGED_MEMBERS * member_bytes, added)
-    return [shard for layer in chosen for shard in layer]
+        sizes[shard.extent.layer] += shard.live_bytes
+    all_stale = sizes.keys() - {shard.extent.layer for shard in shards if shard not in stale}
+    chosen = smallest_to_merge(sizes, limits, added, all_stale)
+    return [shard for shard in shards if shard.extent.layer in chosen]
 
 
 def stale(members: Sequence[Member], most_bytes: float) -> list[Member]:
@@ -77,7 +84,7 @@ def rewriting_allowance(deleted_bytes: float, member_bytes: float) -> float:
 
 
 def part_groups(
-    parts: Sequence[Member], rewritten: Collection[Member], member_bytes: float
+    parts: Sequence[Member], rewritten: Collection[Member], limits: Limits
 ) -> list[list[Member]]:
     """Neighbours in row order. Only one that is written anyway takes in those before it."""
     groups: list[list[Member]] = []
@@ -85,7 +92,7 @@ def part_groups(
         group = [part]
         while part in rewritten and groups:
             before, own = _bytes_of(groups[-1]), _bytes_of(group)
-            if not is_outgrown(before, own) or before + own > member_bytes:
+            if not is_outgrown(before, own, limits.ratio) or before + own > limits.member_bytes:
                 break
             group = groups.pop() + group
         groups.append(group)

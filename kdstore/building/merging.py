@@ -25,28 +25,30 @@ def next_layer(contents: Contents) -> int:
 
 def tidied(contents: Contents, before: Contents, store: Store) -> Contents:
     """After the merges that a change from `before` calls for."""
-    old_files, limit = set(before.files()), store.member_bytes
+    old_files, limit = set(before.files()), store.limits.member_bytes
     lost_bytes = _live_bytes(before, old_files) - _live_bytes(contents, old_files)
     allowance = policy.rewriting_allowance(lost_bytes, limit)
 
     def stale(members: Sequence[Member]) -> list[Member]:
         return policy.stale([x for x in members if x.dead and store.may_rewrite(x)], allowance)
 
-    if shards := policy.layers_to_merge(contents.shards, limit):
+    if shards := policy.layers_to_merge(
+        contents.shards, store.limits, stale=set(stale(contents.shards))
+    ):
         contents = _with_merged(contents, shards, next_layer(contents), store)
     for shard in stale(contents.shards):
         contents = _with_merged(contents, [shard], shard.extent.layer, store)
     contents = _with_less_overlap(contents, old_files, store)
     stale_parts = set(stale(contents.parts))
     fresh = {part for part in contents.parts if part.file not in old_files}
-    groups = policy.part_groups(contents.parts, stale_parts | fresh, limit)
+    groups = policy.part_groups(contents.parts, stale_parts | fresh, store.limits)
     oversized = {part for part in fresh if part.live_bytes > limit}
     return relisted(_with_parts(contents, groups, stale_parts | oversized, store), {}, store)
 
 
 def compacted(contents: Contents, store: Store) -> Contents:
     """The same object, if there is nothing to gain."""
-    shards, limit = contents.shards, store.member_bytes
+    shards, limit = contents.shards, store.limits.member_bytes
     layers = {shard.extent.layer for shard in shards}
     # Layer 0 was cut by someone else, and may overlap.
     well_cut = len(layers) == 1 and 0 not in layers
@@ -69,7 +71,7 @@ def with_points(contents: Contents, source: Source, store: Store) -> Contents:
     if (
         is_few
         and store.merges
-        and (old := policy.layers_to_merge(contents.shards, store.member_bytes, size))
+        and (old := policy.layers_to_merge(contents.shards, store.limits, size))
     ):
         assert isinstance(points, Block)
         both = CopiedPoints(contents, old, source.n).with_added(points, source.extreme)
@@ -97,7 +99,7 @@ def _with_less_overlap(
     """At most one merge for each large shard that the change wrote, and one more."""
 
     def large_and_fresh() -> tuple[list[Member], list[Member]]:
-        large = policy.large_ones(contents.shards, store.member_bytes)
+        large = policy.large_ones(contents.shards, store.limits.member_bytes)
         return large, [shard for shard in large if shard.file not in old_files]
 
     for _ in range(1 + len(large_and_fresh()[1])):
@@ -117,7 +119,7 @@ def _with_parts(
         if len(group) > 1:
             parts += _part_of(contents, [(x, range(x.extent.size)) for x in group], store)
         elif (part := group[0]) in rewritten:
-            count = max(1, math.ceil(part.live_bytes / store.member_bytes))
+            count = max(1, math.ceil(part.live_bytes / store.limits.member_bytes))
             for ends in pairwise(part.extent.size * i // count for i in range(count + 1)):
                 parts += _part_of(contents, [(part, range(*ends))], store)
         else:

@@ -19,6 +19,9 @@ from kdstore.support.arrays import Array, Bytes, DType, Ints, has_bits
 # What a row's slot and number take while its values are copied.
 _SLOT_BYTES = 64
 
+# So many coordinates stay in the cache between being read and being copied on.
+_CACHED_VALUES = 1 << 17
+
 
 class StoredPoints:
     """The live points of some shards."""
@@ -58,7 +61,8 @@ class StoredPoints:
 
     def blocks(self, budget: Budget) -> Iterator[Block]:
         geometry = self.geometry
-        runs = self._contents.live_points(self._shards, budget.block * geometry.dims, self._kept)
+        step = min(budget.block * geometry.dims, _CACHED_VALUES)
+        runs = self._contents.live_points(self._shards, step, self._kept)
         for segment, rows, points in runs:
             self.rows_read += len(rows)
             worst = kernels.worst_magnitude(points, 1)

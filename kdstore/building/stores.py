@@ -4,9 +4,11 @@ import itertools
 import math
 import os
 
+from kdstore.building import merge_policy
 from kdstore.building.builder import unlisted_publication
 from kdstore.building.cutting import Pile, cut
 from kdstore.building.external import Spool
+from kdstore.building.merge_policy import Limits
 from kdstore.building.site import Site, write_held
 from kdstore.building.source import Block
 from kdstore.building.tree_build import PointSource, TreeBuild
@@ -28,7 +30,7 @@ _MOST_HELD_BYTES = 16 << 20
 class Store:
     """In memory."""
 
-    member_bytes = math.inf
+    limits = Limits(merge_policy.RATIO_IN_MEMORY, math.inf)
     merges = True
     has_row_order = False  # in the shards that it makes
     derives_row_order = True  # for those that lack one, which a later change will use again
@@ -48,7 +50,7 @@ class Store:
         return build, build.gather(self._most_points(build))
 
     def _most_points(self, build: TreeBuild) -> float:
-        return max(1, self.member_bytes / build.record.itemsize)
+        return max(1, self.limits.member_bytes / build.record.itemsize)
 
     def shards_of(self, build: TreeBuild, points: Block | Spool, layer: int) -> list[Member]:
         """As many as the points need, none of which overlaps another."""
@@ -100,7 +102,8 @@ class FolderStore(SpillingStore):
 
     def __init__(self, site: Site, folder: str, access: Access | None) -> None:
         super().__init__(site, folder)
-        self.folder, self.access, self.member_bytes = folder, access, MEMBER_BYTES
+        self.folder, self.access = folder, access
+        self.limits = Limits(merge_policy.RATIO, MEMBER_BYTES)
         self.build = os.urandom(6).hex()
         self._numbers = itertools.count()
         self._claim: Claim | None = None

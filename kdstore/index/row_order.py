@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from kdstore.index.segment import Segment
-from kdstore.support.arrays import Bytes, Ints
+from kdstore.support.arrays import Array, Bytes, Ints
 from kdstore.support.resources import has_room
 
 # What ordering takes for each row that it holds at once.
@@ -16,11 +16,18 @@ ORDERING_BYTES = 48
 _LOOKUP_COST, _LOOKUP_BYTES = 16, 512 << 10
 
 _SCAN_STEP = 1 << 16
+_FLAGS_A_ROW, _MOST_FLAGS = 64, 1 << 20
+
+# Deriving a table takes about as long as so many scans.
+_SCANS_BEFORE_DERIVING = 3
+
+# Rows that fill one in so many of the numbers between them are ordered without a sort.
+_DENSE_SPAN = 4
 
 
 def positions_in_row_order(
     read: Callable[[int, int], Ints], count: int, most: int
-) -> Iterator[Ints]:
+) -> Iterator[Array]:
     """In pieces of about `most`, each from a pass over the rows that read(start, stop) copies."""
     if count <= most:
         yield _order_of(read(0, count))
@@ -39,11 +46,15 @@ def positions_in_row_order(
         yield np.concatenate(positions)[_order_of(np.concatenate(rows))]
 
 
-def _order_of(rows: Ints) -> Ints:
+def _order_of(rows: Ints) -> Array:
     """As argsort, which takes several times as long. It overwrites them."""
-    bits = len(rows).bit_length()
     rows -= rows.min(initial=1 << 62)
-    if int(rows.max(initial=0)).bit_length() + bits > 63:
+    bits, span = len(rows).bit_length(), int(rows.max(initial=0)) + 1
+    if span <= _DENSE_SPAN * len(rows) < 1 << 31:
+        by_row = np.full(span, -1, np.int32)
+        by_row[rows] = np.arange(len(rows), dtype=np.int32)
+        return by_row[by_row >= 0] if span > len(rows) else by_row
+    if span.bit_length() + bits > 63:
         return rows.argsort()
     rows <<= bits
     rows |= np.arange(len(rows))
@@ -55,15 +66,22 @@ def _order_of(rows: Ints) -> Ints:
 class RowFinder:
     def __init__(self, segment: Segment) -> None:
         self._segment = segment
+        self._scans = 0
         self._order: Bytes | None = None
         if segment.schema.has_row_order:
             self._order = segment.container.unchecked("row_order")
 
-    def derive_order(self) -> None:
-        """For a segment that will be asked again, if it has no table and one fits in memory."""
+    def expect_more(self) -> None:
+        """For a caller that may ask many times: derives a table, once that would have paid."""
         segment, size = self._segment, self._segment.shape.size
-        if self._order is None and has_room(ORDERING_BYTES * size):
+        if (
+            self._order is None
+            and self._scans >= _SCANS_BEFORE_DERIVING
+            and has_room(ORDERING_BYTES * size)
+        ):
             (order,) = positions_in_row_order(segment.rows, size, size)
+            if len(order) < size:
+                raise segment.container.damaged("it holds a row twice")
             self._order = order.astype(segment.schema.row_dtype).view(np.uint8)
 
     def find(self, rows: Ints, most_bytes: int) -> tuple[Ints, Ints]:
@@ -83,13 +101,14 @@ class RowFinder:
 
     def _scan_for(self, rows: Ints) -> tuple[Ints, Ints]:
         segment, found = self._segment, [np.empty((2, 0), np.int64)]
+        self._scans += 1
         # Where they are few, a flag in the cache rules most others out sooner than a search.
-        last_bits = np.zeros(_SCAN_STEP, bool)
-        last_bits[rows % _SCAN_STEP] = True
+        last_bits = np.zeros(min(_MOST_FLAGS, _FLAGS_A_ROW << len(rows).bit_length()), bool)
+        last_bits[rows & len(last_bits) - 1] = True
         with segment.container.reading_all():
             for start, stop in segment.steps(_SCAN_STEP * segment.geometry.dims):
                 own = segment.rows(start, stop)
-                likely = np.flatnonzero(last_bits[own & _SCAN_STEP - 1])
+                likely = np.flatnonzero(last_bits.take(own & len(last_bits) - 1))
                 exact = likely[
                     rows.take(rows.searchsorted(own[likely]), mode="clip") == own[likely]
                 ]

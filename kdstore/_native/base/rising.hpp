@@ -12,6 +12,7 @@ struct Integers {
   const Blocks* blocks;  // that they lie in; null if they need no checking
 
   u64 operator[](size_t i) const;
+  void prefetch(size_t i) const { __builtin_prefetch(first + i * width); }
 };
 
 // `keys` rise, and no two are equal; or given an `order` of their places, they do in that order.

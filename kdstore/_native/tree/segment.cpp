@@ -39,6 +39,25 @@ KD_INLINE void for_each_live(const LiveFlags& live, u64 begin, u64 end, Visit vi
   }
 }
 
+template <class T>
+size_t read_leaves(const Tree& tree, u64 begin, u64 end, i64* rows, double* points) {
+  const int dims = tree.dims;
+  size_t found = 0;
+  for (u64 leaf = begin < end ? tree.leaf_holding(begin) : 0; begin < end; ++leaf) {
+    tree.open_leaf(leaf);
+    const u64 first = tree.leaf_start(leaf), size = tree.leaf_start(leaf + 1) - first;
+    const T* columns = tree.leaf_points<T>(first);
+    // Each is written, and a dead one then written over, which takes no branch.
+    for (const u64 stop = std::min(end, first + size); begin < stop; ++begin) {
+      rows[found] = tree.clamped_row(begin);
+      for (int axis = 0; axis < dims; ++axis)
+        points[found * dims + axis] = columns[axis * size + begin - first];
+      found += tree.is_live(begin);
+    }
+  }
+  return found;
+}
+
 // Copies the boxes of a group of leaves, and refits those that have lost points.
 template <class T, class Row>
 void fit_leaves(const Tree& whole, const Tree& part, u64 parent) {
@@ -199,8 +218,12 @@ size_t filter_bytes(const Segment& whole) {
 size_t read_live_points(const Segment& segment, u64 begin, u64 end, KeptRows kept, i64* rows,
                         double* points) {
   const Tree& tree = segment.own;
+  if (!kept.bits) {
+    return tree.with_coordinate_type(
+        [&](auto type) { return read_leaves<decltype(type)>(tree, begin, end, rows, points); });
+  }
   tree.check_rows(begin, end);
-  // Their positions come first, so that their coordinates can be fetched ahead.
+  // Few may be kept, so their positions come first and their coordinates are fetched ahead.
   struct Found {
     u64 leaf, position;
   };
