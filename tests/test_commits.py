@@ -261,7 +261,8 @@ def test_writers_killed_at_random_lose_no_acknowledged_commit(rng, path, folder)
         tree = kdstore.open(sys.argv[1])
         while True:
             rows = np.arange(tree.n, tree.n + 900)
-            tree = kdstore.update(tree, append=rows[:, None], columns={"row": rows}, delete=rows - 3000)
+            change = {"append": rows[:, None], "columns": {"row": rows}, "delete": rows - 3000}
+            tree = kdstore.update(tree, **change)
             print(tree.n, flush=True)
     """
     littered = 0

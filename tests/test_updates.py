@@ -388,7 +388,8 @@ def test_a_folder_of_shards_changes_by_little(rng, tmp_path):
 def test_an_update_keeps_to_its_budget(path, folder):
     setup = f"""
         rows = np.arange(2 * 10**6)
-        kdstore.build(rng.random((len(rows), 3)), sys.argv[1], columns={{"a": rows}}, folder={folder})
+        points = rng.random((len(rows), 3))
+        kdstore.build(points, sys.argv[1], columns={{"a": rows}}, folder={folder})
         more = ((rng.random((10**4, 3)), {{"a": rows[: 10**4]}}) for _ in range(100))
     """
     code = "kdstore.update(sys.argv[1], append=more, delete=range(0, 10**6, 50), memory='40MB')"

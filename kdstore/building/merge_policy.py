@@ -4,6 +4,7 @@ Shards that were written together do not overlap, and are a *layer*. A query vis
 they are kept few: each is several times as large as all the smaller ones together.
 """
 
+import math
 import random
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -42,7 +43,7 @@ def is_outgrown(size: float, by: float, ratio: float) -> bool:
 def smallest_to_merge(
     sizes: Mapping[Item, float], limits: Limits, added: float = 0, stale: Collection[Item] = ()
 ) -> list[Item]:
-    """Up to the largest one that is stale, or that the smaller and what is `added` have outgrown."""
+    """Up to the largest one that is stale, or outgrown by the smaller and what is `added`."""
     rising, count, total = sorted(sizes, key=sizes.__getitem__), 0, added
     for number, item in enumerate(rising, start=1):
         if total + sizes[item] > MERGED_MEMBERS * limits.member_bytes:
@@ -83,6 +84,11 @@ def rewriting_allowance(deleted_bytes: float, member_bytes: float) -> float:
     return MERGED_MEMBERS * member_bytes + _DEAD_SHARE * deleted_bytes
 
 
+def recuts_allowed(added_bytes: float, member_bytes: float) -> int:
+    """Of overlapping groups. A new full shard calls for about one in the long run."""
+    return 1 + math.ceil(2 * added_bytes / member_bytes)
+
+
 def part_groups(
     parts: Sequence[Member], rewritten: Collection[Member], limits: Limits
 ) -> list[list[Member]]:
@@ -116,7 +122,7 @@ def large_ones(shards: Sequence[Member], member_bytes: float) -> list[Member]:
 
 
 def overlapping_group(
-    large: Sequence[Member], fresh: Sequence[Member], seed: int
+    large: Sequence[Member], fresh: Collection[Member], seed: int
 ) -> list[Member] | None:
     """A few shards of different layers that cover much the same space.
 

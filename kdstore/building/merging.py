@@ -26,8 +26,16 @@ def next_layer(contents: Contents) -> int:
 def tidied(contents: Contents, before: Contents, store: Store) -> Contents:
     """After the merges that a change from `before` calls for."""
     old_files, limit = set(before.files()), store.limits.member_bytes
-    lost_bytes = _live_bytes(before, old_files) - _live_bytes(contents, old_files)
-    allowance = policy.rewriting_allowance(lost_bytes, limit)
+    added, deleted = (
+        contents.summary.n - before.summary.n,
+        contents.summary.history.deleted - before.summary.history.deleted,
+    )
+    members = [*contents.shards, *contents.parts]
+    row_bytes = sum(x.live_bytes for x in members) / max(1, sum(x.live for x in contents.shards))
+    allowance, added_bytes = (
+        policy.rewriting_allowance(deleted * row_bytes, limit),
+        added * row_bytes,
+    )
 
     def stale(members: Sequence[Member]) -> list[Member]:
         return policy.stale([x for x in members if x.dead and store.may_rewrite(x)], allowance)
@@ -38,7 +46,9 @@ def tidied(contents: Contents, before: Contents, store: Store) -> Contents:
         contents = _with_merged(contents, shards, next_layer(contents), store)
     for shard in stale(contents.shards):
         contents = _with_merged(contents, [shard], shard.extent.layer, store)
-    contents = _with_less_overlap(contents, old_files, store)
+    contents = _with_less_overlap(
+        contents, old_files, policy.recuts_allowed(added_bytes, limit), store
+    )
     stale_parts = set(stale(contents.parts))
     fresh = {part for part in contents.parts if part.file not in old_files}
     groups = policy.part_groups(contents.parts, stale_parts | fresh, store.limits)
@@ -57,10 +67,6 @@ def compacted(contents: Contents, store: Store) -> Contents:
         contents = _with_merged(contents, shards, next_layer(contents), store)
     groups = policy.full_groups(contents.parts, limit)
     return _with_parts(contents, groups, {part for part in contents.parts if part.dead}, store)
-
-
-def _live_bytes(contents: Contents, files: Collection[MemberFile]) -> float:
-    return sum(x.live_bytes for x in (*contents.shards, *contents.parts) if x.file in files)
 
 
 def with_points(contents: Contents, source: Source, store: Store) -> Contents:
@@ -94,16 +100,12 @@ def _replaced(contents: Contents, old: Sequence[Member], new: list[Member]) -> C
 
 
 def _with_less_overlap(
-    contents: Contents, old_files: Collection[MemberFile], store: Store
+    contents: Contents, old_files: Collection[MemberFile], merges: int, store: Store
 ) -> Contents:
-    """At most one merge for each large shard that the change wrote, and one more."""
-
-    def large_and_fresh() -> tuple[list[Member], list[Member]]:
+    for _ in range(merges):
         large = policy.large_ones(contents.shards, store.limits.member_bytes)
-        return large, [shard for shard in large if shard.file not in old_files]
-
-    for _ in range(1 + len(large_and_fresh()[1])):
-        group = policy.overlapping_group(*large_and_fresh(), contents.summary.history.commits)
+        fresh = {shard for shard in large if shard.file not in old_files}
+        group = policy.overlapping_group(large, fresh, contents.summary.history.commits)
         if group is None:
             break
         contents = _with_merged(contents, group, next_layer(contents), store)

@@ -12,7 +12,7 @@ import time
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple, ParamSpec, TypeVar
+from typing import NamedTuple, TypeVar
 
 from kdstore._native import kernels
 
@@ -34,7 +34,6 @@ _SHARED = ("nfs", "nfs4", "lustre")
 # System calls cannot be interrupted, so long ones are cut into steps that Ctrl-C can get between.
 _RESERVE_STEP_BYTES = 1 << 30
 
-Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
 
 _held_locks: set[int] = set()
@@ -52,9 +51,9 @@ class _PassingOver(NamedTuple):
         return isinstance(error, OSError) and error.errno in self.codes
 
 
-def for_a_second(ask: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
+def for_a_second(ask: Callable[..., Answer]) -> Callable[..., Answer]:
     """Remembers what the system seldom changes, and takes as long to tell as a small call does."""
-    during = functools.lru_cache(16)(lambda second, *arguments: ask(*arguments))  # type: ignore[call-arg]
+    during = functools.lru_cache(16)(lambda second, *arguments: ask(*arguments))
     return functools.wraps(ask)(lambda *arguments: during(int(time.monotonic()), *arguments))
 
 

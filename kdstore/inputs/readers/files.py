@@ -97,10 +97,9 @@ class Files:
             )
         own = self.options
         wanted = own._replace(keep=(*own.keep, *keep), skip_invalid=own.skip_invalid or skip)
-        geometry = geometry._replace(axes=naming.axis_names(geometry), boxsize=None)
-        if self._is_for_an_index and (wanted.checked(), geometry) == (own, self._geometry):
+        if self._is_for_an_index and wanted.checked() == own:
             return self
-        other = Files(self.paths, wanted, geometry)
+        other = Files(self.paths, wanted, geometry._replace(axes=naming.axis_names(geometry)))
         other._pipes_read = self._pipes_read
         return other
 
