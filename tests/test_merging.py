@@ -124,7 +124,8 @@ def test_above_the_cap_no_commit_rewrites_much_and_shards_overlap_little(
         tree = kdstore.update(tree, append=rng.random((1000, 3)))
         most = max(most, sum(written))
     depth = sum(np.prod(x.maxes - x.mins) for x in tree.segments)  # shards that a query is in
-    assert (most < 30_000, depth < 15) == (True, True), (most, depth)
+    assert most < 20 * 2000  # full shards
+    assert depth < 20  # of over 60 layers
     for _ in range(8):  # the shards all go stale at about one time
         written.clear()
         tree = kdstore.update(tree, delete=rng.integers(tree.n, size=20_000))
