@@ -85,11 +85,11 @@ class Envelope:
         return values
 
     def sources(self) -> list[tuple[Any, ...]]:
-        """Each file's name, first row, end and count of points."""
+        """Each file's name, first row, end, and counts of points and slots."""
         if "source_names" not in self.header["sections"]:
             return []
         names = self.section("source_names", "u1").tobytes().split(b"\0")[:-1]
-        numbers = self.section("source_rows", "<u8").reshape(-1, 3).tolist()
+        numbers = self.section("source_rows", "<u8").reshape(-1, 4).tolist()
         return [(name, *own) for name, own in zip(names, numbers, strict=True)]
 
 

@@ -34,6 +34,7 @@ class Handle:
     _history: tuple[Any, ...] = ()  # of the file at the path, until it is opened
 
     _snapshot: Snapshot | None = None
+    _base: tuple[str | None, bytes] = None, b""  # what an updated tree was made from
     _closed = False
 
     @classmethod
@@ -120,6 +121,10 @@ class Handle:
                 "use the whole tree, and make the view again"
             )
 
+    def _source(self) -> tuple[str | None, bytes]:
+        """The path that it came from, if any, and the digest of what that held."""
+        return (self._path, self._digest) if self._path else self._base
+
     def _known_history(self) -> History:
         snapshot = self._snapshot
         return snapshot.contents.summary.history if snapshot else History(*self._history)
@@ -150,7 +155,8 @@ class Handle:
                 "one: open the path again"
             )
         state = vars(self).copy()
-        state.pop("_snapshot", None)
+        for name in ("_snapshot", "_base"):
+            state.pop(name, None)
         if self._path is not None:
             if any(history := self._known_history()):
                 state["_history"] = tuple(history)

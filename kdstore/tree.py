@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from types import MappingProxyType
@@ -274,7 +275,9 @@ class KDTree(Handle):
 
         self._require_whole("updated()")
         change = Change.checked(append, columns, delete, invalid, dtype, workers)
-        return KDTree._of(updated(self._live(), change), None)
+        tree = KDTree._of(updated(self._live(), change), None)
+        tree._base = self._source()
+        return tree
 
     def latest(self) -> KDTree:
         """What the path holds now: this same object if nothing has changed, or if it has none."""
@@ -302,7 +305,9 @@ class KDTree(Handle):
         with late_import:
             from kdstore.building.saving import save
 
-        save(self._live(), absolute_path(path), memory, progress, worker_count(workers))
+        snapshot, name, (source, digest) = self._live(), absolute_path(path), self._source()
+        is_back = source is not None and os.path.realpath(source) == os.path.realpath(name)
+        save(snapshot, name, digest if is_back else None, memory, progress, worker_count(workers))
 
     def verify(self, *, progress: Listener = False) -> None:
         """Check every byte and the tree's invariants. A FormatError says where it fails."""
@@ -342,7 +347,7 @@ class KDTree(Handle):
 
     @attribute
     def sources(self) -> list[SourceFile]:
-        """The files of `kdstore.read` that still have points here, in row order."""
+        """The files of `kdstore.read` that still have rows here, in row order."""
         return self._live().contents.sources.listed()
 
     @property

@@ -35,7 +35,7 @@ def test_files_are_added_by_their_columns_names(places, command):
         ("--rows '1, 4 - 5'", ["Paris", "Rome", "Oslo"], 2),
         ("--box 55,0,65,20 --box -40,150,-30,-170", ["Paris", "Nowhere", "Rome"], 3),
         ("--box 0,0,1,1", ["Paris", "Nowhere", "Rome", "Oslo", "Stockholm", "Sydney"], 0),
-        ("--source ./a.csv --source south/b.csv", ["Oslo", "Stockholm"], 3),
+        ("--source ./a.csv south/b.csv --rows 0", ["Oslo", "Stockholm"], 3),
     ],
 )
 def test_rows_are_removed(places, command, option, left, points):
@@ -48,14 +48,13 @@ def test_rows_are_removed(places, command, option, left, points):
 @pytest.mark.parametrize(
     ("line", "status", "message"),
     [
-        ("remove places", 1, "give one of"),
-        ("remove places --rows 1 --source a.csv", 1, "give one of"),
+        ("remove places", 1, "say what to remove"),
+        ("remove places --box -34,152,-33,151", 1, "lon from 152 down to 151, which wraps more"),
         ("remove places --rows 0,6", 1, "row 6, which an index of 6 rows never gave out"),
         ("remove places --rows 0-99999999999999", 1, "never gave out"),
         ("remove places --rows 1,000", 2, "'000' is not a row"),
         ("remove places --rows 3-1", 2, "rising range"),
-        ("remove places --source b.csv", 1, "could be any of"),
-        ("remove places --source west/b.csv", 1, "its sources are"),
+        ("remove places --source b.csv", 1, "include north/b.csv, south/b.csv"),
         ("add places a.csv", 1, "--skip-invalid"),
         ("add places south/b.csv bare.csv", 1, "name"),
         ("add nowhere a.csv", 1, "No such file"),
@@ -79,6 +78,33 @@ def test_info_shows_segments_deletions_and_sources(places, command):
         {"name": "north/b.csv", "first_row": 3, "rows": 2, "n_indexed": 1},
     ]
     assert "sources    a.csv: rows 0-2, 2 live\n           north/b.csv" in command("info places")[0]
+
+
+def test_skipped_rows_keep_their_source_listed(places, command):
+    command("remove places --rows 0,2")
+    command(f"remove places --source {Path('a.csv').resolve()}")
+    assert (places()[1], len(kdstore.open("places").sources)) == (None, 2)
+    assert "already has rows from" in command("add places south/b.csv")[1]
+
+
+def test_cells_are_read_as_the_indexs_types(command):
+    columns = {"id": [1], "share": np.float32([0]), "open": [True], "code": ["a"]}
+    kdstore.build([[0, 0]], "index", axes=["x", "y"], columns=columns)
+    Path("a.csv").write_text(f"x,y,id,share,open,code\n1,1,{2**53 + 1},0.1,FALSE,007\n2,2,5.0,,,\n")
+    command("add index a.csv")
+    assert [list(x)[1:] for x in kdstore.open("index").columns.values()] == [
+        [2**53 + 1, 5],
+        [np.float32(0.1), None],
+        [False, None],
+        ["007", ""],
+    ]
+    for cells, shown in (
+        ("1.5,0,1", "'1.5'"),
+        ("1,0.123456789,1", "0.123456789"),
+        ("1,0,x", "'x'"),
+    ):
+        Path("a.csv").write_text(f"x,y,id,share,open,code\n1,1,{cells},a\n")
+        assert command("add index a.csv", 1)[1].endswith(f"{shown}\n")
 
 
 def test_rounding_to_float32_must_be_asked_for(command):

@@ -67,7 +67,7 @@ def test_a_copy_of_a_frozen_file_can_be_updated(sample, path):
 def test_history_is_kept(name):
     tree = kdstore.open(FOLDER / name)
     assert (tree.n_deleted, tree.sources) == (6, [("first.csv", range(17), 11)])
-    assert reference_reader.read(FOLDER / name).sources() == [(b"first.csv", 0, 17, 11)]
+    assert reference_reader.read(FOLDER / name).sources() == [(b"first.csv", 0, 17, 11, 11)]
 
 
 @needs_numpy_2

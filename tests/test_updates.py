@@ -195,6 +195,58 @@ def test_a_frames_axes_and_columns_are_found_by_name(start):
     )
 
 
+def test_one_point_may_come_alone_and_values_from_two_places(start):
+    tree = start({"x": [0], "y": [0], "a": [0], "b": [0]}, columns=["a", "b"])
+    for append, columns in (
+        ({"y": 1, "x": 1, "a": 1, "b": 1}, None),
+        (pd.Series({"y": 2, "x": 2, "a": 2, "b": 2}), None),
+        (iter([{"y": 3, "x": 3, "a": 3, "b": 3}]), None),
+        ([4, 4], {"a": [4], "b": [4]}),
+        (np.array([5, 5]), {"a": [5], "b": [5]}),
+        (pd.DataFrame({"x": [6], "y": [6], "b": [6]}), {"a": [6]}),
+        (pd.DataFrame(), None),
+        ([{"x": 7, "y": 7, "a": 7}, {"x": 8, "y": 8, "a": 8, "b": 8}], None),
+    ):
+        tree = changed(tree, append=append, columns=columns)
+    assert tree.data.T.tolist() == [list(tree.columns["a"])] * 2 == [list(range(9))] * 2
+    assert list(tree.columns["b"]) == [*range(7), None, 8]
+
+
+@pytest.mark.parametrize("names", [("lat", "rating"), ("x", "y"), ("price", "rating")])
+@pytest.mark.parametrize("axes", [None, ["lat", "lon"]])
+def test_other_names_are_never_taken_for_the_axes(start, names, axes):
+    tree = start([[0, 0]], axes=axes, coords="latlon")
+    with pytest.raises(ValueError, match="but the index has the axes"):
+        changed(tree, append=pd.DataFrame([[1, 2]], columns=names))
+    assert changed(tree, append=pd.DataFrame([[1, 2]])).data[1].tolist() == [1, 2]
+
+
+def test_a_column_takes_its_type_from_its_first_value(start):
+    tree = start([[0]], columns={"stock": [None]})
+    for stock in (None, 4, None):
+        tree = changed(tree, append=[[0]], columns={"stock": [stock]})
+    tree.verify()
+    assert (list(tree.columns["stock"]), tree.columns["stock"].dtype) == (
+        [None, None, 4, None],
+        int,
+    )
+
+
+def test_saving_over_its_own_path_never_undoes_a_commit(tmp_path, path):
+    tree = kdstore.build([[0], [1]], path)
+    tree.updated([[2]]).save(path)
+    tree = tree.latest()
+    kdstore.update(path, delete=0)
+    for stale in (tree, tree.updated([[3]]).updated(), tree.where([True] * 3)):
+        with pytest.raises(ReplacedError, match="would undo that"):
+            stale.save(path)
+    tree.latest().save(path)
+    tree.save(tmp_path / "backup")
+    assert kdstore.open(path).n_indexed == 2
+    kdstore.open(tmp_path / "backup").save(path)
+    assert kdstore.open(path).n_indexed == 3
+
+
 FITTING = {"size": [1], "half": [0.5], "name": ["b"], "open": [True]}
 
 
@@ -206,12 +258,13 @@ FITTING = {"size": [1], "half": [0.5], "name": ["b"], "open": [True]}
         (np.float32([[-1e-9, 0]]), FITTING, RowError, "would be rounded"),
         ([[0, np.nan]], FITTING, RowError, "row 0 is NaN"),
         ([[0, 0, 0]], FITTING, ValueError, "have 3 coordinates, but the index has 2"),
-        ([0, 0], FITTING, ValueError, r"shape \(n, m\)"),
+        ([0, 0, 0], FITTING, ValueError, r"shape \(n, m\)"),
+        ("a.csv", FITTING, TypeError, "kdstore.read"),
         ([[0, 0]], None, ValueError, r"has columns \[\], but the index has"),
         ([[0, 0]], FITTING | {"more": [1]}, ValueError, "but the index has"),
-        ([[0, 0]], FITTING | {"size": [300]}, ValueError, "'size' is int8 in the index"),
+        ([[0, 0]], FITTING | {"size": [300]}, ValueError, "'size' is int8 .* the int64 300"),
         ([[0, 0]], FITTING | {"size": [1.5]}, ValueError, "'size' is int8 in the index"),
-        ([[0, 0]], FITTING | {"size": ["1"]}, ValueError, "appended text values"),
+        ([[0, 0]], FITTING | {"size": ["1"]}, ValueError, "the text '1'"),
         ([[0, 0]], FITTING | {"half": [0.1]}, ValueError, "'half' is float32"),
         ([[0, 0]], FITTING | {"name": [1]}, ValueError, "'name' is text"),
         ([[0, 0]], FITTING | {"open": [1]}, ValueError, "'open' is bool"),
@@ -238,6 +291,7 @@ def test_an_append_that_does_not_fit_is_refused_whole(start, path, append, colum
         (range(10**15), ValueError, "never gave out"),
         ([0.5], ValueError, "whole number"),
         ([True, False, True], TypeError, "not flags"),
+        (pd.DataFrame({"row": [1]}), TypeError, "not a table"),
         ("1", TypeError, "whole number"),
         (np.ma.array([0, 1], mask=[0, 1]), ValueError, "no missing rows"),
     ],

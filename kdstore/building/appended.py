@@ -1,5 +1,7 @@
 """The caller's data as more rows for an index, which settles their geometry, type and columns."""
 
+import os
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,8 +12,9 @@ from kdstore.building.options import Options
 from kdstore.building.source import Source
 from kdstore.format.shape import MAX_ROWS
 from kdstore.index.contents import Contents
+from kdstore.inputs.columns import from_cells
 from kdstore.inputs.frames import frame_of
-from kdstore.inputs.points import Points
+from kdstore.inputs.points import Points, find_columns, require_named_axes
 from kdstore.inputs.readers.files import Files
 from kdstore.support.arrays import Array, Floats, Ints
 from kdstore.support.errors import RowError
@@ -21,16 +24,23 @@ class Appended(Source):
     def __init__(self, data: Any, options: Options, columns: ColumnWriter, to: Contents) -> None:
         self.geometry, self.first_row = to.summary.geometry, to.summary.n
         self.dtype = np.dtype(to.style.dtype)
-        self._names = tuple(to.column_types)
+        self._types, self._names = to.column_types, tuple(to.column_types)
+        if isinstance(data, str | bytes | os.PathLike):
+            raise TypeError("append takes points, not a path; kdstore.read(path) gives a file's")
         if options.dtype is not None and options.dtype != self.dtype:
             raise ValueError(f"dtype is {options.dtype}, but the index stores {self.dtype}")
-        is_empty_list = isinstance(data, list | tuple) and not data
-        super().__init__(iter(()) if is_empty_list else data, options, columns)
+        super().__init__(iter(()) if _is_nothing(data) else data, options, columns)
 
     def _adjusted(self, files: Files, options: Options) -> Files:
         stated = options.kept or options.columns is not None or files.options.keep
         keep = options.kept if stated else self._names
         return files.for_index(self.geometry, keep, options.skip_invalid)
+
+    def _prepared(self, chunks: Iterator[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]:
+        m, types = self.geometry.m, self._types
+        if files := self._files:
+            return ((points, _typed_as(types, own, files.current)) for points, own in chunks)
+        return ((_as_rows(values, m), own) for values, own in chunks)
 
     def _no_chunk(self) -> tuple[Any, Any]:
         return np.empty((0, self.geometry.m), self.dtype), None
@@ -40,6 +50,10 @@ class Appended(Source):
         if frame is not None and frame.kind == "table":
             if options.columns is None and columns is None:
                 options = options._replace(kept=options.kept or self._names)
+            elif options.columns is not None and not self._streamed:
+                others = [name for name in self._names if name not in options.columns]
+                own = zip(others, map(frame.column, find_columns(frame, others)), strict=True)
+                options = options._replace(columns=options.columns | dict(own))
             # A table's geometries come first only for an index that was made from such.
             if axes and not self.geometry.crs and set(axes) <= set(map(str, frame.names)):
                 options = options._replace(axes=axes)
@@ -47,6 +61,11 @@ class Appended(Source):
         points = self._later_points(values)
         self._check_chunk(points)
         return points
+
+    def _later_points(self, values: Any) -> Points:
+        if (frame := frame_of(values)) is not None and frame.kind == "table":
+            require_named_axes(frame, self.geometry, self._options.kept)
+        return super()._later_points(values)
 
     def _add_own_columns(self, values: Any, columns: Any, count: int, budget: Budget) -> None:
         if count:
@@ -72,3 +91,29 @@ class Appended(Source):
             cause = f"would be rounded, as the index stores float32; {option} allows that"
             raise RowError.of("the appended", rows[int(rounded.argmax())], cause)
         return narrowed
+
+
+def _is_nothing(data: Any) -> bool:
+    """It has no shape that could be checked."""
+    frame = frame_of(data)
+    return not frame.names if frame else isinstance(data, list | tuple) and not data
+
+
+def _as_rows(values: Any, m: int) -> Any:
+    """One point may come alone."""
+    frame = frame_of(values)
+    if frame is not None:
+        return values if frame.shape else frame._replace(shape=(1,))
+    if isinstance(values, list | tuple):
+        return [values] if len(values) == m > 1 and not np.ndim(values[0]) else values
+    return [values] if m > 1 and getattr(values, "shape", None) == (m,) else values
+
+
+def _typed_as(types: dict[str, str], columns: dict[str, Any], path: str) -> dict[str, Any]:
+    """A text file's cells have no type of their own."""
+    return {
+        name: from_cells(f"{path}: column {name!r}", cells, types[name])
+        if isinstance(cells, list) and types.get(name, "text") != "text"
+        else cells
+        for name, cells in columns.items()
+    }

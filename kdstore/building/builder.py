@@ -15,12 +15,13 @@ from kdstore.format.history import History
 from kdstore.format.manifest import MANIFEST_NAME, MEMBER_NAME
 from kdstore.format.sources import Sources
 from kdstore.index.folder import published_names
+from kdstore.index.snapshot import Snapshot
 from kdstore.storage.access import Access
 from kdstore.storage.container import Container
 from kdstore.storage.draft import Blueprint
 from kdstore.storage.publish import Publication, require_index
 from kdstore.storage.turns import writers_turn
-from kdstore.support.errors import FormatError
+from kdstore.support.errors import FormatError, ReplacedError
 from kdstore.support.progress import Listener
 
 
@@ -46,18 +47,35 @@ def _plan(data: Any, options: Options, site: Site, output: Publication | None) -
     if output and not options.skip_invalid:
         output.require_space(build.least_disk_bytes())
     points = build.gather()
-    sources = Sources().followed_by(source.files_read())
+    sources = Sources().followed_by(
+        source.files_read(), with_columns=bool(columns.layout(source.n).specs)
+    )
     return build.as_index(points, columns, options.metadata, History(), sources)
 
 
 @contextmanager
-def lone_publication(path: str) -> Iterator[Publication]:
-    """Commits at the end, after any update that is under way, which would otherwise undo it."""
+def lone_publication(path: str, copied: bytes | None = None) -> Iterator[Publication]:
+    """Commits at the end, after any update that is under way, which would otherwise undo it.
+
+    Given the digest that was `copied` from this path, it refuses to undo later commits there.
+    """
     with unlisted_publication(path) as output:
         yield output
         output.write_back()
         with writers_turn(path, required=False):
+            if copied and _has_commits_after(path, copied):
+                raise ReplacedError(
+                    f"{path!r} has been updated since this tree was opened, and saving over it "
+                    "would undo that: start from tree.latest(), or save elsewhere"
+                )
             output.commit()
+
+
+def _has_commits_after(path: str, digest: bytes) -> bool:
+    with suppress(FileNotFoundError, FormatError):
+        found = Snapshot.open(path)
+        return found.digest != digest and found.contents.summary.history.commits > 0
+    return False
 
 
 def unlisted_publication(path: str, access: Access | None = None) -> Publication:

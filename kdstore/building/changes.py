@@ -47,12 +47,11 @@ class Change(NamedTuple):
         if self.append is None:
             return contents
         summary = contents.summary
-        # Until there is a row, a column of no values has been called text for want of a type.
         columns = ColumnWriter(
             store.site.new_scratch,
             summary.column_types,
             summary.column_units,
-            may_retype_text=not summary.n,
+            contents.has_no_value,
         )
         source = Appended(self.append, self.options, columns, contents)
         grown = _with_rows(contents, source, columns, store)
@@ -105,5 +104,5 @@ def _with_rows(contents: Contents, source: Source, columns: ColumnWriter, store:
         column_types={x.name: x.type for x in specs},
         column_units={x.name: x.unit for x in specs if x.unit},
     )
-    sources = contents.sources.followed_by(source.files_read())
+    sources = contents.sources.followed_by(source.files_read(), with_columns=bool(specs))
     return Contents(contents.name, summary, contents.shards, [*contents.parts, *parts], sources)

@@ -6,7 +6,7 @@ from typing import IO, Any
 import numpy as np
 
 from kdstore.format.columns import ColumnLayout, ColumnSpec, column_section, row_bytes_in
-from kdstore.inputs.columns import block_reader, holds_exactly
+from kdstore.inputs.columns import block_reader, first_misfit
 from kdstore.storage.draft import Blueprint, Draft
 from kdstore.support.arrays import Array, Flags, Ints
 
@@ -26,10 +26,12 @@ class ColumnWriter:
         new_scratch: Callable[[], IO[bytes]],
         types: Mapping[str, str] | None = None,
         units: Mapping[str, str] | None = None,
-        *,
-        may_retype_text: bool = False,
+        has_no_value: Callable[[str], bool] = lambda name: False,
     ) -> None:
-        """Given an index's `types` and `units`, the values must fit those."""
+        """Given an index's `types` and `units`, the values must fit those.
+
+        A column that `has_no_value` there has been called text only for want of a type.
+        """
         self._new_scratch = new_scratch
         self._file: IO[bytes] | None = None  # one for all columns, to spare descriptors
         self._columns: dict[str, _Column] | None = None
@@ -37,8 +39,7 @@ class ColumnWriter:
         if types is not None:
             self._columns = {name: _Column(name, self._store) for name in types}
             for name, kind in types.items():
-                if not (may_retype_text and kind == "text"):
-                    self._columns[name].settle(kind, (units or {}).get(name))
+                self._columns[name].settle(kind, (units or {}).get(name), has_no_value)
         self._slots = 0
         self.n = 0  # one past the last row
         self._runs: list[range] = []  # of scratch, with each run's first row and slot
@@ -141,9 +142,14 @@ class _Column:
         self._rows = 0
         self._text_bytes = 0
 
-    def settle(self, kind: str, unit: str | None) -> None:
+    def settle(self, kind: str, unit: str | None, has_no_value: Callable[[str], bool]) -> None:
         """As an index has it already. Any value that it can hold exactly is then taken."""
-        self._type, self._unit, self._blank, self._is_settled = kind, unit, False, True
+        self._type, self._unit, self._is_settled = kind, unit, True
+        self._has_no_value = has_no_value
+
+    def _unsettle_if_untyped(self) -> None:
+        if self._type == "text" and self._blank and self._has_no_value(self.name):
+            self._is_settled = False
 
     def spec(self) -> ColumnSpec:
         return ColumnSpec(
@@ -152,6 +158,8 @@ class _Column:
 
     def append(self, read: Reader, unit: str | None, count: int, step_bytes: int) -> None:
         """Steps start small, and grow as far as the text's length allows."""
+        if self._is_settled and unit is not None:
+            self._unsettle_if_untyped()
         if self._is_settled and unit not in (None, self._unit):
             stored = f"it in {self._unit}" if self._unit else "no unit for it"
             raise ValueError(f"column {self.name!r} is in {unit}, but the index has {stored}")
@@ -174,14 +182,17 @@ class _Column:
             missing = missing | np.array([not isinstance(x, str) for x in values.tolist()], bool)
         found, present = self._type_of(values), values[~missing]
         blank = not len(present) or (values.dtype.kind == "f" and np.isnan(present).all())
-        if found != self._type and self._blank and not (blank and found == "text"):
+        if found != self._type and self._is_settled and not blank:
+            self._unsettle_if_untyped()
+        may_change = self._blank and not self._is_settled
+        if found != self._type and may_change and not (blank and found == "text"):
             self._restart(found)
         if self._is_settled and values.dtype.kind == "f" and not self._type.startswith("float"):
             missing = missing | np.isnan(values)  # which is how pandas leaves gaps among integers
             present = values[~missing]
         if found != self._type and not self._fits(present, found):
             if not blank:
-                raise ValueError(self._misfit(found))
+                raise ValueError(self._misfit(present, found))
             missing = np.ones(len(values), bool)
         self._blank &= bool(blank)
         if "missing" in self.extents or missing.any():
@@ -213,13 +224,15 @@ class _Column:
         if "text" in (found, self._type):
             return False
         may_fit = self._is_settled or np.can_cast(present.dtype, self._type)
-        return may_fit and holds_exactly(self._type, present)
+        return may_fit and first_misfit(self._type, present) is None
 
-    def _misfit(self, found: str) -> str:
+    def _misfit(self, present: Array, found: str) -> str:
         if self._is_settled:
+            place = None if "text" in (found, self._type) else first_misfit(self._type, present)
+            value = present[place or 0 :][:1].tolist()[0]
             return (
                 f"column {self.name!r} is {self._type} in the index, "
-                f"which cannot hold the appended {found} values exactly"
+                f"which cannot hold the {found} {value!r:.80}"
             )
         return (
             f"column {self.name!r} is {found} at row {self._rows}, but was {self._type} "

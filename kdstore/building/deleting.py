@@ -22,7 +22,7 @@ _NONE = np.empty(0, np.int64)
 def without_rows(contents: Contents, rows: Ints, store: Store) -> Contents:
     """`rows` rise. The same object comes back if all are gone already."""
     places: dict[Member, Ints] = {}
-    points = [_NONE]
+    points, values = [_NONE], [_NONE]  # the rows that lose each
     for shard in contents.shards:
         if len(own := _within(rows, shard)):
             contents.segment(shard)
@@ -35,7 +35,9 @@ def without_rows(contents: Contents, rows: Ints, store: Store) -> Contents:
     for part in contents.parts:
         if len(own := _within(rows, part)):
             slots = contents.columns(part).slots_of(own - part.extent.rows[0])
-            places[part] = slots[(slots >= 0) & ~part.has_lost(slots)]
+            live = (slots >= 0) & ~part.has_lost(slots)
+            places[part] = slots[live]
+            values.append(own[live])
     places = {member: own for member, own in places.items() if len(own)}
     if not places:
         return contents
@@ -49,7 +51,7 @@ def without_rows(contents: Contents, rows: Ints, store: Store) -> Contents:
         summary=summary,
         shards=[x for x in contents.shards if x not in emptied],
         parts=[x for x in contents.parts if x not in emptied],
-        sources=contents.sources.without(lost),
+        sources=contents.sources.without(lost, np.concatenate(values)),
     )
     return relisted(remaining, {x: own for x, own in places.items() if x not in emptied}, store)
 

@@ -16,11 +16,16 @@ from kdstore.support.progress import Listener
 
 
 def save(
-    snapshot: Snapshot, path: str, memory: str | float | None, progress: Listener, workers: int
+    snapshot: Snapshot,
+    path: str,
+    copied: bytes | None,
+    memory: str | float | None,
+    progress: Listener,
+    workers: int,
 ) -> None:
     """Write one file, in the current format. Damage is not passed on."""
     with (
-        lone_publication(path) as output,
+        lone_publication(path, copied) as output,
         Site.on_disk(output.folder, memory, workers, progress) as site,
     ):
         if snapshot.is_one_tree:

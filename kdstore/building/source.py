@@ -50,6 +50,7 @@ class Source:
         self.extreme = False
         self._streamed = _is_stream(data)
         chunks = map(_unpaired, data) if self._streamed else iter([(data, None)])
+        chunks = self._prepared(chunks)
         first = next(chunks, None) or self._no_chunk()
         points = self._settle(*first)
         self.known_rows: int | None = None if self._streamed else points.shape[0]
@@ -58,6 +59,9 @@ class Source:
 
     def _adjusted(self, files: Files, options: Options) -> Files:
         return files.adjusted(options.axes, options.coords, options.kept, options.skip_invalid)
+
+    def _prepared(self, chunks: Iterator[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]:
+        return chunks
 
     def _no_chunk(self) -> tuple[Any, Any]:
         raise ValueError("data gave no chunks; for an empty index, give one of shape (0, m)")
@@ -85,7 +89,7 @@ class Source:
         files, end = [], self.first_row
         for name, rows, points in self._files.counts if self._files else ():
             start, end = end, end + rows
-            if name != "-" and points:
+            if name != "-":
                 files.append(SourceFile(os.path.normpath(name), range(start, end), points))
         return files
 

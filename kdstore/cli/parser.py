@@ -150,10 +150,11 @@ def _remove(parser: _Parser) -> None:
     _box(parser)
     add(
         "--source",
-        action="append",
+        nargs="+",
+        action="extend",
         default=[],
         metavar="FILE",
-        help="all that came from a file, by its name as info shows it",
+        help="all that came from files, by their names as info shows them",
     )
     _memory(parser)
     _workers(parser)

@@ -1,25 +1,28 @@
 """kdstore remove"""
 
 import argparse
-from pathlib import PurePath
+import os
+from typing import Any
 
 import numpy as np
 
 import kdstore
-from kdstore.cli.index import size_of, typed_points
+from kdstore.cli.index import axes_of, size_of, typed_points
 from kdstore.cli.terminal import ProgressLine, say
 from kdstore.inputs.arguments import local_path, row_numbers
 from kdstore.inputs.names import listing
 
 
 def run(options: argparse.Namespace) -> None:
-    if sum(map(bool, (options.rows, options.box, options.source))) != 1:
-        raise ValueError("give one of: --rows, --box or --source")
+    if not (options.rows or options.box or options.source):
+        raise ValueError("say what to remove, with --rows, --box or --source")
     before = kdstore.open(options.index)
     spans = options.rows + [rows for name in options.source for rows in _rows_from(before, name)]
     found = [row_numbers(span, "--rows", before.n) for span in spans]
     for box in typed_points(before, "--box", options.box, corners=2):
-        found.append(before.query_box(*np.split(box, 2)).indices)
+        low, high = np.split(box, 2)
+        _refuse_long_way_round(before, low, high)
+        found.append(before.query_box(low, high).indices)
     rows = np.concatenate(found)
     with ProgressLine() as line:
         after = kdstore.update(
@@ -30,14 +33,24 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _rows_from(tree: kdstore.KDTree, name: str) -> list[range]:
-    """The name is a source's as `info` shows it, or the end of just one."""
-    given, sources = PurePath(local_path(name)).parts, tree.sources
-    names = list(dict.fromkeys(source.name for source in sources))
-    matching = [x for x in names if PurePath(x).parts == given]
-    matching = matching or [x for x in names if given and PurePath(x).parts[-len(given) :] == given]
-    if not matching:
-        known = f"its sources are {listing(names)}" if names else "it has no source files"
-        raise ValueError(f"no point of the index came from {name!r}; {known}")
-    if len(matching) > 1:
-        raise ValueError(f"{name!r} could be any of {listing(matching)}; give more of its path")
-    return [source.rows for source in sources if source.name == matching[0]]
+    path, sources = os.path.abspath(local_path(name)), tree.sources
+    found = [source.rows for source in sources if os.path.abspath(source.name) == path]
+    if not found:
+        names = list(dict.fromkeys(source.name for source in sources))
+        alike = [x for x in names if os.path.basename(x) == os.path.basename(path)]
+        known = f"its sources include {listing(alike or names)}" if names else "it has no sources"
+        raise ValueError(f"no row of the index came from {name!r}; {known}")
+    return found
+
+
+def _refuse_long_way_round(tree: kdstore.KDTree, low: Any, high: Any) -> None:
+    """Swapped ends would remove nearly everything but what was meant."""
+    periods = np.zeros(tree.m) if tree.boxsize is None else tree.boxsize.copy()
+    if tree.coords != "cartesian":
+        periods[int(tree.coords == "latlon")] = 360
+    for name, first, last, period in zip(axes_of(tree), low, high, periods, strict=True):
+        if period and first > last and (last - first) % period > period / 2:
+            raise ValueError(
+                f"--box has {name} from {first:g} down to {last:g}, which wraps more than half way "
+                "round; swap those, or if that is meant, give it as two boxes"
+            )

@@ -10,7 +10,7 @@ import numpy as np
 from kdstore.storage.container import Container
 from kdstore.support.arrays import Ints
 
-_FIRST, _STOP, _POINTS = range(3)
+_FIRST, _STOP, _POINTS, _SLOTS = _FIELDS = range(4)
 
 
 class SourceFile(NamedTuple):
@@ -23,7 +23,7 @@ class Sources(NamedTuple):
     """Left as they are stored, since a commit should not have to decode thousands."""
 
     names: bytes = b""  # each ends with a zero
-    table: Ints = np.empty((0, 3), np.int64)
+    table: Ints = np.empty((0, len(_FIELDS)), np.int64)
 
     @classmethod
     def read(cls, container: Container) -> "Sources":
@@ -32,9 +32,9 @@ class Sources(NamedTuple):
             return cls()
         names = container.read("source_names", "u1").tobytes()
         numbers = container.read("source_rows", "<i8")
-        if len(numbers) != 3 * names.count(0):
+        if len(numbers) != len(_FIELDS) * names.count(0):
             raise container.damaged("its source files' names and rows do not match")
-        return cls(names, numbers.reshape(-1, 3))
+        return cls(names, numbers.reshape(-1, len(_FIELDS)))
 
     def sections(self) -> dict[str, bytes]:
         return (
@@ -44,25 +44,29 @@ class Sources(NamedTuple):
     def listed(self) -> list[SourceFile]:
         return [
             SourceFile(os.fsdecode(name), range(first, stop), points)
-            for name, (first, stop, points) in zip(self._split(), self.table.tolist(), strict=True)
+            for name, (first, stop, points, _) in zip(
+                self._split(), self.table.tolist(), strict=True
+            )
         ]
 
-    def followed_by(self, files: Sequence[SourceFile]) -> "Sources":
+    def followed_by(self, files: Sequence[SourceFile], *, with_columns: bool) -> "Sources":
+        files = [file for file in files if file.n_indexed or (file.rows and with_columns)]
         if not files:
             return self
         names = b"".join(os.fsencode(file.name) + b"\0" for file in files)
-        added = [(file.rows.start, file.rows.stop, file.n_indexed) for file in files]
+        added = [(x.start, x.stop, points, len(x) * with_columns) for _, x, points in files]
         return Sources(self.names + names, np.vstack([self.table, added]))
 
-    def without(self, rows: Ints) -> "Sources":
-        """Less the points of these rising rows. A file that has none left is forgotten."""
+    def without(self, points: Ints, slots: Ints) -> "Sources":
+        """Less the rising rows that lose a point, and a slot. A file with neither is forgotten."""
         if not self.names:
             return self
         table = self.table.copy()
-        table[:, _POINTS] -= rows.searchsorted(table[:, _STOP]) - rows.searchsorted(
-            table[:, _FIRST]
-        )
-        left = table[:, _POINTS] > 0
+        for field, rows in ((_POINTS, points), (_SLOTS, slots)):
+            table[:, field] -= rows.searchsorted(table[:, _STOP]) - rows.searchsorted(
+                table[:, _FIRST]
+            )
+        left = (table[:, _POINTS] > 0) | (table[:, _SLOTS] > 0)
         if left.all():
             return Sources(self.names, table)
         return Sources(b"".join(x + b"\0" for x in compress(self._split(), left)), table[left])

@@ -144,6 +144,8 @@ def row_numbers(given: Any, name: str, n: int) -> Ints:
     if isinstance(given, range):
         _check_rows([given[0], given[-1]] if given else [], name, n)
         return np.sort(np.arange(given.start, given.stop, given.step))
+    if (frame := frame_of(given)) is not None and frame.shape:
+        raise TypeError(f"{name} takes row numbers, not a table of rows")
     listed = list(given) if isinstance(given, Set | Iterator) else given
     rows = as_array(listed, name) if isinstance(listed, list | tuple) else as_numpy(listed)
     if np.ma.is_masked(rows):

@@ -45,17 +45,52 @@ def block_reader(name: str, values: Any, count: int) -> tuple[Callable[[slice], 
     return lambda rows: _from_objects(name, _listed(items[rows]), dtype), None
 
 
-def holds_exactly(dtype: str, values: Array) -> bool:
-    """Whether a type of numbers can hold these. A boolean is a number, but no number a boolean."""
+def first_misfit(dtype: str, values: Array) -> int | None:
+    """Where a type cannot hold a number exactly. A boolean is a number, but not the reverse."""
     floats = values.dtype.kind == "f"
-    if dtype == "bool" and len(values):
-        return values.dtype.kind == "b"
-    if floats and not dtype.startswith("float") and (np.abs(values) >= FIRST_GAP).any():
-        return False  # they may have been rounded already
+    if dtype == "bool":
+        return 0 if len(values) and values.dtype.kind != "b" else None
     with np.errstate(all="ignore"):
-        numbers = values[~np.isnan(values)] if floats else values
         # Python compares an integer with a float exactly; numpy would round the integer first.
-        return bool(numbers.astype(dtype).tolist() == numbers.tolist())
+        wrong = values.astype(dtype).astype(object) != values.astype(object)
+    if floats and dtype.startswith("float"):
+        wrong &= ~np.isnan(values)
+    elif floats:
+        wrong |= np.abs(values) >= FIRST_GAP  # it may have been rounded already
+    return int(wrong.argmax()) if wrong.any() else None
+
+
+def from_cells(what: str, cells: list[Any], dtype: str) -> list[Any]:
+    """A text file's cells as the numbers or booleans of a type. An empty one is missing."""
+    parse = _PARSERS.get(dtype, _integer)
+    values = []
+    for cell in cells:
+        try:
+            values.append(parse(cell.strip()) if cell and cell.strip() else None)
+        except (KeyError, ValueError):
+            raise ValueError(
+                f"{what} is {dtype} in the index, which cannot hold {cell!r:.80}"
+            ) from None
+    return values
+
+
+def _integer(cell: str) -> int:
+    """pandas writes "5.0" in a column of integers that has gaps."""
+    return int(cell.removesuffix(".0"))
+
+
+def _float32(cell: str) -> float:
+    """The digits that a float32 is written with stand for it."""
+    with np.errstate(over="ignore"):
+        narrow = np.float32(cell)
+    return float(narrow) if float(str(narrow)) == float(cell) else float(cell)
+
+
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    "bool": lambda cell: {"true": True, "1": True, "false": False, "0": False}[cell.lower()],
+    "float32": _float32,
+    "float64": float,
+}
 
 
 def _typed(name: str, block: Array) -> Array:

@@ -143,6 +143,18 @@ def later_points(
     return _columns_at(frame, places)
 
 
+def require_named_axes(frame: Frame, geometry: Geometry, kept: Sequence[str]) -> None:
+    """For rows that will be stored: other names never stand for an index's by their position."""
+    axes = geometry.axes or naming.SPHERE_AXES.get(geometry.coords)
+    names = [frame.names[place] for place in _not_kept(frame, kept)]
+    has_names = frame.positions is None and any(isinstance(name, str) for name in names)
+    if axes and has_names and not _named(frame, geometry, kept):
+        raise ValueError(
+            f"what is appended has the columns {naming.listing(frame.names)}, "
+            f"but the index has the axes {naming.listing(axes)}"
+        )
+
+
 def as_queries(x: Any, geometry: Geometry, what: str = "x") -> tuple[Array, tuple[int, ...]]:
     """Points as rows, perhaps not yet floats, and the shape that they came in."""
     m, unit = geometry.m, geometry.coordinate_unit
