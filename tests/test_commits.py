@@ -4,12 +4,14 @@ import errno
 import fcntl
 import itertools
 import os
+import pickle
 import shutil
 import stat
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -160,18 +162,36 @@ def test_without_locks_that_others_see_an_update_is_refused(path, monkeypatch, f
 
 
 @BOTH
-def test_an_index_moved_into_place_during_an_update_is_kept(tmp_path, path, folder):
+@pytest.mark.parametrize("count", [0, 1])
+def test_an_index_moved_into_place_during_an_update_is_kept(
+    tmp_path, path, folder, count, all_in_files
+):
     kdstore.build(line(0, 2), path, folder=folder)
     kdstore.build(line(5, 6), tmp_path / "new", folder=folder)
-    name = "manifest.kds" if folder else ""
 
     def chunks():
-        os.replace(tmp_path / "new" / name, path / name)
-        yield [[9]]
+        path.rename(tmp_path / "old")
+        (tmp_path / "new").rename(path)
+        yield line(0, count)
 
-    with pytest.raises(ReplacedError, match="has not been made"):
+    with pytest.raises(ReplacedError, match="has not been made") if count else nullcontext():
         kdstore.update(path, append=chunks())
     assert kdstore.open(path).data.tolist() == [[5]]
+
+
+def test_a_file_removed_during_an_update_stays_removed(path):
+    kdstore.build(line(0, 2), path)
+    with pytest.raises(ReplacedError, match="has not been made"):
+        kdstore.update(path, append=(path.unlink() or [[9]] for _ in "a"))
+    assert not path.exists()
+
+
+def test_a_living_shard_writer_does_not_keep_what_a_commit_has_dropped(path):
+    writer = kdstore.ShardWriter(path, 1)
+    (old,) = writer.publish(9, [writer.write_points(0, line(0, 9), range(9))]).shards
+    pickle.dumps(writer)
+    kdstore.compact(kdstore.update(path, delete=0))
+    assert old not in os.listdir(path)
 
 
 @pytest.mark.unsanitized

@@ -1,5 +1,6 @@
 """After any appends and deletions, a tree answers as a fresh build of its live rows would."""
 
+import gc
 import os
 import pickle
 
@@ -195,6 +196,12 @@ def test_a_frames_axes_and_columns_are_found_by_name(start):
     )
 
 
+def test_a_plain_array_without_the_columns_is_refused(start):
+    tree = start(np.eye(2), columns={"a": [1, 2]})
+    with pytest.raises(ValueError, match=r"has columns \[\], but the index has \['a'\]"):
+        changed(tree, append=np.eye(2))
+
+
 def test_one_point_may_come_alone_and_values_from_two_places(start):
     tree = start({"x": [0], "y": [0], "a": [0], "b": [0]}, columns=["a", "b"])
     for append, columns in (
@@ -305,7 +312,16 @@ def test_what_is_not_a_row_is_refused(start, rows, error, message):
 
 def test_rows_may_be_given_in_any_way_and_twice(start):
     tree = start(np.arange(90.0)[:, None])
-    for rows in (0, [1.0, 1], {2}, iter([3]), range(5, 3, -1), pd.Series([6]), [[7], [0]], []):
+    for rows in (
+        0,
+        [1.0, 1],
+        {2},
+        iter([3]),
+        range(5, 3, -1),
+        pd.Series([6]),
+        [range(7, 8), np.zeros(2)],
+        [],
+    ):
         tree = changed(tree, delete=rows)
     assert (tree.query([0]), tree.n_deleted) == ((8, 8), 8)
     for nothing in ({"delete": range(8)}, {"append": []}, {"append": iter(())}, {}):
@@ -347,9 +363,10 @@ def test_a_tree_from_after_a_restored_backup_cannot_update(path):
     backup, later = path.read_bytes(), kdstore.update(path, append=[[2]])
     path.unlink()
     path.write_bytes(backup)
-    kdstore.update(path, append=[[3]])
-    with pytest.raises(ReplacedError):
-        kdstore.update(later, delete=[2])
+    for _ in range(4):
+        with pytest.raises(ReplacedError):
+            kdstore.update(later, delete=[2])
+        kdstore.update(path, append=[[3]])
 
 
 def test_what_cannot_be_updated_says_why(tmp_path, path):
@@ -414,6 +431,17 @@ def test_rows_are_found_however_their_numbers_are_spread(rng, tmp_path, spread):
             assert_array_equal(tree.query_box([0], [1], sort=True).indices, left)
 
 
+def test_a_change_leaves_nothing_for_the_cycle_collector(start):
+    tree = changed(start([[0]], columns={"a": [0]}), append=[[1]], columns={"a": [1]}, delete=0)
+    gc.collect()
+    gc.disable()
+    try:
+        changed(tree, append=[[2]], columns={"a": [2]}, delete=1).query([0])
+        assert not [x for x in gc.get_objects() if type(x).__name__ in ("ColumnWriter", "Appended")]
+    finally:
+        gc.enable()
+
+
 def test_a_deleted_region_is_not_scanned(rng):
     data, queries = rng.random((400_000, 3)), rng.random((200, 3)) * 0.3
     gone = np.flatnonzero(data.max(axis=1) < 0.55)
@@ -439,13 +467,17 @@ def test_a_folder_of_shards_changes_by_little(rng, tmp_path):
 
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("folder", [False, True])
-def test_an_update_keeps_to_its_budget(path, folder):
+@pytest.mark.parametrize("step", [1, 50, 10**4])
+def test_an_update_keeps_to_its_budget(path, folder, step):
     setup = f"""
         rows = np.arange(2 * 10**6)
         points = rng.random((len(rows), 3))
         kdstore.build(points, sys.argv[1], columns={{"a": rows}}, folder={folder})
         more = ((rng.random((10**4, 3)), {{"a": rows[: 10**4]}}) for _ in range(100))
     """
-    code = "kdstore.update(sys.argv[1], append=more, delete=range(0, 10**6, 50), memory='40MB')"
-    assert memory_growth(setup, code, path) < 40e6  # it ends with 120 MB
-    kdstore.open(path).verify()
+    gone = f"range(0, 15 * 10**5, {step})"
+    code = f"kdstore.update(sys.argv[1], append=more, delete={gone}, memory='40MB')"
+    assert memory_growth(setup, code, path) < 40e6  # the index has 80 MB to begin with
+    tree = kdstore.open(path)
+    tree.verify()
+    assert (tree.n_deleted, tree.columns["a"][step]) == (1_500_000 // step, None)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from kdstore.building.appended import Appended
 from kdstore.building.column_writer import ColumnWriter
-from kdstore.building.deleting import without_rows
+from kdstore.building.deleting import DELETING_BYTES, without_rows
 from kdstore.building.merging import tidied, with_points
 from kdstore.building.options import Options
 from kdstore.building.site import Site
@@ -18,7 +18,7 @@ from kdstore.format.sources import Sources
 from kdstore.index.contents import Contents
 from kdstore.index.members import Member
 from kdstore.index.snapshot import Snapshot
-from kdstore.inputs.arguments import row_numbers
+from kdstore.inputs.row_numbers import row_pieces
 from kdstore.storage.container import IN_MEMORY
 from kdstore.support.errors import VersionError
 
@@ -42,8 +42,9 @@ class Change(NamedTuple):
     def applied(self, contents: Contents, store: Store) -> Contents:
         """Before most merges. The same object comes back if nothing changes."""
         if self.delete is not None:
-            rows = row_numbers(self.delete, "delete", contents.summary.n)
-            contents = without_rows(contents, rows, store)
+            most = store.site.budget_bytes // DELETING_BYTES
+            for rows in row_pieces(self.delete, "delete", contents.summary.n, most):
+                contents = without_rows(contents, rows, store)
         if self.append is None:
             return contents
         summary = contents.summary

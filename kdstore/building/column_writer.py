@@ -20,6 +20,24 @@ _RUN_BYTES = 16
 Reader = Callable[[slice], Array]
 
 
+class _Pieces:
+    """In one scratch file for all columns, to spare descriptors."""
+
+    def __init__(self, new_scratch: Callable[[], IO[bytes]]) -> None:
+        self._new_scratch = new_scratch
+        self._file: IO[bytes] | None = None
+
+    def store(self, data: bytes) -> range:
+        self._file = self._file or self._new_scratch()
+        start = self._file.tell()
+        return range(start, start + self._file.write(data))
+
+    def load(self, extent: range) -> bytes:
+        assert self._file is not None
+        self._file.seek(extent.start)
+        return self._file.read(len(extent))
+
+
 class ColumnWriter:
     def __init__(
         self,
@@ -32,8 +50,8 @@ class ColumnWriter:
 
         A column that `has_no_value` there has been called text only for want of a type.
         """
-        self._new_scratch = new_scratch
-        self._file: IO[bytes] | None = None  # one for all columns, to spare descriptors
+        pieces = _Pieces(new_scratch)
+        self._store, self._load = pieces.store, pieces.load
         self._columns: dict[str, _Column] | None = None
         self._is_for_an_index = types is not None
         if types is not None:
@@ -78,16 +96,6 @@ class ColumnWriter:
             what = "what is appended" if first else f"the chunk at row {self._slots}"
             raise ValueError(f"{what} has columns {names}, but the index has {list(self._columns)}")
         return self._columns
-
-    def _store(self, data: bytes) -> range:
-        self._file = self._file or self._new_scratch()
-        start = self._file.tell()
-        return range(start, start + self._file.write(data))
-
-    def _load(self, extent: range) -> bytes:
-        assert self._file is not None
-        self._file.seek(extent.start)
-        return self._file.read(len(extent))
 
     def layout(self, n: int) -> ColumnLayout:
         """In a file whose rows are numbered below `n`."""

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from kdstore.building import folder as folders
@@ -16,11 +17,10 @@ from kdstore.building.site import Site
 from kdstore.building.stores import FolderStore, SpillingStore
 from kdstore.format.history import History
 from kdstore.index.contents import Contents
-from kdstore.index.folder import folder_of, head_file
+from kdstore.index.folder import folder_of, head_file, holds
 from kdstore.index.snapshot import Snapshot
 from kdstore.storage.access import Access
-from kdstore.storage.container import digest_at
-from kdstore.storage.publish import CheckReplaced, Publication
+from kdstore.storage.publish import Publication
 from kdstore.storage.turns import writers_turn
 from kdstore.support import system
 from kdstore.support.errors import ReplacedError
@@ -117,13 +117,16 @@ def _commit_to_folder(
         after = make(before, store)
         if after is before:
             system.sync_folder(folder)  # what is acknowledged here may be another's unsynced commit
-        else:
-            summary = after.summary._replace(history=after.summary.history.committed(latest.digest))
-            after = folders.placed(replace(after, summary=summary), store)
-            latest = folders.write_manifest(folder, after, store.access, _still(latest))
+            folders.sweep(folder)
+            return latest
+        summary = after.summary._replace(history=after.summary.history.committed(latest.digest))
+        after = folders.placed(replace(after, summary=summary), store)
+        snapshot = folders.write_manifest(
+            folder, after, store.access, partial(_require_still, latest)
+        )
     with suppress(OSError):
-        folders.sweep(folder, published={file.entry.name for file in after.files()})
-    return latest
+        folders.sweep_after_commit(folder, before, after)
+    return snapshot
 
 
 def _commit_to_file(latest: Snapshot, change: Change, means: Means) -> Snapshot:
@@ -131,26 +134,26 @@ def _commit_to_file(latest: Snapshot, change: Change, means: Means) -> Snapshot:
     path, before = str(latest.file.path), changeable(latest)
     require_unlisted_index(os.path.realpath(path), os.stat(path))
     with (
-        Publication(path, check_replaced=_still(latest)) as output,
+        Publication(path) as output,
         Site.on_disk(output.folder, *means) as site,
     ):
-        after = change.applied(before, SpillingStore(site, path))
+        store = SpillingStore(site, path)
+        after = change.applied(before, store)
         if after is before:
             system.sync_folder(output.folder)
             return latest
-        blueprint = as_one_index(after, after.summary.history.committed(latest.digest), site)
-        snapshot = Snapshot.of_file(site.write(blueprint, output, path))
+        history = after.summary.history.committed(latest.digest)
+        snapshot = Snapshot.of_file(
+            store.site.write(as_one_index(after, history, store.site), output, path)
+        )
+        _require_still(latest)
         output.commit()
     return snapshot
 
 
-def _still(latest: Snapshot) -> CheckReplaced:
+def _require_still(latest: Snapshot) -> None:
     """Against those who take no turn, such as `mv`."""
-
-    def check(path: str, status: os.stat_result) -> None:
-        if digest_at(path)[0] != latest.digest:
-            raise ReplacedError(
-                f"{path!r} was replaced during this update, which has not been made"
-            )
-
-    return check
+    assert latest.file is not None
+    path = str(latest.file.path)
+    if not (os.path.exists(path) and holds(path, latest.digest, latest.file)):
+        raise ReplacedError(f"{path!r} was replaced during this update, which has not been made")

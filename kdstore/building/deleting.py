@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kdstore.building.merge_policy import smallest_to_merge
+from kdstore.building.merge_policy import MERGED_MEMBERS, smallest_to_merge
 from kdstore.building.stores import Store
 from kdstore.format.manifest import deletions_header
 from kdstore.format.schema import needs_wide_rows
@@ -14,6 +14,9 @@ from kdstore.index.contents import Contents
 from kdstore.index.members import Deleted, Member, MemberFile
 from kdstore.storage.draft import Blueprint, Draft
 from kdstore.support.arrays import Ints
+
+# What a row takes of the budget while it is found and listed.
+DELETING_BYTES = 256
 
 _PLACE_BYTES = 4
 _NONE = np.empty(0, np.int64)
@@ -26,7 +29,7 @@ def without_rows(contents: Contents, rows: Ints, store: Store) -> Contents:
     for shard in contents.shards:
         if len(own := _within(rows, shard)):
             contents.segment(shard)
-            if store.derives_row_order:
+            if not store.is_on_disk:
                 shard.file.row_finder.expect_more()
             found, positions = shard.file.row_finder.find(own, store.site.budget_bytes // 8)
             live = ~shard.has_lost(positions)
@@ -68,7 +71,10 @@ def relisted(contents: Contents, added: Mapping[Member, Ints], store: Store) -> 
     for stretch in (x for member in members for x in member.deleted):
         used[stretch.file] += (stretch.stop - stretch.start) * _PLACE_BYTES
     added_bytes = sum(map(len, added.values())) * _PLACE_BYTES
-    merged = set(smallest_to_merge(used, store.limits, added_bytes))
+    # A member's stretches are sorted in memory, at some six times their size.
+    most_bytes = min(store.limits.member_bytes, store.site.budget_bytes / 16 / MERGED_MEMBERS)
+    limits = store.limits._replace(member_bytes=most_bytes)
+    merged = set(smallest_to_merge(used, limits, added_bytes))
     merged |= {file for file in used if _is_mostly_unused(file, used[file])}
     moved = {
         member: [x for x in member.deleted if x.file in merged]

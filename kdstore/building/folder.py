@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
@@ -16,7 +16,7 @@ from kdstore.index.snapshot import Snapshot
 from kdstore.storage.access import Access
 from kdstore.storage.claims import TEMPORARY_NAME, clear_litter
 from kdstore.storage.draft import Blueprint
-from kdstore.storage.publish import CheckReplaced, Publication, require_index
+from kdstore.storage.publish import Publication
 from kdstore.storage.turns import LOCK_NAME, writers_turn
 from kdstore.support import system
 from kdstore.support.errors import FormatError
@@ -90,40 +90,49 @@ def write_manifest(
     folder: str,
     contents: Contents,
     access: Access | None,
-    check_replaced: CheckReplaced = require_index,
+    before_commit: Callable[[], None] = lambda: None,
 ) -> Snapshot:
     path = manifest_in(folder)
     embedded = {x.entry.section: x.container.bytes for x in contents.files() if not x.entry.name}
     packed = contents.to_manifest().pack(contents.sources.sections() | embedded)
     held = Site.in_memory(workers=1).hold(Blueprint.of_sections(*packed))
-    with Publication(path, check_replaced=check_replaced, access=access) as output:
+    with Publication(path, access=access) as output:
         head = write_held(held, output, path)
         snapshot = Snapshot.of_contents(replace(contents, name=head.name), head)
+        before_commit()
         output.commit()
     return snapshot
 
 
-def sweep(
-    folder: str, finished_build: str | None = None, published: Collection[str] | None = None
-) -> None:
+def sweep(folder: str, finished_build: str | None = None) -> None:
     """Remove the members that neither the manifest nor a build under way has a use for.
 
     A build has a claim from before its first member until after its manifest, and they are looked
-    at in that order. So this is safe even where the folder's lock excludes no one. Only a writer
-    that has just published, and holds a real lock, may say what is `published`.
+    at in that order. So this is safe even where the folder's lock excludes no one.
     """
-    names = (name for name in os.listdir(folder) if name not in (published or ()))
-    members = list(filter(None, map(MEMBER_NAME.fullmatch, names)))
-    under_way = clear_litter(folder, finished_build)
-    unused = [member[0] for member in members if member["build"] not in under_way]
-    if unused and published is None:
+    if unclaimed := _unclaimed(folder, finished_build):
         try:
-            listed = published_names(folder)
+            published = published_names(folder)
             # Its writer may have failed to, and then a power cut could bring the one before back.
             system.sync_folder(folder)
         except (FormatError, OSError):
             return  # it may list any of them
-        unused = [name for name in unused if name not in listed]
-    for name in unused:
+        _remove(folder, unclaimed - published)
+
+
+def sweep_after_commit(folder: str, before: Contents, after: Contents) -> None:
+    """For a writer that holds a real lock, and so knows the manifest without reading it."""
+    old, new = ({x.entry.name for x in own.files() if x.entry.name} for own in (before, after))
+    _remove(folder, (old | _unclaimed(folder, None)) - new)
+
+
+def _unclaimed(folder: str, finished_build: str | None) -> set[str]:
+    members = list(filter(None, map(MEMBER_NAME.fullmatch, os.listdir(folder))))
+    under_way = clear_litter(folder, finished_build)
+    return {member[0] for member in members if member["build"] not in under_way}
+
+
+def _remove(folder: str, names: Iterable[str]) -> None:
+    for name in names:
         with suppress(OSError):
             os.unlink(os.path.join(folder, name))

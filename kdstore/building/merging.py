@@ -63,10 +63,17 @@ def compacted(contents: Contents, store: Store) -> Contents:
     # Layer 0 was cut by someone else, and may overlap.
     well_cut = len(layers) == 1 and 0 not in layers
     well_filled = sum(x.live_bytes for x in shards) >= len(shards) * limit * _LEAST_FILL
-    if any(x.dead for x in shards) or (len(shards) > 1 and not (well_cut and well_filled)):
+    is_compact = not any(x.dead for x in shards) and (
+        len(shards) == 1 or (well_cut and well_filled)
+    )
+    if shards and not (is_compact and contents.segment(shards[0]).schema.has_row_order):
         contents = _with_merged(contents, shards, next_layer(contents), store)
-    groups = policy.full_groups(contents.parts, limit)
-    return _with_parts(contents, groups, {part for part in contents.parts if part.dead}, store)
+    # Parts come out smaller than was reckoned, so more may then fit together.
+    while True:
+        groups, parts = policy.full_groups(contents.parts, limit), contents.parts
+        contents = _with_parts(contents, groups, {part for part in parts if part.dead}, store)
+        if contents.parts is parts:
+            return contents
 
 
 def with_points(contents: Contents, source: Source, store: Store) -> Contents:
@@ -76,7 +83,7 @@ def with_points(contents: Contents, source: Source, store: Store) -> Contents:
     is_few = isinstance(points, Block) and 0 < size <= build.budget.block_bytes
     if (
         is_few
-        and store.merges
+        and store.outlasts_the_change
         and (old := policy.layers_to_merge(contents.shards, store.limits, size))
     ):
         assert isinstance(points, Block)

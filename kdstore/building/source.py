@@ -111,6 +111,7 @@ class Source:
         if worst == kernels.UNUSABLE:
             return None
         self.extreme = worst == kernels.EXTREME
+        self._add_own_columns(table, None, len(table), budget)
         self.rows_read = len(table)
         self._add_whole_columns(budget)
         return Block(

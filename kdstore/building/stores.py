@@ -31,9 +31,8 @@ class Store:
     """In memory."""
 
     limits = Limits(merge_policy.RATIO_IN_MEMORY, math.inf)
-    merges = True
-    has_row_order = False  # in the shards that it makes
-    derives_row_order = True  # for those that lack one, which a later change will use again
+    outlasts_the_change = True  # so that merging its members is worth the while
+    is_on_disk = False
 
     def __init__(self, site: Site) -> None:
         self.site = site
@@ -42,8 +41,8 @@ class Store:
         return MemberFile.of(self.site.hold(blueprint))
 
     def may_rewrite(self, member: Member) -> bool:
-        """For its deletions alone. One in a file costs no memory as it is."""
-        return member.file.watch is None
+        """For its deletions alone. Copying one from a file to memory would save nothing."""
+        return self.is_on_disk or member.file.watch is None
 
     def gather(self, source: PointSource, style: Style) -> tuple[TreeBuild, Block | Spool]:
         build = TreeBuild(source, style.leafsize, style.split, self.site)
@@ -55,8 +54,9 @@ class Store:
     def shards_of(self, build: TreeBuild, points: Block | Spool, layer: int) -> list[Member]:
         """As many as the points need, none of which overlaps another."""
         most_points = self._most_points(build)
+        with_row_order = self.is_on_disk and self.outlasts_the_change
         if build.indexed <= most_points:
-            blueprint = build.as_shard(points, with_row_order=self.has_row_order)
+            blueprint = build.as_shard(points, with_row_order=with_row_order)
             return [self._shard(blueprint, layer)] if build.indexed else []
         assert isinstance(points, Spool)
         shards = []
@@ -64,7 +64,7 @@ class Store:
             own = TreeBuild(
                 Pile(pile, points, build.source), build.leafsize, build.split, self.site
             )
-            blueprint = own.as_shard(own.gather(), with_row_order=self.has_row_order)
+            blueprint = own.as_shard(own.gather(), with_row_order=with_row_order)
             shards.append(self._shard(blueprint, layer))
         return shards
 
@@ -75,11 +75,11 @@ class Store:
 class SpillingStore(Store):
     """What the budget cannot hold goes to files that have no name, beside `path`."""
 
-    merges = False  # as all is about to become one file
-    derives_row_order = False
+    outlasts_the_change, is_on_disk = False, True
 
     def __init__(self, site: Site, path: str) -> None:
-        super().__init__(site)
+        # The rest is for what is held meanwhile, and for the flags of deleted points.
+        super().__init__(site._replace(budget_bytes=site.budget_bytes * 3 // 4))
         self._path = path
         self._room = site.budget_bytes // 8
 
@@ -98,7 +98,7 @@ class SpillingStore(Store):
 class FolderStore(SpillingStore):
     """Its files are one build of a folder, which has a claim until `release`."""
 
-    merges = has_row_order = True
+    outlasts_the_change = True
 
     def __init__(self, site: Site, folder: str, access: Access | None) -> None:
         super().__init__(site, folder)
@@ -107,9 +107,6 @@ class FolderStore(SpillingStore):
         self.build = os.urandom(6).hex()
         self._numbers = itertools.count()
         self._claim: Claim | None = None
-
-    def may_rewrite(self, member: Member) -> bool:
-        return True
 
     def written(self, kind: str, held: MemberFile) -> MemberFile:
         """One that was in memory, as a file of the folder."""

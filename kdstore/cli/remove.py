@@ -9,7 +9,7 @@ import numpy as np
 import kdstore
 from kdstore.cli.index import axes_of, size_of, typed_points
 from kdstore.cli.terminal import ProgressLine, say
-from kdstore.inputs.arguments import local_path, row_numbers
+from kdstore.inputs.arguments import local_path
 from kdstore.inputs.names import listing
 
 
@@ -17,18 +17,17 @@ def run(options: argparse.Namespace) -> None:
     if not (options.rows or options.box or options.source):
         raise ValueError("say what to remove, with --rows, --box or --source")
     before = kdstore.open(options.index)
-    spans = options.rows + [rows for name in options.source for rows in _rows_from(before, name)]
-    found = [row_numbers(span, "--rows", before.n) for span in spans]
+    found = options.rows + [rows for name in options.source for rows in _rows_from(before, name)]
     for box in typed_points(before, "--box", options.box, corners=2):
         low, high = np.split(box, 2)
         _refuse_long_way_round(before, low, high)
         found.append(before.query_box(low, high).indices)
-    rows = np.concatenate(found)
     with ProgressLine() as line:
         after = kdstore.update(
-            before, delete=rows, memory=options.memory, progress=line, workers=options.workers
+            before, delete=found, memory=options.memory, progress=line, workers=options.workers
         )
-    removed = min(len(rows), after.n_deleted - before.n_deleted)  # others may have deleted too
+    # Others may have deleted meanwhile.
+    removed = min(sum(map(len, found)), after.n_deleted - before.n_deleted)
     say(f"removed {removed:,} point(s) from {options.index}, which has {size_of(after)}")
 
 

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 from kdstore.storage.header import field
 
+_MARK_BYTES, _RECENT_VERSIONS = 4, 256
+
 
 class History(NamedTuple):
     deleted: int = 0  # points, in all
@@ -12,13 +14,15 @@ class History(NamedTuple):
     origin: bytes = b""  # its digest as it was built
     # Drawn at the first commit, because building the same data again gives the same digest.
     branch: bytes = b""
+    # The start of each of the last versions' digests, which tell a restored backup's line apart.
+    recent: bytes = b""
 
     @classmethod
     def from_content(cls, content: dict[str, Any]) -> "History":
         fields = field(content, "history", dict, type(None))
         if fields is None:
             return cls()
-        kinds = zip(cls._fields, (int, int, bytes, bytes), strict=True)
+        kinds = zip(cls._fields, (int, int, bytes, bytes, bytes), strict=True)
         history = cls(*(field(fields, *pair) for pair in kinds))
         if min(history.deleted, history.commits) < 0:
             raise ValueError("'history' has a count below 0")
@@ -29,12 +33,15 @@ class History(NamedTuple):
 
     def committed(self, digest: bytes) -> "History":
         """After one more commit to the index that has this history and that digest."""
+        recent = (digest[:_MARK_BYTES] + self.recent)[: _MARK_BYTES * _RECENT_VERSIONS]
         if self.commits:
-            return self._replace(commits=self.commits + 1)
-        return History(self.deleted, 1, digest, os.urandom(16))
+            return self._replace(commits=self.commits + 1, recent=recent)
+        return History(self.deleted, 1, digest, os.urandom(16), recent)
 
     def follows(self, earlier: "History", its_digest: bytes) -> bool:
         """Whether commits led here from another version, so that its rows still mean the same."""
         if not earlier.commits:
             return self.origin == its_digest
-        return self.branch == earlier.branch and self.commits > earlier.commits
+        between = self.commits - earlier.commits - 1
+        mark = self.recent[between * _MARK_BYTES :][:_MARK_BYTES]  # empty if it is too long ago
+        return self.branch == earlier.branch and between >= 0 and its_digest.startswith(mark)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import msgpack
 
+from kdstore.format.columns import WIDE_FEATURE
 from kdstore.format.geometry import Geometry
 from kdstore.format.history import History
 from kdstore.format.schema import SPLIT_RULES, Style
@@ -169,7 +170,7 @@ def check_size(n: int, points: int) -> None:
 
 
 def deletions_header(count: int, wide: bool) -> Header:
-    features = [DELETIONS_FEATURE, "wide-rows"] if wide else [DELETIONS_FEATURE]
+    features = [DELETIONS_FEATURE, WIDE_FEATURE] if wide else [DELETIONS_FEATURE]
     return plan_header({"places": count * (8 if wide else 4)}, {}, features)
 
 

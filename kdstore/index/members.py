@@ -3,7 +3,7 @@
 Neither ever changes, so later versions share them, with all that has been read and checked.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -20,6 +20,11 @@ from kdstore.support.arrays import Bytes, Flags, Ints
 from kdstore.support.errors import FormatError, ReplacedError
 
 MEMBER_FEATURES = (*FEATURES, PART_FEATURE, DELETIONS_FEATURE)
+
+_PIECE_PLACES = 1 << 16
+
+# Looking so many up maps much of a list, which is then let go.
+_MANY_PLACES = 256
 
 Made = TypeVar("Made")
 
@@ -90,13 +95,25 @@ class Deleted(NamedTuple):
     stop: int
 
     def places(self) -> Ints:
+        return self._read(self.start, self.stop)
+
+    def pieces(self) -> Iterator[Ints]:
+        for start in range(self.start, self.stop, _PIECE_PLACES):
+            yield self._read(start, min(self.stop, start + _PIECE_PLACES))
+
+    def _read(self, start: int, stop: int) -> Ints:
         container, width = self._checked()
-        return container.read("places", f"<u{width}", self.start, self.stop).astype(np.int64)
+        places = container.read("places", f"<u{width}", start, stop).astype(np.int64)
+        container.release()
+        return places
 
     def holds(self, places: Ints) -> Flags:
         container, width = self._checked()
         keys = container.unchecked("places")[self.start * width : self.stop * width]
-        return np.asarray(container.floors(keys, width, places)[0] == places)
+        found = container.floors(keys, width, places)[0]
+        if len(places) >= _MANY_PLACES:
+            container.release()
+        return np.asarray(found == places)
 
     def _checked(self) -> tuple[Container, int]:
         container = self.file.container
@@ -138,9 +155,6 @@ class Member:
     def live_bytes(self) -> float:
         return self.file.entry.file_bytes * self.live / max(1, self.extent.size)
 
-    def dead_places(self) -> Ints:
-        return np.concatenate([np.empty(0, np.int64), *(x.places() for x in self.deleted)])
-
     def has_lost(self, places: Ints) -> Flags:
         lost = np.zeros(len(places), bool)
         for stretch in self.deleted:
@@ -151,4 +165,5 @@ class Member:
         whole = self.file.segment.native
         if not self.deleted:
             return whole
-        return _once(self._made, "live_tree", lambda: whole.without(self.dead_places()))
+        pieces = (piece for stretch in self.deleted for piece in stretch.pieces())
+        return _once(self._made, "live_tree", lambda: whole.without(pieces))

@@ -12,8 +12,10 @@ from kdstore.support.resources import has_room
 # What ordering takes for each row that it holds at once.
 ORDERING_BYTES = 48
 
-# Looking one row up takes about as long as passing over so many, and may map so much of a file.
-_LOOKUP_COST, _LOOKUP_BYTES = 16, 512 << 10
+# Looking one row up takes about as long as passing over so many; and longer if the pages that it
+# maps must be let go again, to keep to a budget.
+_LOOKUP_COST, _UNMAPPED_LOOKUP_COST = 16, 4096
+_LOOKUP_BYTES = 512 << 10
 
 _SCAN_STEP = 1 << 16
 _FLAGS_A_ROW, _MOST_FLAGS = 64, 1 << 20
@@ -87,16 +89,17 @@ class RowFinder:
     def find(self, rows: Ints, most_bytes: int) -> tuple[Ints, Ints]:
         """Those of the rising `rows` that it has, and their positions."""
         segment, container = self._segment, self._segment.container
-        size = segment.shape.size
-        mapped = min(len(rows) * _LOOKUP_BYTES, 2 * size * segment.schema.row_bytes)
-        if (
-            self._order is None
-            or mapped > most_bytes
-            or len(rows) * _LOOKUP_COST > size + _SCAN_STEP
-        ):
+        size, width = segment.shape.size, segment.schema.row_bytes
+        fits = min(len(rows) * _LOOKUP_BYTES, 2 * size * width) <= most_bytes
+        cost = len(rows) * (_LOOKUP_COST if fits else _UNMAPPED_LOOKUP_COST)
+        if self._order is None or cost > size + _SCAN_STEP:
             return self._scan_for(rows)
-        keys, width = container.unchecked("rows"), segment.schema.row_bytes
-        found, positions = container.floors(keys, width, rows, self._order)
+        step, pieces = len(rows) if fits else max(1, most_bytes // _LOOKUP_BYTES), []
+        for part in (rows[start : start + step] for start in range(0, len(rows), step)):
+            pieces.append(container.floors(container.unchecked("rows"), width, part, self._order))
+            if not fits:
+                container.release()
+        found, positions = np.hstack(pieces)
         return rows[found == rows], positions[found == rows]
 
     def _scan_for(self, rows: Ints) -> tuple[Ints, Ints]:

@@ -53,8 +53,9 @@ def _check_columns(contents: Contents, part: Member) -> None:
 
 
 def _check_deletions(contents: Contents, member: Member) -> None:
-    places = np.sort(member.dead_places())
-    in_order = all(_rise(stretch.places(), -1) for stretch in member.deleted)
+    stretches = [stretch.places() for stretch in member.deleted]
+    places = np.sort(np.concatenate([np.empty(0, np.int64), *stretches]))
+    in_order = all(_rise(stretch, -1) for stretch in stretches)
     if not (in_order and _rise(places, -1) and places.max(initial=-1) < member.extent.size):
         raise contents.misdescribes(member)
 

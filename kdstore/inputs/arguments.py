@@ -5,7 +5,7 @@ import numbers
 import operator
 import os
 import re
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import msgpack
@@ -16,7 +16,7 @@ from kdstore.inputs.frames import as_numpy, frame_of
 from kdstore.inputs.numbers import as_array, as_floats, is_missing_type
 from kdstore.inputs.points import as_queries
 from kdstore.inputs.units import is_angle, noted_unit, unit_of
-from kdstore.support.arrays import Flags, Floats, Ints
+from kdstore.support.arrays import Flags, Floats
 from kdstore.support.resources import usable_cpus
 
 PathLike: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
@@ -137,36 +137,6 @@ def row_flags(given: Any, name: str, meaning: str, n: int) -> tuple[Flags, bool]
         found = "integers other than 0 and 1" if kind in "iu" else f"{flags.dtype} values"
         raise TypeError(f"{name} must hold booleans ({meaning}), not {found}")
     return flags.astype(bool, copy=False), missing
-
-
-def row_numbers(given: Any, name: str, n: int) -> Ints:
-    """Rising, and each once. All must be below `n`."""
-    if isinstance(given, range):
-        _check_rows([given[0], given[-1]] if given else [], name, n)
-        return np.sort(np.arange(given.start, given.stop, given.step))
-    if (frame := frame_of(given)) is not None and frame.shape:
-        raise TypeError(f"{name} takes row numbers, not a table of rows")
-    listed = list(given) if isinstance(given, Set | Iterator) else given
-    rows = as_array(listed, name) if isinstance(listed, list | tuple) else as_numpy(listed)
-    if np.ma.is_masked(rows):
-        raise ValueError(f"{name} must have no missing rows")
-    rows = np.asarray(rows).reshape(-1)
-    if rows.dtype.kind == "b" and len(rows):
-        raise TypeError(f"{name} takes row numbers, not flags; np.flatnonzero(flags) gives those")
-    if rows.dtype.kind not in "iu":
-        rows = np.array([whole_number(row, f"a row of {name}") for row in rows.tolist()], object)
-    _check_rows([rows.min(), rows.max()] if len(rows) else [], name, n)
-    rising = np.sort(rows.astype(np.int64))
-    return rising[np.diff(rising, prepend=-1) > 0]
-
-
-def _check_rows(rows: list[Any], name: str, n: int) -> None:
-    for row in rows:
-        if not 0 <= row < n:
-            cause = "; it stands for a missing neighbour" if row == n else ""
-            raise ValueError(
-                f"{name} has row {row}, which an index of {n:,} rows never gave out{cause}"
-            )
 
 
 def plain_metadata(metadata: Any) -> dict[str, Any]:

@@ -16,8 +16,6 @@ from kdstore.support import system
 # Short enough for Ctrl-C to get between two.
 _SYNC_STEP_BYTES = 32 << 20
 
-CheckReplaced = Callable[[str, os.stat_result], None]
-
 
 def has_signature(path: str) -> bool:
     with open(path, "rb") as file:
@@ -43,7 +41,7 @@ class Publication:
         self,
         path: str,
         *,
-        check_replaced: CheckReplaced = require_index,
+        check_replaced: Callable[[str, os.stat_result], None] = require_index,
         access: Access | None = None,
     ) -> None:
         self._target = os.path.realpath(path)

@@ -41,7 +41,12 @@ def writers_turn(path: str, *, required: bool) -> Iterator[None]:
         yield
     finally:
         _holders.discard(holder)
-        _leave(lock_path, descriptor, lambda: os.getpid() == process)  # and not a forked child
+        is_ours = os.getpid() == process  # and not a forked child's
+        try:
+            with suppress(OSError):
+                is_ours = is_ours and _is_at(lock_path, descriptor)  # its folder may have moved
+        finally:
+            _leave(lock_path, descriptor, lambda: is_ours)
 
 
 def _wait_for(path: str) -> tuple[int, bool]:

@@ -62,13 +62,14 @@ nb::object live_extent(const Segment& segment, bool searched) {
   return ends.object;
 }
 
-Segment* less(const Segment& whole, Span<const i64> positions) {
+Segment* without(const Segment& whole, nb::iterable pieces) {
   require(!whole.searched.live);
-  Segment* part = nullptr;
-  run_job(1, [&](Job& job) {
-    part = new Segment(without(whole, positions.data(), positions.size(), job));
-  });
-  return part;
+  Deletions deletions(whole);
+  for (nb::handle piece : pieces) {
+    const auto positions = nb::cast<Span<const i64>>(piece, false);
+    run_job(1, [&](Job& job) { deletions.add(positions.data(), positions.size(), job); });
+  }
+  return new Segment(deletions.rest());
 }
 
 // A copy of plain, usable points that are no more than `most_values` numbers; else None.
@@ -113,7 +114,7 @@ void bind_segments(nb::module_& module) {
            "row_bytes"_a, exact("searched"), exact("own"), "m"_a, "row_limit"_a, "extreme"_a,
            nb::keep_alive<1, 2>())
       .def_static("built", build_from)
-      .def("without", less, exact("positions"), nb::keep_alive<0, 1>())
+      .def("without", without, "pieces"_a, nb::keep_alive<0, 1>())
       .def("live_points", live_points, "start"_a, "stop"_a, exact_or_none("kept"))
       .def("live_extent", live_extent, "searched"_a)
       .def("points_at", points_at, exact("positions"), "searched"_a, exact("out"));

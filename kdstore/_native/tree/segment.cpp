@@ -150,33 +150,6 @@ struct Flags {
     }
     return total_of(0);
   }
-
-  // Flags these positions, and touches nothing else. It is quickest where they rise. Returns
-  // whether a node above the leaves may have lost all its points.
-  bool flag(const Tree& tree, const i64* positions, size_t count, Job& job) {
-    dead = Buffer<u64>::of_zeros(words_for(tree));
-    dead_counts = Buffer<u64>::of_zeros(tree.groups() * kLanes);
-    Pacer pacer(job);
-    u64 leaf = 0, most_in_a_group = 0;
-    for (size_t i = 0; i < count; ++i) {
-      pacer.step();
-      const u64 position = positions[i], bit = u64{1} << position % 64;
-      if (position >= tree.count || dead[position / 64] & bit) {
-        tree.blocks.fail("its deletions name position " + std::to_string(position) +
-                         ", which it lacks or has lost already");
-      }
-      dead[position / 64] |= bit;
-      if (position < tree.leaf_start(leaf) || position >= tree.leaf_start(leaf + 1)) {
-        leaf = tree.leaf_holding(position);
-      }
-      u64 node = leaf;
-      for (int tier = tree.leaf_tier; tier >= 0; --tier, node /= kLanes) {
-        const u64 lost = ++dead_counts[tree.slot_of(tier, node)];
-        if (tier == tree.leaf_tier - 1) most_in_a_group = std::max(most_in_a_group, lost);
-      }
-    }
-    return most_in_a_group >= tree.count * kLanes >> tree.depth;
-  }
 };
 
 }  // namespace
@@ -197,15 +170,40 @@ Segment with_only(const Segment& whole, KeptRows kept, Job& job) {
   return part;
 }
 
-Segment without(const Segment& whole, const i64* positions, size_t count, Job& job) {
+Deletions::Deletions(const Segment& whole) : rest_(whole) {
   const auto flags = std::make_shared<Flags>();
-  const bool has_dead_subtrees = flags->flag(whole.searched, positions, count, job);
-  Segment part = whole;
-  part.live_count -= count;
-  part.memory = flags;
-  part.searched.live =
-      part.own.live = {flags->dead.get(), flags->dead_counts.get(), true, has_dead_subtrees};
-  return part;
+  flags->dead = Buffer<u64>::of_zeros(Flags::words_for(whole.searched));
+  flags->dead_counts = Buffer<u64>::of_zeros(whole.searched.groups() * kLanes);
+  dead_ = flags->dead.get(), dead_counts_ = flags->dead_counts.get();
+  rest_.memory = flags;
+  rest_.searched.live = rest_.own.live = {dead_, dead_counts_, true};
+}
+
+void Deletions::add(const i64* positions, size_t count, Job& job) {
+  const Tree& tree = rest_.searched;
+  Pacer pacer(job);
+  u64 leaf = 0, most_in_a_group = 0;
+  for (size_t i = 0; i < count; ++i) {
+    pacer.step();
+    const u64 position = positions[i], bit = u64{1} << position % 64;
+    if (position >= tree.count || dead_[position / 64] & bit) {
+      tree.blocks.fail("its deletions name position " + std::to_string(position) +
+                       ", which it lacks or has lost already");
+    }
+    dead_[position / 64] |= bit;
+    if (position < tree.leaf_start(leaf) || position >= tree.leaf_start(leaf + 1)) {
+      leaf = tree.leaf_holding(position);
+    }
+    u64 node = leaf;
+    for (int tier = tree.leaf_tier; tier >= 0; --tier, node /= kLanes) {
+      const u64 lost = ++dead_counts_[tree.slot_of(tier, node)];
+      if (tier == tree.leaf_tier - 1) most_in_a_group = std::max(most_in_a_group, lost);
+    }
+  }
+  rest_.live_count -= count;
+  if (most_in_a_group >= tree.count * kLanes >> tree.depth) {
+    rest_.searched.live.has_dead_subtrees = rest_.own.live.has_dead_subtrees = true;
+  }
 }
 
 size_t filter_bytes(const Segment& whole) {

@@ -30,9 +30,18 @@ struct KeptRows {
 Segment with_only(const Segment& whole, KeptRows kept, Job& job);
 size_t filter_bytes(const Segment& whole);
 
-// A segment that has no flags, less these positions. It takes time for them alone, and so leaves
-// the boxes loose. It too borrows from `whole`.
-Segment without(const Segment& whole, const i64* positions, size_t count, Job& job);
+// Makes a segment that has no flags into one less some positions. It takes time for those alone,
+// and so leaves the boxes loose. The result too borrows from `whole`.
+class Deletions {
+ public:
+  explicit Deletions(const Segment& whole);
+  void add(const i64* positions, size_t count, Job& job);  // quickest where they rise
+  const Segment& rest() const { return rest_; }
+
+ private:
+  Segment rest_;
+  u64 *dead_, *dead_counts_;
+};
 
 // Writes the rows and own coordinates of the points among these positions that are live and kept.
 // Returns how many they are.
