@@ -62,7 +62,6 @@ def build(
     """
     with late_import:
         from kdstore.building.builder import build_file
-        from kdstore.building.commits import Means, build_folder
         from kdstore.building.options import Options
 
     options = Options.checked(
@@ -70,6 +69,9 @@ def build(
     )
     name = absolute_path(path)
     if folder or os.path.lexists(os.path.join(name, MANIFEST_NAME)):
+        with late_import:
+            from kdstore.building.commits import Means, build_folder
+
         means = Means(memory, options.workers, progress)
         return tree_at(name, build_folder(data, name, options, means))
     return tree_at(name, Snapshot.of_file(build_file(data, name, options, memory, progress)))

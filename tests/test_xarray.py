@@ -64,3 +64,12 @@ def test_an_index_that_the_adapter_did_not_make_is_kept(grid, path, kind):
     with pytest.raises(FileExistsError, match="adapter"):
         indexed(grid, path=path)
     assert file.read_bytes() == content
+
+
+@pytest.mark.parametrize("change", [{"delete": 0}, {"append": [[0, 0]]}], ids=str)
+def test_an_index_that_has_been_updated_is_neither_used_nor_replaced(grid, path, change):
+    indexed(grid, path=path)
+    updated = kdstore.update(path, **change)
+    with pytest.raises(FileExistsError, match="was updated"):
+        indexed(grid, path=path)
+    assert not updated.is_stale()

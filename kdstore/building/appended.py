@@ -29,7 +29,9 @@ class Appended(Source):
             raise TypeError("append takes points, not a path; kdstore.read(path) gives a file's")
         if options.dtype is not None and options.dtype != self.dtype:
             raise ValueError(f"dtype is {options.dtype}, but the index stores {self.dtype}")
-        super().__init__(iter(()) if _is_nothing(data) else data, options, columns)
+        frame = frame_of(data)  # once, as a lazy one is computed for it
+        has_no_shape = not frame.names if frame else isinstance(data, list | tuple) and not data
+        super().__init__(iter(()) if has_no_shape else frame or data, options, columns)
 
     def _adjusted(self, files: Files, options: Options) -> Files:
         stated = options.kept or options.columns is not None or files.options.keep
@@ -93,17 +95,11 @@ class Appended(Source):
         return narrowed
 
 
-def _is_nothing(data: Any) -> bool:
-    """It has no shape that could be checked."""
-    frame = frame_of(data)
-    return not frame.names if frame else isinstance(data, list | tuple) and not data
-
-
 def _as_rows(values: Any, m: int) -> Any:
     """One point may come alone."""
     frame = frame_of(values)
     if frame is not None:
-        return values if frame.shape else frame._replace(shape=(1,))
+        return frame._replace(shape=frame.shape or (1,))
     if isinstance(values, list | tuple):
         return [values] if len(values) == m > 1 and not np.ndim(values[0]) else values
     return [values] if m > 1 and getattr(values, "shape", None) == (m,) else values

@@ -51,11 +51,11 @@ class Snapshot:
     def open(cls, path: str, earlier: "Snapshot | None" = None) -> "Snapshot":
         """It shares the segments of an `earlier` version that are still listed."""
         head = open_head(path)
-        shared = earlier and earlier.is_listed and not earlier.is_spoiled()
+        is_of_use = earlier is not None and earlier.is_listed and not earlier.is_spoiled()
+        shared = earlier.contents if earlier and is_of_use else None
         while is_manifest(head):
             try:
-                contents = read_folder(head, earlier.contents if earlier and shared else None)
-                return cls.of_contents(contents, head)
+                return cls.of_contents(read_folder(head, shared), head)
             except FileNotFoundError as error:
                 # A writer removes the old members only once the new manifest is in place.
                 before, head = head, open_head(path)

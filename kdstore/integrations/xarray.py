@@ -38,9 +38,9 @@ class TreeAdapter(xarray.indexes.TreeAdapter):
         if path is None:
             self.tree = kdstore.KDTree(points, **settings)
         else:
-            self.tree = self._saved(path) or kdstore.build(points, path, **settings)
+            self.tree = self._saved(path, len(points)) or kdstore.build(points, path, **settings)
 
-    def _saved(self, path: Any) -> kdstore.KDTree | None:
+    def _saved(self, path: Any, n: int) -> kdstore.KDTree | None:
         name = os.path.expanduser(path)
         try:
             tree = kdstore.open(name)
@@ -54,7 +54,11 @@ class TreeAdapter(xarray.indexes.TreeAdapter):
         if isinstance(tree, kdstore.ShardedTree) or _FINGERPRINT not in tree.metadata:
             message = "Refusing to replace an index that xarray's adapter did not make"
             raise FileExistsError(errno.EEXIST, message, name)
-        return tree if tree.metadata[_FINGERPRINT] == self._fingerprint else None
+        is_current = tree.metadata[_FINGERPRINT] == self._fingerprint
+        if tree.n_deleted or (is_current and tree.n != n):
+            message = "Refusing to replace an index that was updated after xarray's adapter made it"
+            raise FileExistsError(errno.EEXIST, message, name)
+        return tree if is_current else None
 
     def query(self, points: Any) -> tuple[Any, Any]:
         distances, rows = self.tree.query(points)
