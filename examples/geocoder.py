@@ -52,7 +52,7 @@ def answer(folder: Path, stop: Path, seed: int) -> list[Any]:
         position = somewhere_busy(rng)
         metres, row = places.query(position)
         answers.append((version_of(places), position, metres, row, places.columns["name"][row]))
-        time.sleep(0.01)
+        time.sleep(0.03)
     return answers
 
 

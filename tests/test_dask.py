@@ -107,13 +107,13 @@ def test_each_worker_opens_a_folder_once(rng, tmp_path, client):
     def count_opens():
         from kdstore.index.snapshot import Snapshot
 
-        real, os.environ["OPENS"] = Snapshot.of_folder, ""
+        real, os.environ["OPENS"] = Snapshot.of_contents, ""
 
-        def counted(head):
+        def counted(contents, head):
             os.environ["OPENS"] += "x" * (str(tmp_path) in head.path)
-            return real(head)
+            return real(contents, head)
 
-        Snapshot.of_folder = counted
+        Snapshot.of_contents = counted
 
     data = rng.random((2000, 2))
     folder = sharded(tmp_path, data, strips(data, 20))

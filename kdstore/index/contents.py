@@ -109,6 +109,8 @@ class Contents:
 
     def read_column(self, name: str, rows: Ints) -> tuple[Array, Flags]:
         """The values of rows below n, and flags for those that are missing."""
+        if len(self.parts) == 1 and self.parts[0].live == self.summary.n:  # a slot is its row
+            return self.read_slots(self.parts[0], name, rows)
         kind = self.summary.column_types[name]
         values: Array = np.zeros(len(rows), object if kind == "text" else kind)
         missing = np.ones(len(rows), bool)
