@@ -7,7 +7,8 @@ NARROWER_KERNELS := -P -c "from kdstore._native import SUPPORTED; print(*SUPPORT
 
 # The tests that spend their time in the kernels.
 KERNEL_TESTS := $(addprefix tests/test_,nearest.py ranges.py sphere.py scipy.py nodes.py format.py shards.py views.py)
-KERNEL_TESTS += tests/test_updates.py::test_any_dimension_and_magnitude_may_come_and_go
+KERNEL_TESTS += $(addprefix tests/test_updates.py::test_,any_dimension_and_magnitude_may_come_and_go \
+  rows_are_found_however_their_numbers_are_spread a_deleted_region_is_not_scanned)
 KERNEL_TESTS += $(addprefix tests/test_damage.py::test_kernels_survive_,any_content bytes_that_change_after_their_check)
 KERNEL_TESTS += tests/test_publishing.py::test_a_map_that_turns_to_zeros_under_the_builder_is_survived
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from trees import KINDS, tree_of
+from trees import HOMES, KINDS, started, tree_of
 
 
 def pytest_addoption(parser):
@@ -33,6 +33,11 @@ def make(request, rng, tmp_path):
         return tree_of(request.param, tmp_path / f"{next(numbers)}", rng, *arguments, **options)
 
     return make_tree
+
+
+@pytest.fixture(params=HOMES)
+def start(request, path):
+    return lambda data, **options: started(request.param, path, data, **options)
 
 
 @pytest.fixture

@@ -5,17 +5,14 @@ import os
 import pickle
 
 import numpy as np
-import pandas as pd
 import pytest
 import reference_reader
 from numpy.testing import assert_array_equal
 from oracle import SHAPES, assert_same, memory_growth
-from trees import assert_answers_alike, sharded, strips
+from trees import HOMES, assert_answers_alike, changed, sharded, started, strips
 
 import kdstore
-from kdstore import KDTree, ReplacedError, RowError, ShardedTree
-
-HOMES = ["folder", "file", "memory"]
+from kdstore import KDTree, ReplacedError, ShardedTree
 
 
 @pytest.fixture
@@ -26,21 +23,6 @@ def small_members(monkeypatch):
     monkeypatch.setattr("kdstore.building.merge_policy._LEAST_BYTES", 0)
     monkeypatch.setattr("kdstore.building.merge_policy.RATIO", 1.2)
     monkeypatch.setattr("kdstore.building.folder._MOST_EMBEDDED_IN_ALL", 14_000)
-
-
-def started(home, path, data, **options):
-    if home == "memory":
-        return KDTree(data, **options)
-    return kdstore.build(data, path, folder=home == "folder", **options)
-
-
-def changed(tree, **change):
-    return kdstore.update(tree, **change) if tree.path else tree.updated(**change)
-
-
-@pytest.fixture(params=HOMES)
-def start(request, path):
-    return lambda data, **options: started(request.param, path, data, **options)
 
 
 class Model:
@@ -178,156 +160,6 @@ def test_an_index_may_start_empty_and_be_emptied(start):
         assert (list(tree.columns["name"]), tree.mins.tolist()) == ([None] * (row + 1), [0, 0])
 
 
-def test_a_frames_axes_and_columns_are_found_by_name(start):
-    frame = pd.DataFrame({"lat": [48.0], "lon": [2.0], "name": ["a"], "size": np.int16([1])})
-    tree = start(frame, axes=["lat", "lon"], coords="latlon", columns=["name", "size"])
-    for more in (
-        pd.DataFrame({"size": [2], "other": [0], "longitude": [3], "name": "b", "latitude": [40]}),
-        [{"lon": 4, "name": None, "size": 3, "lat": 30}],
-        iter([pd.DataFrame({"lon": [5, 6], "lat": 0, "name": "c", "size": [np.nan, 4]})]),
-        iter([([[10, 7]], {"size": [None], "name": ["d"]})]),
-    ):
-        tree = changed(tree, append=more)
-    assert tree.data.tolist() == [[48, 2], [40, 3], [30, 4], [0, 5], [0, 6], [10, 7]]
-    assert list(tree.columns["name"]) == ["a", "b", None, "c", "c", "d"]
-    assert (list(tree.columns["size"]), tree.columns["size"].dtype) == (
-        [1, 2, 3, None, 4, None],
-        "i2",
-    )
-
-
-def test_a_plain_array_without_the_columns_is_refused(start):
-    tree = start(np.eye(2), columns={"a": [1, 2]})
-    with pytest.raises(ValueError, match=r"has columns \[\], but the index has \['a'\]"):
-        changed(tree, append=np.eye(2))
-
-
-def test_one_point_may_come_alone_and_values_from_two_places(start):
-    tree = start({"x": [0], "y": [0], "a": [0], "b": [0]}, columns=["a", "b"])
-    for append, columns in (
-        ({"y": 1, "x": 1, "a": 1, "b": 1}, None),
-        (pd.Series({"y": 2, "x": 2, "a": 2, "b": 2}), None),
-        (iter([{"y": 3, "x": 3, "a": 3, "b": 3}]), None),
-        ([4, 4], {"a": [4], "b": [4]}),
-        (np.array([5, 5]), {"a": [5], "b": [5]}),
-        (pd.DataFrame({"x": [6], "y": [6], "b": [6]}), {"a": [6]}),
-        (pd.DataFrame(), None),
-        ([{"x": 7, "y": 7, "a": 7}, {"x": 8, "y": 8, "a": 8, "b": 8}], None),
-    ):
-        tree = changed(tree, append=append, columns=columns)
-    assert tree.data.T.tolist() == [list(tree.columns["a"])] * 2 == [list(range(9))] * 2
-    assert list(tree.columns["b"]) == [*range(7), None, 8]
-
-
-@pytest.mark.parametrize("names", [("lat", "rating"), ("x", "y"), ("price", "rating")])
-@pytest.mark.parametrize("axes", [None, ["lat", "lon"]])
-def test_other_names_are_never_taken_for_the_axes(start, names, axes):
-    tree = start([[0, 0]], axes=axes, coords="latlon")
-    with pytest.raises(ValueError, match="but the index has the axes"):
-        changed(tree, append=pd.DataFrame([[1, 2]], columns=names))
-    assert changed(tree, append=pd.DataFrame([[1, 2]])).data[1].tolist() == [1, 2]
-
-
-def test_a_column_takes_its_type_from_its_first_value(start):
-    tree = start([[0]], columns={"stock": [None]})
-    for stock in (None, 4, None):
-        tree = changed(tree, append=[[0]], columns={"stock": [stock]})
-    tree.verify()
-    assert (list(tree.columns["stock"]), tree.columns["stock"].dtype) == (
-        [None, None, 4, None],
-        int,
-    )
-
-
-def test_saving_over_its_own_path_never_undoes_a_commit(tmp_path, path):
-    tree = kdstore.build([[0], [1]], path)
-    tree.updated([[2]]).save(path)
-    tree = tree.latest()
-    kdstore.update(path, delete=0)
-    for stale in (tree, tree.updated([[3]]).updated(), tree.where([True] * 3)):
-        with pytest.raises(ReplacedError, match="would undo that"):
-            stale.save(path)
-    tree.latest().save(path)
-    tree.save(tmp_path / "backup")
-    assert kdstore.open(path).n_indexed == 2
-    kdstore.open(tmp_path / "backup").save(path)
-    assert kdstore.open(path).n_indexed == 3
-
-
-FITTING = {"size": [1], "half": [0.5], "name": ["b"], "open": [True]}
-
-
-@pytest.mark.parametrize(
-    ("append", "columns", "error", "message"),
-    [
-        ([[0.5, 0.1]], FITTING, RowError, 'row 0 would be rounded.*dtype="float32"'),
-        ([[0, 2**24 + 1]], FITTING, RowError, "would be rounded"),
-        (np.float32([[-1e-9, 0]]), FITTING, RowError, "would be rounded"),
-        ([[0, np.nan]], FITTING, RowError, "row 0 is NaN"),
-        ([[0, 0, 0]], FITTING, ValueError, "have 3 coordinates, but the index has 2"),
-        ([0, 0, 0], FITTING, ValueError, r"shape \(n, m\)"),
-        ("a.csv", FITTING, TypeError, "kdstore.read"),
-        ([[0, 0]], None, ValueError, r"has columns \[\], but the index has"),
-        ([[0, 0]], FITTING | {"more": [1]}, ValueError, "but the index has"),
-        ([[0, 0]], FITTING | {"size": [300]}, ValueError, "'size' is int8 .* the int64 300"),
-        ([[0, 0]], FITTING | {"size": [1.5]}, ValueError, "'size' is int8 in the index"),
-        ([[0, 0]], FITTING | {"size": ["1"]}, ValueError, "the text '1'"),
-        ([[0, 0]], FITTING | {"half": [0.1]}, ValueError, "'half' is float32"),
-        ([[0, 0]], FITTING | {"name": [1]}, ValueError, "'name' is text"),
-        ([[0, 0]], FITTING | {"open": [1]}, ValueError, "'open' is bool"),
-        ([[0, 0]] * 2, FITTING, ValueError, "1 values for 2 rows"),
-        (None, FITTING, ValueError, "there is no append"),
-    ],
-)
-def test_an_append_that_does_not_fit_is_refused_whole(start, path, append, columns, error, message):
-    own = FITTING | {"size": np.int8([1]), "half": np.float32([1])}
-    tree = start(np.float32([[1, 1]]), columns=own, boxsize=[9, 0])
-    with pytest.raises(error, match=message):
-        changed(tree, append=append, columns=columns, delete=[0])
-    assert (tree.latest() is tree, list(path.parent.rglob(".*"))) == (True, [])
-    assert changed(tree, append=[[0.1, 2]], columns=FITTING, dtype="float32").n_indexed == 2
-
-
-@pytest.mark.parametrize(
-    ("rows", "error", "message"),
-    [
-        ([0, 3], ValueError, "row 3, which an index of 3 rows never gave out; it stands for a"),
-        (-1, ValueError, "row -1"),
-        ([2**70], ValueError, "never gave out"),
-        (np.uint64([2**63]), ValueError, "never gave out"),
-        (range(10**15), ValueError, "never gave out"),
-        ([0.5], ValueError, "whole number"),
-        ([True, False, True], TypeError, "not flags"),
-        (pd.DataFrame({"row": [1]}), TypeError, "not a table"),
-        ("1", TypeError, "whole number"),
-        (np.ma.array([0, 1], mask=[0, 1]), ValueError, "no missing rows"),
-    ],
-)
-def test_what_is_not_a_row_is_refused(start, rows, error, message):
-    tree = start(np.eye(3))
-    with pytest.raises(error, match=message):
-        changed(tree, append=np.eye(3), delete=rows)
-    assert tree.latest() is tree
-
-
-def test_rows_may_be_given_in_any_way_and_twice(start):
-    tree = start(np.arange(90.0)[:, None])
-    for rows in (
-        0,
-        [1.0, 1],
-        {2},
-        iter([3]),
-        range(5, 3, -1),
-        pd.Series([6]),
-        [range(7, 8), np.zeros(2)],
-        [],
-    ):
-        tree = changed(tree, delete=rows)
-    assert (tree.query([0]), tree.n_deleted) == ((8, 8), 8)
-    for nothing in ({"delete": range(8)}, {"append": []}, {"append": iter(())}, {}):
-        assert changed(tree, **nothing).identity == tree.identity
-
-
 @pytest.mark.parametrize("folder", [False, True])
 def test_a_writer_starts_from_the_latest_version(path, folder):
     first = kdstore.build([[0], [1]], path, folder=folder)
@@ -367,6 +199,21 @@ def test_a_tree_from_after_a_restored_backup_cannot_update(path):
         with pytest.raises(ReplacedError):
             kdstore.update(later, delete=[2])
         kdstore.update(path, append=[[3]])
+
+
+def test_saving_over_its_own_path_never_undoes_a_commit(tmp_path, path):
+    tree = kdstore.build([[0], [1]], path)
+    tree.updated([[2]]).save(path)
+    tree = tree.latest()
+    kdstore.update(path, delete=0)
+    for stale in (tree, tree.updated([[3]]).updated(), tree.where([True] * 3)):
+        with pytest.raises(ReplacedError, match="would undo that"):
+            stale.save(path)
+    tree.latest().save(path)
+    tree.save(tmp_path / "backup")
+    assert kdstore.open(path).n_indexed == 2
+    kdstore.open(tmp_path / "backup").save(path)
+    assert kdstore.open(path).n_indexed == 3
 
 
 def test_what_cannot_be_updated_says_why(tmp_path, path):

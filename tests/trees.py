@@ -7,6 +7,7 @@ import kdstore
 from kdstore import KDTree, ShardWriter
 
 KINDS = ["memory", "file", "disjoint", "overlapping", "updated"]
+HOMES = ["folder", "file", "memory"]  # of a tree that changes
 
 
 def sharded(folder, data, labels, columns=None, **options):
@@ -50,6 +51,16 @@ def tree_of(kind, path, rng, data, leafsize=None, invalid="raise", **options):
         labels = strips(data, count) if kind == "disjoint" else rng.integers(count, size=len(data))
         sharded(path, data, np.where(np.isnan(data).any(axis=1), -1, labels), **options)
     return kdstore.open(path)
+
+
+def started(home, path, data, **options):
+    if home == "memory":
+        return KDTree(data, **options)
+    return kdstore.build(data, path, folder=home == "folder", **options)
+
+
+def changed(tree, **change):
+    return kdstore.update(tree, **change) if tree.path else tree.updated(**change)
 
 
 def flat(hits):
