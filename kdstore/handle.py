@@ -32,9 +32,9 @@ class Handle:
     _digest = b""  # of the file at the path
     _kept: Bytes | None = None  # a view's flags, packed
     _history: tuple[Any, ...] = ()  # of the file at the path, until it is opened
+    _base: tuple[str | None, bytes] | None = None  # what it was updated from, or saved back as
 
     _snapshot: Snapshot | None = None
-    _base: tuple[str | None, bytes] = None, b""  # what an updated tree was made from
     _closed = False
 
     @classmethod
@@ -123,7 +123,7 @@ class Handle:
 
     def _source(self) -> tuple[str | None, bytes]:
         """The path that it came from, if any, and the digest of what that held."""
-        return (self._path, self._digest) if self._path else self._base
+        return self._base or (self._path, self._digest)
 
     def _known_history(self) -> History:
         snapshot = self._snapshot
@@ -155,8 +155,7 @@ class Handle:
                 "one: open the path again"
             )
         state = vars(self).copy()
-        for name in ("_snapshot", "_base"):
-            state.pop(name, None)
+        state.pop("_snapshot", None)
         if self._path is not None:
             if any(history := self._known_history()):
                 state["_history"] = tuple(history)

@@ -276,7 +276,8 @@ class KDTree(Handle):
         self._require_whole("updated()")
         change = Change.checked(append, columns, delete, invalid, dtype, workers)
         tree = KDTree._of(updated(self._live(), change), None)
-        tree._base = self._source()
+        if (source := self._source())[0]:
+            tree._base = source
         return tree
 
     def latest(self) -> KDTree:
@@ -307,7 +308,10 @@ class KDTree(Handle):
 
         snapshot, name, (source, digest) = self._live(), absolute_path(path), self._source()
         is_back = source is not None and os.path.realpath(source) == os.path.realpath(name)
-        save(snapshot, name, digest if is_back else None, memory, progress, worker_count(workers))
+        copied = digest if is_back else None
+        saved = save(snapshot, name, copied, memory, progress, worker_count(workers))
+        if is_back:
+            self._base = source, saved
 
     def verify(self, *, progress: Listener = False) -> None:
         """Check every byte and the tree's invariants. A FormatError says where it fails."""

@@ -1,10 +1,13 @@
 """What an update takes as rows to append or delete, and what it refuses."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
 from trees import changed
 
+import kdstore
 from kdstore import RowError
 
 
@@ -67,6 +70,49 @@ def test_a_column_takes_its_type_from_its_first_value(start):
         [None, None, 4, None],
         int,
     )
+
+
+@pytest.mark.parametrize(
+    ("first", "takes_numbers"),
+    [([None, None], True), (["s", None], False), (np.ma.masked_all(2, "U1"), False)],
+)
+@pytest.mark.parametrize("gone", [[0], [0, 1]])
+def test_deletions_do_not_change_whether_a_column_has_a_type(start, first, takes_numbers, gone):
+    tree = changed(start([[0], [1]], columns={"a": first}), delete=gone)
+    with nullcontext() if takes_numbers else pytest.raises(ValueError, match="is text in the"):
+        assert changed(tree, append=[[2]], columns={"a": [5]}).columns["a"][2] == 5
+
+
+def test_geometries_are_not_taken_for_other_axes(start):
+    geopandas = pytest.importorskip("geopandas")
+    mapped = geopandas.GeoDataFrame(geometry=geopandas.points_from_xy([1], [2]), crs=3857)
+    with pytest.raises(ValueError, match="but the index has the axes price, weight"):
+        changed(start([[0, 0]], axes=["price", "weight"]), append=mapped)
+    for tree in (mapped, [[1, 2]]):
+        assert changed(start(tree), append=mapped).data.tolist() == [[1, 2]] * 2
+    assert changed(start(mapped.geometry, axes=["a", "b"]), append=mapped).n == 2
+
+
+@pytest.mark.parametrize(
+    ("dtype", "cell", "value"),
+    [
+        *(("int64", cell, 1000) for cell in ("1e3", "1000.00", " +1000")),
+        ("int64", "NaN", None),
+        ("bool", "1.0", True),
+        ("float32", "0.100000001", np.float32(0.1)),
+        ("float64", "-inf", -np.inf),
+        *(("float64", cell, ValueError) for cell in (str(2**53 + 1), "1e999", "1_0", "9" * 400)),
+        *(("float32", cell, ValueError) for cell in ("123456790", "1e39")),
+        *(("int64", cell, ValueError) for cell in ("1e18", "1_0", "inf", str(2**63))),
+        ("bool", "2", ValueError),
+    ],
+)
+def test_a_cell_is_read_exactly_or_refused(tmp_path, dtype, cell, value):
+    tree = kdstore.KDTree([[0, 0]], axes=["x", "y"], columns={"a": np.zeros(1, dtype)})
+    (tmp_path / "a.csv").write_text(f"x,y,a\n1,1,{cell}\nfoo,bar,baz\n")
+    with pytest.raises(value, match="cannot hold") if value is ValueError else nullcontext():
+        more = tree.updated(kdstore.read(tmp_path / "a.csv"), invalid="skip")
+        assert list(more.columns["a"])[1:] == [value, None]
 
 
 FITTING = {"size": [1], "half": [0.5], "name": ["b"], "open": [True]}

@@ -213,7 +213,14 @@ def test_saving_over_its_own_path_never_undoes_a_commit(tmp_path, path):
     tree.save(tmp_path / "backup")
     assert kdstore.open(path).n_indexed == 2
     kdstore.open(tmp_path / "backup").save(path)
-    assert kdstore.open(path).n_indexed == 3
+    stale = draft = kdstore.open(path)
+    for _ in range(2):
+        draft = draft.updated([[4]])
+        draft.save(path)
+    for each in (stale, pickle.loads(pickle.dumps(stale.updated()))):
+        with pytest.raises(ReplacedError, match="would undo that"):
+            each.save(path)
+    assert kdstore.open(path).n_indexed == 5
 
 
 def test_what_cannot_be_updated_says_why(tmp_path, path):

@@ -1,7 +1,7 @@
 """The caller's data as more rows for an index, which settles their geometry, type and columns."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,15 +12,17 @@ from kdstore.building.options import Options
 from kdstore.building.source import Source
 from kdstore.format.shape import MAX_ROWS
 from kdstore.index.contents import Contents
-from kdstore.inputs.columns import from_cells
+from kdstore.inputs.cells import from_cells
 from kdstore.inputs.frames import frame_of
-from kdstore.inputs.points import Points, find_columns, require_named_axes
+from kdstore.inputs.points import Points, find_columns
 from kdstore.inputs.readers.files import Files
 from kdstore.support.arrays import Array, Floats, Ints
 from kdstore.support.errors import RowError
 
 
 class Appended(Source):
+    _axes_only_by_name = True
+
     def __init__(self, data: Any, options: Options, columns: ColumnWriter, to: Contents) -> None:
         self.geometry, self.first_row = to.summary.geometry, to.summary.n
         self.dtype = np.dtype(to.style.dtype)
@@ -29,7 +31,7 @@ class Appended(Source):
             raise TypeError("append takes points, not a path; kdstore.read(path) gives a file's")
         if options.dtype is not None and options.dtype != self.dtype:
             raise ValueError(f"dtype is {options.dtype}, but the index stores {self.dtype}")
-        frame = frame_of(data)  # once, as a lazy one is computed for it
+        frame = frame_of(_with_later_keys(data, self._names))  # once: a lazy one is computed for it
         has_no_shape = not frame.names if frame else isinstance(data, list | tuple) and not data
         super().__init__(iter(()) if has_no_shape else frame or data, options, columns)
 
@@ -41,7 +43,9 @@ class Appended(Source):
     def _prepared(self, chunks: Iterator[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]:
         m, types = self.geometry.m, self._types
         if files := self._files:
-            return ((points, _typed_as(types, own, files.current)) for points, own in chunks)
+            return (
+                (points, _typed_as(types, own, points, files.current)) for points, own in chunks
+            )
         return ((_as_rows(values, m), own) for values, own in chunks)
 
     def _no_chunk(self) -> tuple[Any, Any]:
@@ -63,11 +67,6 @@ class Appended(Source):
         points = self._later_points(values)
         self._check_chunk(points)
         return points
-
-    def _later_points(self, values: Any) -> Points:
-        if (frame := frame_of(values)) is not None and frame.kind == "table":
-            require_named_axes(frame, self.geometry, self._options.kept)
-        return super()._later_points(values)
 
     def _add_own_columns(self, values: Any, columns: Any, count: int, budget: Budget) -> None:
         if count:
@@ -95,6 +94,14 @@ class Appended(Source):
         return narrowed
 
 
+def _with_later_keys(data: Any, names: tuple[str, ...]) -> Any:
+    """A list of mappings has the first one's keys, which may lack a value that others have."""
+    if not (isinstance(data, list) and data and isinstance(data[0], Mapping)):
+        return data
+    later = {name: None for name in names if name not in data[0] and any(name in x for x in data)}
+    return [{**data[0], **later}, *data[1:]]
+
+
 def _as_rows(values: Any, m: int) -> Any:
     """One point may come alone."""
     frame = frame_of(values)
@@ -105,10 +112,12 @@ def _as_rows(values: Any, m: int) -> Any:
     return [values] if m > 1 and getattr(values, "shape", None) == (m,) else values
 
 
-def _typed_as(types: dict[str, str], columns: dict[str, Any], path: str) -> dict[str, Any]:
+def _typed_as(
+    types: dict[str, str], columns: dict[str, Any], points: Array, path: str
+) -> dict[str, Any]:
     """A text file's cells have no type of their own."""
     return {
-        name: from_cells(f"{path}: column {name!r}", cells, types[name])
+        name: from_cells(f"{path}: column {name!r}", cells, types[name], np.isnan(points[:, 0]))
         if isinstance(cells, list) and types.get(name, "text") != "text"
         else cells
         for name, cells in columns.items()

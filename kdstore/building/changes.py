@@ -52,7 +52,7 @@ class Change(NamedTuple):
             store.site.new_scratch,
             summary.column_types,
             summary.column_units,
-            contents.has_no_value,
+            summary.untyped,
         )
         source = Appended(self.append, self.options, columns, contents)
         grown = _with_rows(contents, source, columns, store)
@@ -104,6 +104,7 @@ def _with_rows(contents: Contents, source: Source, columns: ColumnWriter, store:
         n=source.n,
         column_types={x.name: x.type for x in specs},
         column_units={x.name: x.unit for x in specs if x.unit},
+        untyped=tuple(x.name for x in specs if x.untyped),
     )
     sources = contents.sources.followed_by(source.files_read(), with_columns=bool(specs))
     return Contents(contents.name, summary, contents.shards, [*contents.parts, *parts], sources)

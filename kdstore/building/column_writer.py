@@ -1,6 +1,6 @@
 """Collects per-row values as they stream by, and copies them into the index at the end."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import IO, Any
 
 import numpy as np
@@ -44,20 +44,17 @@ class ColumnWriter:
         new_scratch: Callable[[], IO[bytes]],
         types: Mapping[str, str] | None = None,
         units: Mapping[str, str] | None = None,
-        has_no_value: Callable[[str], bool] = lambda name: False,
+        untyped: Collection[str] = (),
     ) -> None:
-        """Given an index's `types` and `units`, the values must fit those.
-
-        A column that `has_no_value` there has been called text only for want of a type.
-        """
+        """Given an index's `types` and `units`, the values must fit those, unless `untyped`."""
         pieces = _Pieces(new_scratch)
         self._store, self._load = pieces.store, pieces.load
         self._columns: dict[str, _Column] | None = None
         self._is_for_an_index = types is not None
         if types is not None:
             self._columns = {name: _Column(name, self._store) for name in types}
-            for name, kind in types.items():
-                self._columns[name].settle(kind, (units or {}).get(name), has_no_value)
+            for name in types.keys() - untyped:
+                self._columns[name].settle(types[name], (units or {}).get(name))
         self._slots = 0
         self.n = 0  # one past the last row
         self._runs: list[range] = []  # of scratch, with each run's first row and slot
@@ -146,28 +143,23 @@ class _Column:
         self._type = "text"
         self._unit: str | None = None
         self._blank = True  # every value so far is missing or NaN, so the type may yet change
-        self._is_settled = False
+        self._is_settled = self._came_as_text = False
         self._rows = 0
         self._text_bytes = 0
 
-    def settle(self, kind: str, unit: str | None, has_no_value: Callable[[str], bool]) -> None:
+    def settle(self, kind: str, unit: str | None) -> None:
         """As an index has it already. Any value that it can hold exactly is then taken."""
-        self._type, self._unit, self._is_settled = kind, unit, True
-        self._has_no_value = has_no_value
-
-    def _unsettle_if_untyped(self) -> None:
-        if self._type == "text" and self._blank and self._has_no_value(self.name):
-            self._is_settled = False
+        self._type, self._unit, self._blank, self._is_settled = kind, unit, False, True
 
     def spec(self) -> ColumnSpec:
+        untyped = self._type == "text" and self._blank and not self._came_as_text
+        has_missing = "missing" in self.extents
         return ColumnSpec(
-            self.name, self._type, "missing" in self.extents, self._text_bytes, self._unit
+            self.name, self._type, has_missing, self._text_bytes, self._unit, untyped or None
         )
 
     def append(self, read: Reader, unit: str | None, count: int, step_bytes: int) -> None:
         """Steps start small, and grow as far as the text's length allows."""
-        if self._is_settled and unit is not None:
-            self._unsettle_if_untyped()
         if self._is_settled and unit not in (None, self._unit):
             stored = f"it in {self._unit}" if self._unit else "no unit for it"
             raise ValueError(f"column {self.name!r} is in {unit}, but the index has {stored}")
@@ -190,10 +182,8 @@ class _Column:
             missing = missing | np.array([not isinstance(x, str) for x in values.tolist()], bool)
         found, present = self._type_of(values), values[~missing]
         blank = not len(present) or (values.dtype.kind == "f" and np.isnan(present).all())
-        if found != self._type and self._is_settled and not blank:
-            self._unsettle_if_untyped()
-        may_change = self._blank and not self._is_settled
-        if found != self._type and may_change and not (blank and found == "text"):
+        self._came_as_text |= values.dtype.kind in "UT"
+        if found != self._type and self._blank and not (blank and found == "text"):
             self._restart(found)
         if self._is_settled and values.dtype.kind == "f" and not self._type.startswith("float"):
             missing = missing | np.isnan(values)  # which is how pandas leaves gaps among integers

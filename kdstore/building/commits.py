@@ -86,8 +86,8 @@ def _latest_alone(target: Target) -> Iterator[Snapshot]:
             digest, history = target.known
             if not latest.contents.summary.history.follows(history, digest):
                 raise ReplacedError(
-                    f"{target.path!r} has been rebuilt since this tree was opened, so its rows "
-                    "now mean something else: open the path again"
+                    f"{target.path!r} has been rebuilt or restored since this tree was opened, so "
+                    "its rows now mean something else: open the path again"
                 )
         yield latest
 

@@ -22,25 +22,30 @@ def save(
     memory: str | float | None,
     progress: Listener,
     workers: int,
-) -> None:
-    """Write one file, in the current format. Damage is not passed on."""
+) -> bytes:
+    """Write one file, in the current format, and return its digest. Damage is not passed on.
+
+    `copied` is the digest that the path had, if the tree came from there.
+    """
     with (
         lone_publication(path, copied) as output,
         Site.on_disk(output.folder, memory, workers, progress) as site,
     ):
-        if snapshot.is_one_tree:
-            site.reporter.begin("writing", snapshot.engine.live_count)
-            _copy(snapshot.only_segment.container, output, site.step_bytes)
-            site.reporter.advance(snapshot.engine.live_count)
-        else:
-            site.write(_of_snapshot(snapshot, site), output, path)
+        if not snapshot.is_one_tree:
+            # Over its own path it counts as a commit, which no other stale tree may then undo.
+            history = History().committed(b"") if copied else History()
+            return site.write(_of_snapshot(snapshot, history, site), output, path).digest
+        site.reporter.begin("writing", snapshot.engine.live_count)
+        _copy(snapshot.only_segment.container, output, site.step_bytes)
+        site.reporter.advance(snapshot.engine.live_count)
+        return snapshot.digest
 
 
 def saved_in_memory(snapshot: Snapshot) -> Container:
     if snapshot.is_one_tree:
         return snapshot.only_segment.container
     site = Site.in_memory(workers=1)
-    return site.hold(_of_snapshot(snapshot, site))
+    return site.hold(_of_snapshot(snapshot, History(), site))
 
 
 def points_in_memory(contents: Contents, kept: Bytes, bits_set: int) -> Container:
@@ -56,14 +61,15 @@ def as_one_index(contents: Contents, history: History, site: Site) -> Blueprint:
     return _merged(contents, source, None, history, contents.sources, site)
 
 
-def _of_snapshot(snapshot: Snapshot, site: Site) -> Blueprint:
-    """It starts a history of its own."""
+def _of_snapshot(snapshot: Snapshot, history: History, site: Site) -> Blueprint:
     contents, kept = snapshot.contents, snapshot.kept
     if kept is None:
-        return as_one_index(contents, History(contents.summary.history.deleted), site)
+        return as_one_index(
+            contents, history._replace(deleted=contents.summary.history.deleted), site
+        )
     source = CopiedPoints(contents, contents.shards, snapshot.n)
     source.only(kept, snapshot.engine.live_count)
-    return _merged(contents, source, kept, History(), Sources(), site)
+    return _merged(contents, source, kept, history, Sources(), site)
 
 
 def _merged(

@@ -77,7 +77,8 @@ def describe(
     if types and with_columns != n:
         raise ValueError(f"the columns have {with_columns:,} rows, but n is {n:,}")
     style = common_style([x.file.segment for x in shards] or segments, geometry.dims)
-    summary = Summary(n, geometry, types, units, metadata, style, History())
+    untyped = tuple(x for x in types if all(part.file.columns.specs[x].untyped for part in parts))
+    summary = Summary(n, geometry, types, units, metadata, style, History(), untyped)
     return Contents(repr(folder), summary, shards, [x for x in parts if x.live], Sources())
 
 

@@ -37,6 +37,7 @@ class Source:
     """Reads as far as the first chunk, which settles the geometry and the storage type."""
 
     first_row = 0
+    _axes_only_by_name = False
 
     def __init__(self, data: Any, options: Options, columns: ColumnWriter) -> None:
         self._files: Files | None = None
@@ -156,7 +157,10 @@ class Source:
             self._columns.append(self._options.columns, self.rows_read, budget.block_bytes)
 
     def _later_points(self, values: Any) -> Points:
-        points = later_points(values, self.geometry, self._options.axes, self._options.kept)
+        axes, kept = self._options.axes, self._options.kept
+        points = later_points(
+            values, self.geometry, axes, kept, only_by_name=self._axes_only_by_name
+        )
         self._check_shape(points)
         self.geometry = self.geometry._replace(crs=self.geometry.crs or points.crs)
         return points

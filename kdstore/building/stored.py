@@ -104,7 +104,7 @@ def copied_columns(
 ) -> ColumnWriter:
     """The live rows among some slots of some parts, counted from `first_row`."""
     types, units = contents.column_types, contents.summary.column_units
-    writer = ColumnWriter(site.new_scratch, types, units)
+    writer = ColumnWriter(site.new_scratch, types, units, contents.summary.untyped)
     block_bytes = block_bytes_within(site.budget_bytes)
     step = max(1, block_bytes // _SLOT_BYTES)
     _distrust([part for part, _ in pieces])

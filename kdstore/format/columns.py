@@ -20,6 +20,7 @@ class ColumnSpec(NamedTuple):
     has_missing: bool
     text_bytes: int
     unit: str | None = None
+    untyped: bool | None = None  # it has had no value, and is text only for want of a type
 
     @classmethod
     def from_fields(cls, fields: Any) -> "ColumnSpec":
@@ -29,6 +30,7 @@ class ColumnSpec(NamedTuple):
             field(fields, "has_missing", bool),
             field(fields, "text_bytes", int),
             field(fields, "unit", str, type(None)),
+            field(fields, "untyped", bool, type(None)),
         )
 
     def to_fields(self) -> dict[str, Any]:

@@ -39,6 +39,7 @@ class Summary(NamedTuple):
     metadata: dict[str, Any]
     style: Style | None  # without it, the shards must be asked
     history: History
+    untyped: tuple[str, ...] = ()  # columns that are text only until they get a value
 
     def to_content(self) -> dict[str, Any]:
         return {
@@ -46,6 +47,7 @@ class Summary(NamedTuple):
             **self.geometry.to_fields(),
             "columns": self.column_types,
             **({"units": self.column_units} if self.column_units else {}),
+            **({"untyped": self.untyped} if self.untyped else {}),
             "metadata": self.metadata,
             **(self.style._asdict() if self.style else {}),
             **self.history.to_content(),
@@ -60,6 +62,7 @@ class Summary(NamedTuple):
             if style.dtype not in dtypes or style.leafsize < 1 or style.split not in SPLIT_RULES:
                 raise ValueError("its 'dtype', 'leafsize' or 'split' is not valid")
         types, units = field(content, "columns", dict), field(content, "units", dict, type(None))
+        untyped = field(content, "untyped", list, type(None)) or []
         return cls(
             field(content, "n", int),
             geometry,
@@ -68,6 +71,7 @@ class Summary(NamedTuple):
             field(content, "metadata", dict),
             style,
             History.from_content(content),
+            tuple(name for name in types if name in untyped),
         )
 
 

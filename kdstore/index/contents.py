@@ -17,8 +17,6 @@ from kdstore.storage.header import damaged
 from kdstore.support.arrays import STEP_VALUES, Array, Bytes, Flags, Floats, Ints, offsets_of
 from kdstore.support.errors import FormatError
 
-_CHECKED_SLOTS = 1 << 14
-
 
 @dataclass(eq=False)
 class Contents:
@@ -41,6 +39,7 @@ class Contents:
             schema.metadata,
             Style(schema.dtype, schema.leafsize, schema.split),
             schema.history,
+            tuple(x.name for x in specs if x.untyped),
         )
         shard = Member(file, Extent(schema.n_indexed, (0, schema.n)))
         parts = [Member.of_part(file, 0)] if specs else []
@@ -130,15 +129,6 @@ class Contents:
         if not missing.all():  # a run with no values has no type of its own
             raise columns.container.damaged(f"its column {name!r} is not {kind}, as in the others")
         return np.zeros(len(slots), object if kind == "text" else kind), missing
-
-    def has_no_value(self, name: str) -> bool:
-        """Whether a column is missing in every row. One whose rows have all gone has had values."""
-        for part in self.parts:
-            for start in range(0, part.extent.size, _CHECKED_SLOTS):
-                slots = np.arange(start, min(part.extent.size, start + _CHECKED_SLOTS))
-                if not self.read_slots(part, name, slots)[1].all():
-                    return False
-        return bool(self.parts) or not self.summary.n
 
     def by_part(self, rows: Ints) -> list[tuple[Member, Ints]]:
         """Each part that could have some of the rows, and their places among them."""

@@ -60,39 +60,6 @@ def first_misfit(dtype: str, values: Array) -> int | None:
     return int(wrong.argmax()) if wrong.any() else None
 
 
-def from_cells(what: str, cells: list[Any], dtype: str) -> list[Any]:
-    """A text file's cells as the numbers or booleans of a type. An empty one is missing."""
-    parse = _PARSERS.get(dtype, _integer)
-    values = []
-    for cell in cells:
-        try:
-            values.append(parse(cell.strip()) if cell and cell.strip() else None)
-        except (KeyError, ValueError):
-            raise ValueError(
-                f"{what} is {dtype} in the index, which cannot hold {cell!r:.80}"
-            ) from None
-    return values
-
-
-def _integer(cell: str) -> int:
-    """pandas writes "5.0" in a column of integers that has gaps."""
-    return int(cell.removesuffix(".0"))
-
-
-def _float32(cell: str) -> float:
-    """The digits that a float32 is written with stand for it."""
-    with np.errstate(over="ignore"):
-        narrow = np.float32(cell)
-    return float(narrow) if float(str(narrow)) == float(cell) else float(cell)
-
-
-_PARSERS: dict[str, Callable[[str], Any]] = {
-    "bool": lambda cell: {"true": True, "1": True, "false": False, "0": False}[cell.lower()],
-    "float32": _float32,
-    "float64": float,
-}
-
-
 def _typed(name: str, block: Array) -> Array:
     if block.dtype.kind == "S":
         try:

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -93,8 +92,7 @@ def _of_records(items: Any) -> Frame | None:
     if all(getattr(x, "_fields", None) == names for x in items):
         return Frame(names, lambda i: [x[i] for x in items], shape)
     if isinstance(items[0], Mapping):
-        keys = list(dict.fromkeys(chain.from_iterable(items)))
-        return Frame(keys, lambda i: [x.get(keys[i]) for x in items], shape)
+        return Frame(names, lambda i: [x.get(names[i]) for x in items], shape)
     rows = list(map(frame_of, items))
     if any(x is None or x.shape or list(x.names) != list(names) for x in rows):
         raise ValueError("the points in a list must all have the same names, in the same order")

@@ -131,23 +131,29 @@ def first_points(
 
 
 def later_points(
-    values: Any, geometry: Geometry, axes: Sequence[str] | None, kept: Sequence[str] = ()
+    values: Any,
+    geometry: Geometry,
+    axes: Sequence[str] | None,
+    kept: Sequence[str] = (),
+    *,
+    only_by_name: bool = False,
 ) -> Points:
-    """Those of any other chunk."""
+    """Those of any other chunk. With `only_by_name`, no other names stand for the axes'."""
     frame = frame_of(values)
     if frame is None:
         return Points.of_array(values, "data", geometry.coordinate_unit)
     frame = _fitted(_coordinates_of(frame, axes), geometry, "data")
-    stated = axes and frame.kind == "table"
-    places = find_columns(frame, axes or ()) if stated else _matched(frame, geometry, "data", kept)
-    return _columns_at(frame, places)
+    if axes and frame.kind == "table":
+        return _columns_at(frame, find_columns(frame, axes))
+    # Geometries have no names of their own, so an index of geometries may call its axes anything.
+    if only_by_name and not (frame.kind == "map" and geometry.crs):
+        _require_named_axes(frame, geometry, kept)
+    return _columns_at(frame, _matched(frame, geometry, "data", kept))
 
 
-def require_named_axes(frame: Frame, geometry: Geometry, kept: Sequence[str]) -> None:
-    """For rows that will be stored: other names never stand for an index's by their position."""
+def _require_named_axes(frame: Frame, geometry: Geometry, kept: Sequence[str]) -> None:
     axes = geometry.axes or naming.SPHERE_AXES.get(geometry.coords)
-    names = [frame.names[place] for place in _not_kept(frame, kept)]
-    has_names = frame.positions is None and any(isinstance(name, str) for name in names)
+    has_names = any(isinstance(frame.names[place], str) for place in _not_kept(frame, kept))
     if axes and has_names and not _named(frame, geometry, kept):
         raise ValueError(
             f"what is appended has the columns {naming.listing(frame.names)}, "

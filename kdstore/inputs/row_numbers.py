@@ -13,7 +13,9 @@ from kdstore.support.arrays import Ints
 
 def row_pieces(given: Any, name: str, n: int, most: int) -> Iterator[Ints]:
     """Row numbers below `n`, `most` at a time. Within a piece they rise, and none comes twice."""
-    is_several = isinstance(given, list) and all(isinstance(x, range | np.ndarray) for x in given)
+    is_several = isinstance(given, list | tuple) and all(
+        isinstance(x, range | np.ndarray) for x in given
+    )
     held: list[Ints] = []
     count = 0
     for rows in [_checked_rows(x, name, n) for x in (given if is_several else [given])]:
