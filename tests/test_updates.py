@@ -287,11 +287,16 @@ def test_rows_are_found_however_their_numbers_are_spread(rng, tmp_path, spread):
 
 def test_a_change_leaves_nothing_for_the_cycle_collector(start):
     tree = changed(start([[0]], columns={"a": [0]}), append=[[1]], columns={"a": [1]}, delete=0)
+
+    def writers():  # errors that other tests keep hold some
+        return sum(type(x).__name__ in ("ColumnWriter", "Appended") for x in gc.get_objects())
+
     gc.collect()
     gc.disable()
     try:
+        before = writers()
         changed(tree, append=[[2]], columns={"a": [2]}, delete=1).query([0])
-        assert not [x for x in gc.get_objects() if type(x).__name__ in ("ColumnWriter", "Appended")]
+        assert writers() == before
     finally:
         gc.enable()
 
