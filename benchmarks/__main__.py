@@ -20,6 +20,7 @@ SUITES = {
         "command": "command streaming",
         "shards": "shards",
         "updates": "updates",
+        "tables": "tables",
         "large": "large billion",
     }.items()
     for name in names.split()

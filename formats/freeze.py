@@ -10,6 +10,8 @@ from unittest import mock
 
 import geopandas
 import numpy as np
+import pandas
+import pyarrow
 from astropy import units
 
 import kdstore
@@ -35,6 +37,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
             "half": [i / 2 for i in range(20)],
         },
     },
+    "types": {},
     "labels": {"axes": ["east", "north"]},
     "folder": {"columns": {"name": list("abcdefghijklmnopqrst")}},
     "updated-file": {"columns": {"name": list("abcdefghijklmnopqrst")}},
@@ -51,6 +54,27 @@ def distances(name: str, data: Any, query: Any) -> Any:
     if name == "periodic":
         gaps[:, 0] = np.minimum(gaps[:, 0], 64 - gaps[:, 0])
     return np.hypot(*gaps.T)
+
+
+def typed_values() -> dict[str, list[Any]]:
+    """Times as numpy writes them."""
+    values = {
+        "seen": [f"2024-03-{i + 10}T01:30:00.{i:03}" for i in range(20)],
+        "day": [f"19{i + 50}-12-31" for i in range(20)],
+        "took": [f"{i - 9} nanoseconds" for i in range(20)],
+        "grade": ["low", "high"] * 10,
+    }
+    return {name: [None, *own[1:]] for name, own in values.items()}
+
+
+def typed_columns() -> dict[str, Any]:
+    values = typed_values()
+    return {
+        "seen": pyarrow.array(np.array(values["seen"], "M8[ms]"), pyarrow.timestamp("ms", "CET")),
+        "day": np.array(values["day"], "M8[D]"),
+        "took": np.array([None, *range(-8, 11)], "m8[ns]"),
+        "grade": pandas.Categorical(values["grade"], ["low", "middle", "high"], ordered=True),
+    }
 
 
 def with_history(path: Path, data: Any, names: list[Any], folder: bool) -> dict[str, Any]:
@@ -89,6 +113,9 @@ def freeze(name: str, path: Path, options: dict[str, Any]) -> None:
                 mapped = geopandas.GeoSeries.from_xy(*data.T, crs=32632)
                 kdstore.build(mapped, path, columns={"depth": data[:, 0] * units.m}, **options)
                 options = {"columns": {"depth": data[:, 0].tolist()}}
+            elif name == "types":
+                kdstore.build(data, path, columns=typed_columns())
+                options = {"columns": typed_values()}
             else:
                 kdstore.build(data, path, leafsize=2, **options)
     table = np.array([distances(name, data, query) for query in queries])

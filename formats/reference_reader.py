@@ -9,7 +9,8 @@ from typing import Any
 import msgpack
 import numpy as np
 
-INDEX_FEATURES = {"extreme", "float32", "periodic", "sparse-columns", "sphere", "wide-rows"}
+INDEX_FEATURES = {"extreme", "float32", "periodic", "sphere", "wide-rows"}
+INDEX_FEATURES |= {"coded-text", "sparse-columns"}
 KNOWN_FEATURES = INDEX_FEATURES | {"column-part", "deletions", "manifest", "updates"}
 
 
@@ -77,6 +78,11 @@ class Envelope:
             values = [
                 text[a:b].decode() for a, b in pairwise(self.section(prefix + "offsets", "<u8"))
             ]
+            if "coded-text" in self.features and "labels" in spec:
+                codes = self.section(prefix + "values", "u1" if spec["labels"] <= 256 else "<u2")
+                values = [values[code] for code in codes]
+        elif spec["type"].startswith(("datetime64", "timedelta64")):
+            values = list(self.section(prefix + "values", spec["type"]))
         else:
             values = self.section(prefix + "values", spec["type"]).tolist()
         if spec["has_missing"]:

@@ -6,6 +6,7 @@ from kdstore.operations import build, compact, open, read, update
 from kdstore.search.column import Column
 from kdstore.search.hits import Hits
 from kdstore.search.node import Node
+from kdstore.search.table import Table
 from kdstore.support.errors import FormatError, ReplacedError, RowError, VersionError
 from kdstore.support.forks import late_import
 from kdstore.support.progress import Progress
@@ -41,6 +42,7 @@ __all__ = [
     "RowError",
     "ShardWriter",
     "ShardedTree",
+    "Table",
     "VersionError",
     "build",
     "cKDTree",

@@ -7,8 +7,7 @@ import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
@@ -18,17 +17,20 @@ from kdstore.index.segment import Segment
 from kdstore.index.snapshot import Snapshot
 from kdstore.inputs.arguments import PathLike, absolute_path, choice, row_flags, worker_count
 from kdstore.inputs.points import check_comparable
-from kdstore.search import pairs
-from kdstore.search.column import Column
+from kdstore.search import matching, pairs
+from kdstore.search.column import Column, Columns
 from kdstore.search.hits import DEFAULT_PIECE_HITS, Hits, radius_pieces
 from kdstore.search.node import InnerNode, LeafNode, Node
 from kdstore.search.segments import SegmentInfo
+from kdstore.search.table import Table
 from kdstore.support.arrays import DType, Floats, Ints, read_only
 from kdstore.support.forks import late_import
 from kdstore.support.progress import Listener, Reporter
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
+
+Piece = TypeVar("Piece")
 
 
 class KDTree(Handle):
@@ -136,7 +138,7 @@ class KDTree(Handle):
         options = p, mask, workers, bool(sort), bool(return_points), max_hits
         return self._while_live(radius_pieces(self._live(), x, r, *options))
 
-    def _while_live(self, pieces: Iterator[tuple[slice, Hits]]) -> Iterator[tuple[slice, Hits]]:
+    def _while_live(self, pieces: Iterator[Piece]) -> Iterator[Piece]:
         self._live()
         for piece in pieces:
             yield piece
@@ -245,6 +247,58 @@ class KDTree(Handle):
         if ours.geometry != theirs.geometry:
             check_comparable(ours.geometry, theirs.geometry)
         return ours, theirs
+
+    def take(self, rows: Any) -> Table:
+        """The coordinates and columns of some rows. Row `n`, and a deleted one, is all missing."""
+        return matching.take(self._opened(), rows)
+
+    def match(
+        self,
+        data: Any,
+        k: int | None = 1,
+        *,
+        radius: Any = None,
+        how: str = "inner",
+        axes: Sequence[str] | None = None,
+        p: float = 2,
+        workers: int = 1,
+        invalid: str = "raise",
+        coordinates: bool = True,
+    ) -> Table:
+        """A line for each query and neighbour, by query and then nearest first.
+
+        Its columns are `query`, `index` and `distance`; the neighbour's coordinates and columns;
+        and the query's own columns, prefixed with `query_` on a clash.
+
+        Args:
+            data: Points, a frame, chunks of either, or files from `kdstore.read`.
+            k: How many neighbours; None for all within `radius`.
+            radius: The greatest distance, inclusive.
+            how: "left" keeps a line for a query that has no neighbour.
+            axes: Which of a frame's columns are the coordinates. By default, found by name.
+            invalid: "skip" lets a query without coordinates match nothing, instead of raising.
+            coordinates: False leaves the neighbours' out.
+        """
+        match = matching.Match(self._opened(), k, radius, how, p, workers, coordinates)
+        return match.whole(data, axes, invalid)
+
+    def iter_match(
+        self,
+        data: Any,
+        k: int | None = 1,
+        *,
+        radius: Any = None,
+        how: str = "inner",
+        axes: Sequence[str] | None = None,
+        p: float = 2,
+        workers: int = 1,
+        invalid: str = "raise",
+        coordinates: bool = True,
+        max_lines: int = matching.DEFAULT_PIECE_LINES,
+    ) -> Iterator[Table]:
+        """As `match`, in pieces of about `max_lines`, or of one query that has more."""
+        match = matching.Match(self._live(), k, radius, how, p, workers, coordinates)
+        return self._while_live(match.pieces(data, axes, invalid, max_lines))
 
     def where(self, flags: ArrayLike) -> Self:
         """A tree of the rows whose flag is True, under the same row numbers.
@@ -397,8 +451,7 @@ class KDTree(Handle):
 
     @attribute
     def columns(self) -> Mapping[str, Column]:
-        names = self._live().contents.column_types
-        return MappingProxyType({name: Column(self._live, name) for name in names})
+        return Columns(self._opened)
 
     @attribute
     def metadata(self) -> dict[str, Any]:

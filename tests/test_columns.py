@@ -88,7 +88,7 @@ def test_skipped_rows_keep_their_values():
         ([{"c": [1, "a", 2]}], TypeError, "int, str"),
         ([{"c": [2**53 + 1, 0.5, 0]}], ValueError, "too large"),
         ([{"c": [2**70, 0, 0]}], ValueError, "64 bits"),
-        ([{"c": np.zeros(3, "M8[s]")}], TypeError, "datetime64"),
+        ([{"c": np.zeros(3, complex)}], TypeError, "complex128"),
         ([{"c": ["\ud800", "", ""]}], ValueError, "Unicode"),
         ([{1: [1, 2, 3]}], TypeError, "names must be text"),
         ([{"c": [1, 2, 3]}, {"d": [1, 2, 3]}], ValueError, "row 3 has columns"),

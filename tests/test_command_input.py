@@ -223,7 +223,7 @@ def test_parquet_columns_keep_their_types_and_gaps(command):
     assert "in.parquet" in command("build in.parquet -o out.kds --axes y,big", status=1)[1]
     command("build in.parquet -o out.kds --skip-invalid --keep big,day,kind")
     stored = [list(column) for column in kdstore.open("out.kds").columns.values()]
-    assert stored == [columns["big"], ["2020-01-02", None, None], ["a", "b", None]]
+    assert stored == [columns["big"], columns["day"], ["a", "b", None]]
 
 
 def test_a_missing_extra_is_named_with_its_install_command(command, monkeypatch):

@@ -88,9 +88,9 @@ def test_a_terminal_gets_an_aligned_inert_table(command, monkeypatch):
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     lines = command("query hostile.kds --point 6 -k 4")[0].splitlines()
     assert lines[:3] == [
-        "query  index  distance  text  kept_index   =f",
-        "    0      6   0.00000  北京           4  0.1",
-        "    0      5   1.00000  -1.5           3  0.1",
+        "query  index  distance    x  text  kept_index   =f",
+        "    0      6   0.00000  6.0  北京           4  0.1",
+        "    0      5   1.00000  5.0  -1.5           3  0.1",
     ]
     for line in ("query hostile.kds --box 0,9", "info hostile.kds"):
         assert command(line)[0].replace("\n", "").isprintable()
@@ -145,13 +145,13 @@ def test_plot_draws_something_coloured(command, line):
 @pytest.mark.parametrize(
     ("line", "status", "message"),
     [
-        ("", 2, "required"),
+        ("query", 2, "required"),
         ("query places.kds", 1, "give one of"),
         ("query places.kds --point 1,2,3", 1, "2 numbers (latitude,longitude)"),
         ("query places.kds --point north", 2, "not numbers"),
         ("query places.kds --point 151,-33", 1, "--point has latitude 151"),
         ("query places.kds --point 1,2 -k 0", 2, "from 1 up"),
-        ("query places.kds --point 1,2 -o out.xlsx", 1, ".csv, .jsonl or .parquet"),
+        ("query places.kds --point 1,2 -o out.xlsx", 1, ".parquet or .fits"),
         ("query places.csv --point 1,2", 1, "not a kdstore index"),
         ("info 'no\x1bthing'", 1, "no\\x1bthing: No such file"),
     ],

@@ -100,7 +100,7 @@ def test_cells_are_read_as_the_indexs_types(command):
     ]
     for cells, shown in (
         ("1.5,0,1", "'1.5'"),
-        ("1,0.123456789,1", "0.123456789"),
+        ("1,0.123456789,1", "'0.123456789'"),
         ("1,0,x", "'x'"),
     ):
         Path("a.csv").write_text(f"x,y,id,share,open,code\n1,1,{cells},a\n")

@@ -212,3 +212,29 @@ def test_columns_that_change_type_fail_before_any_shard_is_written(tmp_path, mon
     monkeypatch.setattr("kdstore.integrations.dask.building.Cells", None)
     with pytest.raises(ValueError, match=r"'n' is float64 .* but int64"):
         kd.build(lazy, tmp_path, columns=["n"])
+
+
+@pytest.mark.parametrize("how", ["inner", "left"])
+def test_a_match_is_lazy_and_gives_one_frames_lines(rng, path, how):
+    stored = pd.DataFrame({"x": rng.random(50), "y": rng.random(50), "id": 2**62 + np.arange(50)})
+    stored["kind"] = pd.Categorical(rng.choice(["a", "b"], 50))
+    stored["seen"] = pd.date_range("2020", periods=50, tz="Asia/Tokyo")
+    tree = kd.build(dd.from_pandas(stored, 3), path, 20, columns=["id", "kind", "seen"])
+    queries = pd.DataFrame({"y": rng.random(90), "x": rng.random(90), "who": list("abc") * 30})
+    queries.loc[:29, "x"] += 9  # a partition with no match
+    queries["id"] = pd.array([None, *range(89)])
+    lazy = kd.match(path, dd.from_pandas(queries, 3), 2, radius=0.1, how=how)
+    expected = tree.match(queries, 2, radius=0.1, how=how).to_pandas()
+    found = lazy.compute().reset_index(drop=True)
+    pd.testing.assert_frame_equal(found, expected, check_dtype=False, check_categorical=False)
+    assert found["id"].dropna().tolist() == (2**62 + found["index"].dropna()).tolist()
+    assert found["seen"].dtype == stored["seen"].dtype
+    for partition in lazy.partitions:
+        assert list(map(str, partition.compute().dtypes)) == list(map(str, lazy.dtypes))
+
+    def fail(_):
+        raise ZeroDivisionError
+
+    unread = kd.match(tree, dd.from_pandas(queries, 3).map_partitions(fail, meta=queries[:0]))
+    with pytest.raises(ZeroDivisionError):
+        unread.compute()

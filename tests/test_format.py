@@ -46,7 +46,7 @@ def test_spheres_wide_rows_and_columns_follow_it_too(rng, path, monkeypatch):
     kdstore.build(data, path, coords="latlon", leafsize=3, columns=columns)
     assert_conforms(path, data)
     file = IndexFile(path)
-    assert file.header["requires"] == ["sphere", "wide-rows"]
+    assert file.header["requires"] == ["coded-text", "sphere", "wide-rows"]
     assert file.columns() == columns
 
 

@@ -28,13 +28,20 @@ def recorded_data(sample):
     return np.reshape([point or [np.nan] * 2 for point in recorded(sample)["data"]], (-1, 2))
 
 
+def listed(columns):
+    is_time = np.datetime64 | np.timedelta64
+    return {
+        name: [str(x) if isinstance(x, is_time) else x for x in columns[name]] for name in columns
+    }
+
+
 def assert_as_recorded(tree, sample):
     expected = recorded(sample)
     tree.verify()
     distances, rows = tree.query(expected["queries"], 3)
     assert rows[:, : tree.n].tolist() == expected["rows"]
     assert_allclose(distances[:, : tree.n], expected["distances"], rtol=1e-12)
-    assert {name: list(column) for name, column in tree.columns.items()} == expected["columns"]
+    assert listed(tree.columns) == expected["columns"]
     assert tree.metadata == expected["metadata"]
     assert_array_equal(tree.data, recorded_data(sample))
 
@@ -44,7 +51,7 @@ def test_a_frozen_file_gives_its_recorded_answers(sample):
     assert_as_recorded(kdstore.open(sample), sample)
     plain = reference_reader.read(sample)
     assert_array_equal(plain.data(), recorded_data(sample))
-    assert plain.columns() == recorded(sample)["columns"]
+    assert listed(plain.columns()) == recorded(sample)["columns"]
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.stem)
@@ -58,7 +65,7 @@ def test_a_copy_of_a_frozen_file_can_be_updated(sample, path):
     for each in (tree, kdstore.open(path), kdstore.compact(path)):
         each.verify()
         assert_array_equal(each.data, [*data, [1, 2]])
-        assert {name: list(column) for name, column in each.columns.items()} == expected
+        assert listed(each.columns) == expected
     # Version 1 is all that kdstore 0.1 reads.
     assert (path / "manifest.kds" if sample.is_dir() else path).read_bytes()[8] == 2
 
@@ -93,6 +100,12 @@ def test_labels_are_kept():
     tree = kdstore.open(FOLDER / "v2-labels.kds")
     assert (tree.axes, tree.unit, tree.columns["depth"].unit) == (("east", "north"), "m", "m")
     assert tree.crs.endswith('ID["EPSG",32632]]')
+
+
+def test_types_are_kept():
+    seen, _, _, grade = kdstore.open(FOLDER / "v2-types.kds").columns.values()
+    assert (seen.zone, grade.categories) == ("CET", ("low", "middle", "high"))
+    assert (grade > "middle").sum() == 10
 
 
 def test_every_feature_has_a_frozen_file():

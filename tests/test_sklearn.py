@@ -50,3 +50,27 @@ def test_pipelines_give_the_estimators_own_answers():
         vote(),
     )
     assert_array_equal(*(x.fit(points, labels).predict(points + 0.5) for x in classifiers))
+
+
+@pytest.mark.parametrize(
+    ("ours", "size"),
+    [(KNeighborsTransformer, {"n_neighbors": 4}), (RadiusNeighborsTransformer, {"radius": 0.3})],
+)
+def test_haversine_is_scikit_learns(rng, ours, size):
+    data, queries = (rng.uniform(-1, 1, (count, 2)) * [1.57, 3.14] for count in (300, 40))
+    found, expected = (
+        make(metric="haversine", **size).fit(data).transform(queries)
+        for make in (ours, getattr(sklearn.neighbors, ours.__name__))
+    )
+    assert_array_equal(found.indices, expected.indices)
+    assert_allclose(found.data, expected.data, rtol=1e-12)
+    with pytest.raises(ValueError, match="in radians"):
+        ours(metric="haversine").fit(data * 57)
+
+
+def test_a_reported_distance_is_within_that_radius(rng):
+    data = rng.uniform(-1, 1, (40, 2))
+    graph = KNeighborsTransformer(n_neighbors=39, metric="haversine").fit_transform(data)
+    for count, radius in enumerate(graph.data[:40], 1):
+        within = RadiusNeighborsTransformer(radius=radius, metric="haversine").fit(data)
+        assert within.transform(data[:1]).nnz == count

@@ -73,3 +73,12 @@ def test_an_index_that_has_been_updated_is_neither_used_nor_replaced(grid, path,
     with pytest.raises(FileExistsError, match="was updated"):
         indexed(grid, path=path)
     assert not updated.is_stale()
+
+
+def test_a_target_that_is_nan_gets_advice_that_works(grid):
+    target, dataset = xr.DataArray([np.nan, 5], dims="p"), indexed(grid)
+    with pytest.raises(ValueError, match=r"1 of the targets.*fillna"):
+        dataset.sel(lat=target, lon=target, method="nearest")
+    filled = target.fillna(0)
+    found = dataset.sel(lat=filled, lon=filled, method="nearest").where(target.notnull())
+    assert found.value.isnull().values.tolist() == [True, False]

@@ -19,15 +19,17 @@ endif()
 set(sources
   search/nearest.cpp search/range.cpp search/pair_count.cpp build/build.cpp
   base/blocks.cpp base/body.cpp base/job.cpp base/map.cpp base/rising.cpp base/watch.cpp
-  tree/coordinates.cpp tree/directory.cpp tree/fit.cpp tree/segment.cpp tree/snapshot.cpp
-  tree/tree.cpp build/small.cpp build/route.cpp
+  tree/columns.cpp tree/coordinates.cpp tree/directory.cpp tree/fit.cpp tree/row_points.cpp
+  tree/segment.cpp tree/snapshot.cpp tree/tree.cpp build/small.cpp build/route.cpp
   search/batch.cpp search/forest.cpp search/given.cpp search/neighbour.cpp search/weights.cpp
-  bind/arguments.cpp bind/engine.cpp bind/interpreter.cpp bind/module.cpp bind/nearest.cpp
-  bind/pairs.cpp bind/ranges.cpp bind/reading.cpp bind/segments.cpp bind/storage.cpp bind/writing.cpp)
+  bind/arguments.cpp bind/engine.cpp bind/interpreter.cpp bind/lines.cpp bind/module.cpp
+  bind/nearest.cpp bind/pairs.cpp bind/ranges.cpp bind/reading.cpp bind/rows.cpp bind/segments.cpp
+  bind/storage.cpp bind/values.cpp bind/writing.cpp)
 
 # Everything is compiled three times, and these gain nothing from slower compiling.
 set_source_files_properties(base/job.cpp base/map.cpp base/watch.cpp tree/snapshot.cpp
   bind/engine.cpp bind/module.cpp bind/pairs.cpp bind/ranges.cpp bind/segments.cpp bind/storage.cpp
+  bind/lines.cpp bind/rows.cpp bind/values.cpp
   PROPERTIES COMPILE_OPTIONS -O1)
 
 function(add_kernels name)

@@ -2,7 +2,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
-from kdstore.support.arrays import Array, Bytes, Floats, Ints
+from kdstore.support.arrays import Array, Bytes, DType, Floats, Ints
 
 COORDINATE_LIMIT: float
 EXTREME: int
@@ -114,6 +114,50 @@ _Space: TypeAlias = tuple[int, float, int, list[float] | None]
 _Hits: TypeAlias = tuple[Ints, Ints, Floats | None, Floats | None]
 
 # An argument of type object is the caller's own: what is not plain goes to the gate.
+class Slots:
+    def __init__(
+        self, body: Body, count: int, run_rows: Bytes | None, run_slots: Bytes | None, width: int
+    ) -> None: ...
+    def without(self, list: Body, places: Bytes, width: int) -> Slots: ...
+    def of(self, rows: Ints) -> Ints: ...
+
+class Column:
+    def __init__(
+        self,
+        body: Body,
+        name: str,
+        slots: int,
+        missing: Bytes | None,
+        values: Bytes | None,
+        width: int,
+        offsets: Bytes | None,
+        text: Bytes | None,
+        labels: list[str] | None,
+    ) -> None: ...
+    def read(self, slots: Ints, dtype: DType) -> Array: ...
+
+# Each method gives NotImplemented for a key that is not plain rows of this index.
+class Rows:
+    def __init__(
+        self,
+        n: int,
+        m: int,
+        shards: Ints,
+        parts: Ints,
+        dtypes: tuple[DType, ...],
+        kept: Bytes | None,
+        is_in_files: bool,
+        opener: object,
+    ) -> None: ...
+    def values(self, column: int, key: object) -> Any: ...
+    def columns(self, key: object) -> Any: ...
+    def points(self, key: object) -> Any: ...
+
+def csv_lines(
+    columns: tuple[tuple[Array, Array | None, Callable[[str], str] | None], ...], count: int, /
+) -> bytes: ...
+def dict_lines(blank: dict[str, None], columns: list[list[Any]], /) -> list[dict[str, Any]]: ...
+
 class Engine:
     @staticmethod
     def of_one_segment(

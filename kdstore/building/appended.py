@@ -12,7 +12,6 @@ from kdstore.building.options import Options
 from kdstore.building.source import Source
 from kdstore.format.shape import MAX_ROWS
 from kdstore.index.contents import Contents
-from kdstore.inputs.cells import from_cells
 from kdstore.inputs.frames import frame_of
 from kdstore.inputs.points import Points, find_columns
 from kdstore.inputs.readers.files import Files
@@ -38,14 +37,10 @@ class Appended(Source):
     def _adjusted(self, files: Files, options: Options) -> Files:
         stated = options.kept or options.columns is not None or files.options.keep
         keep = options.kept if stated else self._names
-        return files.for_index(self.geometry, keep, options.skip_invalid)
+        return files.for_index(self.geometry, keep, options.skip_invalid, self._types)
 
     def _prepared(self, chunks: Iterator[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]:
-        m, types = self.geometry.m, self._types
-        if files := self._files:
-            return (
-                (points, _typed_as(types, own, points, files.current)) for points, own in chunks
-            )
+        m = self.geometry.m
         return ((_as_rows(values, m), own) for values, own in chunks)
 
     def _no_chunk(self) -> tuple[Any, Any]:
@@ -110,15 +105,3 @@ def _as_rows(values: Any, m: int) -> Any:
     if isinstance(values, list | tuple):
         return [values] if len(values) == m > 1 and not np.ndim(values[0]) else values
     return [values] if m > 1 and getattr(values, "shape", None) == (m,) else values
-
-
-def _typed_as(
-    types: dict[str, str], columns: dict[str, Any], points: Array, path: str
-) -> dict[str, Any]:
-    """A text file's cells have no type of their own."""
-    return {
-        name: from_cells(f"{path}: column {name!r}", cells, types[name], np.isnan(points[:, 0]))
-        if isinstance(cells, list) and types.get(name, "text") != "text"
-        else cells
-        for name, cells in columns.items()
-    }

@@ -47,13 +47,7 @@ class Change(NamedTuple):
                 contents = without_rows(contents, rows, store)
         if self.append is None:
             return contents
-        summary = contents.summary
-        columns = ColumnWriter(
-            store.site.new_scratch,
-            summary.column_types,
-            summary.column_units,
-            summary.untyped,
-        )
+        columns = ColumnWriter(store.site.new_scratch, contents.column_types)
         source = Appended(self.append, self.options, columns, contents)
         grown = _with_rows(contents, source, columns, store)
         return grown if source.rows_read else contents
@@ -62,7 +56,7 @@ class Change(NamedTuple):
 def changeable(snapshot: Snapshot) -> Contents:
     """As members that others can join."""
     contents = snapshot.contents
-    for name in contents.summary.column_types.keys() - contents.column_types.keys():
+    for name in contents.summary.columns.keys() - contents.column_types.keys():
         raise VersionError(
             f"{contents.name} cannot be changed by this release of kdstore, which would lose its "
             f"column {name!r}"
@@ -86,7 +80,7 @@ def first_contents(data: Any, options: Options, name: str, store: Store) -> Cont
     source = Source(data, options, columns)
     leafsize = options.leafsize or default_leafsize(source.geometry.dims)
     style = Style(source.dtype.name, leafsize, options.split)
-    summary = Summary(0, source.geometry, {}, {}, options.metadata, style, History())
+    summary = Summary(0, source.geometry, {}, options.metadata, style, History())
     nothing = Contents(name, summary, [], [], Sources())
     grown = _with_rows(nothing, source, columns, store)
     # A later chunk may be the first to name its coordinate system.
@@ -100,11 +94,6 @@ def _with_rows(contents: Contents, source: Source, columns: ColumnWriter, store:
     if specs and columns.n:
         file = store.keep("columns", columns.as_part(store.site.step_bytes))
         parts = [Member.of_part(file, source.first_row)]
-    summary = contents.summary._replace(
-        n=source.n,
-        column_types={x.name: x.type for x in specs},
-        column_units={x.name: x.unit for x in specs if x.unit},
-        untyped=tuple(x.name for x in specs if x.untyped),
-    )
+    summary = contents.summary._replace(n=source.n, columns={x.name: x.type for x in specs})
     sources = contents.sources.followed_by(source.files_read(), with_columns=bool(specs))
     return Contents(contents.name, summary, contents.shards, [*contents.parts, *parts], sources)

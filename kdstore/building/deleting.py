@@ -37,7 +37,7 @@ def without_rows(contents: Contents, rows: Ints, store: Store) -> Contents:
             points.append(found[live])
     for part in contents.parts:
         if len(own := _within(rows, part)):
-            slots = contents.columns(part).slots_of(own - part.extent.rows[0])
+            slots = contents.columns(part).slots.of(own - part.extent.rows[0])
             live = (slots >= 0) & ~part.has_lost(slots)
             places[part] = slots[live]
             values.append(own[live])

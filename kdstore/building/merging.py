@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from kdstore.building import merge_policy as policy
+from kdstore.building.categories import lists_forgotten_categories, without_unused_categories
 from kdstore.building.deleting import relisted
 from kdstore.building.source import Block, Source
 from kdstore.building.stored import CopiedPoints, copied_columns
@@ -68,10 +69,13 @@ def compacted(contents: Contents, store: Store) -> Contents:
     )
     if shards and not (is_compact and contents.segment(shards[0]).schema.has_row_order):
         contents = _with_merged(contents, shards, next_layer(contents), store)
+    contents = without_unused_categories(contents)
+    types = contents.summary.columns
     # Parts come out smaller than was reckoned, so more may then fit together.
     while True:
         groups, parts = policy.full_groups(contents.parts, limit), contents.parts
-        contents = _with_parts(contents, groups, {part for part in parts if part.dead}, store)
+        stale = {part for part in parts if part.dead or lists_forgotten_categories(part, types)}
+        contents = _with_parts(contents, groups, stale, store)
         if contents.parts is parts:
             return contents
 

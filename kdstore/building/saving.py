@@ -1,6 +1,7 @@
 """Any tree as one index, which has nothing of the rows that the tree lacks."""
 
 from kdstore.building.builder import lone_publication
+from kdstore.building.categories import without_unused_categories
 from kdstore.building.site import Site
 from kdstore.building.stored import CopiedPoints, StoredPoints, copied_columns
 from kdstore.building.tree_build import TreeBuild
@@ -81,7 +82,7 @@ def _merged(
     site: Site,
 ) -> Blueprint:
     pieces = [(part, range(part.extent.size)) for part in contents.parts]
-    columns = copied_columns(contents, pieces, 0, site, kept)
+    columns = copied_columns(without_unused_categories(contents, kept), pieces, 0, site, kept)
     style = contents.style
     build = TreeBuild(source, style.leafsize, style.split, site)
     return build.as_index(build.gather(), columns, contents.summary.metadata, history, sources)

@@ -4,14 +4,13 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from kdstore.building.budget import block_bytes_within
 from kdstore.building.column_writer import ColumnWriter
 from kdstore.building.options import Options
 from kdstore.building.site import Site
 from kdstore.building.source import Source
 from kdstore.building.tree_build import TreeBuild
+from kdstore.format.column_types import ColumnType, within_header
 from kdstore.format.geometry import Geometry
 from kdstore.format.history import History
 from kdstore.format.manifest import MEMBER_NAME, Summary, check_size
@@ -35,7 +34,7 @@ def plan_shard(points: Any, options: Options, m: int, site: Site) -> Blueprint:
 def plan_part(columns: dict[Any, Any], site: Site) -> Blueprint:
     writer, count = ColumnWriter(site.new_scratch), len(next(iter(columns.values()), ()))
     writer.append(columns, count, block_bytes_within(site.budget_bytes))
-    return writer.as_part(site.step_bytes)
+    return writer.as_part(site.step_bytes, with_details=True)
 
 
 def describe(
@@ -72,22 +71,21 @@ def describe(
         raise ValueError(f"row {row} is in two shards")
     shards = [Member.of_shard(x, layer=0) for x in files.values() if x.segment.shape.size]
     check_size(n, sum(shard.live for shard in shards))
-    types, units, parts = describe_columns(folder, part_names)
+    types, parts = describe_columns(folder, part_names)
     with_columns = sum(part.live for part in parts)
     if types and with_columns != n:
         raise ValueError(f"the columns have {with_columns:,} rows, but n is {n:,}")
     style = common_style([x.file.segment for x in shards] or segments, geometry.dims)
-    untyped = tuple(x for x in types if all(part.file.columns.specs[x].untyped for part in parts))
-    summary = Summary(n, geometry, types, units, metadata, style, History(), untyped)
+    summary = Summary(n, geometry, types, metadata, style, History())
     return Contents(repr(folder), summary, shards, [x for x in parts if x.live], Sources())
 
 
 def describe_columns(
     folder: str, part_names: Sequence[str]
-) -> tuple[dict[str, str], dict[str, str], list[Member]]:
-    """The columns' types and units, on which the parts must agree, and the parts."""
-    declared: dict[str, str] = {}
-    settled: dict[str, str] = {}
+) -> tuple[dict[str, ColumnType], list[Member]]:
+    """The columns' types, on which the parts must agree, and the parts."""
+    declared: dict[str, ColumnType] = {}
+    settled: dict[str, ColumnType] = {}
     units: dict[str, str] = {}
     parts: list[Member] = []
     for name in part_names:
@@ -96,21 +94,28 @@ def describe_columns(
         declared = declared or {x.name: x.type for x in part.specs.values()}
         if part.specs.keys() != declared.keys():
             raise ValueError(f"{name!r} has columns {list(part.specs)}, not {list(declared)}")
-        for column in part.specs.values():
-            if column.unit and units.setdefault(column.name, column.unit) != column.unit:
+        for column, own, has_missing, *_ in part.specs.values():
+            if own.unit and units.setdefault(column, own.unit) != own.unit:
                 raise ValueError(
-                    f"column {column.name!r} is in {column.unit} in {name!r}, "
-                    f"but in {units[column.name]} before"
+                    f"column {column!r} is in {own.unit} in {name!r}, but in {units[column]} before"
                 )
-            if column.has_missing and part.read(column.name, np.arange(part.n))[1].all():
+            declared[column] = own if declared[column].untyped else declared[column]
+            if not part.n or (has_missing and part.is_all_missing(column)):
                 continue  # no value has given it a type
-            if part.n and settled.setdefault(column.name, column.type) != column.type:
+            before = settled.setdefault(column, own)
+            if _essence(before) != _essence(own):
                 raise ValueError(
-                    f"column {column.name!r} is {column.type} in {name!r}, "
-                    f"but {settled[column.name]} before; it must have one type throughout"
+                    f"column {column!r} is {own} in {name!r}, but {before} before; "
+                    "it must have one type throughout"
                 )
+            settled |= within_header({column: before.with_categories_of(own)})
         parts.append(Member.of_part(file, parts[-1].extent.rows[1] if parts else 0))
-    return declared | settled, units, parts
+    types = {name: x._replace(unit=units.get(name)) for name, x in (declared | settled).items()}
+    return within_header(types), parts
+
+
+def _essence(own: ColumnType) -> tuple[Any, ...]:
+    return own.name, own.zone is None, own.ordered and own.categories
 
 
 def _open(folder: str, name: str) -> MemberFile:

@@ -1,7 +1,7 @@
 """The caller's data as a stream of checked blocks, ready to store."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from kdstore.building.options import Options, check_storage
 from kdstore.format.sources import SourceFile
 from kdstore.inputs.arguments import with_periods
 from kdstore.inputs.columns import named_columns
-from kdstore.inputs.frames import frame_of
+from kdstore.inputs.frames import frame_of, is_stream, unpaired
 from kdstore.inputs.numbers import FLOAT32, FLOAT64, as_floats, natural_dtype
 from kdstore.inputs.points import Points, find_columns, first_points, later_points
 from kdstore.inputs.readers.files import Files
@@ -49,8 +49,8 @@ class Source:
         self._columns = columns
         self.rows_read = 0
         self.extreme = False
-        self._streamed = _is_stream(data)
-        chunks = map(_unpaired, data) if self._streamed else iter([(data, None)])
+        self._streamed = is_stream(data)
+        chunks = map(unpaired, data) if self._streamed else iter([(data, None)])
         chunks = self._prepared(chunks)
         first = next(chunks, None) or self._no_chunk()
         points = self._settle(*first)
@@ -239,19 +239,3 @@ class Source:
             if size:  # rounding may have carried a point onto the far edge
                 narrowed[narrowed[:, axis].astype(FLOAT64) >= size, axis] = 0
         return narrowed
-
-
-def _unpaired(chunk: Any) -> tuple[Any, Any]:
-    """A chunk's points, and its columns or None."""
-    if type(chunk) is tuple and len(chunk) == 2:
-        table = hasattr(chunk[1], "keys") or hasattr(type(chunk[1]), "columns")
-        if chunk[1] is None or table or getattr(getattr(chunk[1], "dtype", None), "names", None):
-            return chunk[0], chunk[1]
-    return chunk, None
-
-
-def _is_stream(data: Any) -> bool:
-    array_like = (
-        isinstance(data, Sequence | Mapping) or hasattr(data, "__array__") or hasattr(data, "shape")
-    )
-    return isinstance(data, Iterator) or (isinstance(data, Iterable) and not array_like)

@@ -13,6 +13,7 @@ from kdstore.building.site import Site
 from kdstore.building.source import Block
 from kdstore.index.contents import Contents
 from kdstore.index.members import Member
+from kdstore.inputs.columns import Incoming
 from kdstore.storage.container import Container
 from kdstore.support.arrays import Array, Bytes, DType, Ints, has_bits
 
@@ -103,8 +104,8 @@ def copied_columns(
     kept: Bytes | None = None,
 ) -> ColumnWriter:
     """The live rows among some slots of some parts, counted from `first_row`."""
-    types, units = contents.column_types, contents.summary.column_units
-    writer = ColumnWriter(site.new_scratch, types, units, contents.summary.untyped)
+    types = contents.column_types
+    writer = ColumnWriter(site.new_scratch, types)
     block_bytes = block_bytes_within(site.budget_bytes)
     step = max(1, block_bytes // _SLOT_BYTES)
     _distrust([part for part, _ in pieces])
@@ -115,15 +116,17 @@ def copied_columns(
             rows = part.extent.rows[0] + contents.columns(part).rows_at(slots)
             if kept is not None:
                 slots, rows = (x[has_bits(kept, rows)] for x in (slots, rows))
-            readers = {x: (partial(_read, contents, part, x, slots), units.get(x)) for x in types}
+            readers = {
+                x: Incoming(partial(_read, contents, part, x, slots), types[x]) for x in types
+            }
             writer.append_at(rows - first_row, readers, block_bytes)
     return writer
 
 
 def _read(contents: Contents, part: Member, name: str, slots: Ints, run: slice) -> Array:
-    values, missing = contents.read_slots(part, name, slots[run])
+    values = contents.read_slots(part, name, slots[run])
     part.file.container.release()
-    return np.ma.MaskedArray(values, missing) if missing.any() else values
+    return values
 
 
 def _distrust(members: Sequence[Member]) -> None:

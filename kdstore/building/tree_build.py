@@ -104,7 +104,9 @@ class TreeBuild:
         sources: Sources,
     ) -> Blueprint:
         layout = columns.layout(self.source.n)
-        schema = self._schema()._replace(columns=layout, metadata=metadata, history=history)
+        schema = self._schema()._replace(
+            has_row_order=bool(layout.specs), columns=layout, metadata=metadata, history=history
+        )
         tree, sections = self._blueprint(points, schema, sources.sections()), sources.sections()
 
         def fill(draft: Draft) -> None:

@@ -31,9 +31,7 @@ def run(options: argparse.Namespace) -> None:
     if isinstance(tree, kdstore.ShardedTree):
         facts["shards"] = len(tree.shards)
     facts |= {"dtype": tree.dtype.name, "leafsize": tree.leafsize, "split": tree.split}
-    facts["columns"] = {
-        name: "text" if x.dtype.kind == "O" else x.dtype.name for name, x in tree.columns.items()
-    }
+    facts["columns"] = {name: str(x.column_type) for name, x in tree.columns.items()}
     facts["units"] = {name: x.unit for name, x in tree.columns.items() if x.unit}
     facts |= {"metadata": _as_json(tree.metadata), "identity": tree.identity}
     segments, sources = tree.segments, tree.sources

@@ -10,7 +10,7 @@ from kdstore.cli.terminal import say
 
 _EXAMPLES = {
     "build": [
-        "cities.csv -o cities.kds --axes latitude,longitude --keep name,countrycode",
+        "cities.csv -o cities.kds --axes latitude,longitude --keep name,population:int",
         "tile1.laz tile2.laz -o survey.kds --memory 1GB",
         "cities.csv -o places --folder --keep name",
     ],
@@ -19,16 +19,21 @@ _EXAMPLES = {
         "places --rows 17,40,100-199",
         "places --box -34,151,-33,152",
         "places --source towns.csv",
+        'places --where "name==Springfield"',
     ],
     "compact": ["places"],
     "query": [
         "cities.kds --point -33.87,151.21 -k 3",
         "cities.kds visits.csv --radius 5000 -o near.parquet",
-        "cities.kds --box -34,151,-33,152",
+        "cities.kds visits.csv --carry all --coordinates --how left -o joined.csv",
+        'cities.kds --box -34,151,-33,152 --where "population>=1e5"',
     ],
     "info": ["cities.kds --json"],
     "verify": ["cities.kds"],
-    "plot": ["cities.kds -o tree.png", "cities.kds -o paris.png --point 48.86,2.35 -k 10"],
+    "plot": [
+        "cities.kds -o tree.png --color population",
+        "cities.kds -o paris.png --point 48.86,2.35 --radius 5km",
+    ],
 }
 
 
@@ -47,7 +52,10 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         else:
             joined.append(argument)
     parser, commands = _parsers()
-    if joined and joined[0] in commands:  # lets files come after options as well as before
+    if not joined:
+        parser.print_help()
+        parser.exit()
+    if joined[0] in commands:  # lets files come after options as well as before
         return commands[joined[0]].parse_intermixed_args(
             joined[1:], argparse.Namespace(command=joined[0])
         )
@@ -73,7 +81,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     for name, summary, add_arguments in (
         ("build", "make an index from files of points", _build),
         ("add", "append files of points to an index", _add),
-        ("remove", "delete rows, all in a box, or all that came from a file", _remove),
+        ("remove", "delete rows: by number, box, source file or value", _remove),
         ("compact", "merge a folder, and take what was deleted off the disk", _compact),
         ("query", "find the nearest points, or all within a radius or a box", _query),
         ("info", "describe an index", _info),
@@ -99,9 +107,11 @@ def _build(parser: _Parser) -> None:
     add(
         "--keep",
         type=values.names,
+        action="extend",
         default=[],
         metavar="NAMES",
-        help="columns to store, with commas",
+        help="columns to store, with commas: NAME, NAME:TYPE (int, float, bool, time, date or "
+        "text), all, or source and source_row for where each row came from",
     )
     add(
         "--coords",
@@ -156,6 +166,7 @@ def _remove(parser: _Parser) -> None:
         metavar="FILE",
         help="all that came from files, by their names as info shows them",
     )
+    _where(parser)
     _memory(parser)
     _workers(parser)
 
@@ -177,15 +188,26 @@ def _query(parser: _Parser) -> None:
         help="files of query points; - is standard input",
     )
     _neighbours(parser)
-    add(
-        "--radius",
-        type=values.distance,
-        metavar="R",
-        help="all within R, or with -k the nearest of them; may have a unit, as 5km or 2arcsec",
-    )
     _box(parser)
     add("-p", type=float, default=2, help="the Minkowski norm, from 1 to inf (default: 2)")
-    add("-o", "--output", metavar="FILE", help="write a .csv, .jsonl or .parquet file")
+    _where(parser)
+    add(
+        "--carry",
+        type=values.names,
+        action="extend",
+        default=[],
+        metavar="NAMES",
+        help="columns of the query files to add to each line, or all; as for build --keep",
+    )
+    add("--coordinates", action="store_true", help="add those of the neighbours")
+    add(
+        "--how",
+        choices=["inner", "left"],
+        default="inner",
+        help="left keeps a line for a query with no neighbour",
+    )
+    add("--count", action="store_true", help="for each query, only how many points it finds")
+    add("-o", "--output", metavar="FILE", help="write a .csv, .jsonl, .parquet or .fits file")
     add("--raw", action="store_true", help="write CSV with text exactly as stored, unguarded")
     _reading(parser)
 
@@ -207,7 +229,19 @@ def _plot(parser: _Parser) -> None:
         metavar="N",
         help="levels of cells, up to 10 (default: 5)",
     )
+    add("--color", metavar="COLUMN", help="colour the points by a stored column, or an axis")
+    _where(parser)
     _neighbours(parser)
+
+
+def _where(parser: _Parser) -> None:
+    parser.add_argument(
+        "--where",
+        action="append",
+        default=[],
+        metavar="CONDITION",
+        help='only the rows that meet it, as "population>=1e6"; may be repeated',
+    )
 
 
 def _index(parser: _Parser) -> None:
@@ -225,6 +259,12 @@ def _neighbours(parser: _Parser) -> None:
         help="a query, in the index's order of axes, or sexagesimal; may be repeated",
     )
     add("-k", type=values.count, metavar="N", help="how many neighbours (default: 1)")
+    add(
+        "--radius",
+        type=values.distance,
+        metavar="R",
+        help="all within R, or with -k the nearest of them; may have a unit, as 5km or 2arcsec",
+    )
 
 
 def _inputs(parser: _Parser) -> None:

@@ -7,9 +7,13 @@ from typing import Any
 import numpy as np
 
 import kdstore
+from kdstore.cli.conditions import column_called, narrowed
 from kdstore.cli.destination import output_file
-from kdstore.cli.index import axes_of, typed_points
+from kdstore.cli.index import axes_of, geometry_of, typed_points
 from kdstore.cli.terminal import printable
+from kdstore.inputs.arguments import distance
+from kdstore.inputs.names import matches
+from kdstore.support.arrays import missing_in
 from kdstore.support.extras import needs
 
 with needs("plot"):
@@ -18,10 +22,17 @@ with needs("plot"):
     from matplotlib.figure import Figure
     from matplotlib.patches import Rectangle
 
+    from kdstore.cli.colours import scatter_by_value
+
 Array = np.ndarray[Any, Any]
 
 # Each sampled point of a huge file costs a disk read, so such a file gets fewer.
 _SAMPLE, _HUGE_SAMPLE, _HUGE_POINTS = 120_000, 20_000, 5_000_000
+
+# With fewer points than one in so many rows, a sample of the rows would find too few.
+_SPARSE_ROWS = 10
+
+_MOST_LINKS = 200
 
 
 def run(options: argparse.Namespace) -> None:
@@ -30,37 +41,45 @@ def run(options: argparse.Namespace) -> None:
         raise ValueError(f"the name after -o must end in .png, .svg or .pdf: {options.output}")
     tree = kdstore.open(options.index)
     queries = typed_points(tree, "--point", options.point)
+    if not len(queries) and (options.k or options.radius is not None):
+        raise ValueError("-k and --radius choose the neighbours of a --point; give one")
+    if options.radius is not None:
+        options.radius = distance(options.radius, "--radius", geometry_of(tree))
     with output_file(options.output, [options.index]) as file:
-        _Picture(tree).draw(options.depth, queries, options.k or 1).savefig(
-            file, format=kind, dpi=120
-        )
+        _Picture(tree, options).draw(queries).savefig(file, format=kind, dpi=120)
 
 
 class _Picture:
-    def __init__(self, tree: kdstore.KDTree) -> None:
-        self._tree = tree
+    def __init__(self, tree: kdstore.KDTree, options: argparse.Namespace) -> None:
+        self._whole, self._tree, self._options = tree, narrowed(tree, options.where), options
         # The first two axes, with longitude across. A line is drawn along the middle.
         self._shown = [1, 0] if tree.coords == "latlon" else [0, 1][: tree.m]
 
-    def draw(self, depth: int, queries: Array, k: int) -> Figure:
+    def draw(self, queries: Array) -> Figure:
         tree = self._tree
         width, height = self._flat(tree.maxes - tree.mins)
         shape = float(np.clip(height / width, 0.3, 1)) if width else 1
         across = 6.5 if len(queries) else 9
         figure = Figure(
-            (across + (4 if len(queries) else 0), max(3.4, across * shape * 0.92 + 0.7)),
+            (
+                across + (4 if len(queries) else 0) + (1.5 if self._options.color else 0),
+                max(3.4, across * shape * 0.92 + 0.7),
+            ),
             layout="constrained",
         )
         panels = (
             figure.subplots(1, 2, width_ratios=[across, 4]) if len(queries) else [figure.subplots()]
         )
-        self._draw_tree(panels[0], depth)
+        if self._options.color or self._options.where:
+            self._draw_rows(panels[0])
+        else:
+            self._draw_tree(panels[0], self._options.depth)
         if len(queries):
-            self._draw_neighbours(panels, queries, k)
+            self._draw_neighbours(panels, queries)
         names = axes_of(tree)
         for panel in panels:
             for axis, number in zip((panel.xaxis, panel.yaxis), self._shown, strict=False):
-                axis.set_label_text(printable(names[number]), parse_math=False)
+                axis.set_label_text(_label(names[number], tree.unit), parse_math=False)
             panel.ticklabel_format(useOffset=False, scilimits=(-4, 8))
             panel.locator_params(nbins=7 if panel is panels[0] else 4)
             if tree.m == 1:
@@ -73,6 +92,10 @@ class _Picture:
                 panel.set_aspect("equal", adjustable="datalim")
         return figure
 
+    def _share_sampled(self) -> float:
+        total = self._tree.n_indexed
+        return (_HUGE_SAMPLE if total > _HUGE_POINTS else _SAMPLE) / max(1, total)
+
     def _flat(self, points: Array) -> Array:
         shown = points[..., self._shown]
         return (
@@ -83,10 +106,7 @@ class _Picture:
 
     def _cells(self, depth: int) -> list[tuple[Array, Array, Array]]:
         """The corners and some points of each node `depth` levels down, or of each segment."""
-        tree = self._tree
-        share = (_HUGE_SAMPLE if tree.n_indexed > _HUGE_POINTS else _SAMPLE) / max(
-            1, tree.n_indexed
-        )
+        tree, share = self._tree, self._share_sampled()
         if isinstance(tree, kdstore.ShardedTree):
             return [
                 (x.mins, x.maxes, x.sample(int(x.n_indexed * share) + 1)) for x in tree.segments
@@ -103,10 +123,7 @@ class _Picture:
         drawn = sum(len(points) for *_, points in cells)
         for number, (mins, maxes, points) in enumerate(cells):
             colour = colormaps["tab10"](number % 10)
-            size = float(np.clip(20_000 / drawn, 0.6, 25))
-            panel.scatter(
-                *self._flat(points).T, s=size, color=colour, linewidths=0, rasterized=True
-            )
+            panel.scatter(*self._flat(points).T, color=colour, **_dots(drawn))
             panel.add_patch(
                 Rectangle(
                     tuple(self._flat(mins)),
@@ -120,27 +137,87 @@ class _Picture:
         sampled = f", {drawn:,} shown" if drawn < total else ""
         panel.set_title(f"{total:,} points in {len(cells)} cells{sampled}")
 
-    def _draw_neighbours(self, panels: Any, queries: Array, k: int) -> None:
+    def _sampled_rows(self) -> kdstore.Table:
+        tree, share, random = self._tree, self._share_sampled(), np.random.default_rng(0)
+        if share >= 1 or tree.n > _SPARSE_ROWS * tree.n_indexed:
+            rows = tree.query_box(np.full(tree.m, -np.inf), np.full(tree.m, np.inf)).indices
+            return tree.take(rows[random.random(len(rows)) < share])
+        return tree.take(np.unique(random.integers(tree.n, size=int(tree.n * share))))
+
+    def _draw_rows(self, panel: Any) -> None:
+        """Cells would say nothing of values."""
+        tree, name, sample = self._tree, self._options.color, self._sampled_rows()
+        headings = list(sample)
+        has_point = ~missing_in(sample[headings[0]])
+        points = self._flat(np.stack([sample[x][has_point] for x in headings[: tree.m]], axis=1))
+        if name is None:
+            panel.scatter(*points.T, **_dots(len(points)))
+        else:
+            names = [*axes_of(tree), *tree.columns]
+            if matches(name, list(tree.columns)) or not (found := matches(name, names)):
+                own = column_called(tree, name, "--color").name
+                found = [tree.m + list(tree.columns).index(own)]
+            own_type = sample.column_types[headings[found[0]]]
+            values, label = sample[headings[found[0]]], _label(names[found[0]], own_type.unit)
+            scatter_by_value(panel, points, values[has_point], own_type, label, _dots(len(points)))
+        whole = f" of {self._whole.n_indexed:,}" if self._options.where else ""
+        sampled = f", {len(points):,} shown" if len(points) < tree.n_indexed else ""
+        panel.set_title(f"{tree.n_indexed:,}{whole} points{sampled}")
+
+    def _draw_neighbours(self, panels: Any, queries: Array) -> None:
         """On the whole picture they would be a speck, so the first query has a panel of its own."""
-        tree, panel = self._tree, panels[1]
+        tree, panel, radius = self._tree, panels[1], self._options.radius
         star = {"marker": "*", "s": 160, "color": "crimson", "edgecolors": "white", "zorder": 5}
         panels[0].scatter(*self._flat(queries).T, **star)
-        k = min(k, tree.n_indexed)
-        distances, rows, points = tree.query(queries[0], max(2, 4 * k, 60), return_points=True)
-        offsets = points[rows < tree.n] - queries[0]
-        # A neighbour across the date line or a periodic edge is drawn on the near side.
-        periods = tree.boxsize if tree.coords == "cartesian" else np.array([360, 360])
+        within = tree.n_indexed if radius is None else int(tree.count_radius(queries[0], radius))
+        k = min(within, self._options.k or (1 if radius is None else within))
+        shown = min(max(4 * k, 60), _HUGE_SAMPLE)
+        distances, rows, points = tree.query(queries[0], shown, return_points=True)
+        is_around = (rows < tree.n) & (distances <= (np.inf if not radius else 1.5 * radius))
+        query, near = self._flat(queries[0]), self._beside(queries[0], points[is_around])
+        panel.scatter(*near[k:].T, s=12, color="silver")
+        if k <= _MOST_LINKS:
+            links = [[query, x] for x in near[:k]]
+            panel.add_collection(LineCollection(links, colors="crimson", linewidths=0.6))
+        panel.scatter(*near[:k].T, s=24 if k <= _MOST_LINKS else 4, color="black", zorder=4)
+        panel.scatter(*query, **star)
+        unit = geometry_of(tree).distance_unit
+        unit = "°" if unit == "deg" else f" {printable(unit)}" if unit else ""
+        if radius is None:
+            title = f"{k:,} nearest, within {distances[min(k, shown) - 1]:,.5g}{unit}"
+        else:
+            title = f"{f'{k:,} nearest of ' * (k < within)}{within:,} within {radius:,.6g}{unit}"
+            if radius < np.inf:
+                panel.plot(*self._ring(query, radius).T, color="crimson", linewidth=0.8)
+        cut = f", {shown:,} shown" if k > shown else ""
+        panel.set_title(title + cut if k or radius is not None else "no points", parse_math=False)
+
+    def _beside(self, query: Array, points: Array) -> Array:
+        """A neighbour across the date line or a periodic edge is drawn on the near side."""
+        offsets = points - query
+        periods = self._tree.boxsize if self._tree.coords == "cartesian" else np.array([360, 360])
         for axis in np.flatnonzero(periods) if periods is not None else ():
             assert periods is not None
             offsets[:, axis] -= np.round(offsets[:, axis] / periods[axis]) * periods[axis]
-        query, near = self._flat(queries[0]), self._flat(queries[0] + offsets)
-        panel.scatter(*near[k:].T, s=12, color="silver")
-        panel.add_collection(
-            LineCollection([[query, x] for x in near[:k]], colors="crimson", linewidths=0.6)
-        )
-        panel.scatter(*near[:k].T, s=24, color="black", zorder=4)
-        panel.scatter(*query, **star)
-        unit = {"cartesian": "", "radec": "°"}.get(tree.coords, " m")
-        panel.set_title(
-            f"{k:,} nearest, within {distances[k - 1]:,.5g}{unit}" if k else "no points"
-        )
+        return self._flat(query + offsets)
+
+    def _ring(self, centre: Array, radius: float) -> Array:
+        bearing, geometry = np.linspace(-np.pi, np.pi, 361), geometry_of(self._tree)
+        sine, cosine = np.sin(bearing), np.cos(bearing)
+        if not geometry.spherical:
+            return np.asarray(centre + radius * np.stack([sine, cosine], axis=1))
+        up, arc = np.radians(centre[1]), min(radius / geometry.sphere_radius, np.pi)
+        height = np.sin(up) * np.cos(arc) + np.cos(up) * np.sin(arc) * cosine
+        ahead = np.cos(up) * np.cos(arc) - np.sin(up) * np.sin(arc) * cosine
+        east = np.degrees(np.arctan2(sine * np.sin(arc), ahead))
+        east[1:][np.abs(np.diff(east)) > 180] = np.nan  # no line across the picture round a pole
+        return np.stack([centre[0] + east, np.degrees(np.arcsin(height.clip(-1, 1)))], axis=1)
+
+
+def _dots(count: int) -> dict[str, Any]:
+    size = float(np.clip(20_000 / max(1, count), 0.6, 25))
+    return {"s": size, "linewidths": 0, "rasterized": True}
+
+
+def _label(name: str, unit: str | None) -> str:
+    return printable(f"{name} ({unit})" if unit else name)

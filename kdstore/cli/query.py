@@ -1,109 +1,145 @@
 """kdstore query"""
 
 import argparse
-import math
 import sys
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
 import kdstore
+from kdstore import Table
 from kdstore.cli.index import geometry_of, input_files, typed_points
-from kdstore.cli.output import result_writer
-from kdstore.cli.terminal import ProgressLine
+from kdstore.cli.output import is_to_terminal, write_results
+from kdstore.cli.terminal import ProgressLine, say
 from kdstore.inputs.arguments import distance
-
-Array = np.ndarray[Any, Any]
-
-# Result rows in memory at a time, as Python objects.
-_STEP = 1 << 16
-
-
-class Results(NamedTuple):
-    query: Array
-    index: Array  # type: ignore[assignment]
-    distance: Array
+from kdstore.inputs.series import Typed, typed_columns
+from kdstore.search import headings
+from kdstore.search.matching import DEFAULT_PIECE_LINES
+from kdstore.support.arrays import Array, missing_in, with_missing
 
 
 def run(options: argparse.Namespace) -> None:
+    _check(options)
+    tree = kdstore.open(options.index)
+    if options.where:
+        from kdstore.cli.conditions import narrowed
+
+        tree = narrowed(tree, options.where)
+    if options.radius is not None:
+        options.radius = distance(options.radius, "--radius", geometry_of(tree))
+    options.keep = options.carry
+    options.coordinates |= is_to_terminal(options)
+    files = input_files(options, tree) if options.inputs else None
+    # A progress line would tear lines that go to the same terminal.
+    is_torn = options.raw and options.output in (None, "-") and sys.stdout.isatty()
+    with ProgressLine(not is_torn) as line:
+        tally = _Tally(line, files)
+        write_results(options, map(tally.counted, _results(tree, files, options)))
+    asked = sum(rows for _, rows, _ in files.counts) if files else len(options.point + options.box)
+    if files or (asked > 1 and tally.matched < asked):
+        if sys.stdout:
+            sys.stdout.flush()
+        say(f"{tally.matched:,} of {asked:,} matched")
+
+
+def _check(options: argparse.Namespace) -> None:
     if sum(map(bool, (options.inputs, options.point, options.box))) != 1:
         raise ValueError("give one of: files of query points, --point, or --box")
     if options.box and (options.k or options.radius is not None):
         raise ValueError("--box lists everything in the box, so -k and --radius do not apply")
-    tree = kdstore.open(options.index)
-    if options.radius is not None:
-        options.radius = distance(options.radius, "--radius", geometry_of(tree))
-    columns = tree.columns
-    types = {"query": np.dtype(np.int64), "index": np.dtype(np.int64), "distance": np.dtype(float)}
-    for name, column in columns.items():
-        heading = name
-        while (
-            heading.casefold() in Results._fields
-            or heading in types
-            or (heading != name and heading in columns)
-        ):
-            heading = f"kept_{heading}"
-        types[heading] = column.dtype
-    # A progress line would tear rows that go to the same terminal.
-    quiet = options.output is None and sys.stdout.isatty()
-    with result_writer(options, types) as write, ProgressLine(not quiet) as line:
-        for results in (
-            _in_boxes(tree, options) if options.box else _around_points(tree, options, line)
-        ):
-            for start in range(0, len(results.query), _STEP):
-                step = Results(*(values[start : start + _STEP] for values in results))
-                write([*step, *(column[step.index] for column in columns.values())])
+    if options.carry and not options.inputs:
+        raise ValueError("--carry names columns of the query files, but there are none")
+    if options.count and (options.k or options.coordinates):
+        raise ValueError("--count lists no neighbours, so -k and --coordinates do not apply")
+    if options.count and options.radius is None and not options.box:
+        raise ValueError("--count counts the points within --radius or in a --box; give one")
 
 
-def _in_boxes(tree: kdstore.KDTree, options: argparse.Namespace) -> Iterator[Results]:
-    for number, box in enumerate(typed_points(tree, "--box", options.box, corners=2)):
-        rows = tree.query_box(*np.split(box, 2), sort=True).indices
-        no_distance = np.ma.MaskedArray(
-            np.broadcast_to(np.nan, len(rows)), np.ones(len(rows), bool)
+class _Tally:
+    def __init__(self, line: ProgressLine, files: Any) -> None:
+        self._line, self._files = line, files
+        self.matched, self._last = 0, -1
+
+    def counted(self, piece: Table) -> Table:
+        is_match = ~missing_in(piece["index"]) if "index" in piece else piece["count"] > 0
+        if len(queries := piece["query"][is_match]):
+            # A large box comes in several pieces.
+            self.matched += int(np.count_nonzero(np.diff(queries, prepend=self._last)))
+            self._last = int(queries[-1])
+        if self._files:
+            self._line.count("querying", self._last + 1, self._files.known_rows)
+        return piece
+
+
+def _results(tree: kdstore.KDTree, files: Any, options: argparse.Namespace) -> Iterator[Table]:
+    if options.box:
+        boxes = typed_points(tree, "--box", options.box, corners=2)
+        if options.count:
+            return iter([_counts(0, tree.count_box(*np.hsplit(boxes, 2)), {})])
+        return _in_own_type(tree, _in_boxes(tree, boxes, options), options)
+    queries = files or typed_points(tree, "--point", options.point)
+    if options.count:
+        return _counts_in_balls(tree, files or [(queries, {})], options)
+    pieces = tree.iter_match(
+        queries,
+        options.k or (1 if options.radius is None else None),
+        radius=options.radius,
+        how=options.how,
+        p=options.p,
+        workers=options.workers,
+        coordinates=options.coordinates,
+    )
+    return _in_own_type(tree, pieces, options)
+
+
+def _in_own_type(
+    tree: kdstore.KDTree, pieces: Iterator[Table], options: argparse.Namespace
+) -> Iterator[Table]:
+    """Coordinates that are stored as float32 are written with no more digits than it has."""
+    for piece in pieces:
+        if options.coordinates and tree.dtype == np.float32:
+            columns = dict(typed_columns(piece))
+            for name in list(piece)[len(headings.MATCH_NAMES) :][: tree.m]:
+                columns[name] = Typed(piece[name].astype(np.float32), piece.column_types[name])
+            piece = Table(columns)
+        yield piece
+
+
+def _in_boxes(tree: kdstore.KDTree, boxes: Array, options: argparse.Namespace) -> Iterator[Table]:
+    columns, with_points = tree.columns, options.coordinates
+    stored = {name: column.column_type for name, column in columns.items()}
+    types = headings.of_rows(geometry_of(tree), stored, in_match=True, coordinates=with_points)
+    for number, box in enumerate(boxes):
+        hits = tree.query_box(*np.split(box, 2), sort=True, return_points=with_points)
+        found = [hits.indices, *(() if hits.points is None else hits.points.T)]
+        if options.how == "left" and not len(hits.indices):
+            found = [_nothing(1, values.dtype) for values in found]
+        for start in range(0, max(1, len(found[0])), DEFAULT_PIECE_LINES):
+            rows, *axes = (values[start : start + DEFAULT_PIECE_LINES] for values in found)
+            leading = [np.full(len(rows), number), rows, _nothing(len(rows), float)]
+            arrays = [*leading, *axes, *(column[rows] for column in columns.values())]
+            yield Table(dict(zip(types, map(Typed, arrays, types.values()), strict=True)))
+
+
+def _nothing(count: int, dtype: Any) -> Array:
+    return with_missing(np.zeros(count, dtype), np.ones(count, bool))
+
+
+def _counts_in_balls(
+    tree: kdstore.KDTree, chunks: Iterable[tuple[Array, Any]], options: argparse.Namespace
+) -> Iterator[Table]:
+    first = 0
+    for points, carried in chunks:
+        valid, counts = ~np.isnan(points[:, 0]), np.zeros(len(points), np.int64)
+        counts[valid] = tree.count_radius(
+            points[valid], options.radius, p=options.p, workers=options.workers
         )
-        yield Results(np.broadcast_to(number, len(rows)), rows, no_distance)
+        yield _counts(first, counts, carried)
+        first += len(points)
 
 
-def _around_points(
-    tree: kdstore.KDTree, options: argparse.Namespace, line: ProgressLine
-) -> Iterator[Results]:
-    search = _nearest if options.k or options.radius is None else _within
-    if options.point:
-        points = typed_points(tree, "--point", options.point)
-        yield from search(tree, points, np.arange(len(points)), options)
-        return
-    inputs, done = input_files(options, tree), 0
-    for points, _ in inputs:
-        valid = np.flatnonzero(~np.isnan(points[:, 0]))
-        for results in search(tree, points[valid], done + valid, options):
-            yield results
-            line.count("querying", int(results.query.max(initial=done)), inputs.known_rows)
-        done += len(points)
-
-
-def _nearest(
-    tree: kdstore.KDTree, points: Array, numbers: Array, options: argparse.Namespace
-) -> Iterator[Results]:
-    k = max(1, min(options.k or 1, tree.n_indexed))
-    bound = math.inf if options.radius is None else math.nextafter(options.radius, math.inf)
-    step = max(1, 16 * _STEP // k)
-    for start in range(0, len(points), step):
-        found = tree.query(points[start : start + step], k, 0, options.p, bound, options.workers)
-        distances, rows = (values.ravel() for values in found)
-        present = rows < tree.n
-        yield Results(
-            np.repeat(numbers[start : start + step], k)[present], rows[present], distances[present]
-        )
-
-
-def _within(
-    tree: kdstore.KDTree, points: Array, numbers: Array, options: argparse.Namespace
-) -> Iterator[Results]:
-    for piece, hits in tree.iter_radius(
-        points, options.radius, sort=True, p=options.p, workers=options.workers
-    ):
-        assert hits.distances is not None
-        yield Results(
-            np.repeat(numbers[piece], np.diff(hits.offsets)), hits.indices, hits.distances
-        )
+def _counts(first: int, counts: Array, carried: dict[str, Any]) -> Table:
+    own = {"query": np.arange(first, first + len(counts)), "count": counts}
+    names = headings.free_names(carried, own, "query_", [*own, *headings.MATCH_NAMES])
+    return Table(own | dict(zip(names, carried.values(), strict=True)))

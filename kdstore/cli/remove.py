@@ -7,21 +7,28 @@ from typing import Any
 import numpy as np
 
 import kdstore
+from kdstore.cli.conditions import flags_for
 from kdstore.cli.index import axes_of, size_of, typed_points
 from kdstore.cli.terminal import ProgressLine, say
 from kdstore.inputs.arguments import local_path
 from kdstore.inputs.names import listing
+from kdstore.inputs.row_numbers import row_pieces
+from kdstore.support.arrays import STEP_VALUES
 
 
 def run(options: argparse.Namespace) -> None:
-    if not (options.rows or options.box or options.source):
-        raise ValueError("say what to remove, with --rows, --box or --source")
+    if not (options.rows or options.box or options.source or options.where):
+        raise ValueError("say what to remove, with --rows, --box, --source or --where")
     before = kdstore.open(options.index)
     found = options.rows + [rows for name in options.source for rows in _rows_from(before, name)]
     for box in typed_points(before, "--box", options.box, corners=2):
         low, high = np.split(box, 2)
         _refuse_long_way_round(before, low, high)
         found.append(before.query_box(low, high).indices)
+    if options.where:
+        flags = flags_for(before, options.where)
+        named = row_pieces(found, "--rows", before.n, STEP_VALUES)
+        found = [rows[flags[rows]] for rows in named] if found else [np.flatnonzero(flags)]
     with ProgressLine() as line:
         after = kdstore.update(
             before, delete=found, memory=options.memory, progress=line, workers=options.workers

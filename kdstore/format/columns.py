@@ -2,50 +2,63 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from kdstore.format.column_types import ColumnType
 from kdstore.format.shape import MAX_NARROW_ROWS, MAX_ROWS
 from kdstore.storage.header import Header, field, plan_header
 
-COLUMN_TYPES = (
-    *("text", "bool", "float32", "float64"),
-    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
-)
 PART_FEATURE, SPARSE_FEATURE, WIDE_FEATURE = "column-part", "sparse-columns", "wide-rows"
+CODED_FEATURE = "coded-text"
+
+MAX_LABELS = 1 << 16
 
 
 class ColumnSpec(NamedTuple):
     name: str
-    type: str
+    type: ColumnType
     has_missing: bool
     text_bytes: int
-    unit: str | None = None
-    untyped: bool | None = None  # it has had no value, and is text only for want of a type
+    labels: int | None = None  # how many texts its codes stand for, if it has codes
 
     @classmethod
-    def from_fields(cls, fields: Any) -> "ColumnSpec":
-        return cls(
+    def from_fields(cls, fields: Any, may_be_coded: bool) -> "ColumnSpec":
+        spec = cls(
             field(fields, "name", str),
-            field(fields, "type", str),
+            ColumnType.from_details(field(fields, "type", str), fields),
             field(fields, "has_missing", bool),
             field(fields, "text_bytes", int),
-            field(fields, "unit", str, type(None)),
-            field(fields, "untyped", bool, type(None)),
+            field(fields, "labels", int, type(None)) if may_be_coded else None,
         )
+        if spec.labels is not None and not (
+            spec.type.name == "text" and 0 <= spec.labels <= MAX_LABELS
+        ):
+            raise ValueError(f"column {spec.name!r} cannot have {spec.labels:,} labels")
+        return spec
 
     def to_fields(self) -> dict[str, Any]:
-        return {key: value for key, value in self._asdict().items() if value is not None}
+        fields = self._asdict() | {"type": self.type.name} | self.type.details()
+        return {key: value for key, value in fields.items() if value is not None}
+
+    @property
+    def value_bytes(self) -> int:
+        """Those of each number or code; 0 for text without codes."""
+        if self.labels is not None:
+            return code_bytes(self.labels)
+        return 0 if self.type.name == "text" else self.type.dtype.itemsize
 
     def section_sizes(self, number: int, slots: int) -> dict[str, int]:
-        if self.type not in COLUMN_TYPES:  # from a later release
+        if not self.type.is_known:
             return {}
-        if self.type == "text":
-            sizes = {"offsets": 8 * (slots + 1), "text": self.text_bytes}
-        else:
-            sizes = {"values": np.dtype(self.type).itemsize * slots}
+        sizes = {"values": self.value_bytes * slots} if self.value_bytes else {}
+        if self.type.name == "text":
+            texts = slots if self.labels is None else self.labels
+            sizes |= {"offsets": 8 * (texts + 1), "text": self.text_bytes}
         if self.has_missing:
             sizes["missing"] = slots
         return {column_section(number, part): size for part, size in sizes.items()}
+
+
+def code_bytes(labels: int) -> int:
+    return 1 if labels <= 256 else 2
 
 
 def column_section(number: int, part: str) -> str:
@@ -65,7 +78,8 @@ class ColumnLayout(NamedTuple):
     def from_header(cls, header: Header) -> "ColumnLayout":
         """Raises ValueError unless the header describes columns that its sections can hold."""
         content, n = header.content, field(header.content, "n", int)
-        layout = cls([ColumnSpec.from_fields(x) for x in field(content, "columns", list)], n)
+        coded = CODED_FEATURE in header.requires
+        layout = cls([ColumnSpec.from_fields(x, coded) for x in field(content, "columns", list)], n)
         if SPARSE_FEATURE in header.requires:
             layout = cls(layout.specs, field(content, "slots", int), field(content, "runs", int))
         if not 0 <= (layout.runs or 0) <= layout.slots <= n <= MAX_ROWS:
@@ -74,6 +88,10 @@ class ColumnLayout(NamedTuple):
             raise ValueError("two columns have one name")
         header.require_sections(layout.section_sizes(row_bytes_in(header)))
         return layout
+
+    @property
+    def has_codes(self) -> bool:
+        return any(spec.labels is not None for spec in self.specs)
 
     def to_fields(self) -> dict[str, Any]:
         sparse = {} if self.runs is None else {"slots": self.slots, "runs": self.runs}
@@ -89,7 +107,12 @@ class ColumnLayout(NamedTuple):
 
     def to_part_header(self, n: int) -> Header:
         wide = n > MAX_NARROW_ROWS
-        used = {PART_FEATURE: True, SPARSE_FEATURE: self.runs is not None, WIDE_FEATURE: wide}
+        used = {
+            CODED_FEATURE: self.has_codes,
+            PART_FEATURE: True,
+            SPARSE_FEATURE: self.runs is not None,
+            WIDE_FEATURE: wide,
+        }
         features = [feature for feature in used if used[feature]]
         sizes = self.section_sizes(8 if wide else 4)
         return plan_header(sizes, {"n": n, **self.to_fields()}, features)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import msgpack
 
+from kdstore.format.column_types import ColumnType
 from kdstore.format.columns import WIDE_FEATURE
 from kdstore.format.geometry import Geometry
 from kdstore.format.history import History
@@ -34,20 +35,18 @@ class Summary(NamedTuple):
 
     n: int
     geometry: Geometry
-    column_types: dict[str, str]  # those that this release does not know too
-    column_units: dict[str, str]
+    columns: dict[str, ColumnType]  # those that this release does not know too
     metadata: dict[str, Any]
     style: Style | None  # without it, the shards must be asked
     history: History
-    untyped: tuple[str, ...] = ()  # columns that are text only until they get a value
 
     def to_content(self) -> dict[str, Any]:
+        details = {name: own for name, x in self.columns.items() if (own := x.details())}
         return {
             "n": self.n,
             **self.geometry.to_fields(),
-            "columns": self.column_types,
-            **({"units": self.column_units} if self.column_units else {}),
-            **({"untyped": self.untyped} if self.untyped else {}),
+            "columns": {name: x.name for name, x in self.columns.items()},
+            **({"column_details": details} if details else {}),
             "metadata": self.metadata,
             **(self.style._asdict() if self.style else {}),
             **self.history.to_content(),
@@ -61,17 +60,15 @@ class Summary(NamedTuple):
             dtypes = ("float64",) if geometry.spherical else ("float32", "float64")
             if style.dtype not in dtypes or style.leafsize < 1 or style.split not in SPLIT_RULES:
                 raise ValueError("its 'dtype', 'leafsize' or 'split' is not valid")
-        types, units = field(content, "columns", dict), field(content, "units", dict, type(None))
-        untyped = field(content, "untyped", list, type(None)) or []
+        types = field(content, "columns", dict)
+        details = field(content, "column_details", dict, type(None)) or {}
         return cls(
             field(content, "n", int),
             geometry,
-            {name: field(types, name, str) for name in types},
-            {name: field(units, name, str) for name in units or ()},
+            {x: ColumnType.from_details(field(types, x, str), details.get(x, {})) for x in types},
             field(content, "metadata", dict),
             style,
             History.from_content(content),
-            tuple(name for name in types if name in untyped),
         )
 
 

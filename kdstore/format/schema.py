@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from kdstore.format.columns import SPARSE_FEATURE, WIDE_FEATURE, ColumnLayout
+from kdstore.format.columns import CODED_FEATURE, SPARSE_FEATURE, WIDE_FEATURE, ColumnLayout
 from kdstore.format.geometry import Geometry
 from kdstore.format.history import History
 from kdstore.format.shape import GROUP, MAX_NARROW_ROWS, MAX_ROWS, Shape
 from kdstore.storage.header import Header, field, plan_header
 
-FEATURES = ("extreme", "float32", "periodic", SPARSE_FEATURE, "sphere", WIDE_FEATURE)
+FEATURES = (CODED_FEATURE, "extreme", "float32", "periodic", SPARSE_FEATURE, "sphere", WIDE_FEATURE)
 SPLIT_RULES = ("variance", "cycle")
 
 # In the order that the kernels take them. A sphere has its degrees as a second set of points.
@@ -78,6 +78,7 @@ class Schema(NamedTuple):
 
     def features(self) -> list[str]:
         used = {
+            CODED_FEATURE: self.columns.has_codes,
             "extreme": self.extreme,
             "float32": self.dtype == "float32",
             "periodic": self.geometry.boxsize is not None,

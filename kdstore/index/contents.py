@@ -1,12 +1,10 @@
 """What one version of an index consists of, whether it is a file, a folder or in memory."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-
-import numpy as np
+from dataclasses import dataclass
 
 from kdstore._native import kernels
-from kdstore.format.columns import COLUMN_TYPES
+from kdstore.format.column_types import ColumnType
 from kdstore.format.manifest import Entry, Extent, Manifest, Summary
 from kdstore.format.schema import SPLIT_RULES, Style, default_leafsize
 from kdstore.format.sources import Sources
@@ -14,7 +12,7 @@ from kdstore.index.columns import ColumnPart
 from kdstore.index.members import Member, MemberFile
 from kdstore.index.segment import Segment
 from kdstore.storage.header import damaged
-from kdstore.support.arrays import STEP_VALUES, Array, Bytes, Flags, Floats, Ints, offsets_of
+from kdstore.support.arrays import STEP_VALUES, Array, Bytes, Floats, Ints
 from kdstore.support.errors import FormatError
 
 
@@ -25,7 +23,6 @@ class Contents:
     shards: Sequence[Member]
     parts: Sequence[Member]  # in row order
     sources: Sources
-    _first_rows: Ints | None = field(default=None, init=False)
 
     @classmethod
     def of_segment(cls, segment: Segment) -> "Contents":
@@ -35,20 +32,18 @@ class Contents:
             schema.n,
             segment.geometry,
             {x.name: x.type for x in specs},
-            {x.name: x.unit for x in specs if x.unit},
             schema.metadata,
             Style(schema.dtype, schema.leafsize, schema.split),
             schema.history,
-            tuple(x.name for x in specs if x.untyped),
         )
         shard = Member(file, Extent(schema.n_indexed, (0, schema.n)))
         parts = [Member.of_part(file, 0)] if specs else []
         return cls(container.name, summary, [shard], parts, Sources.read(container))
 
     @property
-    def column_types(self) -> dict[str, str]:
+    def column_types(self) -> dict[str, ColumnType]:
         """Those that this release can read."""
-        return {name: x for name, x in self.summary.column_types.items() if x in COLUMN_TYPES}
+        return {name: x for name, x in self.summary.columns.items() if x.is_known}
 
     @property
     def style(self) -> Style:
@@ -106,42 +101,14 @@ class Contents:
                 for start, stop in segment.steps(step_values):
                     yield segment, *tree.live_points(start, stop, kept)
 
-    def read_column(self, name: str, rows: Ints) -> tuple[Array, Flags]:
-        """The values of rows below n, and flags for those that are missing."""
-        if len(self.parts) == 1 and self.parts[0].live == self.summary.n:  # a slot is its row
-            return self.read_slots(self.parts[0], name, rows)
-        kind = self.summary.column_types[name]
-        values: Array = np.zeros(len(rows), object if kind == "text" else kind)
-        missing = np.ones(len(rows), bool)
-        for part, places in self.by_part(rows):
-            slots = self.columns(part).slots_of(rows[places] - part.extent.rows[0])
-            live = (slots >= 0) & ~part.has_lost(slots)
-            values[places[live]], missing[places[live]] = self.read_slots(part, name, slots[live])
-        return values, missing
-
-    def read_slots(self, part: Member, name: str, slots: Ints) -> tuple[Array, Flags]:
-        columns, kind = self.columns(part), self.summary.column_types[name]
+    def column(self, part: Member, name: str) -> kernels.Column:
+        columns = self.columns(part)
         if name not in columns.specs:
             raise self.misdescribes(part)
-        values, missing = columns.read(name, slots)
-        if columns.specs[name].type == kind:
-            return values, missing
-        if not missing.all():  # a run with no values has no type of its own
-            raise columns.container.damaged(f"its column {name!r} is not {kind}, as in the others")
-        return np.zeros(len(slots), object if kind == "text" else kind), missing
+        return columns.column(name, self.summary.columns[name].name)
 
-    def by_part(self, rows: Ints) -> list[tuple[Member, Ints]]:
-        """Each part that could have some of the rows, and their places among them."""
-        if len(self.parts) == 1:
-            return [(self.parts[0], np.flatnonzero(rows >= self.parts[0].extent.rows[0]))]
-        if self._first_rows is None:
-            self._first_rows = np.array([x.extent.rows[0] for x in self.parts], np.int64)
-        after = self._first_rows.searchsorted(rows, "right")
-        # Narrow integers get numpy's radix sort.
-        order = np.argsort(after.astype(np.min_scalar_type(len(self.parts))), kind="stable")
-        ends = offsets_of(np.bincount(after))
-        filled = np.flatnonzero(np.diff(ends)).tolist()
-        return [(self.parts[i - 1], order[ends[i] : ends[i + 1]]) for i in filled if i]
+    def read_slots(self, part: Member, name: str, slots: Ints) -> Array:
+        return self.column(part, name).read(slots, self.summary.columns[name].dtype)
 
 
 def common_style(segments: Sequence[Segment], dims: int) -> Style:

@@ -3,8 +3,8 @@
 Neither ever changes, so later versions share them, with all that has been read and checked.
 """
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from kdstore.index.segment import Segment
 from kdstore.storage.container import Container, MappedFile
 from kdstore.support.arrays import Bytes, Flags, Ints
 from kdstore.support.errors import FormatError, ReplacedError
+from kdstore.support.forks import once
 
 MEMBER_FEATURES = (*FEATURES, PART_FEATURE, DELETIONS_FEATURE)
 
@@ -25,14 +26,6 @@ _PIECE_PLACES = 1 << 16
 
 # Looking so many up maps much of a list, which is then let go.
 _MANY_PLACES = 256
-
-Made = TypeVar("Made")
-
-
-def _once(made: dict[str, Any], key: str, make: Callable[[], Made]) -> Made:
-    # Single dictionary operations need no lock, which a fork could find held.
-    found: Made = made.get(key) or made.setdefault(key, make())
-    return found
 
 
 class MemberFile:
@@ -55,19 +48,19 @@ class MemberFile:
 
     @property
     def container(self) -> Container:
-        return _once(self._made, "container", self._read)
+        return once(self._made, "container", self._read)
 
     @property
     def segment(self) -> Segment:
-        return _once(self._made, "segment", lambda: Segment(self.container))
+        return once(self._made, "segment", lambda: Segment(self.container))
 
     @property
     def columns(self) -> ColumnPart:
-        return _once(self._made, "columns", lambda: ColumnPart(self.container))
+        return once(self._made, "columns", lambda: ColumnPart(self.container))
 
     @property
     def row_finder(self) -> RowFinder:
-        return _once(self._made, "row_finder", lambda: RowFinder(self.segment))
+        return once(self._made, "row_finder", lambda: RowFinder(self.segment))
 
     def _read(self) -> Container:
         content = self._content
@@ -108,12 +101,17 @@ class Deleted(NamedTuple):
         return places
 
     def holds(self, places: Ints) -> Flags:
-        container, width = self._checked()
-        keys = container.unchecked("places")[self.start * width : self.stop * width]
+        container, keys, width = self.unchecked()
         found = container.floors(keys, width, places)[0]
         if len(places) >= _MANY_PLACES:
             container.release()
         return np.asarray(found == places)
+
+    def unchecked(self) -> tuple[Container, Bytes, int]:
+        """For kernels: its file, the bytes of its places, and how many each has."""
+        container, width = self._checked()
+        places = container.unchecked("places")[self.start * width : self.stop * width]
+        return container, places, width
 
     def _checked(self) -> tuple[Container, int]:
         container = self.file.container
@@ -161,9 +159,15 @@ class Member:
             lost |= stretch.holds(places)
         return lost
 
+    def live_slots(self) -> kernels.Slots:
+        slots = self.file.columns.slots
+        for container, places, width in map(Deleted.unchecked, self.deleted):
+            slots = slots.without(container.blocks, places, width)
+        return slots
+
     def live_tree(self) -> kernels.Segment:
         whole = self.file.segment.native
         if not self.deleted:
             return whole
         pieces = (piece for stretch in self.deleted for piece in stretch.pieces())
-        return _once(self._made, "live_tree", lambda: whole.without(pieces))
+        return once(self._made, "live_tree", lambda: whole.without(pieces))

@@ -75,16 +75,18 @@ class RowFinder:
 
     def expect_more(self) -> None:
         """For a caller that may ask many times: derives a table, once that would have paid."""
+        if self._scans >= _SCANS_BEFORE_DERIVING:
+            self.table()
+
+    def table(self) -> Bytes | None:
+        """The positions in the order of their rows: stored, or derived if there is room."""
         segment, size = self._segment, self._segment.shape.size
-        if (
-            self._order is None
-            and self._scans >= _SCANS_BEFORE_DERIVING
-            and has_room(ORDERING_BYTES * size)
-        ):
+        if self._order is None and has_room(ORDERING_BYTES * size):
             (order,) = positions_in_row_order(segment.rows, size, size)
             if len(order) < size:
                 raise segment.container.damaged("it holds a row twice")
             self._order = order.astype(segment.schema.row_dtype).view(np.uint8)
+        return self._order
 
     def find(self, rows: Ints, most_bytes: int) -> tuple[Ints, Ints]:
         """Those of the rising `rows` that it has, and their positions."""

@@ -8,21 +8,13 @@ import numpy as np
 
 from kdstore._native import kernels
 from kdstore.format.geometry import Geometry
+from kdstore.index.by_row import ByRow
 from kdstore.index.contents import Contents
 from kdstore.index.folder import holds, is_manifest, open_head, read_folder
 from kdstore.index.segment import Segment
 from kdstore.inputs.gate import Gate
 from kdstore.storage.container import Container
-from kdstore.support.arrays import (
-    STEP_VALUES,
-    Array,
-    Bytes,
-    Flags,
-    Floats,
-    Ints,
-    has_bits,
-    read_only,
-)
+from kdstore.support.arrays import STEP_VALUES, Bytes, Floats, Ints, read_only
 from kdstore.support.errors import FormatError, ReplacedError
 from kdstore.support.forks import late_import
 from kdstore.support.resources import require_memory
@@ -44,6 +36,7 @@ class Snapshot:
     # Not cached_property: before Python 3.12 it takes a lock, which a fork could find held.
     cached_contents: Contents | None = None
     cached_watches: list[kernels.Watch] | None = None
+    cached_by_row: ByRow | None = None
     cached_indices: Ints | None = None
     cached_data: Floats | None = None
 
@@ -160,12 +153,11 @@ class Snapshot:
         boxes = np.array(own).reshape(len(own), 2, -1)
         return np.array([boxes[:, 0].min(axis=0), boxes[:, 1].max(axis=0)])
 
-    def read_column(self, name: str, rows: Ints) -> tuple[Array, Flags]:
-        values, missing = self.contents.read_column(name, rows)
-        if self.kept is not None:
-            hidden = ~has_bits(self.kept, rows)
-            values[hidden], missing[hidden] = 0, True
-        return values, missing
+    def by_row(self) -> ByRow:
+        if self.cached_by_row is None:
+            is_in_files = self.is_listed or self.file is not None
+            self.cached_by_row = ByRow(self.contents, self.kept, is_in_files)
+        return self.cached_by_row
 
     def live_points(self) -> Iterator[tuple[Segment, Ints, Floats]]:
         return self.contents.live_points(self.contents.shards, kept=self.kept)

@@ -43,12 +43,12 @@ def _check_columns(contents: Contents, part: Member) -> None:
     for run in _runs(part.extent.size, STEP_VALUES // 8):
         slots = np.arange(run.start, run.stop)
         rows = columns.rows_at(slots)
-        if not _rise(rows, last_row) or (columns.slots_of(rows) != slots).any():
+        if not _rise(rows, last_row) or (columns.slots.of(rows) != slots).any():
             raise columns.container.damaged("its columns' runs of rows do not rise")
         last_row = rows[-1]
         for name, kind in contents.column_types.items():
             spec = columns.specs.get(name)
-            if kind == "text" or spec is None or spec.type != kind:
+            if kind.name == "text" or spec is None or spec.type.name != kind.name:
                 contents.read_slots(part, name, slots)
 
 

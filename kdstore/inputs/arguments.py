@@ -12,9 +12,10 @@ import msgpack
 import numpy as np
 
 from kdstore.format.geometry import Geometry
-from kdstore.inputs.frames import as_numpy, frame_of
+from kdstore.inputs.frames import frame_of
 from kdstore.inputs.numbers import as_array, as_floats, is_missing_type
 from kdstore.inputs.points import as_queries
+from kdstore.inputs.series import as_numpy
 from kdstore.inputs.units import is_angle, noted_unit, unit_of
 from kdstore.support.arrays import Flags, Floats
 from kdstore.support.resources import usable_cpus

@@ -1,13 +1,14 @@
 """Whatever has named columns, seen one way. No library is imported unless the caller has it."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kdstore.inputs.crs import axis_units, is_geographic
-from kdstore.inputs.numbers import FLOAT32, FLOAT64, bare
+from kdstore.inputs.numbers import FLOAT32, FLOAT64
+from kdstore.inputs.series import libraries_of, typed_columns
 from kdstore.inputs.units import Measured, unit_of
 from kdstore.support.arrays import Array, DType
 from kdstore.support.errors import RowError
@@ -30,10 +31,11 @@ def frame_of(values: Any) -> Frame | None:
     if isinstance(values, np.ndarray | np.void):
         return _by_name(values, values.dtype.names, values.shape) if values.dtype.names else None
     if isinstance(values, Mapping):
-        return _by_name(values, list(values), np.shape(next(iter(values.values()), ()))[:1])
+        shape = np.shape(next(iter(values.values()), ()))[:1]
+        return _by_name(typed_columns(values), list(values), shape)
     if isinstance(values, list | tuple):
         return _of_records(values)
-    libraries = _libraries_of(values)
+    libraries = libraries_of(values)
     if "astropy" in libraries and hasattr(values, "transform_to"):
         return _of_sky(values)
     if "astropy" in libraries and hasattr(values, "colnames"):
@@ -46,10 +48,6 @@ def frame_of(values: Any) -> Frame | None:
     if "pandas" in libraries and hasattr(values, "index") and values.ndim == 1:
         return _by_labels(values.index, (), lambda i: [values.iloc[i]])
     return _of_data_frame(values, libraries) if hasattr(type(values), "columns") else None
-
-
-def _libraries_of(values: Any) -> set[str]:
-    return {kind.__module__.partition(".")[0] for kind in type(values).__mro__}
 
 
 def _by_name(values: Any, names: Sequence[Any], shape: tuple[int, ...]) -> Frame:
@@ -156,50 +154,17 @@ def _of_data_frame(values: Any, libraries: set[str]) -> Frame | None:
     return whole
 
 
-def sliceable(column: Any) -> Any:
-    """A column whose slices `numbers.bare` can take, with its nulls masked."""
-    libraries = _libraries_of(column)
-    if isinstance(getattr(column, "dtype", None), np.dtype):
-        return np.asarray(column) if "pandas" in libraries else column
-    if "pandas" in libraries:
-        column = sys.modules["pandas"].Series(column, copy=False)
-    elif "pyarrow" in libraries and not hasattr(column, "chunks"):
-        column = sys.modules["pyarrow"].chunked_array([column])
-    if libraries.isdisjoint(("pandas", "pyarrow")) and not hasattr(column, "null_count"):
-        return column
-    return _Series(column)
+def unpaired(chunk: Any) -> tuple[Any, Any]:
+    """A chunk's points, and its columns or None."""
+    if type(chunk) is tuple and len(chunk) == 2:
+        table = hasattr(chunk[1], "keys") or hasattr(type(chunk[1]), "columns")
+        if chunk[1] is None or table or getattr(getattr(chunk[1], "dtype", None), "names", None):
+            return chunk[0], chunk[1]
+    return chunk, None
 
 
-def as_numpy(column: Any) -> Array:
-    """All of a column, with its nulls masked."""
-    ready = sliceable(column)
-    return bare(ready[0 : len(ready)] if isinstance(ready, _Series) else ready)[0]
-
-
-class _Series:
-    def __init__(self, column: Any) -> None:
-        import narwhals
-
-        self._series: Any = narwhals.from_native(column, series_only=True)
-        self._is_text = self._series.dtype == narwhals.String
-        self.dtype = np.dtype(np.float32) if self._series.dtype == narwhals.Float32 else None
-
-    def __len__(self) -> int:
-        return len(self._series)
-
-    def __getitem__(self, rows: slice) -> Array:
-        part = self._series[rows.start : min(rows.stop, len(self))]
-        missing = np.asarray(part.is_null().to_numpy(), bool)
-        if self._is_text:
-            texts = np.fromiter(part.to_list(), object, len(part))
-            return np.ma.MaskedArray(texts, missing) if missing.any() else texts
-        # The libraries would turn integers with gaps into floats, so the gaps go first.
-        return with_gaps((part.drop_nulls() if missing.any() else part).to_numpy(), missing)
-
-
-def with_gaps(present: Array, missing: Array) -> Array:
-    if not missing.any():
-        return present
-    filled = np.zeros((len(missing), *present.shape[1:]), present.dtype)
-    filled[~missing] = present
-    return np.ma.MaskedArray(filled, np.broadcast_to(missing, filled.T.shape).T)
+def is_stream(data: Any) -> bool:
+    array_like = (
+        isinstance(data, Sequence | Mapping) or hasattr(data, "__array__") or hasattr(data, "shape")
+    )
+    return isinstance(data, Iterator) or (isinstance(data, Iterable) and not array_like)

@@ -136,8 +136,8 @@ def _number_in(text: str | bytes, what: str, row: int) -> float:
 
 
 def is_missing_type(kind: type) -> bool:
-    """That of None, of pandas's NA, or of a masked item."""
-    return kind.__name__ in ("NoneType", "NAType", "MaskedConstant")
+    """That of None, of pandas's NA or NaT, or of a masked item."""
+    return kind.__name__ in ("NoneType", "NAType", "NaTType", "MaskedConstant")
 
 
 def _refuse_rounding(array: Array, floats: Array, what: str, first_row: int) -> None:

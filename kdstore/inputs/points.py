@@ -9,8 +9,9 @@ import numpy as np
 from kdstore.format.geometry import Geometry
 from kdstore.inputs import crs as systems
 from kdstore.inputs import names as naming
-from kdstore.inputs.frames import Frame, frame_of, sliceable
+from kdstore.inputs.frames import Frame, frame_of
 from kdstore.inputs.numbers import FLOAT32, FLOAT64, as_array, as_floats, natural_dtype
+from kdstore.inputs.series import sliceable
 from kdstore.inputs.units import Measured, unit_name, unit_of
 from kdstore.support.arrays import Array, DType
 

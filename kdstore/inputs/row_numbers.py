@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from kdstore.inputs.arguments import whole_number
-from kdstore.inputs.frames import as_numpy, frame_of
+from kdstore.inputs.frames import frame_of
 from kdstore.inputs.numbers import as_array
+from kdstore.inputs.series import as_numpy
 from kdstore.support.arrays import Ints
 
 
@@ -30,6 +31,27 @@ def row_pieces(given: Any, name: str, n: int, most: int) -> Iterator[Ints]:
             )
     if held:
         yield _rising(held)
+
+
+def rows_to_read(key: Any, n: int) -> Ints:
+    """In the key's shape, from 0 to `n`, which is a row with no values."""
+    if isinstance(key, slice):
+        return np.arange(*key.indices(n))
+    if (frame := frame_of(key)) is not None and frame.shape:
+        raise TypeError("rows must be integers, a slice or one flag a row; not a table")
+    rows = as_numpy(key)
+    if type(rows) is not np.ndarray:  # a masked row has no value, and a masked flag is not set
+        is_whole = rows.dtype.kind in "iu" and np.can_cast(rows.dtype, np.int64)
+        rows = np.ma.filled(rows.astype(np.int64) if is_whole else rows, n * (rows.dtype != bool))
+    if rows.dtype.kind == "b" and rows.shape == (n,):
+        return np.flatnonzero(rows)
+    if rows.size and rows.dtype.kind not in "iu":
+        raise TypeError(f"rows must be integers, a slice or one flag a row; not {rows.dtype}")
+    for row in (int(rows.min()), int(rows.max())) if rows.size else ():
+        if not -n <= row <= n:
+            raise IndexError(f"row {row} is outside an index of {n} rows")
+    rows = rows.astype(np.int64, order="C")
+    return np.where(rows < 0, rows + n, rows)
 
 
 def _rising(parts: list[Ints]) -> Ints:

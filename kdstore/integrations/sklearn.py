@@ -7,7 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 import kdstore
+from kdstore.format.geometry import Geometry
 from kdstore.inputs.numbers import as_array
+from kdstore.inputs.rows import limits_of
 from kdstore.inputs.units import Measured, unit_of
 from kdstore.support.extras import needs
 
@@ -20,7 +22,9 @@ with needs("sklearn"):
 __all__ = ["KNeighborsTransformer", "RadiusNeighborsTransformer"]
 
 _NORMS = {"euclidean": 2, "l2": 2, "manhattan": 1, "cityblock": 1, "l1": 1, "chebyshev": math.inf}
+_METRICS = ("minkowski", *_NORMS, "haversine")
 _FLOATS = [np.float64, np.float32]
+_GLOBE = Geometry(2, "latlon", None)
 
 
 class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -34,26 +38,49 @@ class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         """Index `X`. The tree is then `tree_`."""
         if self.mode not in ("distance", "connectivity"):
             raise ValueError(f"mode must be 'distance' or 'connectivity', not {self.mode!r}")
-        if self.metric != "minkowski" and self.metric not in _NORMS:
-            raise ValueError(
-                f"metric must be minkowski or one of {', '.join(_NORMS)}; not {self.metric!r}"
-            )
+        if self.metric not in _METRICS:
+            raise ValueError(f"metric must be one of {', '.join(_METRICS)}; not {self.metric!r}")
         self._check_size()
-        points = validate_data(self, X, dtype=_FLOATS)
-        data = points if (unit := unit_of(X)) is None else Measured(points, unit)
-        self.tree_ = kdstore.KDTree(data, self.leaf_size, workers=effective_n_jobs(self.n_jobs))
+        if self.metric == "haversine":
+            data = points = self._in_degrees(X, reset=True)
+        else:
+            points = validate_data(self, X, dtype=_FLOATS)
+            data = points if (unit := unit_of(X)) is None else Measured(points, unit)
+        coords = "latlon" if self.metric == "haversine" else None
+        workers = effective_n_jobs(self.n_jobs)
+        self.tree_ = kdstore.KDTree(data, self.leaf_size, coords=coords, workers=workers)
         self.n_samples_fit_ = self._n_features_out = len(points)
         return self
 
     def transform(self, X: Any) -> Any:
         """A CSR graph from the rows of `X` to their neighbours, nearest first."""
         check_is_fitted(self)
-        if unit_of(X) is not None:  # scikit-learn would drop it
-            X = as_array(X, "X", self.tree_.unit)
-        points = validate_data(self, X, dtype=_FLOATS, reset=False)
-        hits = self._search(points, _NORMS.get(self.metric, self.p), effective_n_jobs(self.n_jobs))
-        values = hits.distances if self.mode == "distance" else np.ones(len(hits.indices))
+        if self.tree_.coords == "latlon":
+            points, p = self._in_degrees(X, reset=False), 2.0
+        else:
+            if unit_of(X) is not None:  # scikit-learn would drop it
+                X = as_array(X, "X", self.tree_.unit)
+            points = validate_data(self, X, dtype=_FLOATS, reset=False)
+            p = _NORMS.get(self.metric, self.p)
+        hits = self._search(points, p, effective_n_jobs(self.n_jobs))
+        assert hits.distances is not None
+        is_distance = self.mode == "distance"
+        values = hits.distances / self._scale() if is_distance else np.ones(len(hits.indices))
         return csr_matrix((values, hits.indices, hits.offsets), (len(points), self.n_samples_fit_))
+
+    def _in_degrees(self, X: Any, reset: bool) -> Any:
+        radians = X if unit_of(X) is None else as_array(X, "X", "rad")
+        points = np.degrees(validate_data(self, radians, dtype=np.float64, reset=reset))
+        if points.shape[1] != 2 or (np.abs(points) > limits_of(_GLOBE)).any():
+            raise ValueError(
+                "the haversine metric takes latitude and longitude, in that order and in radians; "
+                "np.radians converts degrees"
+            )
+        return points
+
+    def _scale(self) -> float:
+        """The tree's distance for each of the metric's, which on a sphere is a radian."""
+        return _GLOBE.sphere_radius if self.tree_.coords == "latlon" else 1
 
     def _check_size(self) -> None:
         raise NotImplementedError
@@ -113,4 +140,9 @@ class RadiusNeighborsTransformer(_GraphTransformer):
             raise ValueError(f"radius must be at least 0, not {self.radius!r}")
 
     def _search(self, points: Any, p: float, workers: int) -> kdstore.Hits:
-        return self.tree_.query_radius(points, self.radius, sort=True, p=p, workers=workers)
+        # The greatest distance that is still reported as within the radius.
+        scale = self._scale()
+        near = float(self.radius) * scale
+        around = (math.nextafter(near, 0), near, math.nextafter(near, math.inf))
+        reach = max(x for x in around if x / scale <= self.radius)
+        return self.tree_.query_radius(points, reach, sort=True, p=p, workers=workers)

@@ -61,6 +61,11 @@ class TreeAdapter(xarray.indexes.TreeAdapter):
         return tree if is_current else None
 
     def query(self, points: Any) -> tuple[Any, Any]:
+        if points.dtype.kind == "f" and (gaps := int(np.isnan(points).any(axis=1).sum())):
+            raise ValueError(
+                f"{gaps:,} of the targets are NaN, and xarray lets an index answer only with a "
+                "cell: select with target.fillna(0), then mask with .where(target.notnull())"
+            )
         distances, rows = self.tree.query(points)
         return distances, rows
 

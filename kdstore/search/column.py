@@ -1,76 +1,136 @@
 """The per-row values stored in an index, as programs see them."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kdstore.format.column_types import ColumnType
 from kdstore.index.snapshot import Snapshot
-from kdstore.inputs.numbers import bare
-from kdstore.support.arrays import STEP_VALUES, Array, DType, Ints
+from kdstore.inputs.row_numbers import rows_to_read
+from kdstore.support.arrays import Array, DType, Flags
+from kdstore.support.forks import late_import
+
+if TYPE_CHECKING:
+    from kdstore.search.comparisons import Comparisons
+
+_ITERATED_AT_ONCE = 1 << 16
+
+
+class Columns(Mapping[str, "Column"]):
+    __slots__ = ("_source",)
+
+    def __init__(self, source: Callable[[], Snapshot]) -> None:
+        self._source = source
+
+    def __getitem__(self, name: str) -> "Column":
+        by_row = self._source().by_row()
+        return Column(self._source, name, by_row.numbers[name], by_row.types[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._source().by_row().types)
+
+    def __len__(self) -> int:
+        return len(self._source().by_row().types)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
 
 
 class Column:
-    """`column[rows]` reads just those rows.
+    """`column[rows]` reads just those rows, and a comparison gives a flag for every row.
 
-    Text comes as an object array, with None where missing. Numbers and booleans come as a plain
-    array, or a masked one if any is missing. Row `n`, the missing neighbour, is always missing.
+    Text comes as an object array, with None where missing, and times with NaT. Numbers and booleans
+    come as a plain array, or a masked one if any is missing. Row `n`, the missing neighbour, is
+    always missing.
     """
 
-    def __init__(self, source: Callable[[], Snapshot], name: str) -> None:
-        snapshot = source()
-        stored = snapshot.contents.summary.column_types[name]
-        self.name = name
-        self.dtype: DType = np.dtype(object if stored == "text" else stored)
-        self.unit = snapshot.contents.summary.column_units.get(name)
-        self._n = snapshot.n
-        self._source = source
+    __slots__ = ("_number", "_source", "column_type", "name")
+
+    def __init__(
+        self, source: Callable[[], Snapshot], name: str, number: int, column_type: ColumnType
+    ) -> None:
+        self._source, self._number = source, number
+        self.name, self.column_type = name, column_type
+
+    @property
+    def dtype(self) -> DType:
+        return self.column_type.dtype
+
+    @property
+    def unit(self) -> str | None:
+        return self.column_type.unit
+
+    @property
+    def zone(self) -> str | None:
+        """That of its timestamps, which come as UTC."""
+        return self.column_type.zone
+
+    @property
+    def categories(self) -> tuple[Any, ...] | None:
+        return self.column_type.categories
 
     def __len__(self) -> int:
-        return self._n
+        return self._source().n
 
     def __getitem__(self, key: Any) -> Any:
-        rows = self._row_numbers(key)
-        flat = rows.reshape(-1)
-        values, missing = np.zeros(len(flat), self.dtype), flat == self._n
-        for start in range(0, len(flat), STEP_VALUES // 8):
-            places = start + np.flatnonzero(~missing[start : start + STEP_VALUES // 8])
-            values[places], missing[places] = self._source().read_column(self.name, flat[places])
-        if not rows.ndim:
-            return None if missing[0] else values[0]
-        values, missing = values.reshape(rows.shape), missing.reshape(rows.shape)
-        if self.dtype.kind in "Of":
-            values[missing] = None  # NaN among floats, for those who ignore the mask
-        if self.dtype.kind == "O" or not missing.any():
+        snapshot = self._source()
+        native = snapshot.by_row().native
+        if (values := native.values(self._number, key)) is not NotImplemented:
             return values
-        return np.ma.MaskedArray(values, missing)
+        rows = rows_to_read(key, snapshot.n)
+        if not rows.ndim:
+            return native.values(self._number, int(rows))
+        return native.values(self._number, rows.reshape(-1)).reshape(rows.shape)
 
     def __iter__(self) -> Iterator[Any]:
-        for start in range(0, self._n, 1 << 16):
-            yield from self[start : start + (1 << 16)].tolist()
+        for start in range(0, len(self), _ITERATED_AT_ONCE):
+            values = self[start : start + _ITERATED_AT_ONCE]
+            if values.dtype.kind in "mM":  # a list would have nanoseconds as bare integers
+                yield from (None if np.isnat(x) else x for x in values)
+            else:
+                yield from values.tolist()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         values = self[:]
-        if isinstance(values, np.ma.MaskedArray) and self.dtype.kind != "f":
+        if type(values) is not np.ndarray and self.dtype.kind != "f":
             values = np.array(values.tolist(), object)
         return np.asarray(values, dtype)
 
-    def __repr__(self) -> str:
-        kind = "text" if self.dtype.kind == "O" else self.dtype
-        return f"<Column {self.name!r} of {self._n:,} {kind} values>"
+    def isin(self, values: Any) -> Flags:
+        """A flag for each row: whether its value is one of these."""
+        return self._comparisons().among(values)
 
-    def _row_numbers(self, key: Any) -> Ints:
-        if isinstance(key, slice):
-            return np.arange(*key.indices(self._n))
-        rows = bare(key)[0]
-        if type(rows) is not np.ndarray:  # a masked row has no value, and a masked flag is not set
-            rows = np.ma.filled(rows, False if rows.dtype.kind == "b" else self._n)
-        if rows.dtype.kind == "b" and rows.shape == (self._n,):
-            return np.flatnonzero(rows)
-        if rows.size and rows.dtype.kind not in "iu":
-            raise TypeError(f"rows must be integers, a slice or one flag a row; not {rows.dtype}")
-        for row in (int(rows.min()), int(rows.max())) if rows.size else ():
-            if not -self._n <= row <= self._n:
-                raise IndexError(f"row {row} is outside an index of {self._n} rows")
-        rows = rows.astype(np.int64)
-        return np.where(rows < 0, rows + self._n, rows)
+    def is_missing(self) -> Flags:
+        """A flag for each row. NaN counts as missing, as does a row that the tree lacks."""
+        return ~self._comparisons().present()
+
+    def __eq__(self, value: object) -> Flags:  # type: ignore[override]
+        return self._comparisons().compared(operator.eq, value)
+
+    def __ne__(self, value: object) -> Flags:  # type: ignore[override]
+        return self._comparisons().compared(operator.ne, value)
+
+    def __lt__(self, value: object) -> Flags:
+        return self._comparisons().compared(operator.lt, value)
+
+    def __le__(self, value: object) -> Flags:
+        return self._comparisons().compared(operator.le, value)
+
+    def __gt__(self, value: object) -> Flags:
+        return self._comparisons().compared(operator.gt, value)
+
+    def __ge__(self, value: object) -> Flags:
+        return self._comparisons().compared(operator.ge, value)
+
+    __hash__ = object.__hash__
+
+    def _comparisons(self) -> "Comparisons":
+        with late_import:
+            from kdstore.search.comparisons import Comparisons
+
+        return Comparisons(self._source(), self.name, self.column_type)
+
+    def __repr__(self) -> str:
+        return f"<Column {self.name!r} of {len(self):,} {self.column_type} values>"

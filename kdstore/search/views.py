@@ -25,5 +25,5 @@ def view_of(whole: Snapshot, kept: Bytes) -> Snapshot:
         engine = Snapshot.of_file(points_in_memory(whole.contents, kept, count)).engine
     else:
         engine = whole.engine.with_only(kept)
-    uncached = replace(whole, cached_indices=None, cached_data=None)
+    uncached = replace(whole, cached_by_row=None, cached_indices=None, cached_data=None)
     return replace(uncached, engine=engine, describe=lambda: whole.contents, whole=whole, kept=kept)

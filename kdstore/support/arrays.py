@@ -29,3 +29,22 @@ def has_bits(packed: Bytes, places: Ints) -> Flags:
 def read_only(array: Array) -> Array:
     array.flags.writeable = False
     return array
+
+
+def missing_in(values: Array) -> Flags:
+    """Of a column's values: text is None where it is missing, a time NaT, and a number masked."""
+    if values.dtype.kind == "O":
+        return np.fromiter((x is None for x in values.tolist()), bool, len(values))
+    if values.dtype.kind in "mM":
+        return np.isnat(values)
+    if type(values) is np.ndarray:
+        return np.zeros(len(values), bool)
+    return np.ma.getmaskarray(values)
+
+
+def with_missing(values: Array, missing: Flags) -> Array:
+    """The reverse, which writes to `values`. Floats are NaN there, for those who ignore a mask."""
+    if not missing.any():
+        return values
+    values[missing] = None if values.dtype.kind in "OfmM" else 0
+    return values if values.dtype.kind in "OmM" else np.ma.MaskedArray(values, missing)

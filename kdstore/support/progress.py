@@ -23,7 +23,15 @@ class Progress(NamedTuple):
             filled = 20 * self.done // self.total
             amount = f"[{'#' * filled:.<20}] {self.done / self.total:4.0%}"
         left = "" if self.seconds_left is None else f", {self.seconds_left:,.0f} s left"
-        return f"{self.phase:<12} {amount}  {self.rate / 1e6:,.1f}M points/s{left}"
+        return f"{self.phase:<12} {amount}{_rate_in_words(self.rate)}{left}"
+
+
+def _rate_in_words(rate: float) -> str:
+    if rate >= 1e6:
+        return f"  {rate / 1e6:,.1f}M points/s"
+    if rate >= 1e4:
+        return f"  {rate / 1e3:.0f}k points/s"
+    return f"  {rate:,.0f} points/s" if rate >= 1 else ""
 
 
 Listener = bool | Callable[[Progress], object] | None

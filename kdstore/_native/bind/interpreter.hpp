@@ -87,6 +87,9 @@ void set_python_error(const std::exception_ptr& failure, void* unused);
 void bind_storage(nb::module_& module);
 void bind_segments(nb::module_& module);
 void bind_engine(nb::module_& module);
+void bind_values(nb::module_& module);
+void bind_rows(nb::module_& module);
+void bind_lines(nb::module_& module);
 void bind_writing(nb::module_& module);
 
 }  // namespace kd

@@ -57,6 +57,9 @@ KD_MODULE(KD_MODULE_NAME, module) {
   kd::bind_storage(module);
   kd::bind_segments(module);
   kd::bind_engine(module);
+  kd::bind_values(module);
+  kd::bind_rows(module);
+  kd::bind_lines(module);
   kd::bind_writing(module);
   nanobind::register_exception_translator(kd::set_python_error);
 }

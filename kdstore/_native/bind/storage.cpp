@@ -4,8 +4,7 @@
 #include <cerrno>
 #include <system_error>
 
-#include "base/rising.hpp"
-#include "bind/reading.hpp"
+#include "bind/values.hpp"
 
 namespace kd {
 namespace {
@@ -78,12 +77,6 @@ void read_ranges(const Body& body, Span<const i64> starts, Span<const i64> stops
     }
   };
   Reading::of(body, read);
-}
-
-Integers integers_in(const Body& body, const Span<const u8>& bytes, size_t width) {
-  require((width == 4 || width == 8) && std::uintptr_t(bytes.data()) % width == 0);
-  const bool is_ours = std::uintptr_t(bytes.data()) - std::uintptr_t(body.data()) < body.size();
-  return {bytes.data(), bytes.size() / width, width, is_ours ? &body : nullptr};
 }
 
 // `out` gets the keys and then their places.

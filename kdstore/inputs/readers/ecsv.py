@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from kdstore.inputs.frames import with_gaps
 from kdstore.inputs.readers.declarations import read_description, reading_quietly, take_description
 from kdstore.inputs.readers.layout import Layout, split_lines
 from kdstore.inputs.readers.numbers import Axis
 from kdstore.inputs.readers.options import ReadOptions
 from kdstore.inputs.readers.table import Chunk, NamesAxes, reading
 from kdstore.inputs.readers.text import TextTable
+from kdstore.inputs.series import with_gaps
 
 _TRUTHS = {"True": True, "False": False, "true": True, "false": False, "1": True, "0": False}
 

@@ -2,22 +2,24 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from kdstore.format.column_types import ColumnType
 from kdstore.format.geometry import Geometry
 from kdstore.inputs import names as naming
 from kdstore.inputs.arguments import local_path
-from kdstore.inputs.frames import as_numpy
 from kdstore.inputs.readers import selection
 from kdstore.inputs.readers.formats import Member, members_at
+from kdstore.inputs.readers.keeping import Keeping
 from kdstore.inputs.readers.numbers import Axis
 from kdstore.inputs.readers.options import ReadOptions
 from kdstore.inputs.readers.table import Chunk, Table
 from kdstore.inputs.rows import limits_of
-from kdstore.inputs.units import Measured, unit_name
+from kdstore.inputs.series import as_numpy
+from kdstore.inputs.units import unit_name
 from kdstore.support.arrays import Array
 from kdstore.support.errors import RowError
 
@@ -45,6 +47,7 @@ class Files:
         self._is_for_an_index = index is not None
         self._first: tuple[Table, list[int]] | None = None
         self._pipes_read: set[str] = set()
+        self._stored: Mapping[str, ColumnType] | None = None  # the columns of an index to add to
         self.current = self.paths[0]
         self.known_rows: int | None = None
         self.counts: list[
@@ -88,8 +91,14 @@ class Files:
         other._pipes_read = self._pipes_read
         return other
 
-    def for_index(self, geometry: Geometry, keep: Sequence[str], skip: bool) -> "Files":
-        """As more rows for an index."""
+    def for_index(
+        self,
+        geometry: Geometry,
+        keep: Sequence[str],
+        skip: bool,
+        stored: Mapping[str, ColumnType] | None = None,
+    ) -> "Files":
+        """As queries of an index; or, given the columns that it has `stored`, as more rows."""
         if self.options.coords not in (None, geometry.coords):
             raise ValueError(
                 f"coords is {self.options.coords!r} for the files, "
@@ -97,14 +106,14 @@ class Files:
             )
         own = self.options
         wanted = own._replace(keep=(*own.keep, *keep), skip_invalid=own.skip_invalid or skip)
-        if self._is_for_an_index and wanted.checked() == own:
-            return self
-        other = Files(self.paths, wanted, geometry._replace(axes=naming.axis_names(geometry)))
-        other._pipes_read = self._pipes_read
+        other = self
+        if not (self._is_for_an_index and wanted.checked() == own):
+            other = Files(self.paths, wanted, geometry._replace(axes=naming.axis_names(geometry)))
+        other._pipes_read, other._stored = self._pipes_read, stored
         return other
 
     def __iter__(self) -> Iterator[tuple[Array, dict[str, Any]]]:
-        geometry, keep = self.geometry, self.options.keep
+        geometry, keeping = self.geometry, None
         tally: Counter[str] = Counter()
         ends = np.zeros((len(self.paths), 2), np.int64)  # the rows and points up to each path's end
         for number, member in enumerate(self._members):
@@ -113,16 +122,22 @@ class Files:
             self.known_rows = table.rows if len(self._members) == 1 else None
             axes = selection.axes_of(table, columns, geometry)
             self._note_conversions(table, axes)
-            kept = [table.column(name) for name in keep]
+            keeping, file_start = keeping or self._keeping(table, columns), tally["rows"]
+            kept = keeping.places_in(table)
             for chunk in self._numbered(_masked_chunks(table, axes, kept), tally):
+                first_row = tally["rows"] - file_start
                 self._check(table, chunk, tally)
-                values = map(_with_unit, chunk.kept, map(table.units.get, kept))
-                yield chunk.points, dict(zip(keep, values, strict=True))
+                yield chunk.points, keeping.columns(table, chunk, first_row)
             points = tally["rows"] - tally["invalid"] - tally["withheld"]
             ends[self._path_numbers[number] :] = tally["rows"], points
         self._sum_up(tally)
         counts = np.diff(ends, axis=0, prepend=0).T.tolist()
         self.counts = list(zip(self.paths, *counts, strict=True))
+
+    def _keeping(self, table: Table, axes: Sequence[int]) -> Keeping:
+        """An index has its coordinates anyway, but the lines of a match lack a query's."""
+        are_queries = self._is_for_an_index and self._stored is None
+        return Keeping(self.options.keep, table, () if are_queries else axes, self._stored or {})
 
     def _open(self, member: Member) -> Table:
         if member.path == "-" or not os.path.isfile(member.path):
@@ -243,11 +258,3 @@ def _masked_chunks(table: Table, axes: Sequence[Axis], kept: Sequence[int]) -> I
                 at = place - len(axes)
                 values[at] = np.ma.MaskedArray(as_numpy(values[at]), hidden)
         yield chunk._replace(kept=values)
-
-
-def _with_unit(values: Any, unit: Any) -> Any:
-    """Text keeps none."""
-    if unit is None or isinstance(values, list):
-        return values
-    numbers = as_numpy(values)
-    return Measured(numbers, unit) if numbers.dtype.kind in "iuf" else values

@@ -59,6 +59,13 @@ class NumberParser:
                 values[row] = degrees_in(cells[row], in_hours=axis.in_hours, upwards=axis.upwards)
         return points
 
+    def with_points(self, cells: list[str | None]) -> list[str | None]:
+        """Cells that are meant as numbers, with a point for the file's mark."""
+        self.mark = self.mark or self._find_mark([[cell or "" for cell in cells]])
+        if self.mark != ",":
+            return cells
+        return [x and (x.replace(",", ".") if "." not in x else f"{x}?") for x in cells]
+
     def _floats(self, cells: Sequence[str]) -> Array:
         joined = "\0".join(cells)
         # float() would take an underscore, and a point where commas are the mark.

@@ -8,12 +8,12 @@ import numpy as np
 
 from kdstore._native import kernels
 from kdstore.inputs import crs as systems
-from kdstore.inputs.frames import with_gaps
 from kdstore.inputs.names import matches
 from kdstore.inputs.readers.geoparquet import geometry_columns, points_in
 from kdstore.inputs.readers.numbers import Axis
 from kdstore.inputs.readers.options import ReadOptions
 from kdstore.inputs.readers.table import CHUNK_VALUES, Chunk, NamesAxes, TypedTable, reading
+from kdstore.inputs.series import with_gaps
 from kdstore.support.extras import needs
 from kdstore.support.interrupts import interrupt_deferred
 
@@ -94,6 +94,10 @@ class ParquetTable(TypedTable):
     def columns_called(self, name: str) -> Sequence[int]:
         return self.located if name == self._geometry else super().columns_called(name)
 
+    def other_columns(self, left_out: Sequence[int]) -> list[str]:
+        others = super().other_columns([*left_out, *self._derived])
+        return [name for name in others if name != self._geometry]
+
     def _batches(self, names: list[str], rows: int) -> Iterator[Any]:
         if not self.rows:
             empty = [pa.array([], field.type) for field in self._file.schema_arrow]
@@ -141,18 +145,29 @@ class ParquetTable(TypedTable):
 
 
 def _kept(column: Any) -> Any:
-    """Numbers and booleans as they are; dates, decimals and the like as text."""
+    """Decimals, times of day and the like as text."""
     if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
+        inner = column.type.value_type
+        if _is_plain(inner) or pa.types.is_string(inner) or pa.types.is_large_string(inner):
+            return column
+        column = column.cast(inner)
     if getattr(column.type, "extension_name", "") == "arrow.uuid" or column.type == pa.binary(16):
         raw = getattr(column, "storage", column).to_pylist()
         return [x and str(uuid.UUID(bytes=x)) for x in raw]
     column = getattr(column, "storage", column)
-    plain = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean)
-    return column if any(test(column.type) for test in plain) else column.cast("string")
+    if pa.types.is_nested(column.type):
+        raise ValueError(f"it holds {column.type}")
+    return column if _is_plain(column.type) else column.cast("string")
+
+
+def _is_plain(kind: Any) -> bool:
+    names = ("integer", "floating", "boolean", "timestamp", "date", "duration")
+    return any(getattr(pa.types, f"is_{name}")(kind) for name in names)
 
 
 def _coordinates(column: Any) -> Any:
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
     if pa.types.is_decimal(column.type):
         # Through text, as the direct cast does not give the nearest float.
         whole = column.type.scale <= 0

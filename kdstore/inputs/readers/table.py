@@ -1,6 +1,7 @@
 """What every reader offers."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -59,6 +60,20 @@ class Table(ABC):
     def columns_called(self, name: str) -> Sequence[int]:
         """Several only for the name of a column of points."""
         return [self.column(name)]
+
+    def other_columns(self, left_out: Sequence[int]) -> list[str]:
+        """Names that `column` finds them by: a number, for one whose own is empty or shared."""
+        names = list(self.names or [""] * self.width)
+        counts = Counter(names)
+        return [
+            name if name and counts[name] == 1 else str(place + 1)
+            for place, name in enumerate(names)
+            if place not in left_out
+            and not (name.endswith(".mask") and name.removesuffix(".mask") in counts)
+        ]
+
+    def with_decimal_points(self, cells: list[str | None]) -> list[str | None]:
+        return cells
 
     def column(self, name: str, advice: str = "") -> int:
         found = matches(name, self.names or ())

@@ -136,6 +136,9 @@ class TextTable(Table):
         for kind, count in self._passed_over.items():
             self.options.note(f"{self.path}: passed over {count:,} {kind}")
 
+    def with_decimal_points(self, cells: list[str | None]) -> list[str | None]:
+        return self._numbers.with_points(cells)
+
     def _settle_quotes(self, lines: list[str], first_line: int, used: Sequence[int]) -> None:
         found = weigh_quotes(lines, self._most_cells)
         doubts = [found.needless[column] for column in used if column in found.needless]

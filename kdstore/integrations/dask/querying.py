@@ -7,6 +7,7 @@ import threading
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate
 from typing import Any
 
 import dask
@@ -14,16 +15,17 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+from dask.dataframe.utils import clear_known_categories
 
 import kdstore
 from kdstore.format.geometry import Geometry
 from kdstore.inputs.arguments import distance
 from kdstore.inputs.frames import frame_of
-from kdstore.inputs.names import axis_names
 from kdstore.inputs.numbers import as_floats
 from kdstore.inputs.points import as_queries
 from kdstore.inputs.units import unit_of
 from kdstore.integrations.dask.sources import blocks_of
+from kdstore.search import headings
 
 Index = kdstore.KDTree | str | os.PathLike[str]
 
@@ -61,11 +63,46 @@ def query_radius(index: Index, x: Any, r: Any, **options: Any) -> Any:
     return dd.from_delayed([search.within(*block, radius) for block in numbered], meta)
 
 
-def _prepare(index: Index, x: Any) -> tuple[Any, list[Any], Sequence[float]]:
-    """The tree, and delayed blocks of queries with their sizes, which are NaN if unknown."""
+def match(index: Index, frame: Any, k: int | None = 1, **options: Any) -> Any:
+    """`tree.match` from a Dask data frame to one, partition by partition.
+
+    Integers and booleans that could have a gap get pandas's nullable types in every partition.
+    """
+    if not isinstance(frame, dd.DataFrame):
+        raise TypeError(f"frame must be a Dask data frame, not {type(frame).__name__}")
+    tree = _opened(index)
+    meta = _match_template(tree, frame._meta, k, options)
+    if options.get("radius") is not None:
+        options["radius"] = distance(options["radius"], "radius", Geometry.of(tree))
+    search, blocks = _shared(tree, options), frame.to_delayed()
+    # Each partition waits only for the lengths of those before it, so they can stream.
+    starts = accumulate(map(dask.delayed(len), blocks[:-1]), initial=0)
+    pieces = [search.matched(*numbered, k, meta) for numbered in zip(blocks, starts, strict=True)]
+    return dd.from_delayed(pieces, clear_known_categories(meta), verify_meta=False)
+
+
+def _match_template(tree: kdstore.KDTree, frame: Any, k: Any, options: dict[str, Any]) -> Any:
+    empty = tree.match(frame, k, **options)
+    unnamed: dict[str, Any] = options | {"axes": None}
+    meta, ours = empty.to_pandas(), list(tree.match(np.empty((0, tree.m)), k, **unnamed))
+    for name in ours[1 if options.get("how") == "left" else len(headings.MATCH_NAMES) :]:
+        if meta[name].dtype.kind in "biu":
+            meta[name] = pd.array(empty[name])
+    theirs = headings.free_names(list(map(str, frame)), ours, "query_", headings.MATCH_NAMES)
+    own = zip(theirs, frame.dtypes, strict=True)
+    return meta.astype({name: x for name, x in own if name in meta and x.kind in "biuf"})
+
+
+def _opened(index: Index) -> kdstore.KDTree:
     tree = kdstore.open(index) if isinstance(index, str | os.PathLike) else index
     if tree.path is None:
         raise ValueError("the workers open the index by its path: save it, and pass that path")
+    return tree
+
+
+def _prepare(index: Index, x: Any) -> tuple[Any, list[Any], Sequence[float]]:
+    """The tree, and delayed blocks of queries with their sizes, which are NaN if unknown."""
+    tree = _opened(index)
     if isinstance(x, dd.DataFrame):
         tree.query(x._meta)  # its names and types fail here, if they do
         return tree, x.to_delayed(), [math.nan] * x.npartitions
@@ -116,6 +153,13 @@ class _Search:
         with _numbered_from(start):
             return self._opened().query(block, k, **self._options)
 
+    def matched(self, block: Any, start: int, k: int | None, meta: Any) -> Any:
+        with _numbered_from(start):
+            lines = self._opened().match(block, k, **self._options).to_pandas()
+        lines["query"] += start
+        numbers = {name: x for name, x in meta.dtypes.items() if not isinstance(x, np.dtype)}
+        return lines.astype({name: x for name, x in numbers.items() if x.kind in "biuf"})
+
     def within(self, block: Any, start: int, r: float) -> Any:
         with _numbered_from(start):
             hits = self._opened().query_radius(block, r, **self._options)
@@ -126,8 +170,8 @@ def _as_frame(hits: kdstore.Hits, start: int, tree: kdstore.KDTree) -> Any:
     queries = start + np.repeat(np.arange(len(hits)), np.diff(hits.offsets))
     columns = {"query": queries, "index": hits.indices, "distance": hits.distances}
     if hits.points is not None:
-        for name, values in zip(axis_names(Geometry.of(tree)), hits.points.T, strict=True):
-            columns[f"kept_{name}" if name in columns else name] = values
+        names = headings.of_rows(Geometry.of(tree), {}, in_match=True, coordinates=True)
+        columns |= zip(list(names)[len(columns) :], hits.points.T, strict=True)
     return pd.DataFrame(columns)
 
 

@@ -1,0 +1,148 @@
+// A table's lines as CSV, and as Python's dictionaries.
+#include <charconv>
+#include <cmath>
+#include <string_view>
+#include <vector>
+
+#include "bind/arrays.hpp"
+
+namespace kd {
+namespace {
+
+template <class Integer>
+void append_integer(std::string& out, Integer value) {
+  char digits[24];
+  out.append(digits, std::to_chars(digits, std::end(digits), value).ptr);
+}
+
+// The shortest digits that give the number back, laid out as Python does.
+template <class Float>
+void append_float(std::string& out, Float value) {
+  if (std::isnan(value)) return void(out += "nan");
+  char text[32];
+  char* end = std::to_chars(text, std::end(text), value, std::chars_format::scientific).ptr;
+  char* mark = std::find(text, end, 'e');
+  int exponent = 0;
+  if (mark != end) std::from_chars(mark + 1 + (mark[1] == '+'), end, exponent);
+  if (mark == end || exponent < -4 || exponent >= 16) return void(out.append(text, end));
+  char* first = text + (text[0] == '-');
+  out.append(text, first);
+  if (first[1] == '.') first[1] = first[0], ++first;
+  const int digits = mark - first, whole = exponent + 1;
+  if (whole <= 0) {
+    out.append("0.").append(-whole, '0').append(first, mark);
+  } else if (whole >= digits) {
+    out.append(first, mark).append(whole - digits, '0').append(".0");
+  } else {
+    out.append(first, whole).append(".").append(first + whole, mark);
+  }
+}
+
+std::string_view utf8_of(nb::handle text) {
+  Py_ssize_t size;
+  const char* bytes = PyUnicode_AsUTF8AndSize(text.ptr(), &size);
+  if (!bytes) throw nb::python_error();
+  return {bytes, size_t(size)};
+}
+
+// Whether it starts with a letter or a digit, and has no control character of ASCII or Latin-1.
+bool is_plainly_inert(nb::handle text, std::string_view bytes) {
+  if (bytes.empty()) return true;
+  const auto is_control = [](u8 byte) { return byte < 0x20 || byte == 0x7f || byte == 0xc2; };
+  return Py_UNICODE_ISALNUM(PyUnicode_READ_CHAR(text.ptr(), 0)) &&
+         std::none_of(bytes.begin(), bytes.end(), is_control);
+}
+
+void append_text(std::string& out, nb::object text, nb::handle guard) {
+  if (text.is_none()) return;
+  std::string_view bytes = utf8_of(text);
+  if (!guard.is_none() && !is_plainly_inert(text, bytes)) bytes = utf8_of(text = guard(text));
+  const auto needs_quotes = [](char x) { return x == ',' || x == '"' || x == '\n' || x == '\r'; };
+  if (std::none_of(bytes.begin(), bytes.end(), needs_quotes)) return void(out += bytes);
+  out += '"';
+  for (const char byte : bytes) out.append(1 + (byte == '"'), byte);
+  out += '"';
+}
+
+struct Cells {
+  Cells(nb::handle given, nb::handle mask, nb::handle guard, size_t count) : guard(guard) {
+    const auto plain = [&](nb::handle x) {
+      auto* array = reinterpret_cast<PyArrayObject*>(x.ptr());
+      require(PyArray_Check(x.ptr()) && PyArray_NDIM(array) == 1 && PyArray_ISCARRAY_RO(array) &&
+              size_t(PyArray_DIM(array, 0)) == count);
+      return array;
+    };
+    type = PyArray_TYPE(plain(given)), values = PyArray_DATA(plain(given));
+    if (mask.is_none()) return;
+    require(PyArray_TYPE(plain(mask)) == NPY_BOOL);
+    missing = static_cast<const u8*>(PyArray_DATA(plain(mask)));
+  }
+
+  template <class T>
+  T at(size_t line) const {
+    return static_cast<const T*>(values)[line];
+  }
+
+  void append_to(std::string& out, size_t line) const {
+    if (missing && missing[line]) return;
+    if (type == NPY_INT64) return append_integer(out, at<i64>(line));
+    if (type == NPY_FLOAT64) return append_float(out, at<double>(line));
+    if (type == NPY_OBJECT) return append_text(out, nb::borrow(at<PyObject*>(line)), guard);
+    if (type == NPY_FLOAT32) return append_float(out, at<float>(line));
+    if (type == NPY_UINT64) return append_integer(out, at<u64>(line));
+    require(type == NPY_BOOL);
+    out += at<u8>(line) ? "True" : "False";
+  }
+
+  nb::handle guard;
+  int type;
+  const void* values;
+  const u8* missing = nullptr;
+};
+
+// Each column is its values, flags for those that are missing or None, and a guard or None.
+// guard(text) gets any text that a spreadsheet or a terminal might act on.
+nb::bytes csv_lines(nb::tuple columns, size_t count) {
+  std::vector<Cells> cells;
+  for (nb::handle column : columns) {
+    const auto own = nb::cast<nb::tuple>(column);
+    require(own.size() == 3);
+    cells.emplace_back(own[0], own[1], own[2], count);
+  }
+  std::string out;
+  for (size_t line = 0; line < count && !cells.empty(); ++line) {
+    for (const Cells& column : cells) column.append_to(out, line), out += ',';
+    out.back() = '\n';
+  }
+  return nb::bytes(out.data(), out.size());
+}
+
+// `blank` has a key for each list of values. A copy of it is filled sooner than a new one grows.
+nb::list dict_lines(nb::dict blank, nb::list columns) {
+  const nb::list names = blank.keys();
+  const size_t width = columns.size(), count = width ? nb::len(nb::object(columns[0])) : 0;
+  require(names.size() == width);
+  for (nb::handle column : columns) require(PyList_Check(column.ptr()) && nb::len(column) == count);
+  nb::list lines;
+  for (size_t line = 0; line < count; ++line) {
+    if (line % 4096 == 4095 && PyErr_CheckSignals()) throw nb::python_error();
+    const nb::object fields = checked(PyDict_Copy(blank.ptr()));
+    for (size_t i = 0; i < width; ++i) {
+      PyObject* value = PyList_GET_ITEM(PyList_GET_ITEM(columns.ptr(), i), line);
+      if (PyDict_SetItem(fields.ptr(), PyList_GET_ITEM(names.ptr(), i), value)) {
+        throw nb::python_error();
+      }
+    }
+    lines.append(fields);
+  }
+  return lines;
+}
+
+}  // namespace
+
+void bind_lines(nb::module_& module) {
+  module.def("csv_lines", csv_lines);
+  module.def("dict_lines", dict_lines);
+}
+
+}  // namespace kd

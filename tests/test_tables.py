@@ -1,0 +1,258 @@
+"""take and match, against brute force."""
+
+import json
+import pickle
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from pandas.testing import assert_frame_equal
+from trees import changed, sharded
+
+import kdstore
+from kdstore import KDTree
+
+IDS = [2**62 + 1, 2**62 + 3, 2**62 + 5]
+
+
+@pytest.fixture
+def towns():
+    frame = pd.DataFrame({"lat": [48.86, 41.9, 52.52], "lon": [2.35, 12.5, 13.4], "id": IDS})
+    frame["name"] = ["Paris", "Rome", None]
+    return KDTree(frame, axes=["lat", "lon"], coords="latlon", columns=["id", "name"])
+
+
+def points_of(table, names="xy"):
+    return np.stack([np.asarray(table[name]) for name in names], axis=1)
+
+
+def test_take_finds_any_rows_points(rng, make):
+    data = rng.random((3000, 2))
+    data[rng.integers(0, 3000, 50)] = np.nan
+    tree, padded = make(data, invalid="skip"), np.vstack([data, [np.nan] * 2])
+    flags = np.append(rng.random(3000) < 0.5, False)
+    for count in (0, 1, 300, 20_000):
+        rows = rng.integers(0, 3001, count)
+        assert_array_equal(points_of(tree.take(rows)), padded[rows])
+        hidden = np.where(flags[rows, None], padded[rows], np.nan)
+        assert_array_equal(points_of(tree.where(flags[:-1]).take(rows)), hidden)
+    assert tree._live().cached_data is None
+
+
+def test_take_follows_appends_and_deletions(rng, start):
+    lines = []
+
+    def more(count):
+        points, numbers = rng.random((count, 2)), rng.integers(0, 9, count).tolist()
+        lines.extend(
+            {"x": x, "y": y, "a": a, "b": f"{a}"} for (x, y), a in zip(points, numbers, strict=True)
+        )
+        return points, {"a": numbers, "b": list(map(str, numbers))}
+
+    points, columns = more(2000)
+    tree = start(points, columns=columns)
+    for count in (300, 40, 5, 1, 1):
+        gone, (points, columns) = rng.integers(0, tree.n, 100), more(count)
+        tree = changed(tree, append=points, columns=columns, delete=gone)
+        for row in gone:
+            lines[row] = dict.fromkeys("xyab")
+        rows = rng.permutation(tree.n)
+        assert tree.take(rows).to_dicts() == [lines[row] for row in rows]
+        assert [tree.columns["a"][row] for row in rows[:50]] == [lines[x]["a"] for x in rows[:50]]
+
+
+def test_take_on_many_shards_and_with_no_room_for_a_table(rng, path, monkeypatch):
+    data, rows = rng.random((5000, 2)), rng.integers(0, 5000, 4000)
+    tree = sharded(path, data, rng.integers(0, 60, 5000), {"c": np.arange(5000)})
+    assert_array_equal(points_of(tree.take(rows), "xyc"), np.c_[data[rows], rows])
+    monkeypatch.setattr("kdstore.index.row_order.has_room", lambda _: False)
+    assert_array_equal(points_of(KDTree(data).take(rows[:9])), data[rows[:9]])
+
+
+def test_only_an_index_with_columns_stores_the_table_of_rows(rng, path):
+    data = rng.random((1000, 3))
+    for columns in (None, {"c": range(1000)}):
+        segment = kdstore.build(data, path, columns=columns)._live().only_segment
+        assert segment.schema.has_row_order == bool(columns)
+
+
+@pytest.mark.parametrize(
+    ("rows", "names"),
+    [
+        (1, ["Rome"]),
+        (np.int32([[1], [0]]), ["Rome", "Paris"]),
+        (np.arange(4)[::-2], [None, "Rome"]),
+        (np.array([-2]), ["Rome"]),
+        (slice(2), ["Paris", "Rome"]),
+        ([True, False, False], ["Paris"]),
+        (pd.array([None, 1], "Int8"), [None, "Rome"]),
+        ([], []),
+    ],
+)
+def test_rows_may_come_in_any_form(towns, rows, names):
+    assert towns.take(rows)["name"].tolist() == names
+
+
+def test_rows_that_are_none_are_refused(towns):
+    with pytest.raises(IndexError, match="row 4"):
+        towns.take(np.array([4]))
+    with pytest.raises(TypeError, match="integers"):
+        towns.take([0.5])
+
+
+def test_names_that_clash_are_called_as_the_command_calls_them():
+    names = ["x", "Index", "kept_x", "query"]
+    tree = KDTree([[1, 2]], columns={name: [0] for name in names})
+    assert list(tree.take(0)) == ["x", "y", "kept_kept_x", "Index", "kept_x", "query"]
+    own = {"x": [1], "y": [2], "distance": [3], "query_x": [4]}
+    assert list(tree.match(own, axes=["x", "y"]))[3:] == [
+        *("x", "y", "kept_kept_x", "kept_Index", "kept_x", "kept_query"),
+        *("query_query_x", "query_y", "query_distance", "query_x"),
+    ]
+
+
+@pytest.mark.parametrize("how", ["inner", "left"])
+@pytest.mark.parametrize(
+    ("k", "radius"), [(1, None), (4, None), (1, 2), (3, 2), (None, 2), (999, 0)]
+)
+def test_match_agrees_with_brute_force(rng, make, k, radius, how):
+    data, queries = rng.integers(0, 30, (200, 2)), rng.integers(-5, 35, (60, 2)) * 1.0
+    queries[[0, 17, 59]] = np.nan
+    tree, expected = make(data), []
+    for number, query in enumerate(queries):
+        gaps = np.abs(data - query).sum(axis=1)
+        rows = [
+            x
+            for x in np.argsort(gaps, kind="stable")
+            if gaps[x] <= (999 if radius is None else radius)
+        ]
+        lines = [(number, row, gaps[row], *data[row], number) for row in rows[:k]]
+        expected += lines or [(number, None, None, None, None, number)] * (how == "left")
+    options = {"radius": radius, "how": how, "p": 1, "invalid": "skip"}
+    chunks = [(queries[at], {"own": range(60)[at]}) for at in (slice(0), slice(25), slice(25, 60))]
+    whole = tree.match(iter(chunks), k, **options)
+    pieces = list(tree.iter_match(iter(chunks), k, max_lines=9, **options))
+    for tables in ([whole], pieces):
+        assert [tuple(x.values()) for table in tables for x in table.to_dicts()] == expected
+    assert all(x.n_lines <= 9 or len(set(x["query"])) == 1 or how == "left" for x in pieces)
+
+
+def test_a_left_match_rounds_no_id(towns):
+    visits = pd.DataFrame({"longitude": [0, 12.5], "latitude": [0, 41.9], "id": IDS[:2]})
+    table = towns.match(visits, radius=1000, how="left")
+    expected = {
+        "query": [0, 1],
+        "index": pd.array([None, 1]),
+        "distance": [np.nan, 0],
+        "lat": [np.nan, 41.9],
+        "lon": [np.nan, 12.5],
+        "id": pd.array([None, IDS[1]]),
+        "name": pd.Series([None, "Rome"], dtype="str"),
+        "longitude": [0, 12.5],
+        "latitude": [0, 41.9],
+        "query_id": IDS[:2],
+    }
+    assert_frame_equal(table.to_pandas(), pd.DataFrame(expected))
+    assert table.to_arrow().to_pylist() == json.loads(json.dumps(table.to_dicts()))
+    assert table.to_arrow().schema.field("distance").metadata == {b"unit": b"m"}
+    assert table.units == {"distance": "m", "lat": "deg", "lon": "deg"}
+    assert towns.take(table["index"])["id"].tolist() == [None, IDS[1]]
+    assert pickle.loads(pickle.dumps(table)).to_dicts() == table.to_dicts()
+
+
+def test_one_point_may_come_in_any_form(towns):
+    for point in ([42, 12], (42.0, 12.0), np.array([42, 12]), [[42, 12]], {"lon": 12, "lat": 42}):
+        (line,) = towns.match(point).to_dicts()
+        assert (line["name"], line["distance"]) == ("Rome", towns.query([42, 12])[0])
+
+
+def test_the_radius_is_inclusive_on_a_sphere(rng):
+    tree = KDTree(rng.uniform(-80, 80, (50, 2)), coords="radec")
+    for query in rng.uniform(-80, 80, (50, 2)):
+        radius = tree.query(query, [3])[0][0]
+        for k in (None, 5):
+            counts = [
+                tree.match(query, k, radius=x).n_lines for x in (radius, np.nextafter(radius, 0))
+            ]
+            assert counts == [3, 2]
+
+
+def test_nothing_to_match_still_has_its_columns(towns):
+    names = ["query", "index", "distance", "lat", "lon", "id", "name"]
+    for tree, data in ((towns, []), (towns, iter([])), (towns.where([0, 0, 0]), [1, 2])):
+        table = tree.match(data, 2)
+        assert (list(table.to_pandas()), table.to_arrow().num_rows, table.to_dicts()) == (
+            names,
+            0,
+            [],
+        )
+    assert KDTree(np.empty((0, 1))).match([[1]], how="left")["index"].tolist() == [None]
+
+
+def test_axes_choose_among_a_frames_columns(towns):
+    trips = pa.table({"a": [42.0], "b": [12.0], "lat": [49.0], "lon": [2.0]})
+    assert towns.match(trips)["name"][0] == "Paris"
+    assert towns.match(trips, axes=["a", "b"])["name"][0] == "Rome"
+    with pytest.raises(ValueError, match="the index's order"):
+        towns.match(trips, axes=["lon", "lat"])
+
+
+def test_geometries_and_sky_positions_come_as_their_coordinates(towns):
+    geopandas, coordinates, tables = map(
+        pytest.importorskip, ("geopandas", "astropy.coordinates", "astropy.table")
+    )
+    mapped = geopandas.GeoDataFrame(
+        {"n": [1]}, geometry=geopandas.points_from_xy([12], [42]), crs=4326
+    )
+    assert list(towns.match(mapped).to_dicts()[0].values())[-4:] == ["Rome", 1, 12, 42]
+    sky = coordinates.SkyCoord([10], [20], unit="deg")
+    table = KDTree(sky).match(tables.QTable({"at": sky, "name": [b"Vega"]}))
+    assert_allclose(points_of(table, ["query_ra", "query_dec"]), [[10, 20]])
+    assert table["name"][0] == "Vega"
+
+
+def test_files_are_matched_with_their_kept_columns(towns, tmp_path):
+    (tmp_path / "v.csv").write_text("lon,lat,who,n\n12,42,a,1\n,,b,2\n")
+    files = kdstore.read(tmp_path / "v.csv", keep=["who", "n:int"], skip_invalid=True)
+    lines = towns.match(files, how="left").to_dicts()
+    assert [(x["name"], x["who"], x["n"]) for x in lines] == [("Rome", "a", 1), (None, "b", 2)]
+
+
+def test_chunks_get_one_type_or_an_error(towns):
+    def matched(*columns):
+        return towns.match(([[0, 0]], {"c": x}) for x in columns)["c"].tolist()
+
+    assert matched([None], np.int8([1]), [300], [None]) == [None, 1, 300, None]
+    for columns in (([1], ["a"]), ([2**62 + 1], [0.5])):
+        with pytest.raises(ValueError, match="one type"):
+            matched(*columns)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"k": None}, "radius"),
+        ({"k": 0}, "at least 1"),
+        ({"k": [1]}, "whole number"),
+        ({"radius": -1}, "at least 0"),
+        ({"radius": np.nan}, "radius"),
+        ({"how": "outer"}, "'inner', 'left'"),
+        ({"axes": ["a", "b"]}, "no names"),
+        ({"data": "visits.csv"}, "kdstore.read"),
+        ({"data": [[0, 0], [np.nan, 0]]}, "row 1.*skip"),
+        ({"data": {"lat": [0], "lon": [0], "odd": [1j]}}, "'odd'.*complex"),
+    ],
+)
+def test_a_bad_match_names_its_cause(towns, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        towns.match(**{"data": [[0, 0]], **options})
+
+
+def test_a_closed_tree_has_no_tables(towns):
+    column, pieces = towns.columns["id"], towns.iter_match([[0, 0]])
+    towns.close()
+    for use in (lambda: column[0], lambda: column > 0, lambda: towns.take(0), lambda: next(pieces)):
+        with pytest.raises(ValueError, match="closed"):
+            use()
