@@ -28,11 +28,10 @@ class Commit(NamedTuple):
 
 
 def locate(places: kdstore.KDTree, position: Any) -> str:
-    metres, row = places.query(position, distance_upper_bound=200_000)
-    name, country = (places.columns[column][row] for column in ("name", "countrycode"))
-    if name is None:
-        return f"{position}: nothing within 200 km"
-    return f"{position}: {metres / 1000:.1f} km from {name!r}, {country!r}"
+    for line in places.match(position, radius=200_000).to_dicts():
+        kilometres = line["distance"] / 1000
+        return f"{position}: {kilometres:.1f} km from {line['name']!r}, {line['countrycode']!r}"
+    return f"{position}: nothing within 200 km"
 
 
 def version_of(places: kdstore.KDTree) -> tuple[int, int]:

@@ -5,11 +5,11 @@ import numpy as np
 import pyproj
 
 PLACES = """\
-id,name,latitude,longitude,countrycode,zip
-1,Sydney,-33.8679,151.2073,AU,02000
-2,"Paris, Île",48.8534,2.3488,FR,75001
-3,Windhoek,-22.5594,17.0832,NA,
-4,Labasa,-16.4332,179.3645,FJ,01234
+id,name,latitude,longitude,countrycode,population,zip
+1,Sydney,-33.8679,151.2073,AU,5000000,02000
+2,"Paris, Île",48.8534,2.3488,FR,2000000,75001
+3,Windhoek,-22.5594,17.0832,NA,400000,
+4,Labasa,-16.4332,179.3645,FJ,30000,01234
 """
 
 

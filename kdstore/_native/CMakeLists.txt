@@ -29,7 +29,6 @@ set(sources
 # Everything is compiled three times, and these gain nothing from slower compiling.
 set_source_files_properties(base/job.cpp base/map.cpp base/watch.cpp tree/snapshot.cpp
   bind/engine.cpp bind/module.cpp bind/pairs.cpp bind/ranges.cpp bind/segments.cpp bind/storage.cpp
-  bind/lines.cpp bind/rows.cpp bind/values.cpp
   PROPERTIES COMPILE_OPTIONS -O1)
 
 function(add_kernels name)

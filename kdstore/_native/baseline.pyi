@@ -156,7 +156,9 @@ class Rows:
 def csv_lines(
     columns: tuple[tuple[Array, Array | None, Callable[[str], str] | None], ...], count: int, /
 ) -> bytes: ...
-def dict_lines(blank: dict[str, None], columns: list[list[Any]], /) -> list[dict[str, Any]]: ...
+def dict_lines(
+    arrays: dict[str, Array], count: int, as_list: Callable[[str], list[Any]], /
+) -> list[dict[str, Any]]: ...
 
 class Engine:
     @staticmethod

@@ -100,6 +100,8 @@ def _write_json_lines(file: BinaryIO, pieces: Iterable[Table]) -> None:
 
 
 def _write_parquet(file: BinaryIO, pieces: Iterable[Table]) -> None:
+    from concurrent.futures import ThreadPoolExecutor
+
     with needs("parquet"):
         import pyarrow.parquet
 
@@ -108,12 +110,15 @@ def _write_parquet(file: BinaryIO, pieces: Iterable[Table]) -> None:
     types, table = first.column_types, first.to_arrow()
     # Trying a dictionary on numbers that seldom repeat would take half the time.
     coded = [name for name, own in types.items() if own.dtype.itemsize < 8 or own.name == "text"]
-    with pyarrow.parquet.ParquetWriter(file, table.schema, use_dictionary=coded) as writer:
-        writer.write_table(table)
-        del first, table
-        for piece in later:
-            if piece.n_lines:
-                writer.write_table(conformed(piece, types).to_arrow())
+    with (
+        pyarrow.parquet.ParquetWriter(file, table.schema, use_dictionary=coded) as writer,
+        ThreadPoolExecutor(1) as beside,  # one piece is compressed while the next is read
+    ):
+        writing = beside.submit(writer.write_table, table)
+        for table in (conformed(piece, types).to_arrow() for piece in later if piece.n_lines):
+            writing.result()
+            writing = beside.submit(writer.write_table, table)
+        writing.result()
 
 
 def _write_fits(file: BinaryIO, pieces: Iterable[Table], path: str) -> None:

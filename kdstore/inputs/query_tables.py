@@ -12,7 +12,6 @@ from kdstore.inputs.frames import Frame, frame_of, is_stream, unpaired
 from kdstore.inputs.names import axis_names, fit_by_position, listing
 from kdstore.inputs.numbers import as_floats
 from kdstore.inputs.points import as_queries, later_points
-from kdstore.inputs.readers.files import Files
 from kdstore.inputs.rows import checked_rows
 from kdstore.support.arrays import Flags, Floats
 
@@ -28,7 +27,7 @@ def query_chunks(
     data: Any, geometry: Geometry, axes: Sequence[str] | None, skip: bool
 ) -> Iterator[Queries]:
     """At least one."""
-    if isinstance(data, Files):
+    if hasattr(type(data), "for_index"):  # files, whose readers one query should not wait for
         data = data.adjusted(axes, None, (), False).for_index(geometry, (), skip)
         axes, skip = None, True  # whatever is still invalid in them has been allowed and counted
     elif isinstance(data, str | bytes) or hasattr(data, "__fspath__"):

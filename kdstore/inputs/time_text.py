@@ -10,15 +10,14 @@ import numpy as np
 from kdstore.inputs.times import offset_text, zone_called
 from kdstore.support.arrays import Array
 
-_MOMENT = re.compile(
-    r"(\d{4}-\d\d-\d\d)(?:[Tt ](\d\d:\d\d(?::\d\d)?)(?:(?<=:\d\d:\d\d)[.,](\d{1,9}))?"
-    r" ?([Zz]|UTC|[-+]\d\d(?::?\d\d)?)?)?",
-    re.ASCII,
+# Compiled on first use, as every program imports this.
+_MOMENT = (
+    r"(?a)(\d{4}-\d\d-\d\d)(?:[Tt ](\d\d:\d\d(?::\d\d)?)(?:(?<=:\d\d:\d\d)[.,](\d{1,9}))?"
+    r" ?([Zz]|UTC|[-+]\d\d(?::?\d\d)?)?)?"
 )
-_DURATION = re.compile(
-    r"(-)?P(?=\d|T\d)(?:(\d{1,14})D)?(?:T(?=\d)(?:(\d{1,15})H)?(?:(\d{1,17})M)?"
-    r"(?:(\d{1,19})(?:\.(\d{1,9}))?S)?)?",
-    re.ASCII,
+_DURATION = (
+    r"(?a)(-)?P(?=\d|T\d)(?:(\d{1,14})D)?(?:T(?=\d)(?:(\d{1,15})H)?(?:(\d{1,17})M)?"
+    r"(?:(\d{1,19})(?:\.(\d{1,9}))?S)?)?"
 )
 SECOND = 10**9
 _NANOSECONDS = {"D": 86_400 * SECOND, "s": SECOND, "ms": 10**6, "us": 1000, "ns": 1}
@@ -35,7 +34,7 @@ def tick_of(dtype: Any) -> int:
 
 def moment_in(text: str) -> tuple[int, bool]:
     """Nanoseconds from 1970, and whether it has an offset, in which case they are UTC's."""
-    if not (match := _MOMENT.fullmatch(text)):
+    if not (match := re.fullmatch(_MOMENT, text)):
         raise ValueError("it is not written as 2024-05-31 or 2024-05-31T18:30:00+02:00")
     day, time, fraction, offset = match.groups()
     zone = zone_called(offset.upper()) if offset else UTC
@@ -46,7 +45,7 @@ def moment_in(text: str) -> tuple[int, bool]:
 
 def duration_in(text: str) -> int:
     """In nanoseconds."""
-    if not (match := _DURATION.fullmatch(text)):
+    if not (match := re.fullmatch(_DURATION, text)):
         raise ValueError("it is not written as PT90S or P1DT12H")
     days, hours, minutes, seconds = (int(x or 0) for x in match.groups()[1:5])
     whole = ((days * 24 + hours) * 60 + minutes) * 60 + seconds

@@ -1,6 +1,5 @@
 """A table's arrays as other libraries hold them."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,16 +16,14 @@ Arrays = Mapping[str, Array]
 Types = Mapping[str, ColumnType]
 
 
-def to_dicts(arrays: Arrays, types: Types) -> list[dict[str, Any]]:
-    columns = []
-    for name, array in arrays.items():
-        kind = array.dtype.kind
-        values: Any = time_texts(array, types[name].zone) if kind in "mM" else array.tolist()
-        # A sum is the quickest way to tell that a short list has nothing to replace.
-        if kind == "f" and (type(array) is not np.ndarray or not math.isfinite(sum(values))):
-            values = [x if x is not None and math.isfinite(x) else None for x in values]
-        columns.append(values)
-    return kernels.dict_lines(dict.fromkeys(arrays), columns)
+def to_dicts(arrays: dict[str, Array], types: Types, count: int) -> list[dict[str, Any]]:
+    def as_list(name: str) -> Any:
+        values = arrays[name]
+        return (
+            time_texts(values, types[name].zone) if values.dtype.kind in "mM" else values.tolist()
+        )
+
+    return kernels.dict_lines(arrays, count, as_list)
 
 
 def to_pandas(arrays: Arrays, types: Types) -> Any:
@@ -64,7 +61,12 @@ def to_arrow(arrays: Arrays, types: Types) -> Any:
         if own.zone:
             return pa.array(values, pa.timestamp(np.datetime_data(values.dtype)[0], own.zone))
         mask = None if type(values) is np.ndarray else missing_in(values)
-        return pa.array(np.asarray(values), mask=mask)
+        if values.dtype.kind not in "iuf":
+            return pa.array(np.asarray(values), mask=mask)
+        # pa.array would import pandas, which takes longer than matching 500,000 stars.
+        present = None if mask is None else pa.py_buffer(np.packbits(~mask, bitorder="little"))
+        buffers = [present, pa.py_buffer(np.ascontiguousarray(values))]
+        return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
     def column(values: Array, own: ColumnType) -> Any:
         if own.categories is None:
@@ -78,7 +80,7 @@ def to_arrow(arrays: Arrays, types: Types) -> Any:
         pa.field(name, x.type, metadata={"unit": unit} if (unit := types[name].unit) else None)
         for name, x in zip(arrays, columns, strict=True)
     ]
-    return pa.table(columns, schema=pa.schema(fields))
+    return pa.Table.from_arrays(columns, schema=pa.schema(fields))
 
 
 def _coded(values: Array, own: ColumnType) -> tuple[Array, list[Any]]:

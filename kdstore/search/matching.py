@@ -34,7 +34,7 @@ def take(snapshot: Snapshot, key: Any) -> Table:
     _require_room(len(rows), types, "take fewer rows at a time")
     if (points := native.points(rows)) is NotImplemented:
         points = native.points(rows := rows_to_read(rows, snapshot.n))
-    axes = list(points.T.copy())
+    axes = _axes_of(points)
     if np.count_nonzero(lacking := np.isnan(axes[0])):
         axes = [with_missing(axis, lacking.copy()) for axis in axes]
     return Table._of(dict(zip(types, axes + native.columns(rows), strict=True)), types)
@@ -158,7 +158,7 @@ class Match:
         queries, rows, distances, points = lines
         arrays: list[Array] = [queries + first if first else queries, rows, distances]
         if points is not None:
-            arrays += list(points.T.copy())
+            arrays += _axes_of(points)
         stored = snapshot.by_row().native.columns(rows)
         if self._is_left and (lacking := rows == snapshot.n).any():
             arrays[1:] = [np.ma.MaskedArray(x, lacking.copy()) for x in arrays[1:]]
@@ -185,6 +185,10 @@ def _require_room(lines: int, names: Any, advice: str) -> None:
         require_memory(size, f"a table of {lines:,} lines", advice)
 
 
+def _axes_of(points: Floats) -> list[Array]:
+    return [points[:, axis] for axis in range(points.shape[1])]
+
+
 def _of_hits(hits: Hits) -> _Lines:
     assert hits.distances is not None
     queries = np.arange(len(hits)).repeat(np.diff(hits.offsets))
@@ -192,8 +196,9 @@ def _of_hits(hits: Hits) -> _Lines:
 
 
 def _some(lines: _Lines, chosen: Array) -> _Lines:
-    points = None if lines.points is None else lines.points[chosen]
-    return _Lines(lines.queries[chosen], lines.rows[chosen], lines.distances[chosen], points)
+    at = np.flatnonzero(chosen)
+    points = None if lines.points is None else lines.points.take(at, axis=0)
+    return _Lines(lines.queries[at], lines.rows[at], lines.distances[at], points)
 
 
 def _with_unmatched(lines: _Lines, span: range, n: int) -> _Lines:

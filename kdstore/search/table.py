@@ -62,7 +62,7 @@ class Table(Mapping[str, Array]):
 
     def to_dicts(self) -> list[dict[str, Any]]:
         """One for each line, ready for JSON: times are ISO 8601, and NaN and infinity None."""
-        return exports.to_dicts(self._arrays, self.column_types)
+        return exports.to_dicts(self._arrays, self.column_types, self.n_lines)
 
     def __repr__(self) -> str:
         return f"<Table of {self.n_lines:,} lines: {', '.join(map(repr, self._arrays))}>"

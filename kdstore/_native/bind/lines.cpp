@@ -117,23 +117,60 @@ nb::bytes csv_lines(nb::tuple columns, size_t count) {
   return nb::bytes(out.data(), out.size());
 }
 
-// `blank` has a key for each list of values. A copy of it is filled sooner than a new one grows.
-nb::list dict_lines(nb::dict blank, nb::list columns) {
-  const nb::list names = blank.keys();
-  const size_t width = columns.size(), count = width ? nb::len(nb::object(columns[0])) : 0;
-  require(names.size() == width);
-  for (nb::handle column : columns) require(PyList_Check(column.ptr()) && nb::len(column) == count);
+// One column of dictionaries. The commonest arrays are read where they lie.
+class Field {
+ public:
+  Field(nb::handle name, nb::handle array, size_t count, nb::handle as_list) : name(name) {
+    auto* plain = reinterpret_cast<PyArrayObject*>(array.ptr());
+    if (PyArray_CheckExact(array.ptr()) && PyArray_NDIM(plain) == 1 &&
+        PyArray_ISBEHAVED_RO(plain)) {
+      require(size_t(PyArray_DIM(plain, 0)) == count);
+      type_ = PyArray_TYPE(plain), first_ = PyArray_BYTES(plain), step_ = PyArray_STRIDE(plain, 0);
+    }
+    if (type_ == NPY_INT64 || type_ == NPY_FLOAT64 || type_ == NPY_OBJECT) return;
+    list_ = as_list(name);
+    require(PyList_Check(list_.ptr()) && nb::len(list_) == count);
+  }
+
+  // JSON has no NaN or infinity.
+  nb::object at(size_t line) const {
+    if (list_) {
+      const nb::handle item = PyList_GET_ITEM(list_.ptr(), line);
+      const bool is_odd =
+          PyFloat_Check(item.ptr()) && !std::isfinite(PyFloat_AS_DOUBLE(item.ptr()));
+      return is_odd ? nb::none() : nb::borrow(item);
+    }
+    const void* item = first_ + npy_intp(line) * step_;
+    if (type_ == NPY_OBJECT) return nb::borrow(*static_cast<PyObject* const*>(item));
+    if (type_ == NPY_INT64) return checked(PyLong_FromLongLong(*static_cast<const i64*>(item)));
+    const double value = *static_cast<const double*>(item);
+    return std::isfinite(value) ? checked(PyFloat_FromDouble(value)) : nb::none();
+  }
+
+  nb::handle name;
+
+ private:
+  int type_ = NPY_NOTYPE;
+  const char* first_ = nullptr;
+  npy_intp step_ = 0;
+  nb::object list_;
+};
+
+// as_list(name) gives the values of any other array.
+nb::list dict_lines(nb::dict arrays, size_t count, nb::handle as_list) {
+  std::vector<Field> fields;
+  fields.reserve(arrays.size());
+  for (const auto [name, array] : arrays) fields.emplace_back(name, array, count, as_list);
   nb::list lines;
   for (size_t line = 0; line < count; ++line) {
     if (line % 4096 == 4095 && PyErr_CheckSignals()) throw nb::python_error();
-    const nb::object fields = checked(PyDict_Copy(blank.ptr()));
-    for (size_t i = 0; i < width; ++i) {
-      PyObject* value = PyList_GET_ITEM(PyList_GET_ITEM(columns.ptr(), i), line);
-      if (PyDict_SetItem(fields.ptr(), PyList_GET_ITEM(names.ptr(), i), value)) {
+    // A copy is refilled sooner than a new one grows.
+    const nb::object own = checked(PyDict_Copy(arrays.ptr()));
+    for (const Field& field : fields) {
+      if (PyDict_SetItem(own.ptr(), field.name.ptr(), field.at(line).ptr()))
         throw nb::python_error();
-      }
     }
-    lines.append(fields);
+    lines.append(own);
   }
   return lines;
 }

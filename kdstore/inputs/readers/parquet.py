@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,6 @@ from kdstore.support.interrupts import interrupt_deferred
 with needs("parquet"), interrupt_deferred():
     import pyarrow as pa
     import pyarrow.parquet
-
-    pa.array([0]).to_numpy()  # the first imports pandas, and drops any exception meanwhile
 
 _SAMPLED_POINTS = 1024
 
@@ -44,6 +43,8 @@ class ParquetTable(TypedTable):
             )
             stored = self._file.schema_arrow.names
             geometries = geometry_columns(self._file)
+        if partition or geometries or not self._file.metadata.num_rows:
+            _prepare_conversions()
         self._partition = {
             name: pa.scalar(text, pa.string()).cast(kind)
             for name, (text, kind) in (partition or {}).items()
@@ -126,7 +127,7 @@ class ParquetTable(TypedTable):
                         if partition
                         else batch[name]
                     )
-                    block[i] = _coordinates(column) if i in axes else _kept(column)
+                    block[i] = _converted(column, i in axes)
             if points is not None and len(self.located) == 2 and np.isfinite(points[:, 2]).any():
                 raise ValueError(f"{self.path}: only some of its points have heights")
             yield block
@@ -142,6 +143,21 @@ class ParquetTable(TypedTable):
             return chunk.describe(row)[0], cause
 
         return chunk._replace(describe=describe)
+
+
+@cache
+def _prepare_conversions() -> None:
+    """pyarrow's first imports pandas, which takes long, and drops any exception meanwhile."""
+    with interrupt_deferred():
+        pa.array([0]).to_numpy()
+
+
+def _converted(column: Any, is_axis: bool) -> Any:
+    is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+    if is_number and not column.null_count:
+        return np.from_dlpack(column)
+    _prepare_conversions()
+    return _coordinates(column) if is_axis else _kept(column)
 
 
 def _kept(column: Any) -> Any:
