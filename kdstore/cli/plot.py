@@ -41,8 +41,8 @@ def run(options: argparse.Namespace) -> None:
         raise ValueError(f"the name after -o must end in .png, .svg or .pdf: {options.output}")
     tree = kdstore.open(options.index)
     queries = typed_points(tree, "--point", options.point)
-    if not len(queries) and (options.k or options.radius is not None):
-        raise ValueError("-k and --radius choose the neighbours of a --point; give one")
+    if not len(queries) and options.radius is not None:
+        raise ValueError("--radius chooses the neighbours of a --point; give one")
     if options.radius is not None:
         options.radius = distance(options.radius, "--radius", geometry_of(tree))
     with output_file(options.output, [options.index]) as file:
