@@ -12,7 +12,8 @@ from kdstore._native import CHOSEN
 SUITES = {
     name.replace("_", "-"): f"benchmarks.{module}:{name}"
     for module, names in {
-        "nearest": "nearest float32 large_k high_dimensions duplicates",
+        "nearest": "nearest float32 large_k duplicates",
+        "specialists": "self_joins periodic_pairs high_dimensions",
         "building": "build build_file scaling threads",
         "calls": "calls",
         "ranges": "ranges",

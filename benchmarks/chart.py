@@ -9,13 +9,13 @@ from matplotlib.figure import Figure
 
 def draw(ratios: Mapping[tuple[str, int], float], path: Path) -> None:
     names = list(dict.fromkeys(name for name, _ in ratios))
-    figure = Figure(figsize=(7.5, 4.5), layout="constrained")
+    figure = Figure(figsize=(7.5, 5.5), layout="constrained")
     axes = figure.subplots()
-    for offset, k, colour in ((-0.2, 1, "#1b6ca8"), (0.2, 10, "#f0a202")):
+    for offset, k, colour in ((-0.28, 1, "#1b6ca8"), (0, 10, "#f0a202"), (0.28, 30, "#5b8c5a")):
         bars = axes.barh(
             np.arange(len(names)) + offset,
             [ratios[name, k] for name in names],
-            0.38,
+            0.26,
             color=colour,
             label=f"k={k}",
         )
@@ -25,5 +25,5 @@ def draw(ratios: Mapping[tuple[str, int], float], path: Path) -> None:
     axes.invert_yaxis()
     axes.set_xlabel("Times as fast as the fastest peer on that workload (the line is 1)")
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(frameon=False, loc="outside upper right", ncols=2)
+    figure.legend(frameon=False, loc="outside upper right", ncols=3)
     figure.savefig(path, dpi=110)

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.neighbors import NearestNeighbors
+from scipy.spatial import cKDTree
 from threadpoolctl import threadpool_limits
 
 import kdstore
@@ -22,7 +22,7 @@ from benchmarks.measure import (
     versus,
 )
 from benchmarks.peers import PEERS
-from benchmarks.workloads import Array, main_workloads, uniform
+from benchmarks.workloads import Array, lidar_in_order, main_workloads, uniform
 
 
 class Contest:
@@ -58,7 +58,7 @@ class Contest:
 
 
 def nearest(settings: Settings, dtype: str = "float64") -> None:
-    cases = [(k, threads) for threads in settings.threads for k in (1, 10)]
+    cases = [(k, threads) for threads in settings.threads for k in (1, 10, 30)]
     table(
         f"Nearest neighbours, {dtype}: ratio (our time a query; the fastest peer's)",
         "Workload",
@@ -93,24 +93,11 @@ def large_k(settings: Settings) -> None:
     contest = Contest(points, settings)
     for k, count in ((20, 100_000), (100, 50_000), (10_000, 200)):
         row(f"{k:,}", f"{count:,}", versus(contest.run(queries[:count], k), count))
-
-
-def high_dimensions(settings: Settings) -> None:
-    table(
-        "100k uniform points, 100 queries, k=10, one thread",
-        "Dimensions",
-        "Ratio",
-        "scikit-learn's brute force",
-    )
-    for dims in (32, 64):
-        points, queries = uniform(100_000, dims, 100)
-        brute = partial(
-            NearestNeighbors(n_neighbors=10, algorithm="brute").fit(points).kneighbors, queries
-        )
-        with threadpool_limits(1):
-            brute_seconds = min(timed(brute)[0] for _ in range(5))
-        times = Contest(points, settings).run(queries, 10)
-        row(dims, versus(times, len(queries)), duration(brute_seconds / len(queries)))
+    table("LiDAR in file order, one thread", "k", "Ratio")
+    points, queries = lidar_in_order(settings.data)
+    contest = Contest(points, settings)
+    for k in (16, 17, 24, 32, 33, 48, 64, 65, 128):
+        row(k, versus(contest.run(queries, k), len(queries)))
 
 
 def duplicates(settings: Settings) -> None:
@@ -137,3 +124,13 @@ def duplicates(settings: Settings) -> None:
         row(
             name, *(duration(min(timed(call)[0] for _ in range(5)) / count) for call, count in work)
         )
+    table("1M 12-D points of zeros and ones, 20k such queries, one thread", "k", "Ratio")
+    points, queries = (x.round() for x in uniform(1_000_000, 12, 20_000))
+    tree, scipy = kdstore.build(points, settings.folder / "binary.kds"), cKDTree(points)
+    for k in (1, 10):
+        entrants = {
+            OURS: partial(tree.query, queries, k),
+            "scipy": partial(scipy.query, queries, k),
+        }
+        np.testing.assert_array_equal(*(call()[0] for call in entrants.values()))
+        row(k, versus(race(entrants, settings.rounds), len(queries)))

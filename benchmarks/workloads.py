@@ -11,6 +11,8 @@ from benchmarks.measure import Settings
 
 Array = np.ndarray[Any, Any]
 
+MOST_QUERIES = 200_000
+
 
 class Workload(NamedTuple):
     name: str
@@ -27,14 +29,14 @@ def clusters(far: bool) -> tuple[Array, Array]:
     """200 Gaussian clusters in the unit cube, with widths from 0.001 to 0.03."""
     rng = np.random.default_rng(2)
     centres, widths = rng.random((200, 3)), 10 ** rng.uniform(-3, -1.5, (200, 1))
-    members = rng.integers(200, size=2_500_000)
+    members = rng.integers(200, size=2_000_000 + MOST_QUERIES)
     points = centres[members] + widths[members] * rng.normal(size=(len(members), 3))
     return points[:2_000_000], rng.random((20_000, 3)) if far else points[2_000_000:]
 
 
 def halves(points: Array) -> tuple[Array, Array]:
     shuffled = np.random.default_rng(3).permutation(points)
-    return shuffled[: len(points) // 2], shuffled[len(points) // 2 :]
+    return shuffled[: len(points) // 2], shuffled[len(points) // 2 :][:MOST_QUERIES]
 
 
 def lidar(data: Path) -> Array:
@@ -42,6 +44,14 @@ def lidar(data: Path) -> Array:
 
     with open(data / "lone-star.laz", "rb") as file:
         return np.ascontiguousarray(laspy.read(file).xyz)
+
+
+def lidar_in_order(data: Path) -> tuple[Array, Array]:
+    """The queries move by about a centimetre, or each would simply find itself."""
+    points = lidar(data)
+    return points, points[:MOST_QUERIES] + np.random.default_rng(6).normal(
+        0, 0.01, (MOST_QUERIES, 3)
+    )
 
 
 def cities(data: Path) -> tuple[Array, Array]:
@@ -61,12 +71,12 @@ def unit_vectors(degrees: Array) -> Array:
 Maker = Callable[[Path], tuple[Array, ...]]
 
 MAIN: dict[str, Maker] = {
-    "uniform-3d": lambda _: uniform(10_000_000, 3, 500_000),
-    "uniform-2d": lambda _: uniform(1_000_000, 2, 500_000),
+    "uniform-3d": lambda _: uniform(10_000_000, 3, MOST_QUERIES),
+    "uniform-2d": lambda _: uniform(1_000_000, 2, MOST_QUERIES),
     "clusters": lambda _: clusters(far=False),
     "clusters-far": lambda _: clusters(far=True),
     "lidar-shuffled": lambda data: halves(lidar(data)),
-    "lidar-ordered": lambda data: (lidar(data),) * 2,
+    "lidar-ordered": lidar_in_order,
     "cities": lambda data: tuple(map(unit_vectors, cities(data))),
     "uniform-8d": lambda _: uniform(1_000_000, 8, 20_000),
     "letter-16d": lambda data: halves(np.load(data / "letter_16d.npy").astype(float)),
