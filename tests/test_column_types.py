@@ -98,7 +98,7 @@ def test_polars_and_pandas_backed_by_arrow_give_the_same():
         "kind": polars.Series(["b", "a", None], dtype=polars.Categorical),
     }
     found = KDTree(POINTS, columns=columns).take([0, 1, 2]).to_pandas()
-    assert (found["size"].min(), list(found["kind"].cat.categories)) == ("s", ["a", "b"])
+    assert (found["size"].min(), list(found["kind"].cat.categories)) == ("s", ["b", "a"])
 
 
 @pytest.mark.parametrize(
@@ -157,6 +157,18 @@ def test_other_spellings_are_taken_exactly_and_written_for_json(given, kind, tex
         ([datetime(2020, 1, 1), datetime(2020, 1, 1, tzinfo=UTC), None], "without"),
         ([datetime(1, 1, 1), np.datetime64(1, "ns"), None], "too far apart"),
         (pd.Categorical(range(3), range(99_999), ordered=True), "too many ordered"),
+        (pd.Categorical(["a"] * 3, [1, "a"]), "categories of int and str"),
+        (pd.Categorical([None] * 3, [date(2, 1, 1), date(1, 1, 1)], ordered=True), "of date"),
+        (
+            pa.chunked_array(
+                [
+                    pa.DictionaryArray.from_arrays(*x, ordered=True)
+                    for x in (([0], ["a", "b"]), ([0, 0], ["b", "a"]))
+                ]
+            ),
+            "differ",
+        ),
+        (np.array([2**40] * 3, "M8[D]"), "years away"),
     ],
 )
 def test_what_is_not_supported_is_refused_by_name(given, named):
@@ -191,6 +203,7 @@ def test_an_append_may_bring_categories_and_other_zones(start):
         tree = changed(tree, append=[[5]], columns={"kind": kind, "zoned": [noon]})
     found = tree.take([3, 4]).to_pandas()
     assert (list(found["kind"]), "".join(found["kind"].cat.categories)) == (["e", "d"], "cbaefd")
+    assert tree.columns["kind"].categories == tuple("cbaefd")
     assert str(found["zoned"][1]) == "2020-01-01 13:00:00+01:00"
 
 

@@ -49,8 +49,8 @@ SAVED_AS = {
     "trailing commas": PLACES.replace("\n", ",\n"),
     "long comment": "# a, b\n" * 1000 + PLACES,
     "title and long comment": "Places\n" + "# remark\n\n" * 5000 + PLACES,
-    "ruler": f"{HEADER}\n--,----,-----,-----,--,---\n{BODY}",
-    "units": f"{HEADER}\n,,degrees_north,degrees_east,,\n{BODY}",
+    "ruler": f"{HEADER}\n--,----,-----,-----,--,---,---\n{BODY}",
+    "units": f"{HEADER}\n,,degrees_north,degrees_east,,,\n{BODY}",
     "tabs, text quoted": rewritten(delimiter="\t", quoting=csv.QUOTE_ALL),
     "minus signs": PLACES.replace("-", "\N{MINUS SIGN}"),
 }
@@ -270,7 +270,7 @@ def test_a_closed_standard_output_gives_no_traceback(command, kind):
 
 
 def test_ctrl_c_is_heard_while_pyarrow_loads_pandas(command):
-    pyarrow.parquet.write_table(pa.table({"x": [1], "y": [2]}), "in.parquet")
+    pyarrow.parquet.write_table(pa.table({"x": [1], "y": [2], "t": ["a"]}), "in.parquet")
     code = """
         import signal
         from kdstore.cli import main
@@ -280,6 +280,6 @@ def test_ctrl_c_is_heard_while_pyarrow_loads_pandas(command):
                 if name == "pandas.core":
                     signal.raise_signal(signal.SIGINT)
         sys.meta_path.insert(0, Interrupt())
-        print(main("build in.parquet -o out.kds".split()), os.listdir())
+        print(main("build in.parquet -o out.kds --keep t".split()), os.listdir())
     """
     assert run_python(code) == "130 ['in.parquet']"

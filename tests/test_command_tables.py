@@ -118,7 +118,7 @@ def test_a_join_has_both_sides_and_says_how_many_matched(command):
         "query,index,distance,lat,lon,name,population,capital,founded,zip,"
         "'=who,query_lon,query_lat,query_name",
         "0,1,0.0,41.9,12.5,Rome,2800000,True,1990-01-01T00:00:00+00:00,00100,'@ann,12.5,41.9,first",
-        "1,,,,,,,,,,bob,0,0,second",
+        "1,,,,,,,,,,bob,0.0,0.0,second",
     ]
     assert messages.splitlines()[-1] == "kdstore: 1 of 2 matched"
     assert column(command(f"{line} --raw")[0], "=who") == ["@ann", "bob"]
@@ -159,7 +159,10 @@ def test_where_narrows_a_query_and_a_removal(command, conditions, names):
     [
         ("--where 'zip>100'", "--keep zip:int"),
         ("--where population", "Quote it"),
-        ("--where 'population>many'", "'many' is not"),
+        ("--where 'population>many'", "takes a number, not 'many'"),
+        ("--where population==nan", "missing value"),
+        ("--where zip>5km", "--keep zip:int"),
+        ("""--where "name!='a' and name!='b'" """, "repeat --where"),
         ("--where 'population=>5'", "one operator"),
         ("--where 'name==Rome or name==Paris'", "repeat --where"),
         ("--where 'size>1'", "no column 'size'; its columns are"),
@@ -267,3 +270,71 @@ def test_plots_follow_their_options(command):
         pictures.append(matplotlib.image.imread("a.png").tobytes())
     assert len(set(pictures)) == len(pictures)
     assert "no column 'size'" in command("plot towns -o a.png --color size", 1)[1]
+
+
+def test_text_that_spells_the_value_otherwise_removes_nothing(command):
+    Path("a.csv").write_text("x,y,open,stars\n0.5,1,TRUE,5.0\n1,1,FALSE,4\n")
+    assert "keeping stars as text" in command("build a.csv -o a.kds --keep all")[1]
+    assert "--keep open:bool" in command("remove a.kds --where open!=true", 1)[1]
+    assert "--keep stars:int" in command("remove a.kds --where stars!=5", 1)[1]
+    assert "removed 1 " in command("remove a.kds --where stars==4")[1]
+
+
+def test_all_keeps_columns_whose_names_are_shared_or_empty(command):
+    Path("a.csv").write_text("x,y,a,a,,3,N\n0.5,2,A1,A2,E,T,7\n")
+    Path("b.csv").write_text("a,a,3,,x,y,N\nA1,A2,T,E,0.5,2,7\n")
+    command("build a.csv b.csv -o a.kds --keep all,n:int,n")
+    command("add a.kds b.csv")
+    line = {"x": 0.5, "y": 2, "a_1": "A1", "a_2": "A2", "unnamed_1": "E", "3": "T", "N": 7}
+    assert stored("a.kds").to_dicts() == [line] * 3
+
+
+@pytest.mark.parametrize(("first", "cell"), [("1", "12.000"), ("0,5", "1.5")])
+def test_a_point_that_could_group_thousands_is_refused(command, first, cell):
+    Path("a.csv").write_text(f"x;y;c\n{first};2;{cell}\n")
+    assert f"{cell!r}" in command("build a.csv -o a.kds --keep c:float", 1)[1]
+
+
+def test_a_column_may_get_its_type_late(command, monkeypatch):
+    times = [None] * 500 + ["2024-01-01T00:00:00Z"]
+    pyarrow.parquet.write_table(
+        pa.table({"lat": [0.0] * 501, "lon": [0.0] * 501, "t": times}), "q.pq"
+    )
+    monkeypatch.setattr("kdstore.inputs.readers.parquet.CHUNK_VALUES", 300)
+    command("query towns q.pq --carry t:time -o o.parquet")
+    found = pyarrow.parquet.read_table("o.parquet")["t"]
+    assert (found.type, found.null_count) == (pa.timestamp("us", "UTC"), 500)
+
+
+def test_pandas_reads_a_left_joins_ids_exactly(command):
+    kdstore.build([[41.9, 12.5]], "a.kds", coords="latlon", columns={"id": [2**62 + 1]})
+    command("query a.kds visits.csv --radius 1 --how left -o o.parquet")
+    assert pyarrow.parquet.read_table("o.parquet").to_pandas()["id"][0] == 2**62 + 1
+    command("build o.parquet -o b.kds --axes query,index --skip-invalid --keep distance")
+    assert kdstore.open("b.kds").columns["distance"].unit == "m"
+    assert column(command("query b.kds --point 0,0 --where 'distance<1 m'")[0], "index") == ["0"]
+
+
+def test_appends_take_what_the_outputs_write(command):
+    columns = {"size": pa.DictionaryArray.from_arrays([0], ["s"], ordered=True), "day": ["old"]}
+    kdstore.build([[0, 0]], "a.kds", axes=["x", "y"], columns=columns)
+    Path("a.csv").write_text("x,y,size,day\n1,1,,\n")
+    own = {"x": [2.0], "y": [2.0], "size": ["s"], "day": [date(2020, 1, 2)]}
+    pyarrow.parquet.write_table(pa.table(own), "a.parquet")
+    command("add a.kds a.csv a.parquet")
+    assert [tuple(x.values())[2:] for x in stored("a.kds").to_dicts()[1:]] == [
+        (None, ""),
+        ("s", "2020-01-02"),
+    ]
+    command("build towns.csv -o t.kds --keep founded:time,source,source_row")
+    (line,) = kdstore.open("t.kds").take(0).to_dicts()
+    added = kdstore.update("t.kds", append={x: line[x] for x in ("lat", "lon", "founded")})
+    assert added.take(3).to_dicts() == [line | {"source": None, "source_row": None}]
+
+
+def test_a_wide_table_goes_on_below(command, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "60")
+    output = command("query towns --point 41.9,12.5 --radius 50km")[0]
+    assert max(map(len, output.splitlines())) <= 60
+    assert all(x in output for x in ("(km)", "26.2", "2800000", "00121"))

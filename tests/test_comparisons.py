@@ -105,6 +105,7 @@ def test_a_unit_is_converted():
     units = pytest.importorskip("astropy.units")
     column = column_of([500, 2000] * units.m)
     assert (column > 1 * units.km).tolist() == column.isin([2] * units.km).tolist() == [False, True]
+    assert (column_of(np.arange(9999) * units.m) == 1.001 * units.km).argmax() == 1001
     with pytest.raises(ValueError, match="no unit applies"):
         column_of([1]) > 1 * units.km  # noqa: B015
 
@@ -139,3 +140,12 @@ def test_rows_that_a_tree_lacks_are_never_flagged(rng, start):
                 column = each.columns[name]
                 for relation in RELATIONS:
                     assert relation(column, value).tolist() == expected(column, relation, value)
+
+
+def test_a_value_may_stand_on_either_side():
+    column = column_of([2**53 + 1, 500, None])
+    for value in (column[1], np.float64(2**53), 500):
+        assert (value < column).tolist() == (column > value).tolist() == [True, False, False]
+    assert (column[1] != column).tolist() == [True, False, False]
+    assert (np.ones(1) + column_of([2])).tolist() == [3]
+    assert (column_of([timedelta(1)]) < timedelta.max).all()

@@ -3,6 +3,7 @@ import pickle
 import signal
 
 import astropy.units as u
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -219,7 +220,10 @@ def test_a_match_is_lazy_and_gives_one_frames_lines(rng, path, how):
     stored = pd.DataFrame({"x": rng.random(50), "y": rng.random(50), "id": 2**62 + np.arange(50)})
     stored["kind"] = pd.Categorical(rng.choice(["a", "b"], 50))
     stored["seen"] = pd.date_range("2020", periods=50, tz="Asia/Tokyo")
-    tree = kd.build(dd.from_pandas(stored, 3), path, 20, columns=["id", "kind", "seen"])
+    stored["size"] = pd.Categorical(rng.choice([3, 2, 1], 50), [3, 2, 1], ordered=True)
+    stored["day"] = stored["seen"].dt.date
+    with dask.config.set({"dataframe.convert-string": False}):
+        tree = kd.build(dd.from_pandas(stored, 3), path, 20, columns=list(stored)[2:])
     queries = pd.DataFrame({"y": rng.random(90), "x": rng.random(90), "who": list("abc") * 30})
     queries.loc[:29, "x"] += 9  # a partition with no match
     queries["id"] = pd.array([None, *range(89)])
@@ -229,6 +233,7 @@ def test_a_match_is_lazy_and_gives_one_frames_lines(rng, path, how):
     pd.testing.assert_frame_equal(found, expected, check_dtype=False, check_categorical=False)
     assert found["id"].dropna().tolist() == (2**62 + found["index"].dropna()).tolist()
     assert found["seen"].dtype == stored["seen"].dtype
+    assert (lazy["size"] > 2).sum().compute() == (expected["size"] == 1).sum()
     for partition in lazy.partitions:
         assert list(map(str, partition.compute().dtypes)) == list(map(str, lazy.dtypes))
 

@@ -1,6 +1,7 @@
 """The examples, and every snippet of the manual."""
 
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -56,4 +57,4 @@ def test_a_pages_snippets_run_and_its_links_lead_somewhere(rng, tmp_path, page):
     for name in set(re.findall(r"\w+\.laz", text)):
         write_las(tmp_path / name, rng.integers(0, 99, (50, 3)))
     for command in re.findall(r"^\$ (kdstore .*)", text, re.MULTILINE):
-        run(tmp_path, sys.executable, "-m", *command.split())
+        run(tmp_path, sys.executable, "-m", *shlex.split(command))

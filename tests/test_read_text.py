@@ -33,7 +33,7 @@ def tree_of(tmp_path, notes):
 
 def test_files_carry_their_axes_geometry_and_columns_and_can_be_read_again(tmp_path, path):
     source = tmp_path / "places.csv"
-    source.write_text(PLACES + "5,Nowhere,,,,\n", encoding="utf-8")
+    source.write_text(PLACES + "5,Nowhere,,,,,\n", encoding="utf-8")
     files = pickle.loads(pickle.dumps(kdstore.read([source, source], keep="zip")))
     assert (files.axes, files.coords) == (("latitude", "longitude"), "latlon")
     with pytest.raises(

@@ -157,6 +157,11 @@ def test_a_left_match_rounds_no_id(towns):
     assert_frame_equal(table.to_pandas(), pd.DataFrame(expected))
     assert table.to_arrow().to_pylist() == json.loads(json.dumps(table.to_dicts()))
     assert table.to_arrow().schema.field("distance").metadata == {b"unit": b"m"}
+    assert table.to_arrow().to_pandas()["id"][1] == IDS[1]
+    assert KDTree([[0], [1]], columns=table.to_arrow()).columns["distance"].unit == "m"
+    with pytest.raises(TypeError, match="to_pandas"):
+        pd.DataFrame(table)
+    assert (bool(table), bool(towns.match([0, 0], radius=1))) == (True, False)
     assert table.units == {"distance": "m", "lat": "deg", "lon": "deg"}
     assert towns.take(table["index"])["id"].tolist() == [None, IDS[1]]
     assert pickle.loads(pickle.dumps(table)).to_dicts() == table.to_dicts()
@@ -225,6 +230,8 @@ def test_chunks_get_one_type_or_an_error(towns):
         return towns.match(([[0, 0]], {"c": x}) for x in columns)["c"].tolist()
 
     assert matched([None], np.int8([1]), [300], [None]) == [None, 1, 300, None]
+    assert matched([2**60 + 1], [np.nan], np.uint64([1])) == [2**60 + 1, None, 1]
+    assert matched(["a"], [np.nan]) == ["a", None]
     for columns in (([1], ["a"]), ([2**62 + 1], [0.5])):
         with pytest.raises(ValueError, match="one type"):
             matched(*columns)

@@ -49,10 +49,11 @@ class Appended(Source):
     def _settle(self, values: Any, columns: Any) -> Points:
         options, frame, axes = self._options, frame_of(values), self.geometry.axes
         if frame is not None and frame.kind == "table":
+            names = tuple(x for x, own in self._types.items() if not own.traces or x in frame.names)
             if options.columns is None and columns is None:
-                options = options._replace(kept=options.kept or self._names)
+                options = options._replace(kept=options.kept or names)
             elif options.columns is not None and not self._streamed:
-                others = [name for name in self._names if name not in options.columns]
+                others = [name for name in names if name not in options.columns]
                 own = zip(others, map(frame.column, find_columns(frame, others)), strict=True)
                 options = options._replace(columns=options.columns | dict(own))
             # A table's geometries come first only for an index that was made from such.

@@ -9,9 +9,11 @@ import numpy as np
 
 from kdstore.format.column_types import MOST_CATEGORY_BYTES, ColumnType
 from kdstore.format.columns import MAX_LABELS, ColumnSpec, code_bytes
+from kdstore.inputs.cells import from_cells
 from kdstore.inputs.columns import Incoming, first_misfit
 from kdstore.inputs.time_text import time_texts
 from kdstore.support.arrays import Array, Flags, missing_in, offsets_of
+from kdstore.support.errors import RowError
 
 # What a value costs while it is converted, beyond a few copies of its text.
 _OBJECT_BYTES = 200
@@ -62,14 +64,19 @@ class ColumnValues:
     def append(self, values: Incoming, count: int, step_bytes: int) -> None:
         """Steps start small, and grow as far as the text's length allows."""
         self._take_unit(values.declared.unit)
+        self._add_categories(values.declared)
         start, step = 0, 64
         while start < max(count, 1):
             before = self._text_bytes
             self._write(values.read(slice(start, start + step)), values.declared)
             row_bytes = _OBJECT_BYTES + 4 * (self._text_bytes - before) // step
             start, step = start + step, max(1, min(4 * step, step_bytes // row_bytes))
-        if len(self._type.categories or ()) <= MOST_CATEGORY_BYTES:  # or none will be listed
-            self._type = self._type.with_categories_of(values.declared)
+
+    def _add_categories(self, other: ColumnType) -> None:
+        listed = self._type.categories or ()
+        # Once they have been too many to list, a list would be taken for all of them.
+        if len(listed) <= MOST_CATEGORY_BYTES and (listed or not self._is_settled):
+            self._type = self._type.with_categories_of(other)
 
     def _take_unit(self, unit: str | None) -> None:
         own = self._type.unit
@@ -85,17 +92,27 @@ class ColumnValues:
         self._type = self._type._replace(unit=unit)
 
     def _write(self, block: Array, declared: ColumnType) -> None:
+        if self._is_settled and block.dtype.kind == "O" and self._type.dtype.kind in "mM":
+            block, declared = self._times_in(block), self._type
         missing, values = missing_in(block), np.asarray(block)
         found, floats = ColumnType.of(values.dtype).name, values.dtype.kind == "f"
         blank = bool((missing | np.isnan(values) if floats else missing).all())
-        is_declared = (declared.name and not declared.untyped) or declared.categories is not None
-        if self._blank and (is_declared or not (blank and found == "text")):
+        is_declared = declared.name or declared.categories is not None
+        if self._blank and not (
+            blank and (declared.untyped or (found == "text" and not is_declared))
+        ):
             self._become(declared._replace(name=found, unit=self._type.unit, untyped=False))
         if self._is_settled and floats and not self._type.name.startswith("float"):
             missing = missing | np.isnan(values)  # which is how pandas leaves gaps among integers
         present = values[~missing]
         if not blank:
             self._require_fit(present, found, declared.zone)
+            if (listed := self._type.categories) is not None:
+                own = dict.fromkeys(present.astype(self._type.dtype).tolist())
+                if not own.keys() <= set(listed):
+                    self._add_categories(
+                        ColumnType(found, categories=tuple(x for x in own if x == x))
+                    )
         elif found != self._type.name and not self._fits(present):
             missing = np.ones(len(values), bool)
         self._blank &= blank
@@ -109,6 +126,13 @@ class ColumnValues:
                 stored[~missing] = present
             self._put("values", stored.tobytes())
         self._rows += len(values)
+
+    def _times_in(self, texts: Array) -> Array:
+        """As JSON and FITS hold them."""
+        try:
+            return from_cells(texts.tolist(), self._type, np.zeros(len(texts), bool))
+        except RowError as error:
+            raise ValueError(f"column {self.name!r}: {error.cause}") from None
 
     def _become(self, new: ColumnType) -> None:
         """With another name, every row so far is missing."""

@@ -27,12 +27,14 @@ class ColumnWriter:
         self._is_for_an_index = types is not None
         if types is not None:
             self._columns = {name: ColumnValues(name, self._pieces, types[name]) for name in types}
+        self._traces = [name for name, own in (types or {}).items() if own.traces]
         self._slots = 0
         self.n = 0  # one past the last row
         self._runs: list[range] = []  # of scratch, with each run's first row and slot
 
     def append(self, columns: dict[Any, Any], count: int, step_bytes: int) -> None:
-        """The next rows."""
+        """The next rows. Those that come from no file need not say which."""
+        columns = {name: [None] * count for name in self._traces if name not in columns} | columns
         readers = {name: incoming(name, values, count) for name, values in columns.items()}
         self._append(readers, count, step_bytes)
         self.n += count

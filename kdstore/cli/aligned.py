@@ -2,8 +2,9 @@
 
 import io
 import math
+import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from unicodedata import combining, east_asian_width
 
 import numpy as np
@@ -14,42 +15,61 @@ from kdstore.inputs.time_text import time_texts
 from kdstore.search.table import lines_of
 from kdstore.support.arrays import missing_in
 
+_Line = tuple[str | None, ...]
+
 _MOST_LINES, _LINES_AT_EACH_END = 50, 15
 
 
-def show(pieces: Iterable[Table]) -> None:
+def show(pieces: Iterable[Table], distance_unit: tuple[str, float] | None) -> None:
+    """`distance_unit` is a name and its size, if another than the index's is wanted."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    count, first = 0, None
-    head: list[tuple[str | None, ...]] = []
-    tail = head.copy()
+    count, head, tail = 0, list[_Line](), list[_Line]()
     for piece in pieces:
-        count, first = count + piece.n_lines, first or lines_of(piece, [])
+        count += piece.n_lines
         head += _lines(lines_of(piece, slice(_MOST_LINES - len(head))))
-        tail = (tail + _lines(lines_of(piece, slice(-_LINES_AT_EACH_END, None))))[
-            -_LINES_AT_EACH_END:
-        ]
-    if first is None or not count:
+        tail += _lines(lines_of(piece, slice(-_LINES_AT_EACH_END, None)))
+        del tail[:-_LINES_AT_EACH_END]
+    if not count:
         print("no results")
         return
     shown = head if count <= _MOST_LINES else head[:_LINES_AT_EACH_END] + tail
-    units = first.units
-    columns = []
-    for (name, values), own in zip(first.items(), zip(*shown, strict=True), strict=True):
+    hidden = f"... {count - len(shown):,} more of {count:,} lines; -o or a pipe gets them all ..."
+    for number, block in enumerate(_side_by_side(_columns(piece, shown, distance_unit))):
+        lines = ["  ".join(cells).rstrip() for cells in zip(*block, strict=True)]
+        if count > len(shown):
+            lines.insert(len(lines) - len(tail), hidden)
+        print("\n" * bool(number) + "\n".join(lines))
+
+
+def _columns(
+    like: Table, lines: list[_Line], distance_unit: tuple[str, float] | None
+) -> Iterator[list[str]]:
+    units, size = like.units, 1.0
+    if distance_unit and "distance" in like:
+        units["distance"], size = distance_unit
+    for (name, values), own in zip(like.items(), zip(*lines, strict=True), strict=True):
+        if name == "distance" and not any(own):  # as for a box
+            continue
         above = [name, *([f"({units[name]})" if name in units else ""] if units else [])]
-        cells = _distances(own) if name == "distance" else [str(x or "") for x in own]
+        cells = _distances(own, size) if name == "distance" else [x or "" for x in own]
         cells = _on_their_points(cells) if values.dtype.kind == "f" else cells
-        columns.append(_padded([*above, *cells], to_right=values.dtype.kind in "biuf"))
-    lines = ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
-    if count > len(shown):
-        hidden = (
-            f"... {count - len(shown):,} more of {count:,} lines; -o or a pipe gets them all ..."
-        )
-        lines.insert(len(lines) - len(tail), hidden)
-    print("\n".join(lines))
+        yield _padded([*above, *cells], to_right=values.dtype.kind in "biuf")
 
 
-def _lines(table: Table) -> list[tuple[str | None, ...]]:
+def _side_by_side(columns: Iterator[list[str]]) -> list[list[list[str]]]:
+    """What is too wide for the terminal goes on below, after `query` and `index` again."""
+    leading = [next(columns), next(columns)]
+    blocks, room = [leading.copy()], shutil.get_terminal_size().columns
+    for column in columns:
+        width = sum(_width(x[0]) + 2 for x in blocks[-1]) + _width(column[0])
+        if width > room and len(blocks[-1]) > len(leading):
+            blocks.append(leading.copy())
+        blocks[-1].append(column)
+    return blocks
+
+
+def _lines(table: Table) -> list[_Line]:
     columns = []
     for name, values in table.items():
         if values.dtype.kind in "mM":
@@ -60,9 +80,9 @@ def _lines(table: Table) -> list[tuple[str | None, ...]]:
     return list(zip(*columns, strict=True))
 
 
-def _distances(cells: Iterable[str | None]) -> list[str]:
+def _distances(cells: Iterable[str | None], size: float) -> list[str]:
     """The same decimals all the way down, for six digits of the largest."""
-    values = [None if x is None else float(x) for x in cells]
+    values = [None if x is None else float(x) / size for x in cells]
     largest = max((x for x in values if x), default=1)
     style = f".{max(0, 5 - math.floor(math.log10(largest)))}f" if 1e-6 < largest < 1e12 else ".5e"
     return ["" if x is None else format(x, style) for x in values]

@@ -31,16 +31,24 @@ def scatter_by_value(
     points, plain = points[~missing], plain[~missing]
     is_few = kind in "iu" and len(np.unique(plain)) <= len(_COLOURS)
     if kind in "Ob" or own.categories is not None or is_few or not len(plain):
-        _with_legend(panel, points, plain.tolist(), bool(missing.any()), label, style)
+        _with_legend(panel, points, plain.tolist(), own, bool(missing.any()), label, style)
     else:
         _with_scale(panel, points, plain, label, style)
 
 
 def _with_legend(
-    panel: Any, points: Array, items: list[Any], has_gaps: bool, label: str, style: dict[str, Any]
+    panel: Any,
+    points: Array,
+    items: list[Any],
+    kind: ColumnType,
+    has_gaps: bool,
+    label: str,
+    style: dict[str, Any],
 ) -> None:
     counts = Counter(items)
     commonest = sorted(item for item, _ in counts.most_common(len(_COLOURS)))
+    if kind.ordered and kind.categories:
+        commonest.sort(key=kind.categories.index)
     colours = dict(zip(commonest, _COLOURS, strict=False))
     codes = {item: code for code, item in enumerate(commonest)}
     own = np.array([codes.get(item, -1) for item in items], int)

@@ -2,6 +2,7 @@
 
 import operator
 import re
+import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -10,7 +11,6 @@ import kdstore
 from kdstore.cli.index import axes_of
 from kdstore.inputs.cells import number_in, truth_in
 from kdstore.inputs.names import listing, matches
-from kdstore.inputs.time_text import moment_in
 from kdstore.inputs.units import Measured, known_unit
 from kdstore.support.arrays import Flags
 
@@ -24,7 +24,7 @@ _OPERATORS = {
     ">": operator.gt,
 }
 _OPERATOR = re.compile("|".join(_OPERATORS))
-_QUOTED = re.compile(r"""(["'])(.*)\1""", re.DOTALL)
+_QUOTED = re.compile(r"""(["'])((?:(?!\1).)*)\1""", re.DOTALL)
 # An unquoted value that looks like more of a condition was hardly meant as text.
 _MORE = re.compile(r"^[<>=!]|(\s(and|or)\s|&|\|).*[<>=]", re.IGNORECASE | re.DOTALL)
 
@@ -47,7 +47,7 @@ def column_called(tree: kdstore.KDTree, name: str, option: str) -> kdstore.Colum
         return tree.columns[names[found[0]]]
     own = f"its columns are {listing(names)}" if names else "it has none; build --keep stores them"
     if matches(name, axes_of(tree)):
-        own += f". {name} is an axis, which --box limits" if option == "--where" else ""
+        own += f". {name} is an axis, which --box limits in query and remove"
     raise ValueError(f"{option}: the index has no column {name!r}; {own}")
 
 
@@ -76,24 +76,49 @@ def _unquoted(text: str) -> str:
     return match[2] if match else text.strip()
 
 
+def type_advice(name: str, word: str) -> str:
+    return f"build the index with --keep {shlex.quote(f'{name}:{word}')}"
+
+
 def _value(column: kdstore.Column, typed: str, is_order: bool) -> Any:
-    text, kind, name = _unquoted(typed), column.dtype.kind, column.name
-    if kind == "O" and is_order and text == typed and not column.column_type.ordered:
-        for parse, word in ((number_in, "float" if "." in text else "int"), (moment_in, "time")):
-            try:
-                parse(text)
-            except ValueError:
-                continue
-            raise ValueError(
-                f"--where: column {name!r} is text, which has no order by {typed}; "
-                f"build the index with --keep {name}:{word}, or put quotes round the value"
-            )
+    text, kind = _unquoted(typed), column.dtype.kind
+    if kind == "O" and text == typed and not column.column_type.ordered:
+        _refuse_as_text(column, text, is_order)
     if kind in "OmM":
         return text
+    own_unit = (column.unit or "").replace(" ", "")
     with suppress(ValueError):
-        return truth_in(text) if kind == "b" else number_in(text)
+        number = number_in(text.replace(" ", "").removesuffix(own_unit) if own_unit else text)
+        if number != number:
+            raise TypeError(f"--where: nothing compares with {text}, which is a missing value")
+        return number
+    with suppress(ValueError):
+        if kind != "f":
+            return truth_in(text)
     with suppress(ValueError):
         match = re.fullmatch(r"(.*[\d.])\s*(\D+)", text)
         if match and known_unit(match[2]):
             return Measured(number_in(match[1]), match[2])
-    raise ValueError(f"--where: column {name!r} is {column.column_type}, but {text!r} is not")
+    wanted = "true or false" if kind == "b" else "a number"
+    raise ValueError(f"--where: column {column.name!r} takes {wanted}, not {text!r}")
+
+
+def _refuse_as_text(column: kdstore.Column, text: str, is_order: bool) -> None:
+    """Where the value was hardly meant as text, and would not act as its number or truth does."""
+    word, spellings = None, []
+    if re.match(r"\d{4}-\d\d-\d\d", text):
+        word = "time"
+    elif re.match(r"[-+]?\.?\d", text):
+        word = "float" if "." in text else "int"
+        with suppress(ValueError, OverflowError):
+            number = number_in(text)
+            spellings = [x for n in range(12) if number_in(x := f"{number:.{n}f}") == number]
+    elif text.lower() in ("true", "false") and not is_order:
+        word, spellings = "bool", [text.lower(), text.upper(), text.title()]
+    others = [x for x in spellings if x != text]
+    if word and (is_order or (others and column.isin(others).any())):
+        trouble = f"has no order by {text}" if is_order else f"spells {text} in another way too"
+        raise ValueError(
+            f"--where: column {column.name!r} is text, which {trouble}; "
+            f"{type_advice(column.name, word)}, or put quotes round the value"
+        )

@@ -5,6 +5,7 @@ Its header needs the longest text and a spare integer for gaps, so the lines wai
 
 import pickle
 import tempfile
+import warnings
 from collections.abc import Iterable
 from typing import Any, BinaryIO
 
@@ -13,7 +14,6 @@ import numpy as np
 from kdstore import Table
 from kdstore.format.column_types import ColumnType
 from kdstore.inputs.time_text import time_texts
-from kdstore.search.table import conformed
 from kdstore.support.arrays import Array, missing_in
 from kdstore.support.extras import needs
 
@@ -34,11 +34,11 @@ def write_fits(file: BinaryIO, pieces: Iterable[Table], folder: str) -> None:
             fields = fields or {name: _Field(x) for name, x in piece.column_types.items()}
             if len(fields) > _MOST_COLUMNS:
                 raise ValueError(f"FITS holds at most {_MOST_COLUMNS} columns, not {len(fields)}")
-            whole = conformed(piece, {name: field.type for name, field in fields.items()})
-            pickle.dump([field.note(whole[name]) for name, field in fields.items()], scratch)
+            pickle.dump([field.note(piece[name]) for name, field in fields.items()], scratch)
             sizes.append(piece.n_lines)
         record = np.dtype([(str(i), x.stored) for i, x in enumerate(fields.values())])
-        file.write(_headers(fields, sum(sizes)))
+        with warnings.catch_warnings(action="ignore"):  # of names that are not just letters
+            file.write(_headers(fields, sum(sizes)))
         scratch.seek(0)
         step = max(1, _STEP_BYTES // record.itemsize)
         for size in sizes:

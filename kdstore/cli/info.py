@@ -46,7 +46,10 @@ def run(options: argparse.Namespace) -> None:
         print(json.dumps(facts, indent=2))
         return
     for name, value in facts.items():
-        if value not in (None, {}):
+        if name == "columns":
+            units = {x: f" ({unit})" for x, unit in facts["units"].items()}
+            _show(name, [f"{x}: {kind}{units.get(x, '')}" for x, kind in value.items()])
+        elif name != "units" and value not in (None, {}):
             _show(name, [_shown(value)])
     in_folder = isinstance(tree, kdstore.ShardedTree)
     _show("segments", [_segment_line(x, in_folder) for x in segments])

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import chain
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -14,8 +15,10 @@ from kdstore import Table
 from kdstore._native import kernels
 from kdstore.cli.destination import output_file
 from kdstore.cli.terminal import spelled_out
+from kdstore.format.column_types import ColumnType
 from kdstore.inputs.arguments import absolute_path
 from kdstore.inputs.time_text import time_texts
+from kdstore.search.exports import kept_exact_in_pandas
 from kdstore.search.table import conformed, lines_of
 from kdstore.support.arrays import Array, missing_in
 from kdstore.support.extras import needs
@@ -38,16 +41,17 @@ def write_results(options: argparse.Namespace, pieces: Iterable[Table]) -> None:
     if is_to_terminal(options):
         from kdstore.cli.aligned import show
 
-        return show(pieces)
+        return show(pieces, options.distance_unit)
     csv = partial(write_csv, raw=options.raw)
     if options.output in (None, "-"):
         return csv(sys.stdout.buffer, pieces)
+    folder = os.path.dirname(absolute_path(options.output))
     writers: dict[str, Callable[[BinaryIO, Iterable[Table]], None]] = {
         ".csv": csv,
         ".jsonl": _write_json_lines,
         ".ndjson": _write_json_lines,
-        ".parquet": _write_parquet,
-        ".fits": partial(_write_fits, path=options.output),
+        ".parquet": partial(_write_parquet, folder=folder, is_left=options.how == "left"),
+        ".fits": partial(_write_fits, folder=folder),
     }
     if (write := writers.get(os.path.splitext(options.output)[1].lower())) is None:
         raise ValueError(
@@ -99,29 +103,51 @@ def _write_json_lines(file: BinaryIO, pieces: Iterable[Table]) -> None:
         file.write("".join(f"{json.dumps(line)}\n" for line in lines).encode())
 
 
-def _write_parquet(file: BinaryIO, pieces: Iterable[Table]) -> None:
+def _in_one_set_of_types(pieces: Iterable[Table], folder: str) -> Iterator[Table]:
+    """Each column's first. Until all have had a value to give them one, pieces wait on the disk."""
+    import pickle
+    import tempfile
+
+    later, types, waiting = iter(pieces), dict[str, ColumnType](), 0
+    with tempfile.TemporaryFile(dir=folder) as scratch:
+        for piece in later:
+            types = {**piece.column_types, **{x: y for x, y in types.items() if not y.untyped}}
+            if not any(own.untyped for own in types.values()):
+                later = chain([piece], later)
+                break
+            pickle.dump(piece, scratch)
+            waiting += 1
+        scratch.seek(0)
+        for piece in chain((pickle.load(scratch) for _ in range(waiting)), later):
+            yield conformed(piece, types)
+
+
+def _write_parquet(file: BinaryIO, pieces: Iterable[Table], folder: str, is_left: bool) -> None:
     from concurrent.futures import ThreadPoolExecutor
 
     with needs("parquet"):
         import pyarrow.parquet
 
-    later = iter(pieces)
+    later = _in_one_set_of_types(pieces, folder)
     first = next(later)
     types, table = first.column_types, first.to_arrow()
+    schema = table.schema
+    if is_left:  # any later piece may have gaps
+        schema = schema.with_metadata(kept_exact_in_pandas(list(schema)[1:]))
     # Trying a dictionary on numbers that seldom repeat would take half the time.
     coded = [name for name, own in types.items() if own.dtype.itemsize < 8 or own.name == "text"]
     with (
-        pyarrow.parquet.ParquetWriter(file, table.schema, use_dictionary=coded) as writer,
+        pyarrow.parquet.ParquetWriter(file, schema, use_dictionary=coded) as writer,
         ThreadPoolExecutor(1) as beside,  # one piece is compressed while the next is read
     ):
         writing = beside.submit(writer.write_table, table)
-        for table in (conformed(piece, types).to_arrow() for piece in later if piece.n_lines):
+        for table in (piece.to_arrow() for piece in later if piece.n_lines):
             writing.result()
             writing = beside.submit(writer.write_table, table)
         writing.result()
 
 
-def _write_fits(file: BinaryIO, pieces: Iterable[Table], path: str) -> None:
+def _write_fits(file: BinaryIO, pieces: Iterable[Table], folder: str) -> None:
     from kdstore.cli.fits_output import write_fits
 
-    write_fits(file, pieces, os.path.dirname(absolute_path(path)))
+    write_fits(file, _in_one_set_of_types(pieces, folder), folder)

@@ -2,17 +2,20 @@
 
 import argparse
 import os
+import warnings
 from typing import Any
 
 import numpy as np
 
 import kdstore
-from kdstore.cli.conditions import column_called, narrowed
+from kdstore.cli.conditions import column_called, narrowed, type_advice
 from kdstore.cli.destination import output_file
 from kdstore.cli.index import axes_of, geometry_of, typed_points
-from kdstore.cli.terminal import printable
+from kdstore.cli.terminal import printable, say
+from kdstore.format.column_types import ColumnType
 from kdstore.inputs.arguments import distance
 from kdstore.inputs.names import matches
+from kdstore.inputs.readers.numbers import is_number
 from kdstore.support.arrays import missing_in
 from kdstore.support.extras import needs
 
@@ -34,6 +37,9 @@ _SPARSE_ROWS = 10
 
 _MOST_LINKS = 200
 
+# More numbers than this are hardly the codes of classes.
+_MOST_CODES = 30
+
 
 def run(options: argparse.Namespace) -> None:
     kind = os.path.splitext(options.output)[1].lower().lstrip(".")
@@ -45,8 +51,13 @@ def run(options: argparse.Namespace) -> None:
         raise ValueError("--radius chooses the neighbours of a --point; give one")
     if options.radius is not None:
         options.radius = distance(options.radius, "--radius", geometry_of(tree))
-    with output_file(options.output, [options.index]) as file:
+    with (
+        output_file(options.output, [options.index]) as file,
+        warnings.catch_warnings(record=True) as heard,
+    ):
         _Picture(tree, options).draw(queries).savefig(file, format=kind, dpi=120)
+    for warning in heard[:1]:  # such as of letters that the font lacks
+        say(str(warning.message))
 
 
 class _Picture:
@@ -150,6 +161,8 @@ class _Picture:
         headings = list(sample)
         has_point = ~missing_in(sample[headings[0]])
         points = self._flat(np.stack([sample[x][has_point] for x in headings[: tree.m]], axis=1))
+        if not tree.n_indexed and self._options.where:
+            say("no row meets --where")
         if name is None:
             panel.scatter(*points.T, **_dots(len(points)))
         else:
@@ -158,7 +171,13 @@ class _Picture:
                 own = column_called(tree, name, "--color").name
                 found = [tree.m + list(tree.columns).index(own)]
             own_type = sample.column_types[headings[found[0]]]
-            values, label = sample[headings[found[0]]], _label(names[found[0]], own_type.unit)
+            values, label = (
+                sample[headings[found[0]]],
+                _label(names[found[0]], own_type.unit or (own_type.zone and "UTC")),
+            )
+            texts = set(filter(None, values.tolist())) if own_type == ColumnType("text") else ()
+            if len(texts) > _MOST_CODES and all(map(is_number, texts)):
+                say(f"{name} is text; for a scale of colours, {type_advice(name, 'float')}")
             scatter_by_value(panel, points, values[has_point], own_type, label, _dots(len(points)))
         whole = f" of {self._whole.n_indexed:,}" if self._options.where else ""
         sampled = f", {len(points):,} shown" if len(points) < tree.n_indexed else ""
@@ -184,9 +203,11 @@ class _Picture:
         unit = geometry_of(tree).distance_unit
         unit = "°" if unit == "deg" else f" {printable(unit)}" if unit else ""
         if radius is None:
-            title = f"{k:,} nearest, within {distances[min(k, shown) - 1]:,.5g}{unit}"
+            title = f"{k:,} nearest, within {_number(distances[min(k, shown) - 1])}{unit}"
         else:
-            title = f"{f'{k:,} nearest of ' * (k < within)}{within:,} within {radius:,.6g}{unit}"
+            title = (
+                f"{f'{k:,} nearest of ' * (k < within)}{within:,} within {_number(radius)}{unit}"
+            )
             if radius < np.inf:
                 panel.plot(*self._ring(query, radius).T, color="crimson", linewidth=0.8)
         cut = f", {shown:,} shown" if k > shown else ""
@@ -212,6 +233,10 @@ class _Picture:
         east = np.degrees(np.arctan2(sine * np.sin(arc), ahead))
         east[1:][np.abs(np.diff(east)) > 180] = np.nan  # no line across the picture round a pole
         return np.stack([centre[0] + east, np.degrees(np.arcsin(height.clip(-1, 1)))], axis=1)
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 1e4 <= value < 1e12 else f"{value:,.5g}"
 
 
 def _dots(count: int) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from kdstore.cli.output import is_to_terminal, write_results
 from kdstore.cli.terminal import ProgressLine, say
 from kdstore.inputs.arguments import distance
 from kdstore.inputs.series import Typed, typed_columns
+from kdstore.inputs.units import Measured, unit_name
 from kdstore.search import headings
 from kdstore.search.matching import DEFAULT_PIECE_LINES
 from kdstore.support.arrays import Array, missing_in, with_missing
@@ -26,7 +27,10 @@ def run(options: argparse.Namespace) -> None:
         from kdstore.cli.conditions import narrowed
 
         tree = narrowed(tree, options.where)
+    options.distance_unit = None
     if options.radius is not None:
+        if unit := unit_name(options.radius.unit):  # a terminal shows distances in it
+            options.distance_unit = unit, distance(Measured(1, unit), "--radius", geometry_of(tree))
         options.radius = distance(options.radius, "--radius", geometry_of(tree))
     options.keep = options.carry
     options.coordinates |= is_to_terminal(options)
@@ -62,7 +66,9 @@ class _Tally:
         self.matched, self._last = 0, -1
 
     def counted(self, piece: Table) -> Table:
-        is_match = ~missing_in(piece["index"]) if "index" in piece else piece["count"] > 0
+        is_match = (
+            ~missing_in(piece["index"]) if "index" in piece else np.asarray(piece["count"]) > 0
+        )
         if len(queries := piece["query"][is_match]):
             # A large box comes in several pieces.
             self.matched += int(np.count_nonzero(np.diff(queries, prepend=self._last)))
@@ -135,7 +141,7 @@ def _counts_in_balls(
         counts[valid] = tree.count_radius(
             points[valid], options.radius, p=options.p, workers=options.workers
         )
-        yield _counts(first, counts, carried)
+        yield _counts(first, with_missing(counts, ~valid), carried)
         first += len(points)
 
 

@@ -25,8 +25,8 @@ class ColumnType(NamedTuple):
     name: str
     unit: str | None = None
     zone: str | None = None  # in which its times, which are UTC, are shown
-    categories: tuple[Any, ...] | None = None  # those declared; it may have other values too
-    ordered: bool = False  # then it has no others
+    categories: tuple[Any, ...] | None = None  # empty if they are too many to list
+    ordered: bool = False  # then it can have no others
     traces: bool = False  # it tells where each row came from, and is no column of the files
     untyped: bool = False  # it has had no value, and is text only for want of a type
 

@@ -41,7 +41,7 @@ def from_cells(cells: Sequence[str | None], own: ColumnType, skipped: Flags) -> 
             values[row], missing[row] = _value(cell.strip(), own), False
         except ValueError as error:
             if not skipped[row]:
-                cause = f"cannot hold {cell!r:.80}{f': {error}' if str(error) else ''}"
+                cause = f"{own} cannot hold {cell!r:.80}{f': {error}' if str(error) else ''}"
                 raise RowError(cause, row, cause) from None
     return with_missing(values.view(dtype), missing)
 

@@ -19,7 +19,7 @@ from kdstore.inputs.series import (
 )
 from kdstore.inputs.time_text import tick_of
 from kdstore.inputs.times import DURATIONS, MOMENTS, in_stored_unit, times_of
-from kdstore.support.arrays import Array, with_missing
+from kdstore.support.arrays import Array, missing_in, with_missing
 
 _SCAN_STEP = 1 << 16
 
@@ -45,6 +45,9 @@ def named_columns(columns: Any) -> dict[Any, Any]:
 
 
 def incoming(name: str, values: Any, count: int) -> Incoming:
+    if len(shape := getattr(values, "shape", ())) > 1:
+        cause = f"column {name!r} must have one value for each row, not arrays of {shape[1:]}"
+        raise TypeError(f"{cause}; leave it out")
     if (
         isinstance(values, str | bytes | Mapping | Set)
         or not hasattr(values, "__len__")
@@ -69,7 +72,10 @@ def incoming(name: str, values: Any, count: int) -> Incoming:
 def whole_column(name: str, values: Any, count: int) -> tuple[Array, ColumnType]:
     read, declared = incoming(name, values, count)
     array = read(slice(0, count))
-    return array, declared._replace(name=ColumnType.of(array.dtype).name)
+    is_declared = declared.name or declared.categories is not None
+    untyped = not is_declared and array.dtype.kind == "O" and bool(missing_in(array).all())
+    found = ColumnType.of(array.dtype).name
+    return array, declared._replace(name=found, untyped=untyped or declared.untyped)
 
 
 def first_misfit(type_name: str, values: Array) -> int | None:

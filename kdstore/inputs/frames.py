@@ -8,7 +8,7 @@ import numpy as np
 
 from kdstore.inputs.crs import axis_units, is_geographic
 from kdstore.inputs.numbers import FLOAT32, FLOAT64
-from kdstore.inputs.series import libraries_of, typed_columns
+from kdstore.inputs.series import arrow_unit, as_numpy, libraries_of, typed_columns
 from kdstore.inputs.units import Measured, unit_of
 from kdstore.support.arrays import Array, DType
 from kdstore.support.errors import RowError
@@ -147,9 +147,15 @@ def _of_data_frame(values: Any, libraries: set[str]) -> Frame | None:
     if not isinstance(frame, narwhals.DataFrame):
         return None
     names = frame.columns
-    whole = Frame(names, lambda i: frame.get_column(names[i]).to_native(), (len(frame),))
+    units = list(map(arrow_unit, values.schema)) if "pyarrow" in libraries else []
+
+    def column(place: int) -> Any:
+        own = frame.get_column(names[place]).to_native()
+        return Measured(as_numpy(own), units[place]) if units and units[place] else own
+
+    whole = Frame(names, column, (len(frame),))
     for dtype, own in ((FLOAT32, narwhals.Float32), (FLOAT64, narwhals.Float64)):
-        if len(frame) and set(frame.schema.dtypes()) == {own()}:
+        if len(frame) and not any(units) and set(frame.schema.dtypes()) == {own()}:
             return whole._replace(uniform=(dtype, lambda rows: frame[rows].to_numpy()))
     return whole
 

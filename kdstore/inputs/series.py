@@ -95,7 +95,8 @@ class _Series:
             raise unsupported(name, own)
         listed, ordered = None, bool(getattr(own, "ordered", False))
         if hasattr(own, "index_type"):  # Arrow's
-            listed = [x for chunk in given.chunks for x in chunk.dictionary.drop_null().to_pylist()]
+            lists = [chunk.dictionary.drop_null().to_pylist() for chunk in given.chunks]
+            listed = _in_one_order(name, lists) if ordered else [x for some in lists for x in some]
             own = own.value_type
         elif "pandas" in libraries_of(own) and hasattr(own, "categories"):
             listed, own = own.categories.tolist(), own.categories.dtype
@@ -104,9 +105,29 @@ class _Series:
         elif type(own).__name__ == "Categorical":  # which shares its list with other columns
             listed = []
         zone = zone_name(name, getattr(own, "tz", None) or getattr(own, "time_zone", None))
-        if listed is None or not set(map(type, listed)) <= {str, int, float, bool}:
-            return ColumnType("text" if self._is_text else "", zone=zone)
-        return ColumnType("", categories=tuple(dict.fromkeys(listed)), ordered=ordered)
+        listed = listed and [x.decode(errors="replace") if type(x) is bytes else x for x in listed]
+        kinds = set(map(type, listed or ()))
+        if listed is not None and len(kinds) <= 1 and kinds <= {str, int, float, bool}:
+            return ColumnType("", categories=tuple(dict.fromkeys(listed)), ordered=ordered)
+        # Other categories are stored as their values, which must then have the same order.
+        if listed and (len(kinds) > 1 or (ordered and listed != sorted(listed))):
+            names = " and ".join(sorted(kind.__name__ for kind in kinds))
+            raise unsupported(name, f"{'ordered ' * ordered}categories of {names}")
+        return ColumnType("text" if self._is_text else "", zone=zone)
+
+
+def _in_one_order(name: str, lists: list[list[Any]]) -> list[Any]:
+    longest = max(lists, key=len, default=[])
+    for some in lists:
+        rest = iter(longest)
+        if not all(x in rest for x in some):
+            raise ValueError(f"the chunks of column {name!r} differ in their ordered categories")
+    return longest
+
+
+def arrow_unit(field: Any) -> str | None:
+    """As `Table.to_arrow` records it."""
+    return str((field.metadata or {}).get(b"unit", b""), "utf-8", "replace") or None
 
 
 def _plain_arrow(column: Any) -> Any:
@@ -120,7 +141,7 @@ def _plain_arrow(column: Any) -> Any:
 def unsupported(name: str, found: object) -> TypeError:
     return TypeError(
         f"column {name!r} must hold numbers, booleans, text, dates, timestamps or durations, "
-        f"all of one kind; not {found}"
+        f"all of one kind; not {found}. Convert it, or leave it out"
     )
 
 

@@ -13,6 +13,9 @@ from kdstore.support.arrays import Array
 
 MOMENTS, DURATIONS = (date, np.datetime64), (timedelta, np.timedelta64)
 
+_MOST_DAYS = 2**31 - 1  # as in Arrow
+_MOST_MICROSECONDS = timedelta(microseconds=2**63 - 1)
+
 _OFFSET = re.compile(r"([-+])(\d\d):?(\d\d)?")
 
 
@@ -25,13 +28,18 @@ def in_stored_unit(name: str, values: Array) -> Array:
         unit = "s"
     elif unit not in TIME_UNITS:
         raise TypeError(f"column {name!r} is {values.dtype}; convert it to s, ms, us or ns")
-    return values.astype(f"{kind}8[{unit}]", copy=False)
+    stored = values.astype(f"{kind}8[{unit}]", copy=False)
+    if unit == "D" and (np.abs(stored.view(np.int64)) > _MOST_DAYS).any():  # NaT's is negative
+        raise ValueError(f"column {name!r} has a date more than five million years away")
+    return stored
 
 
 def time_of(item: Any) -> Any:
     """As numpy's, and in UTC if it has a zone."""
     if hasattr(item, "asm8"):  # pandas's, which may have nanoseconds
         return item.asm8
+    if isinstance(item, timedelta) and abs(item) > _MOST_MICROSECONDS:  # numpy would wrap it round
+        return np.timedelta64(item.days * 86_400 + item.seconds, "s")
     if isinstance(item, DURATIONS):
         return np.timedelta64(item)
     if isinstance(item, datetime) and (offset := item.utcoffset()) is not None:

@@ -16,6 +16,14 @@ if TYPE_CHECKING:
     from kdstore.search.comparisons import Comparisons
 
 _ITERATED_AT_ONCE = 1 << 16
+_MIRRORED: dict[Any, Callable[[Any, Any], Any]] = {
+    np.equal: operator.eq,
+    np.not_equal: operator.ne,
+    np.less: operator.gt,
+    np.less_equal: operator.ge,
+    np.greater: operator.lt,
+    np.greater_equal: operator.le,
+}
 
 
 class Columns(Mapping[str, "Column"]):
@@ -97,6 +105,14 @@ class Column:
         if type(values) is not np.ndarray and self.dtype.kind != "f":
             values = np.array(values.tolist(), object)
         return np.asarray(values, dtype)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        """So that one of numpy's values compares in the same way on either side."""
+        mirrored = _MIRRORED.get(ufunc) if method == "__call__" and not options else None
+        if mirrored and inputs[1] is self and not np.ndim(inputs[0]):
+            return mirrored(self, inputs[0])
+        arrays = (np.asarray(x) if isinstance(x, Column) else x for x in inputs)
+        return getattr(ufunc, method)(*arrays, **options)
 
     def isin(self, values: Any) -> Flags:
         """A flag for each row: whether its value is one of these."""

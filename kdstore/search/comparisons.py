@@ -17,7 +17,7 @@ from kdstore.inputs.columns import whole_column
 from kdstore.inputs.numbers import FIRST_GAP, bare, is_missing_type
 from kdstore.inputs.time_text import duration_in, from_wall_clock, moment_in, tick_of, time_texts
 from kdstore.inputs.times import DURATIONS, MOMENTS, in_stored_unit, time_of
-from kdstore.inputs.units import converted, unit_of
+from kdstore.inputs.units import converted, unit_name, unit_of
 from kdstore.support.arrays import Array, Flags, missing_in
 from kdstore.support.resources import require_memory
 
@@ -75,17 +75,17 @@ class Comparisons(NamedTuple):
             array, own = whole_column(f"isin({self.name})", flat, len(flat))
             values = np.asarray(array)[~missing_in(array)]
             if own.unit:
-                values = converted(values, own.unit, self.type.unit, f"a value for {self.name!r}")
+                values = self._converted(values, own.unit)
             # As text, times keep what their type says of a zone.
-            if values.dtype.kind in "mM" and not isinstance(flat, np.ndarray):
+            elif values.dtype.kind in "mM" and not isinstance(flat, np.ndarray):
                 values = time_texts(values, own.zone and "UTC")
         return (self._operand(x) for x in values if not is_missing_type(type(x)) and x == x)
 
     def _operand(self, value: Any, is_order: bool = False) -> Any:
         """Text, or an exact number: of ticks, for a time."""
         own, kind = self.type, self.type.dtype.kind
-        if (unit := unit_of(value)) is not None:
-            value = converted(bare(value)[0], unit, own.unit, f"a value for {self.name!r}")
+        if (unit := unit_of(value)) is not None and kind in "iuf":
+            (value,) = self._converted(bare(value)[0].reshape(1), unit)
         value = value[()] if isinstance(value, np.ndarray) else value
         value = value.as_py() if hasattr(value, "as_py") else value
         value = value.decode() if isinstance(value, bytes) else value
@@ -101,6 +101,11 @@ class Comparisons(NamedTuple):
                 raise ValueError(f"{number!r} may have been rounded; give {self.name!r} integers")
             return number
         raise TypeError(f"column {self.name!r} is {own}, which does not compare with {value!r:.80}")
+
+    def _converted(self, numbers: Array, unit: Any) -> list[Any]:
+        own = converted(numbers, unit, self.type.unit, f"a value for {self.name!r}").tolist()
+        # Without the last digit's error, so that 1.001 km is 1001 m.
+        return list(own) if unit_name(unit) == self.type.unit else [float(f"{x:.15g}") for x in own]
 
     def _ticks(self, value: Any) -> Any:
         own = self.type

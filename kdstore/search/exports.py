@@ -1,6 +1,7 @@
 """A table's arrays as other libraries hold them."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -38,8 +39,10 @@ def to_pandas(arrays: Arrays, types: Types) -> Any:
             return pd.Categorical.from_codes(codes, listed, own.ordered)
         if kind == "O":
             return pd.Series(values, dtype="str")
-        if own.name == DATE:  # pandas has no type for them
-            return pd.Series(values.astype(object), dtype=object)
+        if own.name == DATE:  # pandas has no type for them, and Python none for far years
+            dates = values.astype(object)
+            is_far = int in set(map(type, dates))
+            return values.astype("M8[s]") if is_far else pd.Series(dates, dtype=object)
         if own.zone:
             return pd.Series(values).dt.tz_localize("UTC").dt.tz_convert(zone_called(own.zone))
         if kind in "biu" and (missing := missing_in(values)).any():
@@ -80,7 +83,22 @@ def to_arrow(arrays: Arrays, types: Types) -> Any:
         pa.field(name, x.type, metadata={"unit": unit} if (unit := types[name].unit) else None)
         for name, x in zip(arrays, columns, strict=True)
     ]
-    return pa.Table.from_arrays(columns, schema=pa.schema(fields))
+    gappy = [field for field, x in zip(fields, columns, strict=True) if x.null_count]
+    return pa.Table.from_arrays(columns, schema=pa.schema(fields, kept_exact_in_pandas(gappy)))
+
+
+def kept_exact_in_pandas(fields: Iterable[Any]) -> dict[str, str] | None:
+    """An Arrow schema's metadata, without which pandas would make floats of integers with gaps."""
+    import json
+
+    columns = []
+    for name, kind in ((field.name, str(field.type)) for field in fields):
+        if re.fullmatch(r"u?int\d+|bool", kind):
+            nullable = "boolean" if kind == "bool" else kind.replace("u", "U").replace("i", "I")
+            types = {"pandas_type": kind, "numpy_type": nullable, "metadata": None}
+            columns.append({"name": name, "field_name": name, **types})
+    described = {"index_columns": [], "column_indexes": [], "columns": columns}
+    return {"pandas": json.dumps(described)} if columns else None
 
 
 def _coded(values: Array, own: ColumnType) -> tuple[Array, list[Any]]:

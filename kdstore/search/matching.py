@@ -79,8 +79,12 @@ class Match:
             (kind is list or kind is tuple) and data and type(data[0]) in (float, int)
         )
         if is_plain and axes is None and invalid == "raise":  # the engine checks these itself
-            count, lines = self._search(data)
-            return self._table(lines, range(count), None, 0)
+            try:
+                count, lines = self._search(data)
+            except ValueError:
+                pass  # the longer way words it for a match
+            else:
+                return self._table(lines, range(count), None, 0)
         return concatenated(list(self.pieces(data, axes, invalid, None)))
 
     def pieces(
@@ -99,7 +103,7 @@ class Match:
 
     def _pieces_of(self, chunk: "Queries", most_lines: int | None) -> Iterator[Table]:
         own = Table(chunk.columns)
-        if own and own.n_lines != len(chunk.points):
+        if len(own) and own.n_lines != len(chunk.points):
             raise ValueError(f"the columns have {own.n_lines} values for {len(chunk.points)} rows")
         for span, lines in self._searches(chunk.points, most_lines):
             lines = lines._replace(queries=lines.queries + span.start)
@@ -152,7 +156,9 @@ class Match:
     def _table(self, lines: _Lines, span: range, own: Table | None, first: int) -> Table:
         snapshot = self._snapshot
         types = _types(snapshot, True, self._coordinates)
-        _require_room(len(lines.rows), [*types, *own] if own else types, "iter_match gives pieces")
+        _require_room(
+            len(lines.rows), types if own is None else [*types, *own], "iter_match gives pieces"
+        )
         if self._is_left:
             lines = _with_unmatched(lines, span, snapshot.n)
         queries, rows, distances, points = lines
@@ -163,7 +169,7 @@ class Match:
         if self._is_left and (lacking := rows == snapshot.n).any():
             arrays[1:] = [np.ma.MaskedArray(x, lacking.copy()) for x in arrays[1:]]
         arrays += stored
-        if own:
+        if own is not None:
             names = headings.free_names(own, types, "query_", headings.MATCH_NAMES)
             types = {**types, **dict(zip(names, own.column_types.values(), strict=True))}
             arrays += [values[queries] for values in own.values()]

@@ -1,22 +1,23 @@
 """Named columns of one length: what `take` and `match` give."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Self
+from types import MappingProxyType
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from kdstore.format.column_types import ColumnType
 from kdstore.inputs.columns import first_misfit, named_columns, whole_column
 from kdstore.search import exports
-from kdstore.support.arrays import Array, missing_in, with_missing
+from kdstore.support.arrays import Array, Flags, missing_in, with_missing
 
 
 class Table(Mapping[str, Array]):
     """A mapping from names to arrays, which are as `tree.columns` gives them."""
 
-    __slots__ = ("_arrays", "column_types")
+    __slots__ = ("_arrays", "_types")
     _arrays: dict[str, Array]
-    column_types: Mapping[str, ColumnType]
+    _types: Mapping[str, ColumnType]
 
     def __init__(self, columns: Any) -> None:
         """From a mapping of columns, or a frame."""
@@ -24,12 +25,12 @@ class Table(Mapping[str, Array]):
         count = len(next(iter(given.values()), ()))
         both = {str(name): whole_column(name, x, count) for name, x in given.items()}
         self._arrays = {name: array for name, (array, _) in both.items()}
-        self.column_types = {name: own for name, (_, own) in both.items()}
+        self._types = {name: own for name, (_, own) in both.items()}
 
     @classmethod
     def _of(cls, arrays: dict[str, Array], types: Mapping[str, ColumnType]) -> Self:
         table = cls.__new__(cls)
-        table._arrays, table.column_types = arrays, types
+        table._arrays, table._types = arrays, types
         return table
 
     def __getitem__(self, name: str) -> Array:
@@ -43,6 +44,18 @@ class Table(Mapping[str, Array]):
 
     __eq__ = object.__eq__
 
+    def __bool__(self) -> bool:
+        """Whether it has any lines."""
+        return self.n_lines > 0
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+        # pandas would make a frame of just the names.
+        raise TypeError("a Table is a mapping of arrays; to_pandas() and to_arrow() convert it")
+
+    @property
+    def column_types(self) -> Mapping[str, ColumnType]:
+        return MappingProxyType(self._types)
+
     @property
     def n_lines(self) -> int:
         """The length of each array. As for any mapping, `len` counts the names."""
@@ -50,26 +63,26 @@ class Table(Mapping[str, Array]):
 
     @property
     def units(self) -> dict[str, str]:
-        return {name: own.unit for name, own in self.column_types.items() if own.unit}
+        return {name: own.unit for name, own in self._types.items() if own.unit}
 
     def to_pandas(self) -> Any:
         """A data frame. Integers and booleans with gaps get pandas's nullable types."""
-        return exports.to_pandas(self._arrays, self.column_types)
+        return exports.to_pandas(self._arrays, self._types)
 
     def to_arrow(self) -> Any:
         """A pyarrow table, with any unit in its field's metadata."""
-        return exports.to_arrow(self._arrays, self.column_types)
+        return exports.to_arrow(self._arrays, self._types)
 
     def to_dicts(self) -> list[dict[str, Any]]:
         """One for each line, ready for JSON: times are ISO 8601, and NaN and infinity None."""
-        return exports.to_dicts(self._arrays, self.column_types, self.n_lines)
+        return exports.to_dicts(self._arrays, self._types, self.n_lines)
 
     def __repr__(self) -> str:
         return f"<Table of {self.n_lines:,} lines: {', '.join(map(repr, self._arrays))}>"
 
 
 def lines_of(table: Table, lines: Any) -> Table:
-    return Table._of({name: values[lines] for name, values in table.items()}, table.column_types)
+    return Table._of({name: values[lines] for name, values in table.items()}, table._types)
 
 
 def concatenated(tables: Sequence[Table]) -> Table:
@@ -82,7 +95,7 @@ def concatenated(tables: Sequence[Table]) -> Table:
         arrays[name] = np.concatenate(list(map(np.asarray, pieces)))
         if any(type(piece) is not np.ndarray for piece in pieces):
             arrays[name] = with_missing(arrays[name], np.concatenate(list(map(missing_in, pieces))))
-    return Table._of(arrays, types)
+    return Table._of(arrays, dict(types))
 
 
 def conformed(table: Table, types: Mapping[str, ColumnType]) -> Table:
@@ -95,7 +108,7 @@ def conformed(table: Table, types: Mapping[str, ColumnType]) -> Table:
         arrays[name] = values
         if _meaning(own) == _meaning(wanted):
             continue
-        missing = missing_in(values)
+        missing = _blank_in(values) if wanted.dtype.kind != "f" else missing_in(values)
         present = np.asarray(values)[~missing]
         means_other = _meaning(own)[1:] != _meaning(wanted)[1:]
         if len(present) and (means_other or first_misfit(wanted.name, present) is not None):
@@ -105,7 +118,13 @@ def conformed(table: Table, types: Mapping[str, ColumnType]) -> Table:
         if len(present):
             cast[~missing] = present
         arrays[name] = with_missing(cast, missing)
-    return Table._of(arrays, types)
+    return Table._of(arrays, dict(types))
+
+
+def _blank_in(values: Array) -> Flags:
+    """pandas reads the empty cells of any column as NaN."""
+    missing = missing_in(values)
+    return missing | np.isnan(np.asarray(values)) if values.dtype.kind == "f" else missing
 
 
 def _meaning(own: ColumnType) -> tuple[Any, ...]:
@@ -117,11 +136,11 @@ def _common_type(name: str, tables: Sequence[Table]) -> ColumnType:
     having = [x for x in tables if name in x]
     types = [x.column_types[name] for x in having]
     if len(set(map(_meaning, types))) > 1:
-        types = [x.column_types[name] for x in having if not missing_in(x[name]).all()] or types
+        types = [x.column_types[name] for x in having if not _blank_in(x[name]).all()] or types
     common = types[0]
     for own in types[1:]:
         kinds = {common.dtype.kind, own.dtype.kind}
-        if len(kinds) == 1 or kinds <= set("iuf"):
+        if len(kinds) == 1 or ("f" in kinds and kinds <= set("iuf")):
             widest = ColumnType.of(np.promote_types(common.dtype, own.dtype))
             common = common._replace(name=widest.name)
         common = common.with_categories_of(own)

@@ -122,7 +122,7 @@ class Files:
             self.known_rows = table.rows if len(self._members) == 1 else None
             axes = selection.axes_of(table, columns, geometry)
             self._note_conversions(table, axes)
-            keeping, file_start = keeping or self._keeping(table, columns), tally["rows"]
+            keeping, file_start = keeping or self._keeping(table, axes), tally["rows"]
             kept = keeping.places_in(table)
             for chunk in self._numbered(_masked_chunks(table, axes, kept), tally):
                 first_row = tally["rows"] - file_start
@@ -134,10 +134,9 @@ class Files:
         counts = np.diff(ends, axis=0, prepend=0).T.tolist()
         self.counts = list(zip(self.paths, *counts, strict=True))
 
-    def _keeping(self, table: Table, axes: Sequence[int]) -> Keeping:
-        """An index has its coordinates anyway, but the lines of a match lack a query's."""
-        are_queries = self._is_for_an_index and self._stored is None
-        return Keeping(self.options.keep, table, () if are_queries else axes, self._stored or {})
+    def _keeping(self, table: Table, axes: Sequence[Axis]) -> Keeping:
+        of_queries = self._is_for_an_index and self._stored is None
+        return Keeping(self.options.keep, table, axes, self._stored or {}, of_queries=of_queries)
 
     def _open(self, member: Member) -> Table:
         if member.path == "-" or not os.path.isfile(member.path):

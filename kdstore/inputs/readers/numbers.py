@@ -61,10 +61,25 @@ class NumberParser:
 
     def with_points(self, cells: list[str | None]) -> list[str | None]:
         """Cells that are meant as numbers, with a point for the file's mark."""
-        self.mark = self.mark or self._find_mark([[cell or "" for cell in cells]])
+        texts = [cell or "" for cell in cells]
+        if self.mark is None and (mark := self._find_mark([texts])):
+            marked = [row for row, text in enumerate(texts) if mark in text]
+            # Where semicolons part the fields, a point may well group thousands.
+            if (mark, self._delimiter) == (".", ";") and all(
+                _GROUPED.fullmatch(texts[x]) for x in marked
+            ):
+                option = self._options.spelled("decimal", "point")
+                cause = (
+                    f"the point in {texts[marked[0]]!r} could mark thousands; if not, pass {option}"
+                )
+                raise RowError(cause, marked[0], cause)
+            self.mark = mark
         if self.mark != ",":
             return cells
-        return [x and (x.replace(",", ".") if "." not in x else f"{x}?") for x in cells]
+        for row in (row for row, text in enumerate(texts) if "." in text):
+            cause = f"it {self.complaint(texts[row])}"
+            raise RowError(cause, row, cause)
+        return [x and x.replace(",", ".") for x in cells]
 
     def _floats(self, cells: Sequence[str]) -> Array:
         joined = "\0".join(cells)

@@ -14,7 +14,7 @@ from kdstore.inputs.readers.geoparquet import geometry_columns, points_in
 from kdstore.inputs.readers.numbers import Axis
 from kdstore.inputs.readers.options import ReadOptions
 from kdstore.inputs.readers.table import CHUNK_VALUES, Chunk, NamesAxes, TypedTable, reading
-from kdstore.inputs.series import with_gaps
+from kdstore.inputs.series import arrow_unit, with_gaps
 from kdstore.support.extras import needs
 from kdstore.support.interrupts import interrupt_deferred
 
@@ -54,6 +54,9 @@ class ParquetTable(TypedTable):
         self.rows = self._file.metadata.num_rows
         self._geometry: str | None = None
         self._derived: Sequence[int] = ()
+        for place, field in enumerate(self._file.schema_arrow):
+            if unit := arrow_unit(field):
+                self.units[place] = unit
         if described := (self._file.metadata.metadata or {}).get(b"table_meta_yaml"):
             from kdstore.inputs.readers import declarations
 
@@ -97,7 +100,7 @@ class ParquetTable(TypedTable):
 
     def other_columns(self, left_out: Sequence[int]) -> list[str]:
         others = super().other_columns([*left_out, *self._derived])
-        return [name for name in others if name != self._geometry]
+        return [x for x in others if x != self._geometry and not x.startswith("__index_level_")]
 
     def _batches(self, names: list[str], rows: int) -> Iterator[Any]:
         if not self.rows:
@@ -120,7 +123,7 @@ class ParquetTable(TypedTable):
                 if points is not None and i in self._derived:
                     block[i] = points[:, self.located.index(i)]
                     continue
-                with reading(f"{self.path}: column {name!r}", "numbers" if i in axes else "text"):
+                with reading(f"{self.path}: column {name!r}", "numbers" if i in axes else "values"):
                     partition = name in self._partition
                     column = (
                         pa.repeat(self._partition[str(name)], len(batch))
@@ -172,7 +175,7 @@ def _kept(column: Any) -> Any:
         return [x and str(uuid.UUID(bytes=x)) for x in raw]
     column = getattr(column, "storage", column)
     if pa.types.is_nested(column.type):
-        raise ValueError(f"it holds {column.type}")
+        raise ValueError(f"it holds {column.type}, which cannot be kept; name the others")
     return column if _is_plain(column.type) else column.cast("string")
 
 

@@ -62,15 +62,27 @@ class Table(ABC):
         return [self.column(name)]
 
     def other_columns(self, left_out: Sequence[int]) -> list[str]:
-        """Names that `column` finds them by: a number, for one whose own is empty or shared."""
-        names = list(self.names or [""] * self.width)
-        counts = Counter(names)
+        """Names that `column` finds them by."""
+        headings = self._headings()
         return [
-            name if name and counts[name] == 1 else str(place + 1)
-            for place, name in enumerate(names)
+            name
+            for place, name in enumerate(headings)
             if place not in left_out
-            and not (name.endswith(".mask") and name.removesuffix(".mask") in counts)
+            and not (name.endswith(".mask") and name.removesuffix(".mask") in headings)
         ]
+
+    def _headings(self) -> list[str]:
+        """Columns whose name is empty or shared are numbered among themselves."""
+        if self.names is None:
+            return [str(place + 1) for place in range(self.width)]
+        counts, seen, headings = Counter(self.names), Counter[str](), []
+        for name in self.names:
+            seen[name] += 1
+            heading = name if name and counts[name] == 1 else f"{name or 'unnamed'}_{seen[name]}"
+            while heading != name and heading in counts:
+                heading += "_"
+            headings.append(heading)
+        return headings
 
     def with_decimal_points(self, cells: list[str | None]) -> list[str | None]:
         return cells
@@ -80,6 +92,8 @@ class Table(ABC):
         if len(found) > 1:
             numbers = " and ".join(str(i + 1) for i in found)
             raise ValueError(f"{self.path}: columns {numbers} are both {name!r}; give the number")
+        if not found and name in (headings := self._headings()):
+            return headings.index(name)
         if not found and name.isdecimal() and 1 <= int(name) <= self.width:
             return int(name) - 1
         if not found:

@@ -15,7 +15,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
-from dask.dataframe.utils import clear_known_categories
+from dask.dataframe.utils import UNKNOWN_CATEGORIES
 
 import kdstore
 from kdstore.format.geometry import Geometry
@@ -78,7 +78,8 @@ def match(index: Index, frame: Any, k: int | None = 1, **options: Any) -> Any:
     # Each partition waits only for the lengths of those before it, so they can stream.
     starts = accumulate(map(dask.delayed(len), blocks[:-1]), initial=0)
     pieces = [search.matched(*numbered, k, meta) for numbered in zip(blocks, starts, strict=True)]
-    return dd.from_delayed(pieces, clear_known_categories(meta), verify_meta=False)
+    with dask.config.set({"dataframe.convert-string": False}):  # it would make text of dates
+        return dd.from_delayed(pieces, meta, verify_meta=False)
 
 
 def _match_template(tree: kdstore.KDTree, frame: Any, k: Any, options: dict[str, Any]) -> Any:
@@ -88,6 +89,9 @@ def _match_template(tree: kdstore.KDTree, frame: Any, k: Any, options: dict[str,
     for name in ours[1 if options.get("how") == "left" else len(headings.MATCH_NAMES) :]:
         if meta[name].dtype.kind in "biu":
             meta[name] = pd.array(empty[name])
+    # A frame's own unknown categories already have Dask's mark.
+    for name in (x for x in ours if empty.column_types[x].categories == ()):
+        meta[name] = meta[name].cat.set_categories([UNKNOWN_CATEGORIES])
     theirs = headings.free_names(list(map(str, frame)), ours, "query_", headings.MATCH_NAMES)
     own = zip(theirs, frame.dtypes, strict=True)
     return meta.astype({name: x for name, x in own if name in meta and x.kind in "biuf"})
