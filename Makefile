@@ -6,10 +6,12 @@ BUILD_INPUTS := pyproject.toml kdstore/_native/CMakeLists.txt $(NATIVE)
 NARROWER_KERNELS := -P -c "from kdstore._native import SUPPORTED; print(*SUPPORTED[:-1])"
 
 # The tests that spend their time in the kernels.
-KERNEL_TESTS := $(addprefix tests/test_,nearest.py ranges.py sphere.py scipy.py nodes.py format.py shards.py views.py)
+KERNEL_TESTS := $(addprefix tests/test_,nearest.py together.py ranges.py sphere.py scipy.py nodes.py \
+  format.py shards.py views.py)
 KERNEL_TESTS += $(addprefix tests/test_updates.py::test_,any_dimension_and_magnitude_may_come_and_go \
   rows_are_found_however_their_numbers_are_spread a_deleted_region_is_not_scanned)
-KERNEL_TESTS += $(addprefix tests/test_damage.py::test_kernels_survive_,any_content bytes_that_change_after_their_check)
+KERNEL_TESTS += $(addprefix tests/test_damage.py::test_kernels_survive_,any_content \
+  any_content_in_dense_batches bytes_that_change_after_their_check)
 KERNEL_TESTS += tests/test_publishing.py::test_a_map_that_turns_to_zeros_under_the_builder_is_survived
 
 .PHONY: demo test lint format bench sanitize sanitize-threads test-oldest dist clean

@@ -124,13 +124,15 @@ def duplicates(settings: Settings) -> None:
         row(
             name, *(duration(min(timed(call)[0] for _ in range(5)) / count) for call, count in work)
         )
-    table("1M 12-D points of zeros and ones, 20k such queries, one thread", "k", "Ratio")
-    points, queries = (x.round() for x in uniform(1_000_000, 12, 20_000))
-    tree, scipy = kdstore.build(points, settings.folder / "binary.kds"), cKDTree(points)
-    for k in (1, 10):
-        entrants = {
-            OURS: partial(tree.query, queries, k),
-            "scipy": partial(scipy.query, queries, k),
-        }
+    table("1M 12-D points of zeros and ones, 5,000 such queries, one thread", "k", "scipy", "With `balanced_tree=False`")
+    points, queries = (x.round() for x in uniform(1_000_000, 12, 5000))
+    tree = kdstore.build(points, settings.folder / "binary.kds")
+    peers = [cKDTree(points, balanced_tree=balanced) for balanced in (True, False)]
+
+    def against(peer: cKDTree, k: int) -> str:
+        entrants = {OURS: partial(tree.query, queries, k), "scipy": partial(peer.query, queries, k)}
         np.testing.assert_array_equal(*(call()[0] for call in entrants.values()))
-        row(k, versus(race(entrants, settings.rounds), len(queries)))
+        return versus(race(entrants, settings.rounds), len(queries))
+
+    for k in (1, 10):
+        row(k, *(against(peer, k) for peer in peers))

@@ -95,6 +95,11 @@ def ranks(k):
     return list(range(1, k + 1))
 
 
+def effort(tree):
+    """Has the totals `leaves_scanned`, `queries_in_packets` and `queries_in_convoys`."""
+    return tree._live().engine
+
+
 def assert_same(found, expected):
     assert len(found) == len(expected)
     for ours, theirs in zip(found, expected, strict=True):

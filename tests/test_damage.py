@@ -10,7 +10,7 @@ from contextlib import suppress
 import msgpack
 import numpy as np
 import pytest
-from oracle import write_over
+from oracle import effort, write_over
 
 import kdstore
 from kdstore import FormatError, KDTree, VersionError
@@ -223,23 +223,40 @@ def test_random_header_bytes_are_survived(rng, path):
     assert 0 < opened < 300
 
 
+def poisoned(rng, content, dtype):
+    poisons = [0, -0.0, np.nan, -np.nan, np.inf, -np.inf, 1e308, -1e308, 1e-320, 25]
+    forgery = Forgery(content)
+    forgery.header["requires"] += ["extreme"] * (rng.random() < 0.2)
+    for name in rng.choice(list(forgery.header["sections"]), 2):
+        floats = name in ("points", "boxes", "degrees", "degree_boxes") and rng.random() < 0.7
+        section = forgery.section(name, dtype if floats else "u1")
+        chosen = rng.random(len(section)) < rng.choice([0.01, 0.3, 1])
+        with np.errstate(all="ignore"):
+            section[chosen] = rng.choice(poisons if floats else rng.choice([1, 256]), chosen.sum())
+    return forgery
+
+
+@pytest.mark.parametrize("m", [3, 20])
+def test_kernels_survive_any_content_in_dense_batches(rng, path, m):
+    data = rng.uniform(0, 50, (2500, m))
+    kdstore.build(data, path).close()
+    content, together = path.read_bytes(), 0
+    for _ in range(60):
+        with suppress(FormatError):
+            tree = kdstore.open(poisoned(rng, content, "f8").write(path))
+            for k in (1, 5, 20):
+                assert (tree.query(data[:: m // 2] + 9 / m, k)[1] <= tree.n).all()
+            together += effort(tree).queries_in_packets + effort(tree).queries_in_convoys
+    assert together
+
+
 @pytest.mark.parametrize(
     "options", [{}, {"dtype": "float32"}, {"coords": "latlon"}, {"boxsize": 40}], ids=str
 )
 def test_kernels_survive_any_content(rng, path, options):
     content = build_sample(path, **options)
-    poisons = [0, -0.0, np.nan, -np.nan, np.inf, -np.inf, 1e308, -1e308, 1e-320, 25]
     for _ in range(120):
-        forgery = Forgery(content)
-        forgery.header["requires"] += ["extreme"] * (rng.random() < 0.2)
-        for name in rng.choice(list(forgery.header["sections"]), 2):
-            floats = name in ("points", "boxes", "degrees", "degree_boxes") and rng.random() < 0.7
-            section = forgery.section(name, options.get("dtype", "f8") if floats else "u1")
-            chosen = rng.random(len(section)) < rng.choice([0.01, 0.3, 1])
-            with np.errstate(all="ignore"):
-                section[chosen] = rng.choice(
-                    poisons if floats else rng.choice([1, 256]), chosen.sum()
-                )
+        forgery = poisoned(rng, content, options.get("dtype", "f8"))
         assert survive(forgery.write(path))
 
 

@@ -39,6 +39,14 @@ def test_files_follow_the_specification(rng, path, shape):
         assert_conforms(path, data)
 
 
+@pytest.mark.parametrize("shape", ["lattice", "half equal", "near ties", "clusters"])
+def test_medians_of_larger_nodes_are_exact_too(rng, path, shape):
+    for n in (65, 300, 2047, 5000):
+        data = SHAPES[shape](rng, n, 3) * 10.0 ** rng.choice([-300, 0, 299])
+        kdstore.build(data, path)
+        assert_conforms(path, data)
+
+
 def test_spheres_wide_rows_and_columns_follow_it_too(rng, path, monkeypatch):
     monkeypatch.setattr("kdstore.format.schema.MAX_NARROW_ROWS", 10)
     data = rng.uniform(-90, 90, (100, 2))

@@ -5,6 +5,7 @@ from oracle import (
     SHAPES,
     assert_same,
     distances,
+    effort,
     memory_growth,
     nearest,
     random_case,
@@ -14,11 +15,6 @@ from oracle import (
 
 import kdstore
 from kdstore import KDTree
-
-
-def effort(tree):
-    """Has the totals `leaves_scanned_alone` and `queries_in_convoys`."""
-    return tree._live().engine
 
 
 @pytest.mark.parametrize("split", ["variance", "cycle"])
@@ -68,54 +64,21 @@ def test_query_self_leaves_out_only_the_row_itself(make, rng, shape):
             assert_array_equal(points, np.vstack([data, np.full(tree.m, np.nan)])[found[1]])
 
 
-@pytest.mark.parametrize(
-    ("shape", "dtype", "p", "boxsize", "leafsize"),
-    [
-        ("uniform", "float64", 2, None, None),
-        ("lattice", "float32", 2, None, 500),
-        ("half equal", "float64", 1, None, 20),
-        ("uniform", "float32", 2, 1, None),
-    ],
-)
-def test_queries_that_cross_the_tree_together_get_their_own_answers(
-    make, rng, shape, dtype, p, boxsize, leafsize
-):
-    # Over 2 MB of points, in too many dimensions to prune.
-    data = SHAPES[shape](rng, 15_000, 37).astype(dtype)
-    queries = SHAPES["uniform" if shape == "half equal" else shape](rng, 30, 37)
-    tree, table = make(data, leafsize, boxsize=boxsize), distances(data, queries, p, boxsize)
-    mask = rng.random(len(data)) < 0.3
-    table[:, mask] = np.nan
-    expected = nearest(table, 40)
-    for k, repeats, workers in ((1, 9, 1), (10, 1, 1), (40, 2, 3)):
-        before = effort(tree).queries_in_convoys
-        found = tree.query(
-            np.tile(queries, (repeats, 1)), ranks(k), 0, p, np.inf, workers, mask=mask
-        )
-        assert_same(found, [np.tile(x[:, :k], (repeats, 1)) for x in expected])
-        assert effort(tree).queries_in_convoys - before > len(queries) * repeats / 2
+@pytest.mark.parametrize("shape", ["uniform", "lattice", "near ties", "clusters"])
+def test_every_k_gives_a_prefix_of_one_order(rng, shape):
+    data, queries = SHAPES[shape](rng, 2000, 4), SHAPES[shape](rng, 12, 4)
+    tree, expected = KDTree(data), nearest(distances(data, queries), 260)
+    for k in range(1, 261):
+        assert_same(tree.query(queries, ranks(k)), [x[:, :k] for x in expected])
 
 
-def test_stored_points_cross_the_tree_together_too(make, rng):
-    data, rows = rng.random((1100, 250)), rng.integers(1100, size=40)
-    table = distances(data, data[rows])
-    table[np.arange(len(rows)), rows] = np.nan
-    tree = make(data)
-    assert_same([x[rows] for x in tree.query_self(3, workers=2)], nearest(table, 3))
-    assert effort(tree).queries_in_convoys > len(data) / 2
-
-
-def test_queries_that_prune_well_form_no_convoy(rng):
-    data = np.hstack([rng.random((40_000, 2)), np.zeros((40_000, 10))])
-    tree = KDTree(data)
-    assert_array_equal(tree.query(data[:500])[1], np.arange(500))
-    assert effort(tree).queries_in_convoys == 0
-
-
-def test_an_approximate_answer_does_not_depend_on_its_batch(rng):
-    tree, queries = KDTree(rng.random((20_000, 16))), rng.random((60, 16))
-    alone = np.vstack([tree.query(query[np.newaxis], 30, eps=0.7)[1] for query in queries])
-    assert_array_equal(tree.query(queries, 30, eps=0.7)[1], alone)
+@pytest.mark.parametrize("p", [2, 1, np.inf])
+def test_neighbours_at_every_magnitude_come_in_order(rng, p):
+    data = rng.normal(size=(900, 2)) * 10.0 ** rng.integers(-120, 120, (900, 1))
+    queries = np.vstack([[0, 0], data[:20]])
+    for k in (2, 15, 16, 100, 255, 256):
+        found = KDTree(data).query(queries, k, p=p)
+        assert_same(found, nearest(distances(data, queries, p), k))
 
 
 @pytest.mark.parametrize("k", [1, 5, 50])
@@ -149,7 +112,15 @@ def test_a_million_equal_points_give_the_lowest_rows(rng, k, p):
     queries = np.vstack([np.zeros((150, 3)), rng.normal(size=(150, 3))])
     tree = KDTree(np.zeros((10**6, 3)))
     assert (tree.query(queries, ranks(k), p=p)[1] == np.arange(k)).all()
-    assert len(queries) <= effort(tree).leaves_scanned_alone <= 10 * len(queries)  # of 32,768
+    assert len(queries) <= effort(tree).leaves_scanned <= 20 * len(queries)  # of 32,768
+
+
+def test_points_of_zeros_and_ones_are_pruned(rng):
+    data, queries = rng.integers(0, 2, (100_000, 10)), rng.integers(0, 2, (40, 10))
+    tree = KDTree(data)
+    alone = zip(*(tree.query(query, 10) for query in queries), strict=True)
+    assert_same(list(alone), nearest(distances(data, queries), 10))
+    assert effort(tree).leaves_scanned <= 15 * len(queries)  # of 4,096
 
 
 def test_ordered_data_builds_as_shuffled_data_does(rng):
@@ -271,7 +242,7 @@ def test_duplicates_that_only_nearly_tie_are_not_scanned(k):
     data[-40:] = 1 - 1e-14
     tree = KDTree(data)
     assert (tree.query(np.zeros((300, 1)), ranks(k))[1] == 10**6 - 40 + np.arange(k)).all()
-    assert 300 <= effort(tree).leaves_scanned_alone <= 10 * 300  # of 32,768
+    assert 300 <= effort(tree).leaves_scanned <= 10 * 300  # of 32,768
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import reference_reader
 from numpy.testing import assert_array_equal
-from oracle import SHAPES, assert_same, memory_growth
+from oracle import SHAPES, assert_same, effort, memory_growth
 from trees import HOMES, assert_answers_alike, changed, sharded, started, strips
 
 import kdstore
@@ -307,7 +307,7 @@ def test_a_deleted_region_is_not_scanned(rng):
     less = KDTree(data).updated(delete=gone)
     assert less.segments[0].n_deleted == len(gone)
     less.query(queries)
-    assert 200 <= less._live().engine.leaves_scanned_alone < 200 * len(gone) / 25 / 10
+    assert 200 <= effort(less).leaves_scanned < 200 * len(gone) / 25 / 10
 
 
 def test_a_folder_of_shards_changes_by_little(rng, tmp_path):

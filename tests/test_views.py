@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from oracle import SHAPES, assert_same, memory_growth
+from oracle import SHAPES, assert_same, effort, memory_growth
 from trees import assert_answers_alike, flat
 
 import kdstore
@@ -23,10 +23,6 @@ FLAGS = {
 
 def only(data, flags, **options):
     return KDTree(np.where(flags[:, None], data, np.nan), invalid="skip", **options)
-
-
-def leaves_scanned(tree):
-    return tree._live().engine.leaves_scanned_alone
 
 
 @pytest.mark.parametrize("flags", FLAGS)
@@ -67,14 +63,14 @@ def test_hidden_points_are_not_scanned(rng, flags):
     view = tree.where(kept)
     for each, mask in ((expected, None), (view, None), (tree, ~kept)):
         each.query(queries, 10, mask=mask)
-    assert len(queries) <= leaves_scanned(view) < 3 * leaves_scanned(expected)
-    assert len(queries) <= leaves_scanned(tree) < 10 * leaves_scanned(expected)
+    assert len(queries) <= effort(view).leaves_scanned < 3 * effort(expected).leaves_scanned
+    assert len(queries) <= effort(tree).leaves_scanned < 10 * effort(expected).leaves_scanned
 
 
 def test_hidden_duplicates_are_not_scanned():
     view = KDTree(np.zeros((10**6, 2))).where(np.arange(10**6) >= 700_000)
     assert view.query(np.ones((100, 2)), 3)[1].tolist() == [[700_000, 700_001, 700_002]] * 100
-    assert 100 <= leaves_scanned(view) <= 1000
+    assert 100 <= effort(view).leaves_scanned <= 1000
 
 
 @pytest.mark.unsanitized

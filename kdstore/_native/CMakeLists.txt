@@ -21,6 +21,7 @@ set(sources
   base/blocks.cpp base/body.cpp base/job.cpp base/map.cpp base/rising.cpp base/watch.cpp
   tree/columns.cpp tree/coordinates.cpp tree/directory.cpp tree/fit.cpp tree/row_points.cpp
   tree/segment.cpp tree/snapshot.cpp tree/tree.cpp build/small.cpp build/route.cpp
+  search/best.cpp search/neighbourhood.cpp search/packet.cpp search/ranking.cpp search/sieve.cpp
   search/batch.cpp search/forest.cpp search/given.cpp search/neighbour.cpp search/weights.cpp
   bind/arguments.cpp bind/engine.cpp bind/interpreter.cpp bind/lines.cpp bind/module.cpp
   bind/nearest.cpp bind/pairs.cpp bind/ranges.cpp bind/reading.cpp bind/rows.cpp bind/segments.cpp
@@ -49,8 +50,8 @@ endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_kernels(baseline -msse4.2 -mpopcnt)
-  add_kernels(avx2 -mavx2 -mbmi -mbmi2 -mpopcnt)
-  add_kernels(avx512 -mavx512f -mavx512vl -mavx512dq -mavx512bw -mbmi -mbmi2 -mpopcnt)
+  add_kernels(avx2 -mavx2 -mfma -mbmi -mbmi2 -mpopcnt)
+  add_kernels(avx512 -mavx512f -mavx512vl -mavx512dq -mavx512bw -mfma -mbmi -mbmi2 -mpopcnt)
 elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
   add_kernels(baseline -march=armv8-a+crc)
 else()

@@ -1,9 +1,11 @@
 // Finds the value of a given rank without moving the input.
 #pragma once
 
+#include <climits>
 #include <cmath>
 
 #include "base/compress.hpp"
+#include "base/sorting_network.hpp"
 
 namespace kd {
 
@@ -19,35 +21,43 @@ struct Ranked {
   size_t smaller;  // how many values are strictly below it
 };
 
-// At or below this many values, comparing all pairs beats another round of quickselect.
-constexpr size_t kFewValues = 16;
+// Up to this many values, sorting their leading bits beats more rounds of quickselect.
+constexpr size_t kFewValues = 64;
+
+// The value of that rank, unless others agree with it in 17 bits of their height above the least.
+template <int Most, class T>
+KD_NOINLINE double likely_at_rank(const T* values, size_t count, size_t rank) {
+  Lanes low = kInfinity;
+  for_each_lanes(values, count, [&](const Lanes& x, unsigned used, size_t) KD_INLINE_LAMBDA {
+    low = min(low, used == 0xFF ? x : choose(used, x, low));
+  });
+  low = least(low);
+  Words entries[Most / kLanes];
+  std::fill_n(entries, Most / kLanes, INT_MAX);
+  for_each_lanes(values, count, [&](const Lanes& x, unsigned used, size_t at) KD_INLINE_LAMBDA {
+    const Lanes heights = used == 0xFF ? x - low : choose(used, x - low, kInfinity);
+    entries[at / kLanes] = (bits_of(narrowed(heights)) & (INT_MAX - 63)) | counting_from(at);
+  });
+  network::sort<Most / native::kWords>(entries[0].part);
+  return values[std::min<size_t>(entries[rank / kLanes].at(rank % kLanes) & 63, count - 1)];
+}
 
 template <class T>
-KD_INLINE Ranked select_among_few(const T* values, size_t count, size_t rank) {
-  const unsigned used = first_bits(count);
-  Lanes low = count >= kLanes ? Lanes::load(values) : Lanes::load_first(values, count);
-  Lanes high = kInfinity;
-  if (count > kLanes) {
-    high = count == 16 ? Lanes::load(values + 8) : Lanes::load_first(values + 8, count - 8);
+KD_INLINE double pivot_for(const T* values, size_t count, size_t rank) {
+  if (count <= kFewValues) {
+    if (count <= 16) return likely_at_rank<16>(values, count, rank);
+    return count <= 32 ? likely_at_rank<32>(values, count, rank)
+                       : likely_at_rank<64>(values, count, rank);
   }
-  low = choose(used, low, kInfinity);
-  high = choose(used >> 8, high, kInfinity);
-  // The answer has the most smaller values among those that have at most `rank`.
-  size_t best = 0;
-  for (size_t i = 0; i < count; ++i) {
-    const size_t smaller = count_bits((low < values[i]) | (high < values[i]) << 8);
-    best = std::max(best, (smaller * kFewValues + i) & -size_t{smaller <= rank});
-  }
-  return {double(values[best % kFewValues]), best / kFewValues};
+  const double a = values[scatter(count, count)], b = values[scatter(count + rank + 1, count)],
+               c = values[count / 2];
+  return std::max(std::min(a, b), std::min(std::max(a, b), c));
 }
 
 // Quickselect: count around a pivot, then keep the side that holds the rank.
 template <class T>
 Ranked quickselect(const T* values, size_t count, size_t rank, double* work) {
-  if (count <= kFewValues) return select_among_few(values, count, rank);
-  const double a = values[scatter(count, count)], b = values[scatter(count + rank + 1, count)],
-               c = values[count / 2];
-  const double pivot = std::max(std::min(a, b), std::min(std::max(a, b), c));
+  const double pivot = pivot_for(values, count, rank);
   size_t below = 0, through = 0;
   for_each_lanes(values, count, [&](const Lanes& x, unsigned used, size_t) KD_INLINE_LAMBDA {
     below += count_bits((x < pivot) & used);
@@ -65,29 +75,79 @@ Ranked quickselect(const T* values, size_t count, size_t rank, double* work) {
   return {found.value, found.smaller + dropped};
 }
 
+// The ranks from `first` up to `end` lie from `low` to `high` inclusive, with perhaps some ties.
+struct Bracket {
+  double low, high;
+  size_t first, end;
+};
+
+// Counting moves nothing, so it costs a fraction of a round of quickselect. Each pass counts round
+// where the rank would be if the values in the bracket were spread evenly.
+template <class T>
+KD_INLINE Bracket bracket_round(const T* values, size_t count, size_t rank) {
+  constexpr int kMostPasses = 4;
+  const size_t whole = count / kLanes * kLanes;
+  const Lanes last = Lanes::load(values + count - kLanes);
+  Lanes low = last, high = last;
+  for (size_t at = 0; at < whole; at += kLanes) {
+    low = min(low, Lanes::load(values + at)), high = max(high, Lanes::load(values + at));
+  }
+  const Lanes rest = choose(~first_bits(kLanes - (count - whole)), last, kInfinity);
+  Bracket found = {least(low), greatest(high), 0, count};
+  for (int pass = 0; pass < kMostPasses && found.end - found.first > 28; ++pass) {
+    const double size = i64(found.end - found.first), step = (found.high - found.low) / size;
+    const double guess = found.low + step * i64(rank - found.first),
+                 margin = step * (6 + size / 16);
+    const double a = std::max(found.low, guess - margin), b = std::min(found.high, guess + margin);
+    Tally below_a, through_b;
+    below_a.add_if_less(rest, a), through_b.add_if_at_most(rest, b);
+    for (size_t at = 0; at < whole; at += kLanes) {
+      const Lanes x = Lanes::load(values + at);
+      below_a.add_if_less(x, a), through_b.add_if_at_most(x, b);
+    }
+    const size_t first = below_a.total(), end = through_b.total();
+    if (rank < first) {
+      found.high = a, found.end = first;
+    } else if (rank >= end) {
+      found.low = b, found.first = end;
+    } else {
+      found = {a, b, first, end};
+    }
+  }
+  return found;
+}
+
 // `work` needs room for count + kLanes values and must not overlap the input, which holds no NaN.
 template <class T>
 Ranked select(const T* values, size_t count, size_t rank, double* work) {
-  // In a long input, two pivots from a sample cut all but a sliver in one pass (Floyd-Rivest).
+  double low = 0, high = 0;
   if (count >= 2048) {
+    // In a long input, two pivots from a sample cut all but a sliver in one pass (Floyd-Rivest).
     const size_t samples = std::min<size_t>(count / 32, 8192), stride = count / samples;
     for (size_t i = 0; i < samples; ++i) work[i] = values[i * stride + scatter(i, stride)];
     const size_t centre = std::min(rank / stride, samples - 1);
     const size_t margin = 1.25 * std::sqrt(samples);
-    const auto sampled = [&](size_t at) { return quickselect(work, samples, at, work + samples); };
-    const double low = sampled(centre - std::min(centre, margin)).value;
-    const double high = sampled(std::min(centre + margin, samples - 1)).value;
+    const auto sampled = [&](size_t at) {
+      return select<double>(work, samples, at, work + samples);
+    };
+    low = sampled(centre - std::min(centre, margin)).value;
+    high = sampled(std::min(centre + margin, samples - 1)).value;
+  } else if (count > kFewValues) {
+    const Bracket found = bracket_round(values, count, rank);
+    low = found.low, high = found.high;
+  }
+  if (low < high) {
     size_t below = 0;
     double* end = work;
-    if (low < high) {
-      for_each_lanes(values, count, [&](const Lanes& x, unsigned used, size_t) KD_INLINE_LAMBDA {
-        const unsigned under = x < low;
-        below += count_bits(under & used);
-        end = compress(x, (x <= high) & ~under & used, end);
-      });
-    }
-    if (rank - below < size_t(end - work)) {
-      const Ranked found = quickselect(work, end - work, rank - below, work);
+    for_each_lanes(values, count, [&](const Lanes& x, unsigned used, size_t) KD_INLINE_LAMBDA {
+      const unsigned under = x < low;
+      below += count_bits(under & used);
+      end = compress(x, (x <= high) & ~under & used, end);
+    });
+    if (const size_t kept = end - work; rank - below < kept) {
+      const Ranked found = 2 * kept < count && kept > kFewValues
+                               ? select<double>(work, kept, rank - below, end)
+                               : quickselect(work, kept, rank - below, work);
       return {found.value, found.smaller + below};
     }
   }

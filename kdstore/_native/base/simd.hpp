@@ -47,6 +47,7 @@ KD_INLINE To bit_cast(const From& from) {
 
 KD_INLINE int count_bits(u64 bits) { return __builtin_popcountll(bits); }
 KD_INLINE int lowest_bit(u64 bits) { return __builtin_ctzll(bits); }
+KD_INLINE int highest_bit(u64 bits) { return 63 - __builtin_clzll(bits); }
 KD_INLINE u64 first_bits(u64 count) { return count >= 64 ? ~u64{0} : (u64{1} << count) - 1; }
 
 // One hardware register.
@@ -165,6 +166,17 @@ struct Lanes {
     return result;
   }
 
+  static KD_INLINE Lanes gather(const double* values, const int* places) {
+    Lanes result;
+    KD_EACH_PART(i) {
+      native::Vector some = {};
+#pragma GCC unroll 8
+      for (int j = 0; j < native::kWidth; ++j) some[j] = values[places[i * native::kWidth + j]];
+      result.part[i] = some;
+    }
+    return result;
+  }
+
   KD_INLINE void store(double* values) const {
     KD_EACH_PART(i) std::memcpy(values + i * native::kWidth, &part[i], sizeof part[i]);
   }
@@ -218,6 +230,33 @@ KD_INLINE double least(const Lanes& a) {
 }
 
 KD_INLINE double greatest(const Lanes& a) { return -least(-1.0 * a); }
+
+// Counts comparisons that hold, with no step from vector to scalar until the end.
+class Tally {
+ public:
+  KD_INLINE void add_if_less(const Lanes& a, const Lanes& b) {
+    KD_EACH_PART(i) counts_[i] -= Counts(a.part[i] < b.part[i]);
+  }
+  KD_INLINE void add_if_at_most(const Lanes& a, const Lanes& b) {
+    KD_EACH_PART(i) counts_[i] -= Counts(a.part[i] <= b.part[i]);
+  }
+  KD_INLINE size_t total() const {
+    Counts all = {};
+    KD_EACH_PART(i) all += counts_[i];
+    size_t sum = 0;
+    for (int i = 0; i < native::kWidth; ++i) sum += all[i];
+    return sum;
+  }
+
+ private:
+  typedef long long Counts __attribute__((vector_size(sizeof(native::Vector))));
+  Counts counts_[kParts] = {};
+};
+
+// Of the lanes that have a bit.
+KD_INLINE int nearest_lane(unsigned lanes, const Lanes& keys) {
+  return lowest_bit((keys <= least(choose(lanes, keys, kInfinity))) & lanes);
+}
 
 // Adds in a fixed order, whatever the register width.
 template <class T>

@@ -133,8 +133,9 @@ void bind_engine(nb::module_& module) {
       .def("with_only", view_of, exact("kept"))
       .def("extent", extent)
       .def_prop_ro("live_count", [](const Engine& x) { return x.snapshot->live_count(); })
-      .def_prop_ro("leaves_scanned_alone",
-                   [](const Engine& x) { return u64{x.effort.leaves_scanned_alone}; })
+      .def_prop_ro("leaves_scanned", [](const Engine& x) { return u64{x.effort.leaves_scanned}; })
+      .def_prop_ro("queries_in_packets",
+                   [](const Engine& x) { return u64{x.effort.queries_in_packets}; })
       .def_prop_ro("queries_in_convoys",
                    [](const Engine& x) { return u64{x.effort.queries_in_convoys}; });
   bind_nearest(engine);

@@ -11,6 +11,7 @@
 
 #include "base/buffer.hpp"
 #include "build/partition.hpp"
+#include "build/sides.hpp"
 #include "build/split_axis.hpp"
 
 namespace kd {
@@ -52,25 +53,6 @@ void copy_to_columns(PointRows source, PlaceOf place_of, size_t count, int dims,
     const T* point = source.at<T>(place_of(i));
     for (int axis = 0; axis < dims; ++axis) columns[axis * stride + i] = point[axis];
   }
-}
-
-// Sets a bit for each value below the median, and for the first `ties` equal to it. Returns how
-// many it set.
-template <class T>
-size_t mark_left(const T* column, size_t count, double median, size_t ties, u8* goes_left) {
-  size_t marked = 0;
-  for_each_lanes(column, count, [&](const Lanes& x, unsigned used, size_t at) KD_INLINE_LAMBDA {
-    unsigned bits = (x < median) & used;
-    if (KD_UNLIKELY(ties)) {
-      for (unsigned equal = (x <= median) & used & ~bits; equal && ties; --ties) {
-        bits |= equal & -equal;
-        equal &= equal - 1;
-      }
-    }
-    goes_left[at / kLanes] = bits;
-    marked += count_bits(bits);
-  });
-  return marked;
 }
 
 template <class T, class Row>
@@ -203,7 +185,8 @@ class Builder {
 
   void split_places(const Node& node, int axis, Workspace& workspace) const {
     const Node left = child(node, 0), right = child(node, 1);
-    split_at_median(node, axis, node.columns, left.count, workspace);
+    const auto value_of = [&](size_t i, int other) { return source_.at<T>(node.rows[i])[other]; };
+    split_at_median(node, axis, node.columns, value_of, left.count, workspace);
     Row* spare = workspace.spare_rows.get();
     partition<T, Row>(node, 0, workspace.goes_left.get(), left, {nullptr, spare, right.count});
     std::copy_n(spare, right.count, right.rows);
@@ -245,7 +228,8 @@ class Builder {
     if (!cycle_axes_ && node.count) axis = widest_axis(node.columns, node.count, dims, {axis});
     const Node left = buffered(child(node, 0), 0, spare_points, workspace);
     const Node right = buffered(child(node, 1), left.count, spare_points, workspace);
-    split_at_median(node, axis, node.columns + axis * node.count, left.count, workspace);
+    const auto value_of = [&](size_t i, int other) { return node.columns[other * node.count + i]; };
+    split_at_median(node, axis, node.columns + axis * node.count, value_of, left.count, workspace);
     const u8* goes_left = workspace.goes_left.get();
     // A constant lets the compiler unroll the loop over columns.
     if (dims == 2) {
@@ -263,16 +247,22 @@ class Builder {
   }
 
   // Records the node's split, and marks the points that go to its left child.
-  void split_at_median(const Node& node, int axis, const T* values, u64 left_count,
-                       Workspace& workspace) const {
+  template <class ValueOf>
+  void split_at_median(const Node& node, int axis, const T* values, ValueOf value_of,
+                       u64 left_count, Workspace& workspace) const {
     const bool large = node.count * tree_.dims > kLargeNode;
     Ranked median = {0, 0};
     if (node.count) {
       if (large) job_.poll();
       median = select(values, node.count, node.count / 2, workspace.values.get());
       if (large) job_.poll();
-      const size_t marked = mark_left(values, node.count, median.value, left_count - median.smaller,
-                                      workspace.goes_left.get());
+      const size_t ties = left_count - median.smaller;
+      u8* goes_left = workspace.goes_left.get();
+      const size_t marked =
+          ties && has_crowded_median(values, node.count, median.value, tree_.dims, value_of)
+              ? mark_left_by_other_axes(values, node.count, median.value, ties, axis, tree_.dims,
+                                        value_of, goes_left, workspace.values.get(), job_)
+              : mark_left(values, node.count, median.value, ties, goes_left);
       // The values may lie in a map that has just turned to zeros, and a miscount would overrun.
       if (KD_UNLIKELY(marked != left_count)) fail_changed_input();
     }

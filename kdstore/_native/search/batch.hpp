@@ -37,7 +37,9 @@ class Batch {
   // The live points of `source`. An index counts the dead points before it too.
   explicit Batch(const Forest& source);
 
+  const Forest& forest() const { return forest_; }
   size_t size() const { return size_; }
+  bool is_ordered() const { return order_.get(); }  // and then each query has its leaf
   bool is_stored() const { return !segment_starts_.empty(); }
 
   // Calls work(tasks) on each thread.

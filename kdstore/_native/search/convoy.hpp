@@ -1,5 +1,5 @@
-// In many dimensions a query may have to read much of the tree, and then waits on memory. Such
-// queries cross the tree together, each searching a subtree while that is in the cache.
+// In many dimensions a query may have to read much of the tree. Such queries cross it together, so
+// that each group of leaves is fetched once for all who need it, and goes through one sieve.
 #pragma once
 
 #include <memory>
@@ -8,6 +8,9 @@
 
 #include "search/batch.hpp"
 #include "search/best.hpp"
+#include "search/muster.hpp"
+#include "search/search.hpp"
+#include "search/sieve.hpp"
 
 namespace kd {
 
@@ -15,24 +18,18 @@ template <class Metric, class Collector>
 class Convoy {
  public:
   Convoy(const Goal& goal, const Metric& metric, size_t queries, Job& job)
-      : goal_(goal), forest_(goal.forest), metric_(metric), job_(job) {
-    if (forest_.snapshot.live_count() * metric.dims() * sizeof(float) < 2 * kCachedBytes) return;
-    // An approximate answer depends on the order of search, so it would depend on its company.
-    if (goal.approximation != 1) return;
-    capacity_ = std::min({kMostMembers, kMostNeighbours / goal.k, queries / job.workers() / 2});
-  }
+      : goal_(goal),
+        forest_(goal.forest),
+        metric_(metric),
+        job_(job),
+        muster_(goal, Metric::kIsEuclidean, queries, job.workers()) {}
 
-  // A convoy gives up nearest-first order, so it forms only after several lone queries in a row
-  // have gained little from that.
+  bool is_forming() const { return muster_.is_forming(); }
+
   KD_INLINE void note_lone_query(const Query& query, u64 leaves_scanned) {
-    if (capacity_ < 2) return;
-    const Tree& tree = forest_.enter(home_segment(query));
-    const bool thorough = leaves_scanned * kLeavesPerScan * (tree.count >> tree.depth) >
-                          std::max(tree.count, forest_.snapshot.live_count());
-    thorough_in_a_row_ = thorough ? thorough_in_a_row_ + 1 : 0;
-    forming_ = thorough_in_a_row_ >= 3;
+    if (!muster_.capacity()) return;
+    muster_.note_lone_query(leaves_scanned * leaf_size(forest_.enter(home_segment(query))));
   }
-  bool forming() const { return forming_; }
 
   u64 queries_taken = 0;
 
@@ -42,105 +39,191 @@ class Convoy {
     Member& member = *members_[size_++];
     ++queries_taken;
     member.point.assign(query.values, query.values + metric_.dims());
-    member.query = query;
-    // Its own subtree comes first, for a good bound.
+    member.query = query, member.rounded.grid = 0;
+    // Its own group of leaves comes first, for a bound.
     member.query.segment = home_segment(query);
     const Tree& tree = forest_.enter(member.query.segment);
-    const int tier = cached_tier(tree);
     member.home = tree.with_coordinate_type([&](auto type) {
-      return tree.node_on_side_of<decltype(type)>(query.values, tier ? tree.level_of(tier - 1) : 0);
+      return tree.node_on_side_of<decltype(type)>(query.values, tree.depth) / kLanes;
     });
     member.best.reset();
-    search(member, member.query.segment, tier, member.home);
-    return size_ == capacity_;
+    search(member, member.query.segment, tree, member.home);
+    return size_ == muster_.capacity();
   }
 
   // Calls deliver(query, found) for each member, and disbands.
   template <class Deliver>
   KD_NOINLINE void travel(Deliver deliver) {
     if (!size_) return;
-    // Members are mostly neighbours, so this order goes outwards from them all.
-    const Member& centre = *members_[size_ / 2];
-    const u32 segments = forest_.snapshot.size();
-    for (u32 step = 0; step < 2 * segments; ++step) {
-      const u32 segment = centre.query.segment ^ step;
-      if (segment < segments && is_in_reach(segment)) cross(segment, step ? 0 : centre.home);
-    }
-    for (size_t i = 0; i < size_; ++i) deliver(members_[i]->query, members_[i]->best.finish());
-    size_ = 0, forming_ = false;
+    Company all(size_);
+    for (size_t i = 0; i < size_; ++i) all[i] = members_[i].get();
+    untested_left_ = 0;
+    forest_.snapshot.is_single() ? cross_children(0, 0, 0, all) : cross_entries(0, all);
+    for (Member* member : all) deliver(member->query, member->best.finish());
+    muster_.note_convoy(std::exchange(size_, 0), std::exchange(work_, 0));
   }
 
  private:
-  static constexpr u64 kCachedBytes = 512 << 10;
-  // For queries that scan fewer leaves, testing every subtree would cost more than it saves.
-  static constexpr u64 kLeavesPerScan = 16;
-  static constexpr size_t kMostMembers = 64;
-  static constexpr size_t kMostNeighbours = 1 << 13;  // of all members, whose state must be cached
+  static constexpr size_t kLeastSifting = 4;  // for fewer, loading a sieve costs more than it saves
+  static constexpr u64 kSiftedForOneMeasured = 12, kMeasuredForOneKept = 12;
 
   struct Member {
     explicit Member(const Convoy& convoy)
         : best(convoy.goal_, convoy.job_),
           search(convoy.forest_, convoy.metric_, best, convoy.job_) {}
+    std::vector<double> point;
+    u64 home = 0;
+    Sieve::Rounded rounded;
+    Query query;
     Collector best;
     Search<Metric, Collector> search;
-    std::vector<double> point;
-    Query query;
-    u64 home = 0;
   };
+  using Company = std::vector<Member*>;
 
-  // A subtree is a group of this tier.
-  static int cached_tier(const Tree& tree) {
-    u64 bytes = tree.count * tree.dims * tree.coordinate_bytes();
-    int tier = 0;
-    while (tier < tree.leaf_tier && bytes / subtrees(tree, tier) > kCachedBytes) ++tier;
-    return tier;
-  }
-  static u64 subtrees(const Tree& tree, int tier) { return tier ? tree.nodes_in(tier - 1) : 1; }
+  static u64 leaf_size(const Tree& tree) { return tree.count >> tree.depth; }
 
   u32 home_segment(const Query& query) const {
     if (query.segment != kNoSegment) return query.segment;
     return forest_.directory().nearest_segment(query.values);
   }
 
-  bool is_in_reach(u32 segment) const {
-    if (forest_.snapshot.is_single()) return true;
-    if (!forest_.snapshot.live_count(segment)) return false;
-    const Directory::Slot slot = forest_.directory().slot_of(segment);
-    const double* boxes = forest_.directory().boxes(slot.group);
-    return std::any_of(members_.begin(), members_.begin() + size_, [&](const auto& member) {
-      const double *point = member->point.data(), bound = member->best.bound();
-      return (metric_.near_keys(point, point, boxes, bound) <= bound) >> slot.lane & 1;
-    });
+  // Calls enter(lane, those who need it) for each box, nearest to them all first. Returns whether
+  // that ruled out next to nothing.
+  template <class T>
+  bool split_up(const T* boxes, unsigned lanes, const Company& company,
+                Callback<void(int, const Company&)> enter) {
+    job_.poll();
+    std::vector<double> keys(company.size() * kLanes);
+    Lanes total = 0.0;
+    for (size_t i = 0; i < company.size(); ++i) {
+      const double* point = company[i]->point.data();
+      const Lanes own = metric_.near_keys(point, point, boxes, company[i]->best.bound());
+      own.store(&keys[i * kLanes]);
+      total = total + min(own, 1e290);
+    }
+    const size_t most = count_bits(lanes) * company.size();
+    size_t admitted = 0;
+    for (Company some; lanes;) {
+      const int lane = nearest_lane(lanes, total);
+      lanes ^= 1u << lane;
+      some.resize(company.size());
+      size_t count = 0;
+      for (size_t i = 0; i < company.size(); ++i) {
+        some[count] = company[i];
+        count += keys[i * kLanes + lane] <= company[i]->best.bound();
+      }
+      some.resize(count), admitted += count;
+      if (count) enter(lane, some);
+    }
+    return admitted >= most - most / 16;
   }
 
-  void cross(u32 segment, u64 first_subtree) {
+  void cross_entries(u32 number, const Company& company) {
+    const Directory::Group& group = forest_.directory().group(number);
+    const auto enter = [&](int lane, const Company& some) {
+      const Directory::Entry entry = group.entries[lane];
+      entry.is_segment ? cross_children(entry.number, 0, 0, some)
+                       : cross_entries(entry.number, some);
+    };
+    split_up(forest_.directory().boxes(number), group.lanes, company, enter);
+  }
+
+  void cross_children(u32 segment, int tier, u64 parent, const Company& company) {
     const Tree& tree = forest_.enter(segment);
-    const int tier = cached_tier(tree);
-    for (u64 step = 0; step < subtrees(tree, tier); ++step) {
-      job_.poll();
-      const u64 subtree = first_subtree ^ step;
-      for (size_t i = 0; i < size_; ++i) {
-        Member& member = *members_[i];
-        if (segment == member.query.segment && subtree == member.home) continue;
-        search(member, segment, tier, subtree);
+    const bool are_groups = tier + 1 >= tree.leaf_tier;
+    if (Metric::kIsEuclidean && are_groups) sieve_.cover(tree, tier, parent);
+    if (!tree.leaf_tier) return cross_group(segment, tree, 0, company);
+    const auto enter = [&](int lane, const Company& some) {
+      const u64 node = parent * kLanes + lane;
+      if (!tree.live_count(tier, node)) return;
+      are_groups ? cross_group(segment, tree, node, some)
+                 : cross_children(segment, tier + 1, node, some);
+    };
+    unsigned lanes = tier ? 0xFF : first_bits(tree.nodes_in(0));
+    // After boxes that were of no use, the next few are not worth testing.
+    if (are_groups && untested_left_) {
+      for (--untested_left_; lanes; lanes &= lanes - 1) enter(lowest_bit(lanes), company);
+      return;
+    }
+    const bool was_useless = tree.with_coordinate_type([&](auto type) {
+      return split_up(tree.group_boxes<decltype(type)>(tree.open_group(tier, parent)), lanes,
+                      company, enter);
+    });
+    if (are_groups && was_useless && company.size() >= size_ / 2) untested_left_ = kLanes - 1;
+  }
+
+  void cross_group(u32 segment, const Tree& tree, u64 group, const Company& company) {
+    tree.open_group(tree.leaf_tier, group);
+    const bool sifts =
+        Metric::kIsEuclidean && company.size() >= kLeastSifting && sieve_.load(tree, group);
+    Member* asking[Sieve::kQueries];
+    size_t asked = 0;
+    const auto sift = [&] {
+      sieve_.sift();
+      for (size_t i = 0; i < asked; ++i) {
+        measure_survivors(*asking[i], segment, tree, group, sieve_.survivors(i));
       }
+      work_ += std::exchange(asked, 0) * sieve_.size() / kSiftedForOneMeasured;
+      pacer_.step(1 + sieve_.size() * metric_.dims() / 1024);
+    };
+    for (Member* member : company) {
+      if (member->query.segment == segment && member->home == group) continue;
+      if (!sifts) {
+        search(*member, segment, tree, group);
+        continue;
+      }
+      sieve_.ask(asked, member->point.data(), member->best.bound(), member->rounded);
+      asking[asked++] = member;
+      if (asked == Sieve::kQueries) sift();
+    }
+    if (asked) sift();
+  }
+
+  void measure_survivors(Member& member, u32 segment, const Tree& tree, u64 group, const u8* bits) {
+    const auto bits_from = [bits](u64 at) {
+      u64 word;
+      std::memcpy(&word, bits + at / 8, sizeof word);
+      return word >> at % 8;
+    };
+    u64 survivors = 0, leaf = group * kLanes;
+    for (u64 at = 0; at < sieve_.size(); at += 64) survivors += count_bits(bits_from(at));
+    if (!survivors) return;
+    work_ += kMeasuredForOneKept * survivors;
+    if (survivors > sieve_.size() / kLanes) return search(member, segment, tree, group);
+    const u64 first = tree.leaf_start(leaf);
+    for (u64 at = 0; at < sieve_.size();) {
+      if (!bits_from(at)) {
+        at += 64 - at % 8;
+        continue;
+      }
+      at += lowest_bit(bits_from(at));
+      while (tree.leaf_start(leaf + 1) <= first + at) ++leaf;
+      const u64 offset = first + at - tree.leaf_start(leaf);
+      member.search.measure_some(member.point.data(), segment, leaf, offset, bits_from(at) & 0xFF);
+      at = std::min(at + kLanes, tree.leaf_start(leaf + 1) - first);
+      pacer_.step();
     }
   }
 
   // Each member paces only its own work, and all of theirs together could be long.
-  KD_INLINE void search(Member& member, u32 segment, int tier, u64 subtree) {
-    member.search.below(member.point.data(), segment, tier, subtree);
-    if (std::exchange(member.search.leaves_scanned, 0)) job_.poll();
+  KD_INLINE void search(Member& member, u32 segment, const Tree& tree, u64 group) {
+    member.search.below(member.point.data(), segment, tree.leaf_tier, group);
+    const u64 leaves = std::exchange(member.search.leaves_scanned, 0);
+    work_ += (1 + leaves) * leaf_size(tree);
+    pacer_.step(1 + leaves * leaf_size(tree) * metric_.dims() / 256);
   }
 
   const Goal& goal_;
   const Forest& forest_;
   const Metric& metric_;
   Job& job_;
+  Pacer pacer_{job_};
+  Muster muster_;
+  Sieve sieve_;
   std::vector<std::unique_ptr<Member>> members_;
-  size_t capacity_ = 0, size_ = 0;
-  u64 thorough_in_a_row_ = 0;
-  bool forming_ = false;
+  size_t size_ = 0;
+  u64 work_ = 0;
+  int untested_left_ = 0;
 };
 
 }  // namespace kd

@@ -31,13 +31,16 @@ class Scale {
     return diameter_ ? arc(std::sqrt(key)) : std::sqrt(key);
   }
 
+  // The same in two steps, of which the second does nothing except on a sphere.
+  KD_INLINE Lanes roots(const Lanes& keys) const { return squares_ ? sqrt(keys) : keys; }
+  KD_INLINE void from_roots(double* values, size_t count) const {
+    for (size_t i = 0; diameter_ && i < count; ++i) values[i] = arc(values[i]);
+  }
+
   // In place; `keys` has room for whole lanes.
   KD_INLINE void to_distances(double* keys, size_t count) const {
-    if (!squares_) return;
-    for (size_t i = 0; i < count; i += kLanes) sqrt(Lanes::load(keys + i)).store(keys + i);
-    if (diameter_) {
-      for (size_t i = 0; i < count; ++i) keys[i] = arc(keys[i]);
-    }
+    for (size_t i = 0; i < count; i += kLanes) roots(Lanes::load(keys + i)).store(keys + i);
+    from_roots(keys, count);
   }
 
   // The largest key whose reported distance is at most `radius`; negative if there is none.
@@ -142,12 +145,24 @@ class MinkowskiNorm {
   double p_;
 };
 
+// The low and the high ends of eight boxes, whose axes are `stride` apart.
+template <class T>
+struct Ends {
+  const T *low, *high;
+  size_t stride;
+
+  static KD_INLINE Ends of_group(const T* boxes) { return {boxes, boxes + kLanes, 2 * kLanes}; }
+  KD_INLINE Lanes lows(int axis) const { return Lanes::load(low + axis * stride); }
+  KD_INLINE Lanes highs(int axis) const { return Lanes::load(high + axis * stride); }
+};
+
 // Dims is 0 where the dimension is known only at run time.
 template <class Norm, int Dims, bool Periodic>
 class Metric {
  public:
-  static constexpr bool kAnyDims = !Dims;
-  static constexpr bool kIsFewFlatAxes = Dims && !Periodic && !Norm::kNeedsSlack;
+  static constexpr int kDims = Dims;
+  static constexpr bool kIsEuclidean = !Periodic && !Norm::kNeedsSlack;
+  static constexpr bool kIsFewFlatAxes = Dims && kIsEuclidean;
   Metric(const Space& space, int dims) : norm_(space), periods_(space.periods), dims_(dims) {}
 
   KD_INLINE int dims() const { return Dims ? Dims : dims_; }
@@ -164,7 +179,12 @@ class Metric {
 
   // The least keys between the box from `low` to `high` (or a point, twice) and a group's boxes.
   template <class T>
-  KD_INLINE Lanes near_keys(const double* low, const double* high, const T* boxes,
+  KD_INLINE Lanes near_keys(const double* low, const double* high, const T* group,
+                            double bound) const {
+    return near_keys(low, high, Ends<T>::of_group(group), bound);
+  }
+  template <class T>
+  KD_INLINE Lanes near_keys(const double* low, const double* high, Ends<T> boxes,
                             double bound) const {
     const double generous = Norm::kNeedsSlack ? bound * (1 + 1e-10) : bound;
     const Lanes keys = norm_(dims(), generous, [=](int axis) KD_INLINE_LAMBDA {
@@ -175,8 +195,9 @@ class Metric {
   }
 
   template <class T>
-  KD_INLINE Lanes far_keys(const double* low, const double* high, const T* boxes,
+  KD_INLINE Lanes far_keys(const double* low, const double* high, const T* group,
                            double bound) const {
+    const auto boxes = Ends<T>::of_group(group);
     const Lanes keys = norm_(dims(), bound, [=](int axis) KD_INLINE_LAMBDA {
       const Lanes gap = farthest_gap(low, high, boxes, axis);
       if (!wraps()) return gap;
@@ -190,33 +211,25 @@ class Metric {
   KD_INLINE bool wraps() const { return Periodic && (!Norm::kNeedsSlack || periods_); }
 
   template <class T>
-  static KD_INLINE Lanes lows(const T* boxes, int axis) {
-    return Lanes::load(boxes + 2 * axis * kLanes);
-  }
-  template <class T>
-  static KD_INLINE Lanes highs(const T* boxes, int axis) {
-    return Lanes::load(boxes + (2 * axis + 1) * kLanes);
-  }
-  template <class T>
-  static KD_INLINE Lanes nearest_gap(const double* low, const double* high, const T* boxes,
+  static KD_INLINE Lanes nearest_gap(const double* low, const double* high, Ends<T> boxes,
                                      int axis) {
-    return max(max(lows(boxes, axis) - high[axis], low[axis] - highs(boxes, axis)), 0.0);
+    return max(max(boxes.lows(axis) - high[axis], low[axis] - boxes.highs(axis)), 0.0);
   }
   template <class T>
-  static KD_INLINE Lanes farthest_gap(const double* low, const double* high, const T* boxes,
+  static KD_INLINE Lanes farthest_gap(const double* low, const double* high, Ends<T> boxes,
                                       int axis) {
-    return max(highs(boxes, axis) - low[axis], high[axis] - lows(boxes, axis));
+    return max(boxes.highs(axis) - low[axis], high[axis] - boxes.lows(axis));
   }
 
   // Between two single points the key is exact, which lets a search skip heaps of duplicates.
   template <class T>
   KD_INLINE Lanes widened(const Lanes& keys, int sign, const double* low, const double* high,
-                          const T* boxes) const {
+                          Ends<T> boxes) const {
     if constexpr (Norm::kNeedsSlack) {
       if (!norm_.slack()) return keys;
       unsigned exact = 0xFF;
       for (int axis = 0; axis < dims() && exact; ++axis) {
-        exact &= low[axis] == high[axis] ? highs(boxes, axis) <= lows(boxes, axis) : 0;
+        exact &= low[axis] == high[axis] ? boxes.highs(axis) <= boxes.lows(axis) : 0;
       }
       return choose(exact, keys, keys * (1 + sign * norm_.slack()));
     }
@@ -227,6 +240,18 @@ class Metric {
   const double* periods_;
   int dims_;
 };
+
+// Whether every face of a box in a group is at a squared distance above `bound` from the box that
+// runs from `low` to `high`, which lies inside it.
+template <class T>
+KD_INLINE bool is_well_inside(const double* low, const double* high, const T* box, int dims,
+                              double bound) {
+  double gap = kInfinity;
+  for (int axis = 0; axis < dims; ++axis, box += 2 * kLanes) {
+    gap = std::min(gap, std::min(low[axis] - box[0], box[kLanes] - high[axis]));
+  }
+  return gap * std::abs(gap) > bound;
+}
 
 // Calls work(metric) with the most specialised metric that fits.
 template <class Work>

@@ -1,6 +1,8 @@
 #include "search/nearest.hpp"
 
+#include "search/best_one.hpp"
 #include "search/convoy.hpp"
+#include "search/packet.hpp"
 
 namespace kd {
 namespace {
@@ -15,20 +17,33 @@ void write_neighbour(const Forest& forest, NeighbourTable out, u64 cell, Neighbo
 
 Neighbour missing(const Forest& forest) { return {kInfinity, forest.snapshot.n, kNoPlace}; }
 
+KD_INLINE u64 line_of(const Forest& forest, const Query& query) {
+  if (query.place == kNoPlace) return query.index;
+  return forest.enter(segment_of(query.place)).clamped_row(position_of(query.place));
+}
+
 KD_NOINLINE void write_ranks(const Forest& forest, const NearestRequest& request,
                              NeighbourTable out, const Query& query, Found found, Pacer& pacer) {
-  u64 line = query.index;
-  size_t own = found.count;
-  if (query.place != kNoPlace) {
-    line = forest.enter(segment_of(query.place)).clamped_row(position_of(query.place));
-    for (own = 0; own < found.count && found.neighbours[own].place != query.place;) ++own;
+  size_t own = query.place == kNoPlace ? found.count : 0;
+  while (own < found.count && found.places[own] != query.place) ++own;
+  u64 column = 0;
+  const u64 first_cell = line_of(forest, query) * request.columns;
+  if (!request.ranks && !out.points) {
+    for (const u64 end = std::min(request.columns, found.count - (own < found.count)); column < end;
+         ++column) {
+      const size_t rank = column + (column >= own);
+      out.distances[first_cell + column] = found.distances[rank];
+      out.rows[first_cell + column] = found.rows[rank];
+    }
   }
-  for (u64 column = 0; column < request.columns; ++column) {
+  for (; column < request.columns; ++column) {
     pacer.step();
     u64 rank = request.ranks ? request.ranks[column] - 1 : column;
     rank += rank >= own;
-    write_neighbour(forest, out, line * request.columns + column,
-                    rank < found.count ? found.neighbours[rank] : missing(forest));
+    write_neighbour(forest, out, first_cell + column,
+                    rank < found.count
+                        ? Neighbour{found.distances[rank], found.rows[rank], found.places[rank]}
+                        : missing(forest));
   }
 }
 
@@ -43,9 +58,11 @@ void answer_batch(const Batch& batch, const Metric& metric, const Goal& goal,
     const u64 columns = request.columns;
     const bool stored = batch.is_stored(), plain = !stored && !request.ranks && !out.points;
     const auto prepare = [&](u64 line) KD_INLINE_LAMBDA {
-      for (const u64 at : {line * columns, (line + 1) * columns - 1}) {
-        __builtin_prefetch(out.distances + at, 1);
-        __builtin_prefetch(out.rows + at, 1);
+      const u64 last = (line + 1) * columns - 1;
+      for (u64 at = line * columns, end = std::min(last, at + 64) + kLanes; at < end;
+           at += kLanes) {
+        __builtin_prefetch(out.distances + std::min(at, last), 1);
+        __builtin_prefetch(out.rows + std::min(at, last), 1);
       }
     };
     const auto deliver = [&](const Query& query, Found found) KD_INLINE_LAMBDA {
@@ -53,8 +70,8 @@ void answer_batch(const Batch& batch, const Metric& metric, const Goal& goal,
         return write_ranks(forest, request, out, query, found, pacer);
       }
       for (u64 i = 0, at = query.index * columns; i < found.count; ++i, ++at) {
-        out.distances[at] = found.neighbours[i].distance;
-        out.rows[at] = found.neighbours[i].row;
+        out.distances[at] = found.distances[i];
+        out.rows[at] = found.rows[i];
       }
     };
     // A mask may have hidden all of a stored point's segment, which is then in no directory.
@@ -71,10 +88,10 @@ void answer_batch(const Batch& batch, const Metric& metric, const Goal& goal,
       search.nearest_from(query.values, located(query).segment, query.leaf, query.overlays);
       deliver(query, best.finish());
     };
-    if constexpr (Metric::kAnyDims) {
+    if constexpr (!Metric::kDims) {
       Convoy<Metric, Collector> convoy(goal, metric, batch.size(), job);
       batch.run(tasks, job, prepare, [&](const Query& query) KD_INLINE_LAMBDA {
-        if (!convoy.forming()) {
+        if (!convoy.is_forming()) {
           const u64 before = search.leaves_scanned;
           answer_alone(query);
           convoy.note_lone_query(query, search.leaves_scanned - before);
@@ -85,9 +102,22 @@ void answer_batch(const Batch& batch, const Metric& metric, const Goal& goal,
       convoy.travel(deliver);
       effort.queries_in_convoys += convoy.queries_taken;
     } else {
-      batch.run(tasks, job, prepare, answer_alone);
+      using Packet = kd::Packet<Metric::kDims>;
+      const auto packet =
+          Packet::suits(goal, batch) ? std::make_unique<Packet>(goal, job) : nullptr;
+      const auto fall_back = [&](const Query& query) KD_NOINLINE { answer_alone(query); };
+      batch.run(tasks, job, prepare, [&](const Query& query) KD_INLINE_LAMBDA {
+        if (!packet || located(query).segment == kNoSegment) return answer_alone(query);
+        if (stored) prepare(line_of(forest, query));
+        packet->offer(query, deliver, fall_back);
+      });
+      if (packet) {
+        packet->flush(deliver, fall_back);
+        effort.queries_in_packets += packet->queries_answered;
+        search.leaves_scanned += packet->leaves_scanned;
+      }
     }
-    effort.leaves_scanned_alone += search.leaves_scanned;
+    effort.leaves_scanned += search.leaves_scanned;
   });
 }
 
@@ -106,10 +136,8 @@ void find_nearest(const Forest& forest, const Space& space, const Batch& batch,
   with_metric(space, forest.dims(), [&](const auto& metric) {
     if (k == 1) {
       answer_batch<BestOne>(batch, metric, goal, request, out, effort, job);
-    } else if (k <= BestFew::kMost) {
-      answer_batch<BestFew>(batch, metric, goal, request, out, effort, job);
     } else {
-      answer_batch<BestMany>(batch, metric, goal, request, out, effort, job);
+      answer_batch<BestK>(batch, metric, goal, request, out, effort, job);
     }
   });
 }

@@ -24,7 +24,7 @@ struct NeighbourTable {
 
 // Running totals, by which tests tell that a search prunes and shares as it should.
 struct Effort {
-  std::atomic<u64> leaves_scanned_alone{0}, queries_in_convoys{0};
+  std::atomic<u64> leaves_scanned{0}, queries_in_convoys{0}, queries_in_packets{0};
 };
 
 // Stored points in the batch are those of the same segments, with perhaps more of them live.

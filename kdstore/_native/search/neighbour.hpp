@@ -18,6 +18,19 @@ struct Neighbour {
   }
 };
 
+// An insertion sort, for neighbours that are nearly in order.
+KD_INLINE void finish_sorting(double* distances, u64* rows, u64* places, size_t count) {
+  for (size_t i = 1; i < count; ++i) {
+    if (!KD_UNLIKELY(distances[i] <= distances[i - 1])) continue;
+    const Neighbour moving = {distances[i], rows[i], places[i]};
+    size_t at = i;
+    for (; at && moving < Neighbour{distances[at - 1], rows[at - 1], 0}; --at) {
+      distances[at] = distances[at - 1], rows[at] = rows[at - 1], places[at] = places[at - 1];
+    }
+    distances[at] = moving.distance, rows[at] = moving.row, places[at] = moving.place;
+  }
+}
+
 // Sorts in about linear time, and keeps its memory for the next query.
 class NeighbourSorter {
  public:

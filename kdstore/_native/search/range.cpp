@@ -1,6 +1,7 @@
 #include "search/range.hpp"
 
 #include "search/neighbour.hpp"
+#include "search/neighbourhood.hpp"
 #include "search/search.hpp"
 
 namespace kd {
@@ -75,7 +76,13 @@ class HitCollector {
 
   KD_INLINE void offer(const Tile& tile) {
     found_ += count_bits(tile.wanted);
-    if (listing_) keep(tile);
+    if (listing_) keep_from_leaf(tile);
+  }
+
+  // Points that lie anywhere.
+  KD_INLINE void offer(const Tile& tile, const u64* rows, const u64* places) {
+    found_ += count_bits(tile.wanted);
+    if (listing_) keep(tile, [&](int i) { return rows[i]; }, [&](int i) { return places[i]; });
   }
 
   KD_NOINLINE void finish(const Query& query) {
@@ -100,16 +107,23 @@ class HitCollector {
     if (needs_places_ && places_.size() < room_) places_.resize(room_);
   }
 
-  KD_NOINLINE void keep(const Tile& tile) {
-    if (KD_UNLIKELY(found_ > room_)) throw Miscount{};
+  KD_NOINLINE void keep_from_leaf(const Tile& tile) {
     const Tree& tree = forest_.snapshot.opened(segment_of(tile.first_place)).searched;
     const u64 first_position = position_of(tile.first_place);
+    keep(
+        tile, [&](int i) { return tree.row(first_position + i); },
+        [&](int i) { return tile.first_place + i; });
+  }
+
+  template <class RowOf, class PlaceOf>
+  KD_INLINE void keep(const Tile& tile, RowOf row_of, PlaceOf place_of) {
+    if (KD_UNLIKELY(found_ > room_)) throw Miscount{};
     size_t at = found_ - count_bits(tile.wanted);
     for (u64 wanted = tile.wanted; wanted; wanted &= wanted - 1, ++at) {
       const int i = lowest_bit(wanted);
-      rows_[at] = tree.row(first_position + i);
+      rows_[at] = row_of(i);
       if (needs_keys_) keys_[at] = tile.keys[i];
-      if (needs_places_) places_[at] = tile.first_place + i;
+      if (needs_places_) places_[at] = place_of(i);
     }
   }
 
@@ -162,14 +176,21 @@ class HitCollector {
 };
 
 template <class Metric>
-void answer_batch(const Forest& forest, const Metric& metric, const Scale& scale,
+void answer_batch(const Forest& forest, const Metric& metric, const Space& space,
                   const Batch& batch, const Region& region, i64* counts, const Listing* listing,
                   Job& job) {
+  const Scale scale(space);
+  const bool only_later = region.kind == Region::kBallOfLaterPoints;
   batch.share(job, [&](Tasks& tasks) {
     HitCollector hits(forest, scale, listing, job);
     Search<Metric, HitCollector> search(forest, metric, hits, job);
     Pacer pacer(job);
     double radius = -1, bound = region.kind == Region::kBox ? 0 : -1;
+    std::unique_ptr<Neighbourhood> around;
+    if (region.radii && !region.radius_stride && Neighbourhood::suits(forest, space, batch)) {
+      around = std::make_unique<Neighbourhood>(forest, space, batch, scale.limit(*region.radii),
+                                               only_later, job);
+    }
     const auto prepare = [&](u64 index) KD_INLINE_LAMBDA {
       __builtin_prefetch((listing ? listing->offsets : counts) + index);
     };
@@ -180,15 +201,18 @@ void answer_batch(const Forest& forest, const Metric& metric, const Scale& scale
     batch.run(tasks, job, prepare, [&](const Query& query) KD_INLINE_LAMBDA {
       pacer.step(4);
       if (listing && listing->offsets[query.index] == listing->offsets[query.index + 1]) return;
+      if (only_later && !listing && is_hidden(query.place)) return;
       if (region.radii && region.radii[query.index * region.radius_stride] != radius) {
         radius = region.radii[query.index * region.radius_stride];
         bound = scale.limit(radius);
       }
       hits.start(query.index, bound);
-      if (region.kind != Region::kBallOfLaterPoints) {
-        search.all_within(query.values);
-      } else if (!is_hidden(query.place)) {
-        search.all_within(query.values, query.place + 1, query.leaf);
+      if (around && around->serves(query)) {
+        around->offer_hits(query, [&](const Tile& tile, const u64* rows, const u64* places) {
+          hits.offer(tile, rows, places);
+        });
+      } else {
+        search.all_within(query.values, only_later ? query.place + 1 : 0, query.leaf);
       }
       listing ? hits.finish(query) : void(counts[query.index] = hits.found());
     });
@@ -199,10 +223,10 @@ void answer(const Forest& forest, const Space& space, const Batch& batch, const 
             i64* counts, const Listing* listing, Job& job) {
   if (region.kind == Region::kBox) {
     const BoxMetric metric(forest.dims(), region.pieces);
-    return answer_batch(forest, metric, Scale(Space{}), batch, region, counts, listing, job);
+    return answer_batch(forest, metric, Space{}, batch, region, counts, listing, job);
   }
   with_metric(space, forest.dims(), [&](const auto& metric) {
-    answer_batch(forest, metric, Scale(space), batch, region, counts, listing, job);
+    answer_batch(forest, metric, space, batch, region, counts, listing, job);
   });
 }
 

@@ -41,7 +41,7 @@ inline int words_for(Listing::Layout layout) {
   return layout == Listing::kRow ? 1 : layout == Listing::kPair ? 2 : 3;
 }
 
-// The count of a dead stored point is left as it is.
+// The count of a dead or hidden stored point is left as it is.
 void count_hits(const Forest& forest, const Space& space, const Batch& batch, const Region& region,
                 i64* counts, Job& job);
 

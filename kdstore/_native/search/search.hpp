@@ -51,6 +51,20 @@ class Search {
     descend(tier, parent);
   }
 
+  // Offers those of a leaf's eight points from `offset` on that are `wanted`, and within the bound.
+  KD_INLINE void measure_some(const double* query, u32 segment, u64 leaf, u64 offset,
+                              unsigned wanted) {
+    enter(segment);
+    const u64 begin = tree_->leaf_start(leaf), count = tree_->leaf_start(leaf + 1) - begin;
+    Tile tile;
+    tile.count = std::min<u64>(kLanes, count - offset);
+    wanted &= tree_->with_coordinate_type([&](auto type) KD_INLINE_LAMBDA {
+      const auto* columns = tree_->leaf_points<decltype(type)>(begin) + offset;
+      return tile.measure(metric_, query, columns, count, collector_.bound());
+    });
+    offer(tile, begin + offset, wanted);
+  }
+
   u64 leaves_scanned = 0;  // for the caller to read and reset
 
  private:
@@ -142,10 +156,6 @@ class Search {
     return collector_.bound();
   }
 
-  static KD_INLINE int nearest_lane(unsigned lanes, const Lanes& keys) {
-    return lowest_bit((keys <= least(choose(lanes, keys, kInfinity))) & lanes);
-  }
-
   // Returns true if it stopped early, as all within the bound lies inside one of the tree's boxes.
   template <class T>
   KD_INLINE bool climb_from(u64 node) {
@@ -169,11 +179,7 @@ class Search {
   template <class T>
   KD_INLINE bool lies_well_inside(int tier, u64 node) const {
     const T* box = tree_->group_boxes<T>(tree_->open_group(tier, node / kLanes)) + node % kLanes;
-    double gap = kInfinity;
-    for (int axis = 0; axis < metric_.dims(); ++axis, box += 2 * kLanes) {
-      gap = std::min(gap, std::min(query_[axis] - box[0], box[kLanes] - query_[axis]));
-    }
-    return gap * std::abs(gap) > collector_.bound();
+    return is_well_inside(query_, query_, box, metric_.dims(), collector_.bound());
   }
 
   template <class T>
