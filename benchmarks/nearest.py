@@ -124,7 +124,12 @@ def duplicates(settings: Settings) -> None:
         row(
             name, *(duration(min(timed(call)[0] for _ in range(5)) / count) for call, count in work)
         )
-    table("1M 12-D points of zeros and ones, 5,000 such queries, one thread", "k", "scipy", "With `balanced_tree=False`")
+    table(
+        "1M 12-D points of zeros and ones, 5,000 such queries, one thread",
+        "k",
+        "scipy",
+        "With `balanced_tree=False`",
+    )
     points, queries = (x.round() for x in uniform(1_000_000, 12, 5000))
     tree = kdstore.build(points, settings.folder / "binary.kds")
     peers = [cKDTree(points, balanced_tree=balanced) for balanced in (True, False)]

@@ -112,7 +112,7 @@ def test_a_million_equal_points_give_the_lowest_rows(rng, k, p):
     queries = np.vstack([np.zeros((150, 3)), rng.normal(size=(150, 3))])
     tree = KDTree(np.zeros((10**6, 3)))
     assert (tree.query(queries, ranks(k), p=p)[1] == np.arange(k)).all()
-    assert len(queries) <= effort(tree).leaves_scanned <= 20 * len(queries)  # of 32,768
+    assert len(queries) <= effort(tree).leaves_scanned <= 10 * len(queries)  # of 32,768
 
 
 def test_points_of_zeros_and_ones_are_pruned(rng):

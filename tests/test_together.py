@@ -32,13 +32,21 @@ def distorted(rng, name, n, count, m):
 @pytest.mark.parametrize("m", [2, 3])
 def test_a_dense_batch_equals_brute_force(rng, distortion, m):
     data, queries = distorted(rng, distortion, 1000, 700, m)
+    queries[:300] = data[:300]
     tree, table = KDTree(data), distances(data, queries)
-    for bound in (np.inf, np.quantile(table, 0.01, method="lower")):
+    for bound in (np.inf, 0, np.quantile(table, 0.01, method="lower")):
         expected = nearest(table, 33, bound)
         for k in (1, 2, 11, 12, 24, 32, 33):
             found = tree.query(queries, ranks(k), distance_upper_bound=bound)
             assert_same(found, [x[:, :k] for x in expected])
     assert effort(tree).queries_in_packets > 0
+
+
+@pytest.mark.parametrize("far", [1e21, 3.4e38, 1e140])
+def test_a_dense_batch_finds_neighbours_too_far_for_a_float(rng, far):
+    data = np.vstack([rng.random((30, 3)) * 100, np.full((90, 3), far)])
+    queries = rng.random((400, 3)) * 100
+    assert_same(KDTree(data).query(queries, 32), nearest(distances(data, queries), 32))
 
 
 @pytest.mark.parametrize(("dtype", "leafsize"), [("f8", None), ("f4", 5), ("f8", 150)])
@@ -146,6 +154,15 @@ def test_queries_that_prune_well_form_no_convoy(rng):
     tree = KDTree(data)
     assert_array_equal(tree.query(data[:500])[1], np.arange(500))
     assert effort(tree).queries_in_convoys == 0
+
+
+@pytest.mark.parametrize("scale", [1e25, 1e-30])
+def test_an_approximate_answer_does_not_depend_on_the_query_before(rng, scale):
+    data = rng.random((3000, 4)) * scale
+    tree, queries = KDTree(data, leafsize=1), data[:200].copy()
+    queries[::2] += 0.01 * scale
+    alone = [tree.query(query, 10, eps=1)[1] for query in queries]
+    assert_array_equal(tree.query(queries, 10, eps=1)[1], alone)
 
 
 def test_an_approximate_answer_does_not_depend_on_its_batch(rng):

@@ -57,6 +57,7 @@ KD_INLINE double pivot_for(const T* values, size_t count, size_t rank) {
 // Quickselect: count around a pivot, then keep the side that holds the rank.
 template <class T>
 Ranked quickselect(const T* values, size_t count, size_t rank, double* work) {
+  if (KD_UNLIKELY(rank >= count)) return {0, rank};  // they lay in a map that has turned to zeros
   const double pivot = pivot_for(values, count, rank);
   size_t below = 0, through = 0;
   for_each_lanes(values, count, [&](const Lanes& x, unsigned used, size_t) KD_INLINE_LAMBDA {
@@ -86,6 +87,7 @@ struct Bracket {
 template <class T>
 KD_INLINE Bracket bracket_round(const T* values, size_t count, size_t rank) {
   constexpr int kMostPasses = 4;
+  constexpr size_t kFewEnough = 28;  // to sort in 32 words, with room for ties
   const size_t whole = count / kLanes * kLanes;
   const Lanes last = Lanes::load(values + count - kLanes);
   Lanes low = last, high = last;
@@ -94,10 +96,10 @@ KD_INLINE Bracket bracket_round(const T* values, size_t count, size_t rank) {
   }
   const Lanes rest = choose(~first_bits(kLanes - (count - whole)), last, kInfinity);
   Bracket found = {least(low), greatest(high), 0, count};
-  for (int pass = 0; pass < kMostPasses && found.end - found.first > 28; ++pass) {
+  for (int pass = 0; pass < kMostPasses && found.end - found.first > kFewEnough; ++pass) {
     const double size = i64(found.end - found.first), step = (found.high - found.low) / size;
-    const double guess = found.low + step * i64(rank - found.first),
-                 margin = step * (6 + size / 16);
+    const double guess = found.low + step * i64(rank - found.first);
+    const double margin = step * (6 + size / 16);  // in ranks, about the error of such a guess
     const double a = std::max(found.low, guess - margin), b = std::min(found.high, guess + margin);
     Tally below_a, through_b;
     below_a.add_if_less(rest, a), through_b.add_if_at_most(rest, b);

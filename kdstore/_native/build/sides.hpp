@@ -27,32 +27,46 @@ size_t mark_left(const T* column, size_t count, double median, size_t ties, u8* 
   return marked;
 }
 
-// Whether much of a node lies on its median, and not all in one place. value_of(i, axis) gives any
-// coordinate.
-template <class T, class ValueOf>
-bool has_crowded_median(const T* column, size_t count, double median, int dims, ValueOf value_of) {
-  constexpr size_t kLeastPoints = 256, kSamples = 16, kCrowd = 6;
-  if (count < kLeastPoints) return false;
-  size_t tied[kSamples], found = 0;
-  for (size_t i = 0, step = count / kSamples; i < kSamples; ++i) {
-    tied[found] = i * step + scatter(i, step);
-    found += column[tied[found]] == median;
-  }
-  for (size_t i = 1; found >= kCrowd && i < found; ++i) {
-    for (int axis = 0; axis < dims; ++axis) {
-      if (value_of(tied[i], axis) != value_of(tied[0], axis)) return true;
+// A sample of a node's points that lie on its median. value_of(i, axis) gives any coordinate.
+class TiedSample {
+ public:
+  template <class T>
+  TiedSample(const T* column, size_t count, double median) {
+    for (size_t i = 0, step = count / kSamples; count >= kLeastPoints && i < kSamples; ++i) {
+      tied_[found_] = i * step + scatter(i, step);
+      found_ += column[tied_[found_]] == median;
     }
   }
-  return false;
-}
+
+  template <class ValueOf>
+  bool varies_on(int axis, ValueOf value_of) const {
+    const auto differs = [&](size_t i) { return value_of(i, axis) != value_of(tied_[0], axis); };
+    return std::any_of(tied_, tied_ + found_, differs);
+  }
+
+  // Whether they are much of the node, and not all in one place.
+  template <class ValueOf>
+  bool is_crowd(int dims, ValueOf value_of) const {
+    for (int axis = 0; found_ >= kCrowd && axis < dims; ++axis) {
+      if (varies_on(axis, value_of)) return true;
+    }
+    return false;
+  }
+
+ private:
+  static constexpr size_t kLeastPoints = 256, kSamples = 16, kCrowd = 6;
+  size_t tied_[kSamples], found_ = 0;
+};
 
 // As mark_left, but ties go by the following axes. In data of few values, the handful that the rank
 // puts on the wrong side are then alike, and widen the box of one leaf, not of one each.
 template <class T, class ValueOf>
 KD_NOINLINE size_t mark_left_by_other_axes(const T* column, size_t count, double median,
-                                           size_t ties, int axis, int dims, ValueOf value_of,
-                                           u8* goes_left, double* work, Job& job) {
+                                           size_t ties, const TiedSample& sample, int axis,
+                                           int dims, ValueOf value_of, u8* goes_left, double* work,
+                                           Job& job) {
   constexpr size_t kFewTied = 32;
+  constexpr int kFewAxes = 16;
   size_t marked = mark_left(column, count, median, 0, goes_left), tied_count = count;
   std::vector<u64> tied(count / 64 + 1);
   for_each_lanes(column, count, [&](const Lanes& x, unsigned used, size_t at) KD_INLINE_LAMBDA {
@@ -69,13 +83,17 @@ KD_NOINLINE size_t mark_left_by_other_axes(const T* column, size_t count, double
     is_left &= ties > 0;
     goes_left[i / kLanes] |= is_left << i % kLanes, marked += is_left, ties -= is_left;
   };
+  size_t effort = 0;
   for (int step = 1; step < dims && ties && tied_count > kFewTied; ++step) {
     const int other = (axis + step) % dims;
+    // Sparse points would stay tied through nearly all of many axes.
+    if (dims > kFewAxes && (effort > 2 * count || !sample.varies_on(other, value_of))) continue;
     tied_count = 0;
     // Another thread may have written a NaN to the caller's array.
     for_each_tied(
         [&](size_t i) { work[tied_count++] = std::min(kLargest, double(value_of(i, other))); });
     if (ties >= tied_count) break;
+    effort += tied_count;
     const double cut = quickselect(work, tied_count, ties, work).value;
     for_each_tied([&](size_t i) {
       const double value = value_of(i, other);

@@ -7,12 +7,18 @@ namespace kd {
 BestK::BestK(const Goal& goal, Job& job)
     : Bounds(goal),
       is_ranked_(goal.k < Ranking::kMostRanks),
+      // A ranked list seldom grows so long.
       crowd_(is_ranked_ ? 4 * goal.k + 48 : goal.k + goal.k / 2),
       capacity_(crowd_ + 2 * Tile::kPoints),
       keys_(2 * capacity_),
       places_(3 * capacity_),
       sorter_(job),
       ranking_(goal.k + 1, is_ranked_ ? capacity_ : 1) {}
+
+// Among ties the bound cannot tighten, and only thinning finds the row that a point must beat.
+KD_INLINE bool BestK::is_crowded() const {
+  return count_ >= crowd_ || (ranking_.is_tied_from(goal_.k - 1) && count_ > goal_.k * 3 / 2 + 16);
+}
 
 KD_INLINE void BestK::offer_to_few(const Tile& tile) {
   constexpr int kAtOnce = Ranking::InRegisters::kAtOnce;
@@ -35,7 +41,7 @@ KD_INLINE void BestK::offer_to_few(const Tile& tile) {
   }
   ranked_ = count_ = count;
   tighten(ranking_.bound_at(goal_.k - 1));
-  if (KD_UNLIKELY(count >= crowd_)) thin(), update_ranking();
+  if (KD_UNLIKELY(is_crowded())) thin(), update_ranking();
 }
 
 void BestK::offer(const Tile& tile) {
@@ -51,7 +57,7 @@ void BestK::offer(const Tile& tile) {
   count_ = keys - keys_.get();
   if (count_ < tighten_at_) return;
   if (is_ranked_) update_ranking();
-  if (!is_ranked_ || KD_UNLIKELY(count_ >= crowd_)) thin();
+  if (!is_ranked_ || KD_UNLIKELY(is_crowded())) thin();
   // Ranking a few costs nearly as much as ranking many, and would tighten a large k's bound little.
   tighten_at_ = is_ranked_ ? std::min(crowd_, count_ + 1 + goal_.k / 8) : crowd_;
 }

@@ -75,6 +75,7 @@ class BestK : public Bounds {
   Found finish();
 
  private:
+  bool is_crowded() const;
   void offer_to_few(const Tile& tile);
   void update_ranking();
   void thin();

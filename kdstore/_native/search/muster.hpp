@@ -40,7 +40,7 @@ class Muster {
   }
 
   void note_convoy(size_t members, u64 work) {
-    // Shared, a read costs less. A trial shares too few to sift them, so it gets more leeway.
+    // A convoy may do more work and still pay, as each of its reads is shared.
     has_paid_ = work / members < kLeeway * std::exchange(lone_work_, 0) / kLongInARow;
     long_in_a_row_ = 0, resting_ = has_paid_ ? 0 : kRestingQueries;
   }

@@ -90,8 +90,11 @@ Neighbourhood::~Neighbourhood() = default;
 
 void Neighbourhood::gather_round(const Query& query) {
   const Tree& tree = source_.enter(segment_ = query.segment);
+  constexpr u64 kLeastSharing = 8;
+  leaf_ = query.leaf, count_ = kMostPoints + 1;
+  if (tree.count >> tree.depth < kLeastSharing) return;
   double box[2 * 3];
-  tree.copy_box(tree.leaf_tier, leaf_ = query.leaf, box);
+  tree.copy_box(tree.leaf_tier, leaf_, box);
   // Far enough from the edges, no hit is found the other way round, and plain gaps are the same.
   wraps_ = false;
   for (int axis = 0; space_.periods && axis < tree.dims; ++axis) {

@@ -12,8 +12,10 @@ namespace kd {
 class Neighbourhood {
  public:
   static bool suits(const Forest& forest, const Space& space, const Batch& batch) {
-    constexpr size_t kLeastQueries = 256;
+    // In a denser forest, a leaf's box would hold far more than its points find.
+    constexpr size_t kLeastQueries = 256, kMostPointsForEach = 4;
     return batch.is_stored() && batch.size() >= kLeastQueries && space.uses_squares() &&
+           forest.snapshot.live_count() <= kMostPointsForEach * batch.size() &&
            (forest.dims() == 2 || forest.dims() == 3);
   }
 
@@ -22,7 +24,8 @@ class Neighbourhood {
                 bool only_later, Job& job);
   ~Neighbourhood();
 
-  // False if too much lies round that query's leaf. Within a leaf, queries must come in order.
+  // False if that query's leaf is small, or too much lies round it. Within a leaf, queries must
+  // come in order.
   KD_INLINE bool serves(const Query& query) {
     if (query.leaf != leaf_ || query.segment != segment_) gather_round(query);
     return count_ <= kMostPoints;

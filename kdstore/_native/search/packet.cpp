@@ -14,9 +14,18 @@ constexpr size_t kLeastQueries = 4;
 constexpr int kPacketsOfCredit = 4;
 constexpr size_t kRestingQueries = 256;
 
+// An entry gives its float's last 10 bits to the slot, which lowers it by less than 2^-13 of
+// itself. This makes up for that and for the rounding of float keys.
+constexpr double kEntrySlack = 1 + 0x1p-11;
+
+// Keys that are further apart cannot be reported as one distance.
+constexpr double kTieFactor = 1 + 0x1p-44;
+
+constexpr double kLargestFloatKey = 1e38;  // beyond it, one may have overflowed
+
 // Broadcasting a slot from here leaves the arithmetic units free.
 constexpr auto kCounting = [] {
-  std::array<int, 1024> numbers = {};
+  std::array<int, kPacketSlots> numbers = {};
   for (size_t i = 0; i < numbers.size(); ++i) numbers[i] = i;
   return numbers;
 }();
@@ -102,7 +111,7 @@ KD_INLINE void Packet<Dims>::start(const Tree& tree) {
     coordinates_[axis][0] = kInfinity;
   }
   bounds_ = widest_bound_ = goal_.limit;
-  const Words none = bits_of(narrowed(above_float_key(goal_.limit) * (1 + 0x1p-11))) & ~kSlotMask;
+  const Words none = bits_of(narrowed(above_float_key(goal_.limit) * kEntrySlack)) & ~kSlotMask;
   std::fill_n(best_, goal_.k + 1, none);
   slots_used_ = kLanes, slot_to_place_[0] = first_place_in(queries_[0].segment);
 }
@@ -276,7 +285,7 @@ KD_INLINE void Packet<Dims>::rank(int count) {
   }
   slots_used_ += (count + kLanes - 1) / kLanes * kLanes;
   const Lanes kth = floats_in(best_[goal_.k - 1] & ~kSlotMask);
-  bounds_ = min(bounds_, (kth * (1 + 0x1p-11) + 0x1p-28) * unit_);
+  bounds_ = min(bounds_, (kth * kEntrySlack + 0x1p-28) * unit_);
   widest_bound_ = greatest(bounds_);
 }
 
@@ -293,7 +302,7 @@ KD_INLINE unsigned Packet<Dims>::measure_best() {
     const Lanes keys = SquaredNorm({})(Dims, 0, [&](int axis) KD_INLINE_LAMBDA {
       return Lanes::gather(coordinates_[axis], slots) - exact_[axis];
     });
-    unordered |= keys <= last * (1 + 0x1p-44);
+    unordered |= keys <= last * kTieFactor;
     last = keys, farthest = max(farthest, keys);
     double distances[kLanes];
     sqrt(keys).store(distances);
@@ -312,8 +321,9 @@ KD_INLINE unsigned Packet<Dims>::measure_best() {
     put_in_order(lowest_bit(rest), short_of_k >> lowest_bit(rest) & 1);
   }
   // No box was skipped within `bounds_`, and no point passed over below the spare's float key.
-  const Lanes needed = min(farthest * (1 + 0x1p-44), goal_.limit);
-  return (needed <= bounds_) & (above_float_key(needed) < floats_in(best_[k] & ~kSlotMask));
+  const Lanes needed = min(farthest * kTieFactor, goal_.limit);
+  const Lanes spare = min(floats_in(best_[k] & ~kSlotMask), kLargestFloatKey);
+  return (needed <= bounds_) & (above_float_key(needed) < spare);
 }
 
 template <int Dims>

@@ -10,11 +10,14 @@
 
 namespace kd {
 
+constexpr int kPacketSlots = 1024;  // for the points that one packet may hold
+
 template <int Dims>
 class Packet {
  public:
   static bool suits(const Goal& goal, const Batch& batch) {
-    return goal.k <= kMostNeighbours && goal.approximation == 1 && !goal.forest.mask &&
+    return goal.k <= kMostNeighbours && goal.approximation == 1 && goal.limit >= 0 &&
+           !goal.forest.mask &&
            (batch.is_ordered() || (batch.is_stored() && batch.size() >= kLeastStored));
   }
 
@@ -49,8 +52,8 @@ class Packet {
   u64 queries_answered = 0, leaves_scanned = 0;
 
  private:
+  static constexpr int kSlots = kPacketSlots, kSlotMask = kSlots - 1;
   static constexpr size_t kMostNeighbours = 32, kLeastStored = 64;
-  static constexpr int kSlotMask = 1023, kSlots = kSlotMask + 1;
 
   // Returns a bit for each query that it has answered.
   unsigned search();

@@ -53,7 +53,7 @@ Ranking::Ranking(size_t ranks, size_t most_keys)
 
 void Ranking::clear(double typical) {
   for (size_t at = 0; at < capacity_; at += kLanes) Words(kNoEntry).store(entries_ + at);
-  if (!(typical > 1e-270 && typical < 1e270)) return;
+  if (!(typical > 1e-270 && typical < 1e270)) typical = 1;
   // A power of two, so that scaling is exact.
   const u64 exponent = bit_cast<u64>(typical) >> 52;
   unit_ = bit_cast<double>(exponent << 52), scale_ = bit_cast<double>((2046 - exponent) << 52);

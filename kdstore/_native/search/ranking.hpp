@@ -40,6 +40,11 @@ class Ranking {
     return count;
   }
 
+  // Whether all the later ones could tie with that rank.
+  KD_INLINE bool is_tied_from(size_t rank) const {
+    return entries_[capacity_ - 1] < past_ties(rank);
+  }
+
  private:
   // Rounding may have put equal distances one step apart.
   int past_ties(size_t rank) const { return (entries_[rank] | number_mask_) + number_mask_ + 2; }
