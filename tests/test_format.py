@@ -1,5 +1,7 @@
 """Real files, read by the reader that was written from the specification."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -93,17 +95,8 @@ def test_large_nodes_that_borrow_their_siblings_space_build_the_same_tree(rng, c
 
 
 def test_every_instruction_set_gives_the_same_bytes_and_answers(monkeypatch):
-    code = """
-        import hashlib
-        rng = np.random.default_rng(0)
-        for m, dtype in (2, "f8"), (3, "f4"), (11, "f8"), (40, "f4"):
-            tree = kdstore.KDTree(np.round(rng.normal(size=(9000, m)), 1).astype(dtype))
-            answers = [tree.query(rng.normal(size=(300, m)), k) for k in (1, 9, 50)]
-            digest = hashlib.sha256(b"".join(x for answer in answers for x in answer))
-            print(tree.identity, digest.hexdigest())
-    """
     outputs = set()
     for name in SUPPORTED:
         monkeypatch.setenv("KDSTORE_KERNEL", name)
-        outputs.add(run_python(code))
+        outputs.add(run_python((Path(__file__).parent / "fingerprints.py").read_text()))
     assert len(outputs) == 1

@@ -45,6 +45,19 @@ def test_a_build_needs_room_for_only_one_map_of_its_file(path):
     assert (run_python(code, path), path.stat().st_size // 10**7) == ("0", 6)
 
 
+def test_a_build_of_many_passes_fits_the_descriptors_that_are_left(path):
+    code = """
+        import resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        others = [open(os.devnull) for _ in range(220)]
+        data = np.random.default_rng(0).random((2_000_000, 1), "f4")
+        tree = kdstore.build(data, sys.argv[1], memory="2MB")
+        tree.verify()
+        print(np.array_equal(tree.data, data))
+    """
+    assert run_python(code, path) == "True"
+
+
 def test_five_thousand_trees_stay_open_with_few_descriptors(path):
     code = """
         import resource

@@ -8,6 +8,7 @@ import os
 import pickle
 import shutil
 import sys
+import sysconfig
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from operator import methodcaller
@@ -153,6 +154,33 @@ def test_many_threads_query_one_tree_from_its_first_touch(tree, path):
     with ThreadPoolExecutor(8) as pool:
         for found in pool.map(lambda _: fresh.query(POINTS, 3, workers=2), range(16)):
             assert_same(found, tree.query(POINTS, 3))
+
+
+def test_small_calls_from_many_threads_share_one_folder_and_one_list(path):
+    """In a free-threaded Python these really run at once."""
+    whole = kdstore.build(POINTS, path, folder=True, columns={"row": range(len(POINTS))})
+    whole = kdstore.update(whole, append=POINTS[:100] + 2, columns={"row": range(100)})
+    shared, start = [[0.5, 0.5]], threading.Barrier(6)
+    middle = whole.query(shared)[1][0]
+
+    def work(fresh_trees):
+        start.wait()
+        for i, fresh in enumerate(fresh_trees):
+            assert fresh.match(POINTS[i]).to_dicts()[0]["row"] == i
+            assert kdstore.open(path).columns["row"][i] == i
+            for size in range(1, 40, 3):
+                shared[:] = [[0.5, 0.5] for _ in range(size)]
+                assert set(fresh.query(shared)[1]) == {middle}
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(work, [[kdstore.open(path) for _ in range(60)]] * 6))
+
+
+@pytest.mark.skipif(
+    not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="this Python has a lock"
+)
+def test_a_free_threaded_python_stays_so():
+    assert run_python("kdstore.KDTree(np.eye(2)); print(sys._is_gil_enabled())") == "False"
 
 
 def test_closing_during_queries_gives_answers_then_errors(tree, path):

@@ -4,6 +4,7 @@ project(kdstore LANGUAGES CXX)
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(KDSTORE_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize")
+set(KDSTORE_KERNEL_SETS 3 CACHE STRING "How many instruction sets to build for, narrowest first")
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 find_package(nanobind CONFIG REQUIRED)
@@ -33,7 +34,7 @@ set_source_files_properties(base/job.cpp base/map.cpp base/watch.cpp tree/snapsh
   PROPERTIES COMPILE_OPTIONS -O1)
 
 function(add_kernels name)
-  nanobind_add_module(${name} NOMINSIZE NB_DOMAIN kdstore ${keep_symbols} ${sources})
+  nanobind_add_module(${name} NOMINSIZE FREE_THREADED NB_DOMAIN kdstore ${keep_symbols} ${sources})
   target_include_directories(${name} PRIVATE .)
   # For most files, reading these takes longer than compiling the rest.
   target_precompile_headers(${name} PRIVATE base/simd.hpp
@@ -50,8 +51,12 @@ endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_kernels(baseline -msse4.2 -mpopcnt)
-  add_kernels(avx2 -mavx2 -mfma -mbmi -mbmi2 -mpopcnt)
-  add_kernels(avx512 -mavx512f -mavx512vl -mavx512dq -mavx512bw -mfma -mbmi -mbmi2 -mpopcnt)
+  if(KDSTORE_KERNEL_SETS GREATER 1)
+    add_kernels(avx2 -mavx2 -mfma -mbmi -mbmi2 -mpopcnt)
+  endif()
+  if(KDSTORE_KERNEL_SETS GREATER 2)
+    add_kernels(avx512 -mavx512f -mavx512vl -mavx512dq -mavx512bw -mfma -mbmi -mbmi2 -mpopcnt)
+  endif()
 elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
   add_kernels(baseline -march=armv8-a+crc)
 else()
@@ -59,4 +64,5 @@ else()
 endif()
 
 Python_add_library(cpu MODULE WITH_SOABI bind/cpu.cpp)
+target_compile_definitions(cpu PRIVATE KD_KERNEL_SETS=${KDSTORE_KERNEL_SETS})
 install(TARGETS cpu LIBRARY DESTINATION kdstore/_native)

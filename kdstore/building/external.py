@@ -16,9 +16,11 @@ from kdstore.building.scratch import WRITERS, Bucket, Scratch, to_block
 from kdstore.building.tree_writer import TreeWriter
 from kdstore.support.arrays import Array, DType
 from kdstore.support.progress import Reporter
+from kdstore.support.system import spare_descriptors
 
-# One pass has twice 2 ** levels files open, and 1,024 descriptors is a common limit.
+# One pass has twice 2 ** levels files open. It leaves some descriptors to the passes within it.
 _MAX_LEVELS = 7
+_SHARE_OF_DESCRIPTORS = 0.6
 
 # With fewer sampled points at a node, its bracket would hold back over a third of them.
 _MIN_NODE_SAMPLE = 256
@@ -76,6 +78,9 @@ class Spool:
 def levels_for(sampled: Array, wanted: int) -> int:
     """How many of the wanted levels the next pass should deal through."""
     most = min(_MAX_LEVELS, max(1, (len(sampled) // _MIN_NODE_SAMPLE).bit_length()))
+    allowed = _SHARE_OF_DESCRIPTORS * spare_descriptors()
+    while most > 1 and 2 << most > allowed:
+        most -= 1
     passes = -(-wanted // most)
     return -(-wanted // passes)
 

@@ -4,10 +4,11 @@ import math
 import os
 import re
 import resource
+import sys
 from collections.abc import Iterator
 
 from kdstore._native import kernels
-from kdstore.support.system import for_a_second, text_of
+from kdstore.support.system import for_a_second, free_memory_on_macos, text_of
 
 _CGROUP_ROOT = "/sys/fs/cgroup"
 _PROC = "/proc"
@@ -48,6 +49,8 @@ def usable_cpus() -> int:
 def available_memory() -> int:
     """Bytes that can still be allocated without swapping or passing a limit."""
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if sys.platform == "darwin":
+        return free_memory_on_macos() or installed
     room = [1024 * _entry(text_of(f"{_PROC}/meminfo"), "MemAvailable") or installed]
     for kind, used in ((resource.RLIMIT_DATA, "VmData"), (resource.RLIMIT_AS, "VmSize")):
         most = resource.getrlimit(kind)[0]

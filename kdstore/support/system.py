@@ -7,7 +7,9 @@ other error is raised.
 import errno
 import fcntl
 import functools
+import math
 import os
+import resource
 import time
 import zlib
 from collections.abc import Callable
@@ -33,6 +35,9 @@ _SHARED = ("nfs", "nfs4", "lustre")
 
 # System calls cannot be interrupted, so long ones are cut into steps that Ctrl-C can get between.
 _RESERVE_STEP_BYTES = 1 << 30
+
+# From Apple's <mach/host_info.h>.
+_HOST_VM_INFO64, _VM_STATISTICS_WORDS = 4, 38
 
 Answer = TypeVar("Answer")
 
@@ -101,6 +106,10 @@ def write_back(pages: kernels.Map, start: int, size: int) -> None:
 
 def sync(descriptor: int) -> None:
     """On NFS, this is where a full disk or quota may first be reported."""
+    if hasattr(fcntl, "F_FULLFSYNC"):  # on macOS, fsync leaves the data in the drive's cache
+        with _PassingOver(_UNSUPPORTED | {errno.ENOTTY}):
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
     with _PassingOver(_UNSUPPORTED):
         os.fsync(descriptor)
 
@@ -110,9 +119,31 @@ def sync_folder(folder: str) -> None:
     with _PassingOver(_NOT_ALLOWED | {errno.EBADF}):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            sync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def spare_descriptors() -> float:
+    """How many more files this process may open."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    if most == resource.RLIM_INFINITY:
+        return math.inf
+    with suppress(FileNotFoundError):
+        most -= len(os.listdir("/dev/fd"))
+    return most
+
+
+def free_memory_on_macos() -> int | None:
+    """The bytes of its free and inactive pages."""
+    import ctypes
+
+    library, words = ctypes.CDLL(None), (ctypes.c_uint * _VM_STATISTICS_WORDS)()
+    host, count = library.mach_host_self(), ctypes.pointer(ctypes.c_uint(len(words)))
+    failed = library.host_statistics64(host, _HOST_VM_INFO64, words, count)
+    library.mach_port_deallocate(library.mach_task_self(), host)
+    free, _active, inactive = words[:3]
+    return None if failed else int(free + inactive) * os.sysconf("SC_PAGE_SIZE")
 
 
 def set_owner(descriptor: int, owner: int, group: int) -> None:

@@ -5,14 +5,18 @@
 
 namespace kd {
 
-#if defined(__SSE4_2__) && !defined(__AVX512F__)
-// A register's smallest movable unit: AVX2 permutes 32-bit words, and SSE bytes.
+#if (defined(__SSE4_2__) && !defined(__AVX512F__)) || defined(__aarch64__)
+// A register's smallest movable unit: AVX2 permutes 32-bit words, and the others bytes.
 #if defined(__AVX2__)
 using Register = __m256i;
 using Unit = u32;
 KD_INLINE Register permute(Register a, Register order) {
   return _mm256_permutevar8x32_epi32(a, order);
 }
+#elif defined(__aarch64__)
+using Register = uint8x16_t;
+using Unit = u8;
+KD_INLINE Register permute(Register a, Register order) { return vqtbl1q_u8(a, order); }
 #else
 using Register = __m128i;
 using Unit = u8;
@@ -45,7 +49,7 @@ KD_INLINE T* compress(const T* in, unsigned bits, T* out) {
     _mm256_storeu_epi32(out, _mm256_maskz_compress_epi32(bits, _mm256_loadu_epi32(in)));
   }
   return out + count_bits(bits);
-#elif defined(__SSE4_2__)
+#elif defined(__SSE4_2__) || defined(__aarch64__)
   static constexpr CompressTable<sizeof(T)> kTable;
 #pragma GCC unroll 4
   for (int at = 0; at < kLanes; at += kTable.kValues) {

@@ -7,6 +7,8 @@
 #include <cerrno>
 #include <system_error>
 
+#include "base/exclusive.hpp"
+
 namespace kd {
 
 // The handler may run on any thread at any time, so ranges are reused but never freed.
@@ -71,7 +73,8 @@ int displaced_count = 0;
 template <int Slot>
 void on_bus_error(int, siginfo_t* info, void* context) {
   const int saved_errno = errno;
-  const bool is_fault = info->si_code > 0;  // otherwise it was sent, and has no address
+  // One that was sent has no address. Its code is at most 0 on Linux, and may be 0x10001 on macOS.
+  const bool is_fault = info->si_code > 0 && info->si_code != SI_USER && info->si_code != SI_QUEUE;
   if (!is_fault || !replace_with_zeros(info->si_addr)) {
     pass_on(displaced[Slot], info, context, is_fault);
   }
@@ -86,8 +89,13 @@ constexpr void (*kHandlers[kMostDisplaced])(int, siginfo_t*, void*) = {
 
 void guard_maps() {
   struct sigaction current;
-  sigaction(SIGBUS, nullptr, &current);
-  if (std::count(kHandlers, kHandlers + kMostDisplaced, current.sa_sigaction)) return;
+  const auto is_ours = [&] {
+    sigaction(SIGBUS, nullptr, &current);
+    return std::count(kHandlers, kHandlers + kMostDisplaced, current.sa_sigaction);
+  };
+  if (is_ours()) return;
+  const Exclusive exclusive;
+  if (is_ours()) return;  // through another thread
   int slot = 0;
   while (slot < displaced_count && displaced[slot].sa_handler != current.sa_handler) ++slot;
   if (slot == kMostDisplaced) return;
@@ -102,6 +110,7 @@ void guard_maps() {
 
 Map::Map(int descriptor, size_t size, bool writable) : size_(size), writable_(writable) {
   guard_maps();
+  const Exclusive exclusive;
   if (!unused_ranges) {
     unused_ranges = new GuardedRange;
     unused_ranges->next = all_ranges;
@@ -121,9 +130,10 @@ void Map::set_readahead(bool on) const { madvise(data_, size_, on ? MADV_NORMAL 
 
 Map::~Map() {
   range_->cover(nullptr, 0, false);
+  munmap(data_, size_);
+  const Exclusive exclusive;
   range_->next_unused = unused_ranges;
   unused_ranges = range_;
-  munmap(data_, size_);
 }
 
 bool Map::faulted() const { return range_->faulted; }

@@ -4,7 +4,7 @@
 // SIGBUS. Our handler then puts zeros in place of the whole map and marks it as faulted, so the
 // work runs on to a point where it can fail cleanly.
 //
-// The caller holds the interpreter's lock, which is also what keeps a fork from cutting in.
+// The caller is attached to the interpreter, which keeps a fork from cutting in.
 #pragma once
 
 #include "base/simd.hpp"

@@ -11,6 +11,8 @@
 
 #if defined(__x86_64__)
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
@@ -27,11 +29,12 @@
 namespace kd {
 
 using std::size_t;
-using u64 = std::uint64_t;
+// As on macOS, they are not size_t's type, so what compiles here compiles there.
+using u64 = unsigned long long;
+using i64 = long long;
 using u32 = std::uint32_t;
 using u16 = std::uint16_t;
 using u8 = std::uint8_t;
-using i64 = std::int64_t;
 
 constexpr int kLanes = 8;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
@@ -98,17 +101,29 @@ typedef double Vector __attribute__((vector_size(16)));
 typedef long long Flags __attribute__((vector_size(16)));
 KD_INLINE Vector splat(double x) { return Vector{x, x}; }
 KD_INLINE Vector load(const double* p) { return Vector{p[0], p[1]}; }
-KD_INLINE Vector load(const float* p) { return Vector{p[0], p[1]}; }
 #if defined(__x86_64__)
 KD_INLINE Vector min(Vector a, Vector b) { return _mm_min_pd(a, b); }
 KD_INLINE Vector max(Vector a, Vector b) { return _mm_max_pd(a, b); }
 KD_INLINE unsigned to_bits(Flags flags) { return _mm_movemask_pd(Vector(flags)); }
 #else
+// Not Arm's own minimum, which would treat NaN and the sign of zero otherwise than x86 does.
 KD_INLINE Vector min(Vector a, Vector b) { return a < b ? a : b; }
 KD_INLINE Vector max(Vector a, Vector b) { return a > b ? a : b; }
-KD_INLINE unsigned to_bits(Flags flags) { return (flags[0] & 1) | (flags[1] & 2); }
+KD_INLINE unsigned to_bits(Flags flags) {
+#if defined(__aarch64__)
+  return vaddvq_u64(uint64x2_t(flags & Flags{1, 2}));
+#else
+  return (flags[0] & 1) | (flags[1] & 2);
 #endif
+}
+#endif
+#if defined(__aarch64__)
+KD_INLINE Vector load(const float* p) { return vcvt_f64_f32(vld1_f32(p)); }
+KD_INLINE Vector sqrt(Vector a) { return vsqrtq_f64(a); }
+#else
+KD_INLINE Vector load(const float* p) { return Vector{p[0], p[1]}; }
 KD_INLINE Vector sqrt(Vector a) { return Vector{__builtin_sqrt(a[0]), __builtin_sqrt(a[1])}; }
+#endif
 KD_INLINE unsigned less(Vector a, Vector b) { return to_bits(Flags(a < b)); }
 KD_INLINE unsigned at_most(Vector a, Vector b) { return to_bits(Flags(a <= b)); }
 KD_INLINE double least(Vector a) { return std::min(a[0], a[1]); }

@@ -3,6 +3,8 @@
 #include <cerrno>
 #include <system_error>
 
+#include "base/exclusive.hpp"
+
 namespace kd {
 namespace {
 
@@ -21,7 +23,7 @@ constexpr std::chrono::seconds kLongestWrite{2};
 // The end of the checksum table, which a truncation takes away or turns to zeros.
 constexpr size_t kSuffixBytes = 8;
 
-Watch::Moment last_moment = 0;
+std::atomic<Watch::Moment> last_moment{0};
 
 i64 nanoseconds(const timespec& time) { return u64(time.tv_sec) * 1'000'000'000 + time.tv_nsec; }
 
@@ -46,6 +48,7 @@ Watch::Watch(const Map& map, int descriptor, std::string path, std::string name)
 }
 
 const std::string& Watch::start(size_t bytes) {
+  const Exclusive exclusive;
   if (prefix_.empty()) {
     const char* first = reinterpret_cast<const char*>(map_.data());
     prefix_.assign(first, std::min(bytes, map_.size()));
@@ -56,6 +59,7 @@ const std::string& Watch::start(size_t bytes) {
 }
 
 void Watch::look(const Blocks& blocks) {
+  const Exclusive exclusive;
   if (has_failed() || !ends_match()) fail();
   const Clock::time_point now = Clock::now();
   static Clock::time_point next_turn;
@@ -71,14 +75,20 @@ void Watch::look(const Blocks& blocks) {
   if (is_written || changed(status) != status_changed_ || wary_until_)
     blocks.forget(), doubted_ = ++last_moment;
   if (wary_until_ && now > *wary_until_) wary_until_.reset();
-  if (is_written) wary_until_ = now + kLongestWrite, written_ = last_moment;
+  if (is_written) wary_until_ = now + kLongestWrite, written_ = last_moment.load();
   stamp_ = written(status), status_changed_ = changed(status);
 }
 
 void Watch::fail_if_written() {
+  const Exclusive exclusive;
   struct stat status;
   if (find_at_path(status) && (written(status) != stamp_ || size_t(status.st_size) != map_.size()))
     fail();
+}
+
+bool Watch::is_spoiled() const {
+  const Exclusive exclusive;
+  return has_failed() || (!prefix_.empty() && !ends_match());
 }
 
 void Watch::fail() {

@@ -5,11 +5,12 @@
 // those, a look asks for the path's status if none has for a millisecond; or, in a process that is
 // busy with many files, for a tenth of a second.
 //
-// The caller holds the interpreter's lock.
+// The caller is attached to the interpreter.
 #pragma once
 
 #include <sys/stat.h>
 
+#include <atomic>
 #include <chrono>
 #include <optional>
 #include <stdexcept>
@@ -49,7 +50,7 @@ class Watch {
   void fail_if_written();
 
   // Whether a look would throw at once. It reads nothing of a file that has not been started on.
-  bool is_spoiled() const { return has_failed() || (!prefix_.empty() && !ends_match()); }
+  bool is_spoiled() const;
 
   bool doubted_since(Moment moment) const { return doubted_ > moment; }
   bool written_since(Moment moment) const { return written_ > moment; }  // or only touched
@@ -71,7 +72,7 @@ class Watch {
   ino_t inode_;
   i64 stamp_;           // when it was last written or touched
   i64 status_changed_;  // which no tool can set back
-  Moment doubted_ = 0, written_ = 0;
+  std::atomic<Moment> doubted_{0}, written_{0};
   Clock::time_point next_status_;
   std::optional<Clock::time_point> wary_until_;  // while a write may still be under way
   enum { kIntact, kReplaced, kUnreadable } state_ = kIntact;

@@ -24,6 +24,8 @@ KD_INLINE unsigned signs(Words a) {
   return _mm256_movemask_ps(__m256(a));
 #elif defined(__x86_64__)
   return _mm_movemask_ps(__m128(a));
+#elif defined(__aarch64__)
+  return vaddvq_s32(a >> 31 & Words{1, 2, 4, 8});
 #else
   const Words bits = a >> 31 & Words{1, 2, 4, 8};
   return (bits[0] | bits[1]) | (bits[2] | bits[3]);
@@ -102,6 +104,8 @@ KD_INLINE u64 low_bytes(const Words& x) {
 #if defined(__AVX2__)
   const __m256i fours = _mm256_shuffle_epi8(__m256i(x.part[0]), _mm256_set1_epi32(0x0C080400));
   return u32(_mm256_cvtsi256_si32(fours)) | u64(u32(_mm256_extract_epi32(fours, 4))) << 32;
+#elif defined(__aarch64__)
+  return bit_cast<u64>(vmovn_s16(vmovn_high_s32(vmovn_s32(x.part[0]), x.part[1])));
 #else
   typedef u8 Bytes __attribute__((vector_size(4)));
   const auto four = [&](int i) { return bit_cast<u32>(__builtin_convertvector(x.part[i], Bytes)); };
@@ -113,6 +117,9 @@ KD_INLINE u64 low_bytes(const Words& x) {
 KD_INLINE Singles fused(const Singles& a, const Singles& b, Singles c) {
 #if defined(__FMA__)
   c.part[0] = _mm256_fmadd_ps(a.part[0], b.part[0], c.part[0]);
+  return c;
+#elif defined(__aarch64__)
+  KD_UNROLLED(i, kWordParts) c.part[i] = vfmaq_f32(c.part[i], a.part[i], b.part[i]);
   return c;
 #else
   return a * b + c;
@@ -142,6 +149,10 @@ KD_INLINE Singles narrowed(const Lanes& x) {
   result.part[0] = _mm512_cvtpd_ps(x.part[0]);
 #elif defined(__AVX2__)
   result.part[0] = _mm256_set_m128(_mm256_cvtpd_ps(x.part[1]), _mm256_cvtpd_ps(x.part[0]));
+#elif defined(__aarch64__)
+  KD_UNROLLED(i, kWordParts) {
+    result.part[i] = vcvt_high_f32_f64(vcvt_f32_f64(x.part[2 * i]), x.part[2 * i + 1]);
+  }
 #else
   KD_UNROLLED(i, kWordParts) {
     const native::Vector low = x.part[2 * i], high = x.part[2 * i + 1];

@@ -19,6 +19,21 @@ bool is_plain_list(PyObject* given) {
   return PyList_CheckExact(given) || PyTuple_CheckExact(given);
 }
 
+// The items of a plain list. With no interpreter's lock, another thread could change the list.
+class Items {
+ public:
+#if defined(Py_GIL_DISABLED)
+  explicit Items(PyObject* list) : list_(checked(PySequence_Tuple(list))) {}
+#else
+  explicit Items(PyObject* list) : list_(nb::borrow(list)) {}
+#endif
+  size_t size() const { return PySequence_Fast_GET_SIZE(list_.ptr()); }
+  PyObject* operator[](size_t i) const { return PySequence_Fast_GET_ITEM(list_.ptr(), i); }
+
+ private:
+  const nb::object list_;
+};
+
 bool read_integer(PyObject* given, i64& out) {
   int overflow = 0;
   if (PyLong_CheckExact(given)) {
@@ -77,18 +92,19 @@ bool read_array(PyArrayObject* array, size_t m, GivenPoints& out) {
 }
 
 bool read_lists(PyObject* given, size_t m, GivenPoints& out) {
-  const size_t length = PySequence_Fast_GET_SIZE(given);
-  if (!length) return false;
-  const bool nested = is_plain_list(PySequence_Fast_GET_ITEM(given, 0));
-  PyObject** rows = nested ? PySequence_Fast_ITEMS(given) : &given;
-  const size_t count = nested ? length : 1, width = PySequence_Fast_GET_SIZE(rows[0]);
+  const Items outer(given);
+  if (!outer.size()) return false;
+  const bool nested = is_plain_list(outer[0]);
+  const size_t count = nested ? outer.size() : 1;
+  const size_t width = nested ? Items(outer[0]).size() : outer.size();
   if (!width || width > kMaxDims || (m && width != m)) return false;
   out.listed = Buffer<double>(count * width);
   for (size_t row = 0; row < count; ++row) {
-    if (!is_plain_list(rows[row]) || size_t(PySequence_Fast_GET_SIZE(rows[row])) != width)
-      return false;
+    if (nested && !is_plain_list(outer[row])) return false;
+    const Items items = nested ? Items(outer[row]) : outer;
+    if (items.size() != width) return false;
     for (size_t axis = 0; axis < width; ++axis) {
-      PyObject* item = PySequence_Fast_GET_ITEM(rows[row], axis);
+      PyObject* item = items[axis];
       if (std::isnan(out.listed[row * width + axis] = plain_number(item))) return false;
       out.lists_float32 |= Py_IS_TYPE(item, &PyFloatArrType_Type);
     }
@@ -105,10 +121,11 @@ bool read_ranks(nb::handle k, GivenRanks& out) {
   out.listed.clear();
   if (read_integer(k.ptr(), rank)) return out.columns = rank, rank >= 1;
   if (!is_plain_list(k.ptr())) return false;
-  out.columns = PySequence_Fast_GET_SIZE(k.ptr());
+  const Items ranks(k.ptr());
+  out.columns = ranks.size();
   out.listed.reserve(out.columns);
   for (u64 i = 0; i < out.columns; ++i) {
-    if (!read_integer(PySequence_Fast_GET_ITEM(k.ptr(), i), rank) || rank < 1) return false;
+    if (!read_integer(ranks[i], rank) || rank < 1) return false;
     out.listed.push_back(rank);
   }
   return out.columns;

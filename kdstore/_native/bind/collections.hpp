@@ -9,7 +9,7 @@ namespace kd {
 // triples the time. No Python code runs while it is off, so a fork cannot find it so.
 class Collecting {
  public:
-  Collecting() : was_on_(PyGC_Disable()) {}
+  Collecting() : was_on_(hold_off()) {}
   Collecting(const Collecting&) = delete;
   ~Collecting() { resume(); }
 
@@ -47,7 +47,15 @@ class Collecting {
     was_on_ = false;
     retake_lock(PyEval_SaveThread());
     if (PyErr_CheckSignals()) throw nb::python_error();
-    was_on_ = PyGC_Disable();
+    was_on_ = hold_off();
+  }
+
+  static bool hold_off() {
+#if defined(Py_GIL_DISABLED)
+    return false;  // other threads would find it off
+#else
+    return PyGC_Disable();
+#endif
   }
 
   void resume() const {

@@ -6,10 +6,10 @@ namespace {
 PyObject* supported(PyObject*, PyObject*) {
 #if defined(__x86_64__)
   if (!__builtin_cpu_supports("sse4.2") || !__builtin_cpu_supports("popcnt")) return PyTuple_New(0);
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+  if (KD_KERNEL_SETS > 1 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
       __builtin_cpu_supports("bmi2")) {
-    if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
-        __builtin_cpu_supports("avx512bw")) {
+    if (KD_KERNEL_SETS > 2 && __builtin_cpu_supports("avx512vl") &&
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw")) {
       return Py_BuildValue("(sss)", "baseline", "avx2", "avx512");
     }
     return Py_BuildValue("(ss)", "baseline", "avx2");
@@ -19,7 +19,12 @@ PyObject* supported(PyObject*, PyObject*) {
 }
 
 PyMethodDef methods[] = {{"supported", supported, METH_NOARGS, nullptr}, {}};
-PyModuleDef definition = {PyModuleDef_HEAD_INIT, "cpu", nullptr, 0, methods, {}, {}, {}, {}};
+PyModuleDef_Slot slots[] = {
+#if defined(Py_GIL_DISABLED)
+    {Py_mod_gil, Py_MOD_GIL_NOT_USED},
+#endif
+    {}};
+PyModuleDef definition = {PyModuleDef_HEAD_INIT, "cpu", nullptr, 0, methods, slots, {}, {}, {}};
 
 }  // namespace
 

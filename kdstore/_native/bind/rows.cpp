@@ -1,6 +1,7 @@
 // A snapshot's points and values by row. Each file is opened when a row first needs it.
 #include <unordered_map>
 
+#include "base/exclusive.hpp"
 #include "bind/values.hpp"
 #include "tree/row_points.hpp"
 
@@ -67,7 +68,7 @@ class Rows {
       for (size_t number = 0; number < shards_.size(); ++number) {
         const auto [first, end] = shards_[number];
         if (!points.seeks_any_of(first, end)) continue;
-        const Shard& shard = open_shard(number);
+        const Shard& shard = once(open_shards_, number, [&] { return open_shard(number); });
         const u64 first_row = first;
         reading.is_brief = rows.size() <= kBriefRows && shard.order.count;
         expect_reads(reading, shard.segment->body, shard.order.count ? rows.size() : 1u << 31);
@@ -156,8 +157,7 @@ class Rows {
   }
 
   void find_slots(size_t part, std::vector<i64>& rows, Reading& reading) {
-    const Slots& slots = *nb::inst_ptr<Slots>(
-        opened<Slots>(slots_, part, [&] { return opener_.attr("slots")(part); }));
+    const Slots& slots = opened<Slots>(slots_, part, [&] { return opener_.attr("slots")(part); });
     expect_reads(reading, slots.body, rows.size());
     for (const Integers& stretch : slots.lost) {
       if (stretch.blocks) reading.footprint.add(static_cast<const Body&>(*stretch.blocks));
@@ -167,30 +167,38 @@ class Rows {
 
   const LabelledColumn& open_column(size_t part, size_t column) {
     const auto open = [&] { return opener_.attr("column")(part, column); };
-    return *nb::inst_ptr<LabelledColumn>(
-        opened<LabelledColumn>(columns_, part * dtypes_.size() + column, open));
+    return opened<LabelledColumn>(columns_, part * dtypes_.size() + column, open);
   }
 
   // Another thread may get in while one is opened, and the first to finish is kept.
   template <class T, class Open>
-  static nb::handle opened(std::unordered_map<size_t, nb::object>& known, size_t key, Open open) {
-    if (const auto found = known.find(key); found != known.end()) return found->second;
-    nb::object made = open();
-    require(nb::isinstance<T>(made));
-    return known.emplace(key, std::move(made)).first->second;
+  static const T& once(std::unordered_map<size_t, T>& known, size_t key, Open open) {
+    {
+      const Exclusive exclusive;
+      if (const auto found = known.find(key); found != known.end()) return found->second;
+    }
+    T made = open();
+    const Exclusive exclusive;
+    return known.try_emplace(key, std::move(made)).first->second;
   }
 
-  const Shard& open_shard(size_t number) {
-    if (const auto found = open_shards_.find(number); found != open_shards_.end()) {
-      return found->second;
-    }
+  template <class T, class Open>
+  static const T& opened(std::unordered_map<size_t, nb::object>& known, size_t key, Open open) {
+    return *nb::inst_ptr<T>(once(known, key, [&] {
+      nb::object made = open();
+      require(nb::isinstance<T>(made));
+      return made;
+    }));
+  }
+
+  Shard open_shard(size_t number) const {
     const nb::object both = opener_.attr("shard")(number);
     const Segment& segment = nb::cast<const Segment&>(both[0]);
     const auto bytes =
         both[1].is_none() ? Span<const u8>() : nb::cast<Span<const u8>>(both[1], false);
     const Integers order = integers_in(segment.body, bytes, segment.own.row_bytes());
     require(segment.own.dims == m_ && (!order.count || order.count == segment.own.count));
-    return open_shards_.emplace(number, Shard{both, &segment, order}).first->second;
+    return {both, &segment, order};
   }
 
   const u64 n_;

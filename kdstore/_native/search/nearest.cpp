@@ -29,8 +29,8 @@ KD_NOINLINE void write_ranks(const Forest& forest, const NearestRequest& request
   u64 column = 0;
   const u64 first_cell = line_of(forest, query) * request.columns;
   if (!request.ranks && !out.points) {
-    for (const u64 end = std::min(request.columns, found.count - (own < found.count)); column < end;
-         ++column) {
+    for (const u64 end = std::min<u64>(request.columns, found.count - (own < found.count));
+         column < end; ++column) {
       const size_t rank = column + (column >= own);
       out.distances[first_cell + column] = found.distances[rank];
       out.rows[first_cell + column] = found.rows[rank];

@@ -18,8 +18,14 @@
 namespace kd {
 namespace {
 
-// Four products of a point's byte with a query's, which is offset to be unsigned, fit in 16 bits.
-constexpr int kPointLimit = 53, kQueryLimit = 77, kQueryOffset = kQueryLimit;
+// Four products of a point's byte with a query's fit in 16 bits. x86 multiplies signed bytes only
+// by unsigned ones, so there a query's are offset.
+constexpr int kPointLimit = 53, kQueryLimit = 77;
+#if defined(__aarch64__)
+constexpr int kQueryOffset = 0;
+#else
+constexpr int kQueryOffset = kQueryLimit;
+#endif
 static_assert(4 * kPointLimit * (kQueryOffset + kQueryLimit) <= INT16_MAX);
 
 constexpr double kSlack = 1e-3;  // far above the rounding of floats so small, in sums too
@@ -33,7 +39,7 @@ constexpr size_t kMostDims = (1 << 24) / (kPointLimit * (kPointLimit + 2 * kQuer
 constexpr int kDotWords = Sieve::kQueries * 2;
 typedef int Dots __attribute__((vector_size(4 * kDotWords), aligned(4), may_alias));
 
-// Adds to each word the products of its eight bytes: unsigned in `query`, and signed in `points`.
+// Adds to each word the products of its eight bytes.
 template <bool HasDotProduct>
 KD_INLINE Dots with_products(Dots sums, Dots query, Dots points, Dots query_2, Dots points_2) {
 #if defined(__AVX512F__)
@@ -53,6 +59,13 @@ KD_INLINE Dots with_products(Dots sums, Dots query, Dots points, Dots query_2, D
   const __m128i fours = _mm_add_epi16(_mm_maddubs_epi16(__m128i(query), __m128i(points)),
                                       _mm_maddubs_epi16(__m128i(query_2), __m128i(points_2)));
   return sums + Dots(_mm_madd_epi16(fours, _mm_set1_epi16(1)));
+#elif defined(__aarch64__)
+  const auto q = int8x16_t(query), p = int8x16_t(points);
+  const auto q_2 = int8x16_t(query_2), p_2 = int8x16_t(points_2);
+  const int16x8_t low =
+      vmlal_s8(vmull_s8(vget_low_s8(q), vget_low_s8(p)), vget_low_s8(q_2), vget_low_s8(p_2));
+  const int16x8_t high = vmlal_high_s8(vmull_high_s8(q, p), q_2, p_2);
+  return vpadalq_s16(sums, vpaddq_s16(low, high));
 #else
   KD_UNROLLED(i, 4) {
     sums += (query >> 8 * i & 0xFF) * (((points >> 8 * i & 0xFF) ^ 0x80) - 0x80);

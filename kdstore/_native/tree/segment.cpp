@@ -124,7 +124,7 @@ struct Flags {
     dead = Buffer<u64>(words + 2), dead_counts = Buffer<u64>(tree.groups() * kLanes);
     dead[words] = dead[words + 1] = 0;
     job.for_each_slice(words, 1024, [&](size_t word, size_t end) {
-      tree.check_rows(64 * word, std::min(tree.count, 64 * end));
+      tree.check_rows(64 * word, std::min<u64>(tree.count, 64 * end));
       for (; word < end; ++word) {
         dead[word] =
             ~live_and_kept(tree, 64 * word, std::min<u64>(64, tree.count - 64 * word), kept);
