@@ -14,16 +14,25 @@ KERNEL_TESTS += $(addprefix tests/test_damage.py::test_kernels_survive_,any_cont
   any_content_in_dense_batches bytes_that_change_after_their_check)
 KERNEL_TESTS += tests/test_publishing.py::test_a_map_that_turns_to_zeros_under_the_builder_is_survived
 
-.PHONY: demo test lint format bench sanitize sanitize-threads test-oldest dist clean
+# Those that need no extra but scipy.
+CORE_TESTS := $(filter-out tests/test_damage.py::% tests/test_publishing.py::%,$(KERNEL_TESTS)) \
+  $(addprefix tests/test_,frozen.py damage.py large.py overwriting.py publishing.py sharing.py)
+
+PYTEST := pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+.PHONY: demo test lint format bench dist clean
+.PHONY: sanitize sanitize-threads test-oldest test-clang test-arm test-free-threaded
 
 demo: $(VENV)/with-base
 	$(BIN)/python examples/demo.py
 
-# Everything on the widest instruction set, then the kernels' tests on each of the others.
+# $(call on_narrower_kernels,folder of programs,pytest's arguments)
+on_narrower_kernels = for kernel in $$($(1)/python $(NARROWER_KERNELS)); do \
+  KDSTORE_KERNEL=$$kernel $(1)/$(PYTEST) $(2) $(KERNEL_TESTS) || exit 1; done
+
 test: $(VENV)/with-test
-	$(BIN)/pytest -q $(ARGS)
-	for kernel in $$($(BIN)/python $(NARROWER_KERNELS)); do \
-	  KDSTORE_KERNEL=$$kernel $(BIN)/pytest -q $(KERNEL_TESTS) || exit 1; done
+	$(BIN)/$(PYTEST) $(ARGS)
+	$(call on_narrower_kernels,$(BIN))
 
 lint: $(VENV)/with-test
 	$(BIN)/ruff check .
@@ -39,36 +48,63 @@ bench: $(VENV)/with-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # $(call isolated,name,pip's arguments): an environment of its own, with a fresh install.
-isolated = $(PYTHON) -m venv .venv-$(1) && .venv-$(1)/bin/pip install -q pytest scipy joblib $(2) .
+isolated = $(PYTHON) -m venv .venv-$(1) && \
+  .venv-$(1)/bin/pip install -q pytest pytest-xdist scipy joblib $(2) .
+
+# These spare the time of compiling kernels that the tests would not run.
+ONE_KERNEL := --config-settings=cmake.define.KDSTORE_KERNEL_SETS=1
+OWN_KERNELS = $(if $(shell grep -ls avx512bw /proc/cpuinfo),,$(ONE_KERNEL:1=2))
 
 # $(call preload,runtime): Python is not built with the sanitizers.
 preload = export LD_PRELOAD="$$($(CXX) -print-file-name=$(1)) $$($(CXX) -print-file-name=libstdc++.so)" \
   ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0 \
   TSAN_OPTIONS=halt_on_error=1 OPENBLAS_NUM_THREADS=1
 SANITIZE := --config-settings=cmake.define.KDSTORE_SANITIZE
-SANITIZED := pytest -q --capture=sys -m "not unsanitized"
+SANITIZED := --capture=sys -m "not unsanitized"
 ADDRESS := address,undefined
 
 sanitize:
-	$(call isolated,address,$(SANITIZE)=$(ADDRESS))
+	$(call isolated,address,pandas pyarrow $(SANITIZE)=$(ADDRESS) $(OWN_KERNELS))
 	$(call preload,libasan.so); \
-	.venv-address/bin/$(SANITIZED) $(filter-out tests/test_damage.py::%,$(KERNEL_TESTS)) \
-	  $(addprefix tests/test_,damage.py damaged_folders.py large.py overwriting.py) || exit 1; \
-	for kernel in $$(.venv-address/bin/python $(NARROWER_KERNELS)); do \
-	  KDSTORE_KERNEL=$$kernel .venv-address/bin/$(SANITIZED) $(KERNEL_TESTS) || exit 1; done
+	.venv-address/bin/$(PYTEST) $(SANITIZED) $(filter-out tests/test_damage.py::%,$(KERNEL_TESTS)) \
+	  $(addprefix tests/test_,damage.py damaged_folders.py large.py overwriting.py columns.py \
+	  tables.py) || exit 1; \
+	$(call on_narrower_kernels,.venv-address/bin,$(SANITIZED))
 
 # The tests that use several threads.
 sanitize-threads:
-	$(call isolated,thread,$(SANITIZE)=thread)
+	$(call isolated,thread,$(SANITIZE)=thread $(ONE_KERNEL))
 	$(call preload,libtsan.so); \
-	.venv-thread/bin/$(SANITIZED) $(KERNEL_TESTS) tests/test_large.py tests/test_sharing.py \
+	.venv-thread/bin/$(PYTEST) $(SANITIZED) $(KERNEL_TESTS) tests/test_large.py tests/test_sharing.py \
 	  -k "brute_force or worker_count or threads or closing or carries or however or beside"
 
-# The oldest numpy, msgpack and narwhals that pyproject.toml allows. Newer extras need a newer numpy.
+# Every floor in pyproject.toml but xarray's, which needs a newer numpy.
+FLOORS = $(shell sed -n '/^dependencies/,/^sklearn/p' pyproject.toml | grep -o '"[^"]*>=[^"]*"' | sed 's/>=/==/')
+
 test-oldest:
-	$(call isolated,oldest,numpy==1.24.0 msgpack==1.0.5 narwhals==2.0.0 "pyarrow<21" pandas laspy lazrs laszip pyproj matplotlib)
-	.venv-oldest/bin/pytest -q $(addprefix --ignore=tests/test_,dask.py sklearn.py xarray.py examples.py \
-	  frames.py read_binary.py units.py)
+	$(call isolated,oldest,$(FLOORS) geopandas pint polars xarray $(ONE_KERNEL))
+	.venv-oldest/bin/$(PYTEST) $(addprefix --ignore=tests/test_,xarray.py examples.py types.py)
+
+# $(call same_bytes,python): it must write and answer as the usual build does.
+same_bytes = $(BIN)/python -P tests/fingerprints.py > build/fingerprints && \
+  $(1) -P tests/fingerprints.py | diff build/fingerprints -
+
+test-clang: $(VENV)/with-base
+	mkdir -p build
+	export CXX=clang++ CXXFLAGS=-stdlib=libc++; $(call isolated,clang)
+	$(call same_bytes,.venv-clang/bin/python)
+	.venv-clang/bin/$(PYTEST) $(CORE_TESTS)
+	$(call on_narrower_kernels,.venv-clang/bin)
+
+test-arm: $(VENV)/with-base
+	.ci/build-for-arm build/arm $(BIN)
+	$(call same_bytes,build/arm/python)
+	build/arm/python -P -m $(PYTEST) -m "not unsanitized" $(KERNEL_TESTS) tests/test_frozen.py
+
+test-free-threaded: PYTHON = python3.14t
+test-free-threaded:
+	$(call isolated,free,$(OWN_KERNELS))
+	.venv-free/bin/$(PYTEST) $(CORE_TESTS) tests/test_forks.py
 
 dist: $(BIN)/pip
 	$(BIN)/pip install -q build

@@ -44,7 +44,9 @@ def to_pandas(arrays: Arrays, types: Types) -> Any:
             is_far = int in set(map(type, dates))
             return values.astype("M8[s]") if is_far else pd.Series(dates, dtype=object)
         if own.zone:
-            return pd.Series(values).dt.tz_localize("UTC").dt.tz_convert(zone_called(own.zone))
+            zone = zone_called(own.zone)
+            # By name, so that pandas 2 gets pytz's zone, as in its own columns.
+            return pd.Series(values).dt.tz_localize("UTC").dt.tz_convert(getattr(zone, "key", zone))
         if kind in "biu" and (missing := missing_in(values)).any():
             return (pd.arrays.BooleanArray if kind == "b" else pd.arrays.IntegerArray)(
                 plain, missing
