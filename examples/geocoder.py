@@ -45,7 +45,8 @@ def somewhere_busy(rng: np.random.Generator) -> Any:
 
 
 def answer(folder: Path, stop: Path, seed: int) -> list[Any]:
-    places, rng, answers = kdstore.open(folder), np.random.default_rng(seed), []
+    places, rng = kdstore.open(folder), np.random.default_rng(seed)
+    answers: list[Any] = []
     while not (answers and stop.exists()):
         places = places.latest()  # the same object, unless there has been a commit
         position = somewhere_busy(rng)
@@ -65,8 +66,8 @@ def edit(folder: Path, seed: int) -> list[Commit]:
             place["name"] = [f"New place {seed}.{step}"]
         # To move a place is to delete its row and append another, in one commit.
         closed = [] if verb == "add" else [row]
-        more = {} if verb == "close" else {"append": [position], "columns": place}
-        places = kdstore.update(places, delete=closed, **more)
+        more, columns = (None, None) if verb == "close" else ([position], place)
+        places = kdstore.update(places, append=more, columns=columns, delete=closed)
         opened = [(places.n - 1, position, place["name"][0])] if more else []
         commits.append(Commit(version_of(places), closed, opened))
         time.sleep(0.01)

@@ -1,7 +1,7 @@
 """A tree's life in a process: opened, shared, pickled and closed."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Generic, Self, TypeVar
 
 from kdstore.format.history import History
@@ -54,6 +54,12 @@ class Handle:
         if snapshot.file:
             snapshot.file.ensure_unchanged()
         return snapshot
+
+    def _while_live(self, pieces: Iterator[Value]) -> Iterator[Value]:
+        self._live()
+        for piece in pieces:
+            yield piece
+            self._live()
 
     def _reopen(self) -> Snapshot:
         """An unpickled tree opens its file on first use: an error in unpickling hangs a Pool."""

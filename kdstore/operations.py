@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
+from kdstore.format.geometry import Coords
 from kdstore.format.manifest import MANIFEST_NAME
+from kdstore.format.schema import Split
 from kdstore.index.snapshot import Snapshot
-from kdstore.inputs.arguments import PathLike, absolute_path, worker_count
+from kdstore.inputs.arguments import Invalid, PathLike, absolute_path, worker_count
 from kdstore.support.forks import late_import
 from kdstore.support.progress import Listener
 from kdstore.tree import KDTree, tree_at
@@ -25,12 +27,12 @@ def build(
     path: PathLike,
     *,
     leafsize: int | None = None,
-    split: str = "variance",
+    split: Split = "variance",
     dtype: DTypeLike | None = None,
     axes: Sequence[str] | None = None,
-    coords: str | None = None,
+    coords: Coords | None = None,
     boxsize: ArrayLike | None = None,
-    invalid: str = "raise",
+    invalid: Invalid = "raise",
     columns: Any = None,
     metadata: Mapping[str, Any] | None = None,
     folder: bool = False,
@@ -51,12 +53,12 @@ def build(
         axes: Which of a frame's columns are the coordinates; or names for an array's.
         coords: "cartesian"; "latlon" or "lonlat" (degrees in, metres out); "radec" (degrees).
             By default it is cartesian, unless the data knows its own geometry.
-        boxsize: The period of each axis; 0 leaves an axis open.
+        boxsize: The period of each axis, in the coordinates' unit; 0 leaves an axis open.
         invalid: "raise" or "skip", for rows that are NaN, infinite or masked.
-        columns: Per-row numbers, booleans or text to store, by name; or names of the data's own.
+        columns: Values to store for each row, by name; or names of the data's own.
         metadata: A small mapping to store.
         folder: Write a folder, which `update` can change cheaply. So does a path that holds one.
-        memory: A budget such as "512MB". Beyond it, the build goes through scratch files.
+        memory: A budget in bytes, or such as "512MB". Beyond it, scratch files are used.
         progress: True for a display on standard error, or a callable that takes a Progress.
         workers: Threads; -1 is every usable CPU.
     """
@@ -89,7 +91,7 @@ def update(
     append: Any = None,
     columns: Any = None,
     delete: ArrayLike | None = None,
-    invalid: str = "raise",
+    invalid: Invalid = "raise",
     dtype: DTypeLike | None = None,
     memory: str | float | None = None,
     progress: Listener = False,
@@ -103,7 +105,8 @@ def update(
     Args:
         target: A path, or a tree that has one. Given a tree whose path has been rebuilt since, it
             raises ReplacedError.
-        append: Any `data` of `build`. Its rows are the last of the returned tree.
+        append: Any `data` of `build`, with plain numbers in the index's units. Its rows are the
+            last of the returned tree.
         columns: Those of the appended rows. A frame's or a file's own are found by name.
         delete: Row numbers. One that is deleted already is passed over.
         dtype: The index's own, to allow rounding to it.
@@ -158,11 +161,11 @@ def read(
     paths: PathLike | Iterable[PathLike],
     *,
     axes: Sequence[str | int] | None = None,
-    coords: str | None = None,
+    coords: Coords | None = None,
     keep: Sequence[str] = (),
     skip_invalid: bool = False,
     encoding: str = "utf-8-sig",
-    decimal: str | None = None,
+    decimal: Literal["point", "comma"] | None = None,
     header: bool | None = None,
     quotes: bool | None = None,
     table: str | int | None = None,
@@ -176,7 +179,7 @@ def read(
         paths: Text, NPY, Parquet, LAS, LAZ, PLY, FITS, ECSV, VOTable or IPAC files, in row order.
         axes: The coordinate columns, by name or by number from 1. By default, found by name.
         coords: As for `build`. By default, what the names or the files imply.
-        keep: Columns to store.
+        keep: Columns to store: "all", names, or names with a type, as "population:int".
         skip_invalid: Skip rows without valid coordinates. The others keep their numbers.
         encoding: That of text.
         decimal: "point" or "comma", where text leaves it open.

@@ -14,8 +14,9 @@ from kdstore.building.builder import unlisted_publication
 from kdstore.building.options import Options
 from kdstore.building.shard_files import describe, describe_columns, plan_part, plan_shard
 from kdstore.building.site import Site
-from kdstore.format.geometry import Geometry
+from kdstore.format.geometry import Coords, Geometry
 from kdstore.format.manifest import member_name
+from kdstore.format.schema import Split
 from kdstore.format.shape import MAX_ROWS
 from kdstore.inputs.arguments import (
     PathLike,
@@ -55,10 +56,10 @@ class ShardWriter:
         m: int,
         *,
         leafsize: int | None = None,
-        split: str = "variance",
+        split: Split = "variance",
         dtype: DTypeLike | None = None,
         axes: Sequence[str] | None = None,
-        coords: str | None = None,
+        coords: Coords | None = None,
         boxsize: ArrayLike | None = None,
         memory: str | float | None = None,
         workers: int = 1,

@@ -1,25 +1,33 @@
-"""KDTree: every query, on a file, a folder, a view or a tree in memory."""
+"""KDTree: a file, a folder, a view or a tree in memory, with its tables, changes and attributes."""
 
 from __future__ import annotations
 
 import copy
-import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, SupportsFloat, cast
 
 import numpy as np
 
+from kdstore.format.geometry import Coords
+from kdstore.format.schema import Split
 from kdstore.format.sources import SourceFile
-from kdstore.handle import Handle, attribute
+from kdstore.handle import attribute
 from kdstore.index.segment import Segment
 from kdstore.index.snapshot import Snapshot
-from kdstore.inputs.arguments import PathLike, absolute_path, choice, row_flags, worker_count
-from kdstore.inputs.points import check_comparable
-from kdstore.search import matching, pairs
+from kdstore.inputs.arguments import (
+    How,
+    Invalid,
+    PathLike,
+    absolute_path,
+    row_flags,
+    worker_count,
+)
+from kdstore.pair_queries import PairQueries
+from kdstore.point_queries import PointQueries
+from kdstore.search import matching
 from kdstore.search.column import Column, Columns
-from kdstore.search.hits import DEFAULT_PIECE_HITS, Hits, radius_pieces
 from kdstore.search.node import InnerNode, LeafNode, Node
 from kdstore.search.segments import SegmentInfo
 from kdstore.search.table import Table
@@ -30,10 +38,8 @@ from kdstore.support.progress import Listener, Reporter
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
-Piece = TypeVar("Piece")
 
-
-class KDTree(Handle):
+class KDTree(PointQueries, PairQueries):
     """An exact k-d tree, built in memory. `kdstore.build` and `kdstore.open` give one in a file.
 
     The options are those of `kdstore.build`. scipy's `compact_nodes`, `copy_data` and
@@ -53,11 +59,11 @@ class KDTree(Handle):
         balanced_tree: bool = True,
         boxsize: ArrayLike | None = None,
         *,
-        split: str = "variance",
+        split: Split = "variance",
         dtype: DTypeLike | None = None,
         axes: Sequence[str] | None = None,
-        coords: str | None = None,
-        invalid: str = "raise",
+        coords: Coords | None = None,
+        invalid: Invalid = "raise",
         columns: Any = None,
         metadata: Mapping[str, Any] | None = None,
         workers: int = 1,
@@ -71,185 +77,11 @@ class KDTree(Handle):
         )
         self._snapshot = snapshot_in_memory(data, options)
 
-    def query(
-        self,
-        x: ArrayLike,
-        k: Any = 1,
-        eps: float = 0,
-        p: float = 2,
-        distance_upper_bound: float = math.inf,
-        workers: int = 1,
-        *,
-        mask: ArrayLike | None = None,
-        return_points: bool = False,
-    ) -> tuple[Any, ...]:
-        """`(distances, rows)` of the `k` nearest neighbours, nearest first and then by row.
-
-        `k` is a count or a list of ranks from 1. A missing neighbour is `(inf, n)`. With `eps`,
-        each distance is at most `1 + eps` times the true one. `distance_upper_bound` is strict.
-        True in `mask` hides a row. `return_points` adds the neighbours' coordinates.
-        """
-        engine = (self._snapshot or self._reopen()).engine  # a call less than _opened
-        return engine.nearest(x, k, eps, p, distance_upper_bound, workers, mask, return_points)
-
-    def query_self(
-        self,
-        k: Any = 1,
-        eps: float = 0,
-        p: float = 2,
-        distance_upper_bound: float = math.inf,
-        workers: int = 1,
-        *,
-        mask: ArrayLike | None = None,
-        return_points: bool = False,
-    ) -> tuple[Any, ...]:
-        """As `query` for every stored row, leaving the row itself out."""
-        engine = self._opened().engine
-        return engine.nearest_to_own(k, eps, p, distance_upper_bound, workers, mask, return_points)
-
-    def query_radius(
-        self,
-        x: ArrayLike,
-        r: ArrayLike,
-        *,
-        sort: bool = False,
-        p: float = 2,
-        mask: ArrayLike | None = None,
-        workers: int = 1,
-        return_points: bool = False,
-    ) -> Hits:
-        """The rows at distance `r` or less; with `sort`, nearest first and then by row."""
-        engine = self._opened().engine
-        return Hits(*engine.hits_in_balls(x, r, p, mask, workers, sort, return_points))
-
-    def iter_radius(
-        self,
-        x: ArrayLike,
-        r: ArrayLike,
-        *,
-        sort: bool = False,
-        p: float = 2,
-        mask: ArrayLike | None = None,
-        workers: int = 1,
-        return_points: bool = False,
-        max_hits: int = DEFAULT_PIECE_HITS,
-    ) -> Iterator[tuple[slice, Hits]]:
-        """As `query_radius`, in pieces of at most `max_hits`, or of one query that has more."""
-        options = p, mask, workers, bool(sort), bool(return_points), max_hits
-        return self._while_live(radius_pieces(self._live(), x, r, *options))
-
-    def _while_live(self, pieces: Iterator[Piece]) -> Iterator[Piece]:
-        self._live()
-        for piece in pieces:
-            yield piece
-            self._live()
-
-    def count_radius(
-        self,
-        x: ArrayLike,
-        r: ArrayLike,
-        *,
-        p: float = 2,
-        mask: ArrayLike | None = None,
-        workers: int = 1,
-    ) -> Any:
-        """How many rows lie at distance `r` or less."""
-        return self._opened().engine.count_in_balls(x, r, p, mask, workers)
-
-    def query_box(
-        self,
-        lo: ArrayLike,
-        hi: ArrayLike,
-        *,
-        sort: bool = False,
-        mask: ArrayLike | None = None,
-        workers: int = 1,
-        return_points: bool = False,
-    ) -> Hits:
-        """The rows from `lo` to `hi` inclusive. On a circular axis, `lo > hi` wraps round."""
-        engine = self._opened().engine
-        return Hits(*engine.hits_in_boxes(lo, hi, mask, workers, sort, return_points))
-
-    def count_box(
-        self, lo: ArrayLike, hi: ArrayLike, *, mask: ArrayLike | None = None, workers: int = 1
-    ) -> Any:
-        """How many rows lie from `lo` to `hi` inclusive."""
-        return self._opened().engine.count_in_boxes(lo, hi, mask, workers)
-
-    def query_ball_point(
-        self,
-        x: ArrayLike,
-        r: ArrayLike,
-        p: float = 2.0,
-        eps: float = 0,
-        workers: int = 1,
-        return_sorted: bool | None = None,
-        return_length: bool = False,
-        *,
-        mask: ArrayLike | None = None,
-    ) -> Any:
-        """As scipy: a list of the rows within `r`, or an object array of such lists."""
-        engine = self._opened().engine
-        return engine.lists_in_balls(x, r, p, eps, workers, return_sorted, return_length, mask)
-
-    def query_ball_tree(
-        self, other: KDTree, r: float, p: float = 2.0, eps: float = 0, *, workers: int = 1
-    ) -> list[list[int]]:
-        """As scipy: for each row here, a list of the rows of `other` within `r`."""
-        ours, theirs = self._paired_with(other)
-        return ours.engine.lists_by_row(theirs.engine, r, p, eps, workers)
-
-    def query_pairs(
-        self,
-        r: float,
-        p: float = 2.0,
-        eps: float = 0,
-        output_type: str = "set",
-        *,
-        mask: ArrayLike | None = None,
-        workers: int = 1,
-    ) -> Any:
-        """As scipy: the pairs of rows `(i, j)`, with `i < j`, that lie within `r`."""
-        as_set = choice(output_type, "output_type", ("set", "ndarray")) == "set"
-        return self._opened().engine.pairs_within(r, p, eps, as_set, mask, workers)
-
-    def count_neighbors(
-        self,
-        other: KDTree,
-        r: ArrayLike,
-        p: float = 2.0,
-        weights: Any = None,
-        cumulative: bool = True,
-        *,
-        workers: int = 1,
-    ) -> Any:
-        """As scipy: the number, or total weight, of pairs within each radius."""
-        return pairs.count_pairs(*self._paired_with(other), r, p, weights, cumulative, workers)
-
-    def sparse_distance_matrix(
-        self,
-        other: KDTree,
-        max_distance: float,
-        p: float = 2.0,
-        output_type: str = "dok_matrix",
-        *,
-        workers: int = 1,
-    ) -> Any:
-        """As scipy: the distances of at most `max_distance` from rows here to rows of `other`."""
-        both = self._paired_with(other)
-        return pairs.sparse_distances(*both, max_distance, p, output_type, workers)
-
-    def _paired_with(self, other: object) -> tuple[Snapshot, Snapshot]:
-        if not isinstance(other, KDTree):
-            kind = f"{type(other).__module__}.{type(other).__name__}"
-            raise TypeError(f"other must be a kdstore.KDTree, not {kind}")
-        ours, theirs = self._opened(), other._opened()
-        if ours.geometry != theirs.geometry:
-            check_comparable(ours.geometry, theirs.geometry)
-        return ours, theirs
-
     def take(self, rows: Any) -> Table:
-        """The coordinates and columns of some rows. Row `n`, and a deleted one, is all missing."""
+        """The coordinates and columns of some rows, whose units the table's `units` gives.
+
+        Row `n`, and a deleted one, is all missing.
+        """
         return matching.take(self._opened(), rows)
 
     def match(
@@ -257,12 +89,12 @@ class KDTree(Handle):
         data: Any,
         k: int | None = 1,
         *,
-        radius: Any = None,
-        how: str = "inner",
+        radius: SupportsFloat | None = None,
+        how: How = "inner",
         axes: Sequence[str] | None = None,
         p: float = 2,
         workers: int = 1,
-        invalid: str = "raise",
+        invalid: Invalid = "raise",
         coordinates: bool = True,
     ) -> Table:
         """A line for each query and neighbour, by query and then nearest first.
@@ -273,7 +105,8 @@ class KDTree(Handle):
         Args:
             data: Points, a frame, chunks of either, or files from `kdstore.read`.
             k: How many neighbours; None for all within `radius`.
-            radius: The greatest distance, inclusive.
+            radius: The greatest distance, inclusive. Like `distance`, it is in the coordinates'
+                unit; on the Earth in metres, and on the sky in degrees.
             how: "left" keeps a line for a query that has no neighbour.
             axes: Which of a frame's columns are the coordinates. By default, found by name.
             invalid: "skip" lets a query without coordinates match nothing, instead of raising.
@@ -287,12 +120,12 @@ class KDTree(Handle):
         data: Any,
         k: int | None = 1,
         *,
-        radius: Any = None,
-        how: str = "inner",
+        radius: SupportsFloat | None = None,
+        how: How = "inner",
         axes: Sequence[str] | None = None,
         p: float = 2,
         workers: int = 1,
-        invalid: str = "raise",
+        invalid: Invalid = "raise",
         coordinates: bool = True,
         max_lines: int = matching.DEFAULT_PIECE_LINES,
     ) -> Iterator[Table]:
@@ -319,7 +152,7 @@ class KDTree(Handle):
         columns: Any = None,
         delete: ArrayLike | None = None,
         *,
-        invalid: str = "raise",
+        invalid: Invalid = "raise",
         dtype: DTypeLike | None = None,
         workers: int = 1,
     ) -> KDTree:
@@ -391,6 +224,7 @@ class KDTree(Handle):
 
     @attribute
     def n_indexed(self) -> int:
+        """The number of points that a query can find."""
         return self._live().engine.live_count
 
     @attribute
@@ -400,6 +234,7 @@ class KDTree(Handle):
 
     @attribute
     def segments(self) -> list[SegmentInfo]:
+        """The trees that it is made of."""
         shards = self._live().contents.shards
         return [SegmentInfo(self._live, i) for i, shard in enumerate(shards) if shard.live]
 
@@ -410,16 +245,18 @@ class KDTree(Handle):
 
     @property
     def m(self) -> int:
+        """The number of coordinates that a point has."""
         return self._live().geometry.m
 
     @attribute
     def nbytes(self) -> int:
-        """The size of the file, or of all a folder's files."""
+        """The bytes of the file, or of all a folder's files."""
         return self._live().file_bytes()
 
     @attribute
-    def coords(self) -> str:
-        return self._live().geometry.coords
+    def coords(self) -> Coords:
+        """What the coordinates mean."""
+        return cast(Coords, self._live().geometry.coords)
 
     @attribute
     def axes(self) -> tuple[str, ...] | None:
@@ -438,32 +275,39 @@ class KDTree(Handle):
 
     @property
     def boxsize(self) -> Floats | None:
+        """The period of each axis, in the coordinates' unit; 0 for one that is open."""
         boxsize = self._live().geometry.boxsize
         return None if boxsize is None else read_only(np.array(boxsize))
 
     @property
     def mins(self) -> Floats:
+        """The least coordinate on each axis; on a sphere, in degrees."""
         return read_only(self._live().extent()[0])
 
     @property
     def maxes(self) -> Floats:
+        """The greatest coordinate on each axis; on a sphere, in degrees."""
         return read_only(self._live().extent()[1])
 
     @attribute
     def columns(self) -> Mapping[str, Column]:
+        """The stored values of each row, by name."""
         return Columns(self._opened)
 
     @attribute
     def metadata(self) -> dict[str, Any]:
+        """A copy of the mapping that was stored with it."""
         return copy.deepcopy(self._live().contents.summary.metadata)
 
     @property
     def leafsize(self) -> int:
+        """The most points in a leaf."""
         return self._live().contents.style.leafsize
 
     @attribute
-    def split(self) -> str:
-        return self._live().contents.style.split
+    def split(self) -> Split:
+        """How each node chose its axis."""
+        return cast(Split, self._live().contents.style.split)
 
     @attribute
     def dtype(self) -> DType:
@@ -472,7 +316,7 @@ class KDTree(Handle):
 
     @property
     def data(self) -> Floats:
-        """The points as float64 in the caller's row order, assembled on first use."""
+        """The points as float64 in row order, assembled on first use; on a sphere, in degrees."""
         return self._live().data()
 
     @property
@@ -483,10 +327,12 @@ class KDTree(Handle):
 
     @attribute
     def root(self) -> Node:
+        """The top node."""
         return Node._at(self._one_tree, 0, 0)
 
     @property
     def tree(self) -> Node:
+        """scipy's name for `root`."""
         return Node._at(self._one_tree, 0, 0)
 
     @property

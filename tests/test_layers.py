@@ -14,6 +14,7 @@ LAYERS = [
     ["__init__"],
     ["operations", "shard_writer"],
     ["tree"],
+    ["point_queries", "pair_queries"],
     ["handle"],
     ["search"],
     ["building"],

@@ -1,7 +1,7 @@
 """The space that points live in: flat, periodic or the surface of a sphere."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -11,7 +11,8 @@ from kdstore.storage.header import field
 from kdstore.support.arrays import Array
 
 EARTH_RADIUS_METRES = 6_371_008.8
-COORDS = ("cartesian", "latlon", "lonlat", "radec")
+Coords = Literal["cartesian", "latlon", "lonlat", "radec"]
+COORDS: tuple[Coords, ...] = get_args(Coords)
 
 
 class Geometry(NamedTuple):

@@ -1,7 +1,7 @@
 """What an index's header says, and the sections that it implies."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from kdstore.format.columns import CODED_FEATURE, SPARSE_FEATURE, WIDE_FEATURE, ColumnLayout
 from kdstore.format.geometry import Geometry
@@ -10,7 +10,8 @@ from kdstore.format.shape import GROUP, MAX_NARROW_ROWS, MAX_ROWS, Shape
 from kdstore.storage.header import Header, field, plan_header
 
 FEATURES = (CODED_FEATURE, "extreme", "float32", "periodic", SPARSE_FEATURE, "sphere", WIDE_FEATURE)
-SPLIT_RULES = ("variance", "cycle")
+Split = Literal["variance", "cycle"]
+SPLIT_RULES: tuple[Split, ...] = get_args(Split)
 
 # In the order that the kernels take them. A sphere has its degrees as a second set of points.
 TREE_SECTIONS = ("split_axes", "split_values", "boxes", "least_rows", "points", "rows")

@@ -6,7 +6,7 @@ import operator
 import os
 import re
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import msgpack
 import numpy as np
@@ -21,6 +21,9 @@ from kdstore.support.arrays import Flags, Floats
 from kdstore.support.resources import usable_cpus
 
 PathLike: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+Invalid = Literal["raise", "skip"]
+How = Literal["inner", "left"]
 
 MAX_METADATA_BYTES = 256 << 10
 MAX_METADATA_NESTING = 16

@@ -2,12 +2,12 @@
 
 import math
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 
 import kdstore
-from kdstore.format.geometry import Geometry
+from kdstore.format.geometry import Coords, Geometry
 from kdstore.inputs.numbers import as_array
 from kdstore.inputs.rows import limits_of
 from kdstore.inputs.units import Measured, unit_of
@@ -21,8 +21,13 @@ with needs("sklearn"):
 
 __all__ = ["KNeighborsTransformer", "RadiusNeighborsTransformer"]
 
+Mode = Literal["distance", "connectivity"]
+Metric = Literal[
+    "minkowski", "euclidean", "l2", "manhattan", "cityblock", "l1", "chebyshev", "haversine"
+]
+
 _NORMS = {"euclidean": 2, "l2": 2, "manhattan": 1, "cityblock": 1, "l1": 1, "chebyshev": math.inf}
-_METRICS = ("minkowski", *_NORMS, "haversine")
+_METRICS = get_args(Metric)
 _FLOATS = [np.float64, np.float32]
 _GLOBE = Geometry(2, "latlon", None)
 
@@ -36,7 +41,7 @@ class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Index `X`. The tree is then `tree_`."""
-        if self.mode not in ("distance", "connectivity"):
+        if self.mode not in get_args(Mode):
             raise ValueError(f"mode must be 'distance' or 'connectivity', not {self.mode!r}")
         if self.metric not in _METRICS:
             raise ValueError(f"metric must be one of {', '.join(_METRICS)}; not {self.metric!r}")
@@ -46,7 +51,7 @@ class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         else:
             points = validate_data(self, X, dtype=_FLOATS)
             data = points if (unit := unit_of(X)) is None else Measured(points, unit)
-        coords = "latlon" if self.metric == "haversine" else None
+        coords: Coords | None = "latlon" if self.metric == "haversine" else None
         workers = effective_n_jobs(self.n_jobs)
         self.tree_ = kdstore.KDTree(data, self.leaf_size, coords=coords, workers=workers)
         self.n_samples_fit_ = self._n_features_out = len(points)
@@ -63,7 +68,6 @@ class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
             points = validate_data(self, X, dtype=_FLOATS, reset=False)
             p = _NORMS.get(self.metric, self.p)
         hits = self._search(points, p, effective_n_jobs(self.n_jobs))
-        assert hits.distances is not None
         is_distance = self.mode == "distance"
         values = hits.distances / self._scale() if is_distance else np.ones(len(hits.indices))
         return csr_matrix((values, hits.indices, hits.offsets), (len(points), self.n_samples_fit_))
@@ -95,10 +99,10 @@ class KNeighborsTransformer(_GraphTransformer):
     def __init__(
         self,
         *,
-        mode: str = "distance",
+        mode: Mode = "distance",
         n_neighbors: int = 5,
         leaf_size: int | None = None,
-        metric: str = "minkowski",
+        metric: Metric = "minkowski",
         p: float = 2,
         n_jobs: int | None = None,
     ) -> None:
@@ -125,10 +129,10 @@ class RadiusNeighborsTransformer(_GraphTransformer):
     def __init__(
         self,
         *,
-        mode: str = "distance",
+        mode: Mode = "distance",
         radius: float = 1.0,
         leaf_size: int | None = None,
-        metric: str = "minkowski",
+        metric: Metric = "minkowski",
         p: float = 2,
         n_jobs: int | None = None,
     ) -> None:

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from kdstore.support.arrays import Array, DType, Flags
 from kdstore.support.forks import late_import
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
     from kdstore.search.comparisons import Comparisons
 
 _ITERATED_AT_ONCE = 1 << 16
@@ -68,6 +70,7 @@ class Column:
 
     @property
     def unit(self) -> str | None:
+        """That of its values, if they came with one."""
         return self.column_type.unit
 
     @property
@@ -82,6 +85,10 @@ class Column:
     def __len__(self) -> int:
         return self._source().n
 
+    @overload
+    def __getitem__(self, key: int | np.integer[Any]) -> Any: ...
+    @overload
+    def __getitem__(self, key: "slice | ArrayLike") -> Array: ...
     def __getitem__(self, key: Any) -> Any:
         snapshot = self._source()
         native = snapshot.by_row().native

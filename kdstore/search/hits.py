@@ -26,12 +26,20 @@ _FEW_QUERIES = 256
 
 @dataclass(frozen=True, eq=False)
 class Hits:
-    """Query `i` found the rows `indices[offsets[i]:offsets[i + 1]]`, which is also `hits[i]`."""
+    """Query `i` found the rows `indices[offsets[i]:offsets[i + 1]]`, which is also `hits[i]`.
+
+    `distances` are in the unit of the radius, and None for a box. `points` are in the
+    coordinates' unit, and None without `return_points`.
+    """
 
     offsets: Ints
     indices: Ints
-    distances: Floats | None
-    points: Floats | None = None
+    # The call decides whether these are None, so a checker should not ask each use to test them.
+    distances: Floats | Any
+    points: Floats | Any = None
+
+    def __iter__(self) -> Iterator[Ints]:
+        return map(self.__getitem__, range(len(self)))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

@@ -23,7 +23,10 @@ def sampled_at(segment: Segment, positions: Ints) -> Floats:
 
 
 class Node:
-    """One node. Each attribute is read from the index when it is asked for."""
+    """One node. Each attribute is read from the index when it is asked for.
+
+    Coordinates are in the tree's unit: on a sphere degrees, except for `split`.
+    """
 
     def __init__(self, source: Callable[[], Segment], level: int, number: int) -> None:
         self._source = source

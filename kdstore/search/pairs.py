@@ -1,7 +1,7 @@
 """scipy's results for pairs of points from two trees."""
 
 from collections import deque
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -11,14 +11,14 @@ from kdstore.inputs.numbers import as_array, as_floats
 from kdstore.support.arrays import STEP_VALUES, Array, Floats
 from kdstore.support.extras import needs
 
-_SPARSE_TYPES = ("dok_matrix", "coo_matrix", "dok_array", "coo_array", "dict", "ndarray")
+SparseType = Literal["dok_matrix", "coo_matrix", "dok_array", "coo_array", "dict", "ndarray"]
 _ENTRY = np.dtype([("i", np.intp), ("j", np.intp), ("v", float)], align=True)
 
 
 def sparse_distances(
     first: Snapshot, second: Snapshot, max_distance: Any, p: Any, output_type: Any, workers: Any
 ) -> Any:
-    kind = choice(output_type, "output_type", _SPARSE_TYPES)
+    kind = choice(output_type, "output_type", get_args(SparseType))
     keyed = kind in ("dict", "dok_matrix", "dok_array")
     words = first.engine.distance_entries(second.engine, max_distance, p, keyed, workers)
     entries = words.reshape(-1).view(_ENTRY)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
@@ -10,6 +10,10 @@ from kdstore.format.column_types import ColumnType
 from kdstore.inputs.columns import first_misfit, named_columns, whole_column
 from kdstore.search import exports
 from kdstore.support.arrays import Array, Flags, missing_in, with_missing
+
+if TYPE_CHECKING:
+    import pandas
+    import pyarrow
 
 
 class Table(Mapping[str, Array]):
@@ -63,13 +67,14 @@ class Table(Mapping[str, Array]):
 
     @property
     def units(self) -> dict[str, str]:
+        """By name, for the arrays that have one."""
         return {name: own.unit for name, own in self._types.items() if own.unit}
 
-    def to_pandas(self) -> Any:
+    def to_pandas(self) -> "pandas.DataFrame":
         """A data frame. Integers and booleans with gaps get pandas's nullable types."""
         return exports.to_pandas(self._arrays, self._types)
 
-    def to_arrow(self) -> Any:
+    def to_arrow(self) -> "pyarrow.Table":
         """A pyarrow table, with any unit in its field's metadata."""
         return exports.to_arrow(self._arrays, self._types)
 

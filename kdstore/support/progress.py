@@ -9,12 +9,15 @@ _INTERVAL_SECONDS = 0.1
 
 
 class Progress(NamedTuple):
-    """How far the current phase has come. `total` and `seconds_left` are None while unknown."""
+    """How far the current phase has come, in points; `rate` is points a second.
+
+    `total` and `seconds_left` are None while unknown.
+    """
 
     phase: str  # "reading", "partitioning", "building", "writing" or "verifying"
-    done: int  # points
+    done: int
     total: int | None
-    rate: float  # points a second
+    rate: float
     seconds_left: float | None
 
     def __str__(self) -> str:

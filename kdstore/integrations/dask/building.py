@@ -16,7 +16,7 @@ import pandas as pd
 
 import kdstore
 from kdstore.format.geometry import Geometry
-from kdstore.inputs.arguments import column_names
+from kdstore.inputs.arguments import Invalid, column_names
 from kdstore.integrations.dask.cells import Array, Cells
 from kdstore.integrations.dask.sources import UNSTABLE, Source, Taking, source_of
 
@@ -35,7 +35,7 @@ def build(
     *,
     axes: Sequence[str] | None = None,
     columns: Any = None,
-    invalid: str = "raise",
+    invalid: Invalid = "raise",
     metadata: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> kdstore.ShardedTree:

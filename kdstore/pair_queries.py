@@ -1,0 +1,189 @@
+"""scipy's queries for pairs of stored points, within a tree or between two."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, TypeAlias, overload
+
+from kdstore.handle import Handle
+from kdstore.index.snapshot import Snapshot
+from kdstore.inputs.arguments import choice
+from kdstore.inputs.points import check_comparable
+from kdstore.search import pairs
+from kdstore.support.arrays import Array, Ints
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    Weights: TypeAlias = ArrayLike | tuple[ArrayLike | None, ArrayLike | None] | None
+
+
+class PairQueries(Handle):
+    def query_ball_tree(
+        self,
+        other: PairQueries,
+        r: SupportsFloat,
+        p: float = 2.0,
+        eps: float = 0,
+        *,
+        workers: int = 1,
+    ) -> list[list[int]]:
+        """As scipy: for each row here, a list of the rows of `other` within `r`.
+
+        `r` is in the coordinates' unit; on the Earth in metres, and on the sky in degrees.
+        """
+        ours, theirs = self._paired_with(other)
+        return ours.engine.lists_by_row(theirs.engine, r, p, eps, workers)
+
+    @overload
+    def query_pairs(
+        self,
+        r: SupportsFloat,
+        p: float = 2.0,
+        eps: float = 0,
+        output_type: Literal["set"] = "set",
+        *,
+        mask: ArrayLike | None = None,
+        workers: int = 1,
+    ) -> set[tuple[int, int]]: ...
+    @overload
+    def query_pairs(
+        self,
+        r: SupportsFloat,
+        p: float = 2.0,
+        eps: float = 0,
+        *,
+        output_type: Literal["ndarray"],
+        mask: ArrayLike | None = None,
+        workers: int = 1,
+    ) -> Ints: ...
+    @overload
+    def query_pairs(
+        self,
+        r: SupportsFloat,
+        p: float = 2.0,
+        eps: float = 0,
+        output_type: Literal["set", "ndarray"] = "set",
+        *,
+        mask: ArrayLike | None = None,
+        workers: int = 1,
+    ) -> Any: ...
+    def query_pairs(
+        self,
+        r: SupportsFloat,
+        p: float = 2.0,
+        eps: float = 0,
+        output_type: Literal["set", "ndarray"] = "set",
+        *,
+        mask: ArrayLike | None = None,
+        workers: int = 1,
+    ) -> Any:
+        """As scipy: the pairs of rows `(i, j)`, with `i < j`, that lie within `r`.
+
+        `r` is in the coordinates' unit; on the Earth in metres, and on the sky in degrees.
+        """
+        as_set = choice(output_type, "output_type", ("set", "ndarray")) == "set"
+        return self._opened().engine.pairs_within(r, p, eps, as_set, mask, workers)
+
+    @overload
+    def count_neighbors(
+        self,
+        other: PairQueries,
+        r: float,
+        p: float = 2.0,
+        weights: None = None,
+        cumulative: bool = True,
+        *,
+        workers: int = 1,
+    ) -> int: ...
+    @overload
+    def count_neighbors(
+        self,
+        other: PairQueries,
+        r: float,
+        p: float = 2.0,
+        weights: Weights = None,
+        cumulative: bool = True,
+        *,
+        workers: int = 1,
+    ) -> float: ...
+    @overload
+    def count_neighbors(
+        self,
+        other: PairQueries,
+        r: ArrayLike,
+        p: float = 2.0,
+        weights: Weights = None,
+        cumulative: bool = True,
+        *,
+        workers: int = 1,
+    ) -> Array: ...
+    def count_neighbors(
+        self,
+        other: PairQueries,
+        r: ArrayLike,
+        p: float = 2.0,
+        weights: Weights = None,
+        cumulative: bool = True,
+        *,
+        workers: int = 1,
+    ) -> Any:
+        """As scipy: the number, or total weight, of pairs within each radius.
+
+        `r` is in the coordinates' unit; on the Earth in metres, and on the sky in degrees.
+        """
+        return pairs.count_pairs(*self._paired_with(other), r, p, weights, cumulative, workers)
+
+    @overload
+    def sparse_distance_matrix(
+        self,
+        other: PairQueries,
+        max_distance: SupportsFloat,
+        p: float = 2.0,
+        *,
+        output_type: Literal["dict"],
+        workers: int = 1,
+    ) -> dict[tuple[int, int], float]: ...
+    @overload
+    def sparse_distance_matrix(
+        self,
+        other: PairQueries,
+        max_distance: SupportsFloat,
+        p: float = 2.0,
+        *,
+        output_type: Literal["ndarray"],
+        workers: int = 1,
+    ) -> Array: ...
+    @overload
+    def sparse_distance_matrix(
+        self,
+        other: PairQueries,
+        max_distance: SupportsFloat,
+        p: float = 2.0,
+        output_type: pairs.SparseType = "dok_matrix",
+        *,
+        workers: int = 1,
+    ) -> Any: ...
+    def sparse_distance_matrix(
+        self,
+        other: PairQueries,
+        max_distance: SupportsFloat,
+        p: float = 2.0,
+        output_type: pairs.SparseType = "dok_matrix",
+        *,
+        workers: int = 1,
+    ) -> Any:
+        """As scipy: the distances of at most `max_distance` from rows here to rows of `other`.
+
+        They are in the coordinates' unit; on the Earth in metres, and on the sky in degrees.
+        """
+        both = self._paired_with(other)
+        return pairs.sparse_distances(*both, max_distance, p, output_type, workers)
+
+    def _paired_with(self, other: object) -> tuple[Snapshot, Snapshot]:
+        if not isinstance(other, PairQueries):
+            kind = f"{type(other).__module__}.{type(other).__name__}"
+            raise TypeError(f"other must be a kdstore.KDTree, not {kind}")
+        ours, theirs = self._opened(), other._opened()
+        if ours.geometry != theirs.geometry:
+            check_comparable(ours.geometry, theirs.geometry)
+        return ours, theirs

@@ -1,0 +1,356 @@
+"""A tree's queries from points and boxes. Each is one call to the engine."""
+
+# The overloads for one point come before those for anything, which they so overlap.
+# mypy: disable-error-code="overload-overlap"
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, SupportsIndex, TypeAlias, overload
+
+from kdstore.handle import Handle
+from kdstore.search.hits import DEFAULT_PIECE_HITS, Hits, radius_pieces
+from kdstore.support.arrays import Array, Floats, Ints
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import ArrayLike
+
+# A checker cannot see an array's shape, so only a list or a tuple is known to be one point.
+Point: TypeAlias = Sequence[float]
+Points: TypeAlias = object  # arrays, frames, mappings, geometries and SkyCoords share no type
+Ranks: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
+
+
+class PointQueries(Handle):
+    @overload
+    def query(
+        self,
+        x: Point,
+        k: Literal[1] = 1,
+        eps: float = 0,
+        p: float = 2,
+        distance_upper_bound: SupportsFloat = math.inf,
+        workers: int = 1,
+        *,
+        mask: ArrayLike | None = None,
+        return_points: Literal[False] = False,
+    ) -> tuple[float, np.intp]: ...
+    @overload
+    def query(
+        self,
+        x: Point,
+        k: Literal[1] = 1,
+        eps: float = 0,
+        p: float = 2,
+        distance_upper_bound: SupportsFloat = math.inf,
+        workers: int = 1,
+        *,
+        mask: ArrayLike | None = None,
+        return_points: Literal[True],
+    ) -> tuple[float, np.intp, Floats]: ...
+    @overload
+    def query(
+        self,
+        x: Points,
+        k: Ranks = 1,
+        eps: float = 0,
+        p: float = 2,
+        distance_upper_bound: SupportsFloat = math.inf,
+        workers: int = 1,
+        *,
+        mask: ArrayLike | None = None,
+        return_points: Literal[False] = False,
+    ) -> tuple[Floats, Ints]: ...
+    @overload
+    def query(
+        self,
+        x: Points,
+        k: Ranks = 1,
+        eps: float = 0,
+        p: float = 2,
+        distance_upper_bound: SupportsFloat = math.inf,
+        workers: int = 1,
+        *,
+        mask: ArrayLike | None = None,
+        return_points: Literal[True],
+    ) -> tuple[Floats, Ints, Floats]: ...
+    @overload
+    def query(
+        self,
+        x: Points,
+        k: Ranks = 1,
+        eps: float = 0,
+        p: float = 2,
+        distance_upper_bound: SupportsFloat = math.inf,
+        workers: int = 1,
+        *,
+        mask: ArrayLike | None = None,
+        return_points: bool,
+    ) -> tuple[Any, ...]: ...
+    def query(
+        self,
+        x: Points,
+        k: Ranks = 1,
+        eps: float = 0,
+        p: float = 2,
+        distance_upper_bound: SupportsFloat = math.inf,
+        workers: int = 1,
+        *,
+        mask: ArrayLike | None = None,
+        return_points: bool = False,
+    ) -> tuple[Any, ...]:
+        """`(distances, rows)` of the `k` nearest neighbours, nearest first and then by row.
+
+        Distances are in the coordinates' unit. On a sphere `x` is in degrees, and distances are
+        metres on the Earth and degrees on the sky. A missing neighbour is `(inf, n)`.
+
+        Args:
+            x: One point, an array whose last axis is `m`, or a frame.
+            k: A count, or a list of ranks from 1.
+            eps: Each distance may be up to `1 + eps` times the true one.
+            p: The Minkowski norm, from 1 to infinity.
+            distance_upper_bound: Strict, and in the unit of the distances.
+            workers: Threads; -1 is every usable CPU.
+            mask: A flag for each row, where True hides it.
+            return_points: Add the neighbours' coordinates, as a third result.
+        """
+        engine = (self._snapshot or self._reopen()).engine  # a call less than _opened
+        return engine.nearest(x, k, eps, p, distance_upper_bound, workers, mask, return_points)
+
+    @overload
+    def query_self(
+        self,
+        k: Ranks = 1,
+        eps: float = 0,
+        p: float = 2,
+        distance_upper_bound: SupportsFloat = math.inf,
+        workers: int = 1,
+        *,
+        mask: ArrayLike | None = None,
+        return_points: Literal[False] = False,
+    ) -> tuple[Floats, Ints]: ...
+    @overload
+    def query_self(
+        self,
+        k: Ranks = 1,
+        eps: float = 0,
+        p: float = 2,
+        distance_upper_bound: SupportsFloat = math.inf,
+        workers: int = 1,
+        *,
+        mask: ArrayLike | None = None,
+        return_points: Literal[True],
+    ) -> tuple[Floats, Ints, Floats]: ...
+    @overload
+    def query_self(
+        self,
+        k: Ranks = 1,
+        eps: float = 0,
+        p: float = 2,
+        distance_upper_bound: SupportsFloat = math.inf,
+        workers: int = 1,
+        *,
+        mask: ArrayLike | None = None,
+        return_points: bool,
+    ) -> tuple[Any, ...]: ...
+    def query_self(
+        self,
+        k: Ranks = 1,
+        eps: float = 0,
+        p: float = 2,
+        distance_upper_bound: SupportsFloat = math.inf,
+        workers: int = 1,
+        *,
+        mask: ArrayLike | None = None,
+        return_points: bool = False,
+    ) -> tuple[Any, ...]:
+        """As `query`, and in its units, for every stored row, leaving the row itself out."""
+        engine = self._opened().engine
+        return engine.nearest_to_own(k, eps, p, distance_upper_bound, workers, mask, return_points)
+
+    def query_radius(
+        self,
+        x: Points,
+        r: ArrayLike,
+        *,
+        sort: bool = False,
+        p: float = 2,
+        mask: ArrayLike | None = None,
+        workers: int = 1,
+        return_points: bool = False,
+    ) -> Hits:
+        """The rows at distance `r` or less; with `sort`, nearest first and then by row.
+
+        `r` is one number or one a query, in the coordinates' unit. On a sphere `x` is in degrees,
+        and `r` in metres on the Earth and in degrees on the sky.
+        """
+        engine = self._opened().engine
+        return Hits(*engine.hits_in_balls(x, r, p, mask, workers, sort, return_points))
+
+    def iter_radius(
+        self,
+        x: Points,
+        r: ArrayLike,
+        *,
+        sort: bool = False,
+        p: float = 2,
+        mask: ArrayLike | None = None,
+        workers: int = 1,
+        return_points: bool = False,
+        max_hits: int = DEFAULT_PIECE_HITS,
+    ) -> Iterator[tuple[slice, Hits]]:
+        """As `query_radius`, and in its units, in pieces: each a slice of the queries and its hits.
+
+        A piece has at most `max_hits`, or one query that has more.
+        """
+        options = p, mask, workers, bool(sort), bool(return_points), max_hits
+        return self._while_live(radius_pieces(self._live(), x, r, *options))
+
+    @overload
+    def count_radius(
+        self,
+        x: Point,
+        r: ArrayLike,
+        *,
+        p: float = 2,
+        mask: ArrayLike | None = None,
+        workers: int = 1,
+    ) -> np.intp: ...
+    @overload
+    def count_radius(
+        self,
+        x: Points,
+        r: ArrayLike,
+        *,
+        p: float = 2,
+        mask: ArrayLike | None = None,
+        workers: int = 1,
+    ) -> Ints: ...
+    def count_radius(
+        self,
+        x: Points,
+        r: ArrayLike,
+        *,
+        p: float = 2,
+        mask: ArrayLike | None = None,
+        workers: int = 1,
+    ) -> Any:
+        """How many rows lie at distance `r` or less, in the units of `query_radius`."""
+        return self._opened().engine.count_in_balls(x, r, p, mask, workers)
+
+    def query_box(
+        self,
+        lo: Points,
+        hi: Points,
+        *,
+        sort: bool = False,
+        mask: ArrayLike | None = None,
+        workers: int = 1,
+        return_points: bool = False,
+    ) -> Hits:
+        """The rows from `lo` to `hi` inclusive; on a sphere, in degrees.
+
+        On a longitude or a periodic axis, `lo > hi` wraps round.
+        """
+        engine = self._opened().engine
+        return Hits(*engine.hits_in_boxes(lo, hi, mask, workers, sort, return_points))
+
+    @overload
+    def count_box(
+        self, lo: Point, hi: Point, *, mask: ArrayLike | None = None, workers: int = 1
+    ) -> np.intp: ...
+    @overload
+    def count_box(
+        self, lo: Points, hi: Points, *, mask: ArrayLike | None = None, workers: int = 1
+    ) -> Ints: ...
+    def count_box(
+        self, lo: Points, hi: Points, *, mask: ArrayLike | None = None, workers: int = 1
+    ) -> Any:
+        """How many rows lie from `lo` to `hi` inclusive; on a sphere, in degrees."""
+        return self._opened().engine.count_in_boxes(lo, hi, mask, workers)
+
+    @overload
+    def query_ball_point(
+        self,
+        x: Point,
+        r: ArrayLike,
+        p: float = 2.0,
+        eps: float = 0,
+        workers: int = 1,
+        return_sorted: bool | None = None,
+        return_length: Literal[False] = False,
+        *,
+        mask: ArrayLike | None = None,
+    ) -> list[int]: ...
+    @overload
+    def query_ball_point(
+        self,
+        x: Point,
+        r: ArrayLike,
+        p: float = 2.0,
+        eps: float = 0,
+        workers: int = 1,
+        return_sorted: bool | None = None,
+        *,
+        return_length: Literal[True],
+        mask: ArrayLike | None = None,
+    ) -> np.intp: ...
+    @overload
+    def query_ball_point(
+        self,
+        x: Points,
+        r: ArrayLike,
+        p: float = 2.0,
+        eps: float = 0,
+        workers: int = 1,
+        return_sorted: bool | None = None,
+        return_length: Literal[False] = False,
+        *,
+        mask: ArrayLike | None = None,
+    ) -> Array: ...
+    @overload
+    def query_ball_point(
+        self,
+        x: Points,
+        r: ArrayLike,
+        p: float = 2.0,
+        eps: float = 0,
+        workers: int = 1,
+        return_sorted: bool | None = None,
+        *,
+        return_length: Literal[True],
+        mask: ArrayLike | None = None,
+    ) -> Ints: ...
+    @overload
+    def query_ball_point(
+        self,
+        x: Points,
+        r: ArrayLike,
+        p: float = 2.0,
+        eps: float = 0,
+        workers: int = 1,
+        return_sorted: bool | None = None,
+        return_length: bool = False,
+        *,
+        mask: ArrayLike | None = None,
+    ) -> Any: ...
+    def query_ball_point(
+        self,
+        x: Points,
+        r: ArrayLike,
+        p: float = 2.0,
+        eps: float = 0,
+        workers: int = 1,
+        return_sorted: bool | None = None,
+        return_length: bool = False,
+        *,
+        mask: ArrayLike | None = None,
+    ) -> Any:
+        """As scipy: a list of the rows within `r`, or an object array of such lists.
+
+        The units are those of `query_radius`, which is quicker on a batch.
+        """
+        engine = self._opened().engine
+        return engine.lists_in_balls(x, r, p, eps, workers, return_sorted, return_length, mask)

@@ -1,0 +1,101 @@
+"""The surface's types, as strict mypy sees them in the manual, the examples and other programs."""
+
+import inspect
+import re
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import kdstore
+
+ROOT = Path(__file__).parents[1]
+
+# This also runs, so that each result is seen to have the type that it is given.
+RESULTS = {
+    "tree.query([0, 0])": "tuple[float, np.intp]",
+    "tree.query((0.5, 0), return_points=True)": "tuple[float, np.intp, Floats]",
+    "tree.query([0, 0], k=2)": "tuple[Floats, Ints]",
+    "tree.query([[0, 0]])": "tuple[Floats, Ints]",
+    "tree.query(points, [1, 3], return_points=True)": "tuple[Floats, Ints, Floats]",
+    "tree.query({'x': [0.5], 'y': [1]})": "tuple[Floats, Ints]",
+    "tree.query_self(2)": "tuple[Floats, Ints]",
+    "tree.count_radius([0, 0], 1)": "np.intp",
+    "tree.count_radius(points, 1)": "Ints",
+    "tree.count_box([0, 0], [1, 1])": "np.intp",
+    "tree.query_radius(points, 1)[0]": "Ints",
+    "tree.query_ball_point([0, 0], 1)": "list[int]",
+    "tree.query_ball_point(points, 1, return_length=True)": "Ints",
+    "tree.query_pairs(2)": "set[tuple[int, int]]",
+    "tree.query_pairs(2, output_type='ndarray')": "Ints",
+    "tree.count_neighbors(tree, 1)": "int",
+    "tree.count_neighbors(tree, 1, weights=[1, 2])": "float",
+    "tree.sparse_distance_matrix(tree, 2, output_type='dict')": "dict[tuple[int, int], float]",
+    "tree.columns['a'] > 1": "Flags",
+    "tree.where([True, False]).match([0, 0])": "kdstore.Table",
+}
+MISTAKES = [
+    "kdstore.KDTree(points, coords='latlong')",
+    "kdstore.build(points, 'x', split='median')",
+    "kdstore.update('x', invalid='ignore')",
+    "kdstore.read('x', decimal=',')",
+    "kdstore.ShardWriter('x', 2, coords='wgs84')",
+    "tree.match(points, how='outer')",
+    "tree.query_pairs(1, output_type='array')",
+    "tree.query(points, k=1.5)",
+    "distances, rows, neighbours = tree.query(points)",
+    "tree.quarry(points)",
+]
+PRELUDE = """
+from typing import assert_type
+import numpy as np
+import kdstore
+from kdstore.support.arrays import Flags, Floats, Ints
+points = np.eye(2)
+tree = kdstore.KDTree(points, axes=["x", "y"], columns={"a": [1, 2]})
+"""
+
+
+def test_the_manual_and_the_examples_pass_and_mistakes_do_not(tmp_path):
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        code = "".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+        (tmp_path / f"page_{page.stem.replace('-', '_')}.py").write_text(code)
+    lines = [f"assert_type({call}, {result})" for call, result in RESULTS.items()]
+    # Strict mypy reports a comment that ignores nothing.
+    lines += [f"{call}  # type: ignore" for call in MISTAKES]
+    (tmp_path / "program.py").write_text(PRELUDE + "\n".join(lines))
+    command = [sys.executable, "-m", "mypy", "--strict", tmp_path, "examples"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def has_type(value, expected):
+    kind, parts = getattr(expected, "__origin__", expected), getattr(expected, "__args__", ())
+    if not isinstance(value, kind):
+        return False
+    if kind is tuple:
+        return all(has_type(*pair) for pair in zip(value, parts, strict=True))
+    if hasattr(kind, "dtype") and parts:
+        return value.dtype == parts[1].__args__[0]
+    return not parts or has_type(next(iter(value)), parts[0])
+
+
+@pytest.mark.parametrize(("call", "result"), RESULTS.items())
+def test_a_result_has_the_type_that_is_declared(call, result):
+    names = {}
+    exec(PRELUDE, names)
+    assert has_type(eval(call, names), eval(result, names))
+
+
+def test_the_version_is_that_of_the_distribution():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert kdstore.__version__ == project["version"]
+
+
+def test_only_public_names_are_listed_and_each_is_described():
+    assert set(dir(kdstore)) == {*kdstore.__all__, "__version__"}
+    members = [getattr(kdstore.KDTree, x) for x in dir(kdstore.KDTree) if not x.startswith("_")]
+    for public in (*(getattr(kdstore, x) for x in kdstore.__all__), *members):
+        assert inspect.getdoc(public), public
