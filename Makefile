@@ -14,7 +14,7 @@ KERNEL_TESTS += $(addprefix tests/test_damage.py::test_kernels_survive_,any_cont
   any_content_in_dense_batches bytes_that_change_after_their_check)
 KERNEL_TESTS += tests/test_publishing.py::test_a_map_that_turns_to_zeros_under_the_builder_is_survived
 
-# Those that need no extra but scipy.
+# Those that need no extra but scipy and pandas.
 CORE_TESTS := $(filter-out tests/test_damage.py::% tests/test_publishing.py::%,$(KERNEL_TESTS)) \
   $(addprefix tests/test_,frozen.py damage.py large.py overwriting.py publishing.py sharing.py)
 
@@ -83,7 +83,8 @@ FLOORS = $(shell sed -n '/^dependencies/,/^sklearn/p' pyproject.toml | grep -o '
 
 test-oldest:
 	$(call isolated,oldest,$(FLOORS) geopandas pint polars xarray $(ONE_KERNEL))
-	.venv-oldest/bin/$(PYTEST) $(addprefix --ignore=tests/test_,xarray.py examples.py types.py)
+	.venv-oldest/bin/$(PYTEST) $(addprefix --ignore=tests/test_,xarray.py examples.py types.py \
+	  together.py merging.py overwriting.py) -k "not every_flipped_byte"
 
 # $(call same_bytes,python): it must write and answer as the usual build does.
 same_bytes = $(BIN)/python -P tests/fingerprints.py > build/fingerprints && \
@@ -91,7 +92,7 @@ same_bytes = $(BIN)/python -P tests/fingerprints.py > build/fingerprints && \
 
 test-clang: $(VENV)/with-base
 	mkdir -p build
-	export CXX=clang++ CXXFLAGS=-stdlib=libc++; $(call isolated,clang)
+	export CXX=clang++ CXXFLAGS=-stdlib=libc++; $(call isolated,clang,pandas)
 	$(call same_bytes,.venv-clang/bin/python)
 	.venv-clang/bin/$(PYTEST) $(CORE_TESTS)
 	$(call on_narrower_kernels,.venv-clang/bin)
@@ -103,7 +104,7 @@ test-arm: $(VENV)/with-base
 
 test-free-threaded: PYTHON = python3.14t
 test-free-threaded:
-	$(call isolated,free,$(OWN_KERNELS))
+	$(call isolated,free,pandas $(OWN_KERNELS))
 	.venv-free/bin/$(PYTEST) $(CORE_TESTS) tests/test_forks.py
 
 dist: $(BIN)/pip

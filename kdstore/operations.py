@@ -90,7 +90,7 @@ def update(
     *,
     append: Any = None,
     columns: Any = None,
-    delete: ArrayLike | None = None,
+    delete: ArrayLike | Iterable[ArrayLike] | None = None,
     invalid: Invalid = "raise",
     dtype: DTypeLike | None = None,
     memory: str | float | None = None,

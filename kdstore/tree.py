@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, Any, Self, SupportsFloat, cast
+from typing import TYPE_CHECKING, Any, Self, SupportsFloat, SupportsIndex, TypeAlias, cast
 
 import numpy as np
 
@@ -46,9 +46,9 @@ class KDTree(PointQueries, PairQueries):
     `balanced_tree` are accepted and change nothing: the tree is always all three.
     """
 
-    node = Node
-    innernode = InnerNode
-    leafnode = LeafNode
+    node: TypeAlias = Node
+    innernode: TypeAlias = InnerNode
+    leafnode: TypeAlias = LeafNode
 
     def __init__(
         self,
@@ -87,7 +87,7 @@ class KDTree(PointQueries, PairQueries):
     def match(
         self,
         data: Any,
-        k: int | None = 1,
+        k: SupportsIndex | None = 1,
         *,
         radius: SupportsFloat | None = None,
         how: How = "inner",
@@ -118,7 +118,7 @@ class KDTree(PointQueries, PairQueries):
     def iter_match(
         self,
         data: Any,
-        k: int | None = 1,
+        k: SupportsIndex | None = 1,
         *,
         radius: SupportsFloat | None = None,
         how: How = "inner",
@@ -150,7 +150,7 @@ class KDTree(PointQueries, PairQueries):
         self,
         append: Any = None,
         columns: Any = None,
-        delete: ArrayLike | None = None,
+        delete: ArrayLike | Iterable[ArrayLike] | None = None,
         *,
         invalid: Invalid = "raise",
         dtype: DTypeLike | None = None,

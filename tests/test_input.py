@@ -69,7 +69,11 @@ def test_the_first_bad_row_of_a_long_batch_is_named(dtype, value):
         assert error.value.row == 1_100_000
 
 
-@pytest.mark.parametrize("options", [{}, {"leafsize": 3}, {"split": "cycle"}], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"leafsize": 3}, {"split": "cycle"}, {"boxsize": 3.3}, {"boxsize": np.array([0, 9, 4])}],
+    ids=str,
+)
 @pytest.mark.parametrize("scale", [np.float32(1), 1.0, 1e-200])
 def test_a_tree_of_few_points_is_the_one_that_a_file_would_have(rng, path, options, scale):
     data = rng.integers(9, size=(500, 3)).astype(type(scale)) * scale
@@ -84,6 +88,12 @@ def test_a_small_trees_type_and_identity_are_as_a_large_ones():
     with KDTree([[np.float32(0.1)]]) as tree, KDTree([[0.1]]) as closed:
         assert tree.dtype == np.float32
     assert closed.identity == KDTree([[0.1]], dtype=float).identity
+
+
+def test_a_path_in_place_of_points_names_the_calls_that_take_one(path):
+    for call in (lambda: KDTree(path), lambda: kdstore.build("cities.csv", path)):
+        with pytest.raises(ValueError, match=r"kdstore\.read .* kdstore\.open"):
+            call()
 
 
 def test_decimals_and_fractions_are_numbers():

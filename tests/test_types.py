@@ -33,6 +33,8 @@ RESULTS = {
     "tree.count_neighbors(tree, 1)": "int",
     "tree.count_neighbors(tree, 1, weights=[1, 2])": "float",
     "tree.sparse_distance_matrix(tree, 2, output_type='dict')": "dict[tuple[int, int], float]",
+    "tree.updated(delete=[range(1), np.array([1])]).match([0, 0], k=np.int64(2))": "kdstore.Table",
+    "tree.tree.idx": "Ints",
     "tree.columns['a'] > 1": "Flags",
     "tree.where([True, False]).match([0, 0])": "kdstore.Table",
 }

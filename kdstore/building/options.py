@@ -29,8 +29,9 @@ class Options(NamedTuple):
 
     @property
     def takes_points_as_they_are(self) -> bool:
-        unset = self.dtype is None and self.boxsize is None and self.columns is None
-        return unset and not (self.axes or self.kept) and self.coords in (None, "cartesian")
+        unset = self.dtype is None and self.columns is None
+        is_flat = self.coords in (None, "cartesian")
+        return unset and is_flat and not (self.axes or self.kept)
 
     @classmethod
     def checked(

@@ -40,6 +40,11 @@ class Source:
     _axes_only_by_name = False
 
     def __init__(self, data: Any, options: Options, columns: ColumnWriter) -> None:
+        if isinstance(data, str | os.PathLike):
+            raise ValueError(
+                f"{str(data)!r:.80} is a name, not points: kdstore.read gives those of a file, "
+                "and kdstore.open opens an index"
+            )
         self._files: Files | None = None
         if isinstance(data, Files):
             data = self._files = self._adjusted(data, options)

@@ -41,10 +41,11 @@ class Geometry(NamedTuple):
         sizes = np.asarray(boxsize, np.float64)
         if sizes.shape not in ((), (1,), (m,)):
             raise ValueError(f"boxsize must be one number or {m}, not of shape {sizes.shape}")
-        sizes = np.where(sizes == np.inf, 0, sizes)  # scipy takes either for an open axis
-        if not np.all((sizes == 0) | ((sizes >= 1e-100) & (sizes <= 1e100))):
+        # scipy takes either 0 or infinity for an open axis.
+        periods = [0.0 if x == math.inf else x for x in sizes.reshape(-1).tolist()]
+        if not all(x == 0 or 1e-100 <= x <= 1e100 for x in periods):
             raise ValueError(f"boxsize must be 0 (open) or from 1e-100 to 1e100, not {sizes}")
-        return self._replace(boxsize=tuple(np.broadcast_to(sizes, m).tolist()))
+        return self._replace(boxsize=tuple(periods * (m // len(periods))))
 
     @classmethod
     def of(cls, tree: Any) -> "Geometry":

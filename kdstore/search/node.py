@@ -1,6 +1,7 @@
 """A lazy view of the tree's nodes."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -118,6 +119,9 @@ class Node:
     children = count
     lesser = left
     greater = right
+    if TYPE_CHECKING:  # only inner nodes have the first, and only leaves the second
+        less = left
+        idx = indices
 
     def _child(self, side: int) -> "Node | None":
         if isinstance(self, LeafNode):

@@ -73,8 +73,8 @@ int displaced_count = 0;
 template <int Slot>
 void on_bus_error(int, siginfo_t* info, void* context) {
   const int saved_errno = errno;
-  // One that was sent has no address. Its code is at most 0 on Linux, and may be 0x10001 on macOS.
-  const bool is_fault = info->si_code > 0 && info->si_code != SI_USER && info->si_code != SI_QUEUE;
+  // Otherwise it was sent, and has no address. macOS on Arm gives every SIGBUS a fault's code.
+  const bool is_fault = info->si_code > 0;
   if (!is_fault || !replace_with_zeros(info->si_addr)) {
     pass_on(displaced[Slot], info, context, is_fault);
   }
