@@ -16,6 +16,15 @@ if(KDSTORE_SANITIZE)
   set(keep_symbols NOSTRIP)
 endif()
 
+# glibc ends a thread with libgcc's unwinder, and libc++ would crash by answering it with LLVM's.
+include(CheckLinkerFlag)
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND CMAKE_CXX_COMPILER_ID MATCHES "Clang")
+  check_linker_flag(CXX -lgcc_s has_gcc_unwinder)
+  if(has_gcc_unwinder)
+    link_libraries(gcc_s)
+  endif()
+endif()
+
 # The slowest to compile come first.
 set(sources
   search/nearest.cpp search/range.cpp search/pair_count.cpp build/build.cpp

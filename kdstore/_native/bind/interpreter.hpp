@@ -5,6 +5,7 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/string.h>
+#include <pthread.h>
 #include <unistd.h>
 
 #include <exception>
@@ -35,18 +36,16 @@ T* sized(const Span<T>& span, size_t size) {
   return span.data();
 }
 
-// Python unwinds a daemon thread that wants the lock after shutdown, which would abort the process.
-// `step` throws nothing of its own.
+// Python ends a daemon thread that wants the lock after shutdown. Unwinding it would abort the
+// process, and on macOS its helpers would be left without its stack. `step` throws nothing.
 template <class Step>
 void or_park_at_shutdown(Step step) {
-  struct ParkIfUnwound {
-    bool resumed = false;
-    ~ParkIfUnwound() {
-      while (!resumed) pause();
-    }
-  } guard;
+  void (*park)(void*) = [](void*) {
+    while (true) pause();
+  };
+  pthread_cleanup_push(park, nullptr);
   step();
-  guard.resumed = true;
+  pthread_cleanup_pop(0);
 }
 
 inline void retake_lock(PyThreadState* state) {
