@@ -1,7 +1,9 @@
 import itertools
 import shlex
+import time
 import zlib
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -38,6 +40,13 @@ def make(request, rng, tmp_path):
 @pytest.fixture(params=HOMES)
 def start(request, path):
     return lambda data, **options: started(request.param, path, data, **options)
+
+
+@pytest.fixture
+def steady_calls(monkeypatch):
+    """What is asked of the system once a second would otherwise shift the count of calls."""
+    now = time.monotonic()
+    monkeypatch.setattr("kdstore.support.system.time", SimpleNamespace(monotonic=lambda: now))
 
 
 @pytest.fixture

@@ -197,6 +197,7 @@ def test_a_living_shard_writer_does_not_keep_what_a_commit_has_dropped(path):
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("use", ["file", "folder", "compact"])
 @pytest.mark.parametrize("failure", [OSError(errno.ENOSPC, "full"), KeyboardInterrupt()], ids=repr)
+@pytest.mark.usefixtures("steady_calls")
 def test_every_io_step_of_a_commit_may_fail(tmp_path, use, failure, all_in_files):
     original, path = tmp_path / "original", tmp_path / "work" / "index"
     original.mkdir()

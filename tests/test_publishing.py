@@ -92,6 +92,7 @@ IO_CALLS = {
     [OSError(errno.ENOSPC, "full"), OSError(errno.EIO, "I/O"), KeyboardInterrupt()],
     ids=repr,
 )
+@pytest.mark.usefixtures("steady_calls")
 def test_every_io_step_of_a_build_may_fail(rng, path, failure):
     data = rng.random((9000, 3))
     kdstore.build(data, path, memory="1MB")
