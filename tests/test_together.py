@@ -35,18 +35,19 @@ def test_a_dense_batch_equals_brute_force(rng, distortion, m):
     queries[:300] = data[:300]
     tree, table = KDTree(data), distances(data, queries)
     for bound in (np.inf, 0, np.quantile(table, 0.01, method="lower")):
-        expected = nearest(table, 33, bound)
-        for k in (1, 2, 11, 12, 24, 32, 33):
+        expected = nearest(table, 129, bound)
+        for k in (1, 2, 11, 12, 24, 33, 128, 129):
             found = tree.query(queries, ranks(k), distance_upper_bound=bound)
             assert_same(found, [x[:, :k] for x in expected])
     assert effort(tree).queries_in_packets > 0
 
 
+@pytest.mark.parametrize("k", [32, 128])
 @pytest.mark.parametrize("far", [1e21, 3.4e38, 1e140])
-def test_a_dense_batch_finds_neighbours_too_far_for_a_float(rng, far):
+def test_a_dense_batch_finds_neighbours_too_far_for_a_float(rng, far, k):
     data = np.vstack([rng.random((30, 3)) * 100, np.full((90, 3), far)])
     queries = rng.random((400, 3)) * 100
-    assert_same(KDTree(data).query(queries, 32), nearest(distances(data, queries), 32))
+    assert_same(KDTree(data).query(queries, k), nearest(distances(data, queries), k))
 
 
 @pytest.mark.parametrize(("dtype", "leafsize"), [("f8", None), ("f4", 5), ("f8", 150)])
@@ -72,12 +73,16 @@ def test_a_dense_batch_on_a_sphere_gets_what_each_point_gets_alone(rng, n, sprea
     assert_same(tree.query(queries, 25, **limit), list(alone))
 
 
-def test_most_of_a_self_join_goes_in_packets_and_little_of_a_sparse_batch(rng):
-    tree = KDTree(rng.random((100_000, 3)))
-    tree.query(rng.random((300, 3)), 10)
-    assert effort(tree).queries_in_packets < 30
-    tree.query_self(10)
+@pytest.mark.parametrize("k", [10, 64])
+def test_most_of_a_self_join_goes_in_packets_and_little_of_a_sparse_batch(rng, k):
+    data = rng.random((50_000, 3))
+    tree = KDTree(data)
+    tree.query(rng.random((150, 3)), k)
+    assert effort(tree).queries_in_packets < 15
+    found = tree.query_self(k)
     assert effort(tree).queries_in_packets > 0.9 * tree.n
+    expected = nearest(distances(data, data[:40]), k + 1)
+    assert_same([x[:40] for x in found], [x[:, 1:] for x in expected])
 
 
 @pytest.mark.parametrize("distortion", DISTORTIONS)

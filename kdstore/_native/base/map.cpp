@@ -93,7 +93,7 @@ void guard_maps() {
     sigaction(SIGBUS, nullptr, &current);
     return std::count(kHandlers, kHandlers + kMostDisplaced, current.sa_sigaction);
   };
-  if (is_ours()) return;
+  if (is_ours()) return;  // as nearly every query finds, with no lock
   const Exclusive exclusive;
   if (is_ours()) return;  // through another thread
   int slot = 0;

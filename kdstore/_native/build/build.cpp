@@ -258,12 +258,11 @@ class Builder {
       if (large) job_.poll();
       const size_t ties = left_count - median.smaller;
       u8* goes_left = workspace.goes_left.get();
-      const TiedSample tied(values, ties ? node.count : 0, median.value);
-      const size_t marked = tied.is_crowd(tree_.dims, value_of)
-                                ? mark_left_by_other_axes(values, node.count, median.value, ties,
-                                                          tied, axis, tree_.dims, value_of,
-                                                          goes_left, workspace.values.get(), job_)
-                                : mark_left(values, node.count, median.value, ties, goes_left);
+      const Ties tied(values, ties ? node.count : 0, axis, tree_.dims, median.value, value_of);
+      const size_t marked =
+          tied.are_crowd()
+              ? tied.mark_left_by_other_axes(ties, goes_left, workspace.values.get(), job_)
+              : mark_left(values, node.count, median.value, ties, goes_left);
       // The values may lie in a map that has just turned to zeros, and a miscount would overrun.
       if (KD_UNLIKELY(marked != left_count)) fail_changed_input();
     }

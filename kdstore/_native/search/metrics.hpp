@@ -56,7 +56,10 @@ class Scale {
   }
 
   // Above every key that could be reported as the same distance as `key`.
-  static KD_INLINE double past_ties(double key) { return key * (1 + 0x1p-44); }
+  template <class Key>
+  static KD_INLINE Key past_ties(const Key& key) {
+    return key * (1 + 0x1p-44);
+  }
 
   // What a bound is multiplied by to skip boxes that cannot improve on it by 1 + eps.
   double approximation(double eps) const {

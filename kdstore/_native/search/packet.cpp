@@ -8,7 +8,9 @@ namespace kd {
 namespace {
 
 // A query alone takes about as long as a packet does over so many points, times the root of k.
+// From some k on, a packet's time over each point grows as fast.
 constexpr int kPointsForOneNeighbour = 36;
+constexpr size_t kLevelFrom = 32;
 constexpr int kPointsToStart = 16, kMostMeasured = 2048;
 constexpr size_t kLeastQueries = 4;
 constexpr int kPacketsOfCredit = 4;
@@ -17,9 +19,6 @@ constexpr size_t kRestingQueries = 256;
 // An entry gives its float's last 10 bits to the slot, which lowers it by less than 2^-13 of
 // itself. This makes up for that and for the rounding of float keys.
 constexpr double kEntrySlack = 1 + 0x1p-11;
-
-// Keys that are further apart cannot be reported as one distance.
-constexpr double kTieFactor = 1 + 0x1p-44;
 
 constexpr double kLargestFloatKey = 1e38;  // beyond it, one may have overflowed
 
@@ -69,7 +68,7 @@ Packet<Dims>::Packet(const Goal& goal, Job& job)
       rows_(goal.forest),
       pacer_(job),
       longest_(goal.scale.distance(goal.limit)),
-      worth_(kPointsForOneNeighbour * std::sqrt(goal.k)) {
+      worth_(kPointsForOneNeighbour * std::sqrt(std::min(goal.k, kLevelFrom))) {
   for (int lane = 0; lane < kLanes; ++lane) queries_[lane].values = points_[lane];
 }
 
@@ -146,11 +145,8 @@ KD_INLINE void Packet<Dims>::climb(const Tree& tree, u32 segment) {
   }
   if (forest_.snapshot.is_single() || (is_enclosed && forest_.directory().is_apart(segment)))
     return;
-  const Directory& directory = forest_.directory();
-  for (auto slot = directory.slot_of(segment);; slot = directory.group(slot.group).parent) {
-    visit_entries(slot.group, ~(1u << slot.lane));
-    if (!slot.group) return;
-  }
+  forest_.directory().climb_from(segment,
+                                 [&](u32 group, unsigned lanes) { visit_entries(group, lanes); });
 }
 
 // Whether every face of a node's box is farther from all the queries than their bounds.
@@ -302,7 +298,7 @@ KD_INLINE unsigned Packet<Dims>::measure_best() {
     const Lanes keys = SquaredNorm({})(Dims, 0, [&](int axis) KD_INLINE_LAMBDA {
       return Lanes::gather(coordinates_[axis], slots) - exact_[axis];
     });
-    unordered |= keys <= last * kTieFactor;
+    unordered |= keys <= Scale::past_ties(last);
     last = keys, farthest = max(farthest, keys);
     double distances[kLanes];
     sqrt(keys).store(distances);
@@ -321,7 +317,7 @@ KD_INLINE unsigned Packet<Dims>::measure_best() {
     put_in_order(lowest_bit(rest), short_of_k >> lowest_bit(rest) & 1);
   }
   // No box was skipped within `bounds_`, and no point passed over below the spare's float key.
-  const Lanes needed = min(farthest * kTieFactor, goal_.limit);
+  const Lanes needed = min(Scale::past_ties(farthest), goal_.limit);
   const Lanes spare = min(floats_in(best_[k] & ~kSlotMask), kLargestFloatKey);
   return (needed <= bounds_) & (above_float_key(needed) < spare);
 }

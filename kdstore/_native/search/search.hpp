@@ -124,11 +124,8 @@ class Search {
   }
 
   KD_NOINLINE void climb_directory(u32 segment) {
-    const Directory& directory = forest_.directory();
-    for (auto slot = directory.slot_of(segment);; slot = directory.group(slot.group).parent) {
-      visit_entries(slot.group, ~(1u << slot.lane));
-      if (!slot.group) return;
-    }
+    forest_.directory().climb_from(segment,
+                                   [&](u32 group, unsigned lanes) { visit_entries(group, lanes); });
   }
 
   KD_NOINLINE void visit_entries(u32 number, unsigned lanes) {

@@ -36,7 +36,15 @@ class Directory {
 
   const Group& group(u32 number) const { return groups_[number]; }
   const double* boxes(u32 group) const { return &boxes_[size_t{group} * dims_ * 2 * kLanes]; }
-  Slot slot_of(u32 segment) const { return slots_[segment]; }
+
+  // Calls visit(group, lanes) with the relatives of a segment, and then of each of its ancestors.
+  template <class Visit>
+  KD_INLINE void climb_from(u32 segment, Visit visit) const {
+    for (Slot slot = slots_[segment];; slot = groups_[slot.group].parent) {
+      visit(slot.group, ~(1u << slot.lane));
+      if (!slot.group) return;
+    }
+  }
 
   // Whether no other segment's box reaches inside this one's.
   bool is_apart(u32 segment) const { return apart_[segment]; }
