@@ -287,6 +287,11 @@ def test_a_bad_range_is_named(call, message):
         call(KDTree(np.eye(2)))
 
 
+def test_a_radius_given_as_text_is_named():
+    with pytest.raises(TypeError, match="r must be a number, not '1km'"):
+        KDTree(np.eye(2)).query_radius([0, 0], "1km")
+
+
 def test_a_bad_row_carries_its_number_and_cause():
     with pytest.raises(kdstore.RowError) as failure:
         KDTree(iter([np.zeros((5, 2)), [[0, 0], [95, 0]]]), coords="latlon")

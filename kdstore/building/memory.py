@@ -3,8 +3,6 @@ it gets its bytes as a file would have them only if they are asked for."""
 
 from typing import Any
 
-import numpy as np
-
 from kdstore._native import kernels
 from kdstore.building.builder import build_in_memory
 from kdstore.building.options import Options
@@ -14,9 +12,10 @@ from kdstore.format.shape import Shape
 from kdstore.index.contents import Contents
 from kdstore.index.segment import Segment
 from kdstore.index.snapshot import Snapshot
+from kdstore.inputs.arguments import with_periods
 from kdstore.inputs.gate import Gate
+from kdstore.inputs.numbers import FLOAT64
 from kdstore.storage.container import IN_MEMORY
-from kdstore.support.arrays import Array
 
 # Building more takes several times as long as the header, and a second copy starts to matter.
 _FEW_VALUES = 1 << 15
@@ -26,17 +25,15 @@ def snapshot_in_memory(data: Any, options: Options) -> Snapshot:
     points = (
         kernels.copy_of_few_points(data, _FEW_VALUES) if options.takes_points_as_they_are else None
     )
-    # Wrapping may widen float32, and a period with a unit may give the points one.
-    if points is None or not (options.boxsize is None or _wraps_plainly(points, options.boxsize)):
+    # Wrapping may widen float32.
+    if points is None or (options.boxsize is not None and points.dtype != FLOAT64):
         return Snapshot.of_file(build_in_memory(data, options))
     n, m = points.shape
     geometry = Geometry(m, "cartesian", None)
     if options.boxsize is not None:
-        geometry = geometry.checked(options.boxsize)
-        points, options = (
-            geometry.to_searched(points, 1),
-            options._replace(boxsize=geometry.boxsize),
-        )
+        geometry = with_periods(geometry, options.boxsize)
+        points = geometry.to_searched(points, 1)
+        options = options._replace(boxsize=geometry.boxsize)  # the caller may change a list
     shape = Shape.fitting(n, options.leafsize or default_leafsize(m))
     native = kernels.Segment.built(points, shape.depth, options.split == "cycle")
     engine = kernels.Engine.of_one_segment(
@@ -46,9 +43,3 @@ def snapshot_in_memory(data: Any, options: Options) -> Snapshot:
     return Snapshot(
         engine, geometry, n, lambda: Contents.of_segment(Segment(build_in_memory(points, options)))
     )
-
-
-def _wraps_plainly(points: Array, boxsize: Any) -> bool:
-    periods = boxsize.tolist() if type(boxsize) is np.ndarray else boxsize
-    each = periods if type(periods) in (list, tuple) else [periods]
-    return points.dtype == np.float64 and all(type(x) in (int, float, np.float64) for x in each)

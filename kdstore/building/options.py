@@ -8,7 +8,14 @@ import numpy as np
 from kdstore.format.geometry import COORDS
 from kdstore.format.schema import SPLIT_RULES
 from kdstore.format.shape import MAX_ROWS
-from kdstore.inputs.arguments import choice, column_names, plain_metadata, real_number, worker_count
+from kdstore.inputs.arguments import (
+    INVALID_RULES,
+    choice,
+    column_names,
+    plain_metadata,
+    real_number,
+    worker_count,
+)
 from kdstore.inputs.columns import named_columns
 from kdstore.support.arrays import DType, Ints
 
@@ -64,7 +71,7 @@ class Options(NamedTuple):
             None if axes is None else _axes(axes),
             coords,
             boxsize,
-            choice(invalid, "invalid", ("raise", "skip")) == "skip",
+            choice(invalid, "invalid", INVALID_RULES) == "skip",
             None if columns is None or by_name else named_columns(columns),
             tuple(dict.fromkeys(column_names(columns, "columns"))) if by_name else (),
             plain_metadata(metadata),

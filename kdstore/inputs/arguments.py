@@ -6,7 +6,7 @@ import operator
 import os
 import re
 from collections.abc import Mapping
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 import msgpack
 import numpy as np
@@ -24,6 +24,7 @@ PathLike: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 Invalid = Literal["raise", "skip"]
 How = Literal["inner", "left"]
+INVALID_RULES, JOINS = get_args(Invalid), get_args(How)
 
 MAX_METADATA_BYTES = 256 << 10
 MAX_METADATA_NESTING = 16
@@ -78,6 +79,8 @@ def real_number(value: Any, name: str, least: float = -math.inf) -> float:
 
 def distances(values: Any, name: str, geometry: Geometry) -> Floats:
     """In the unit that the geometry reports. On the Earth, an angle stands for its arc."""
+    if isinstance(values, str):
+        raise TypeError(f"{name} must be a number, not {values!r:.80}")
     if isinstance(values, list | tuple) and unit_of(values) is not None:
         return np.array([distances(value, name, geometry) for value in values])
     unit, scale = geometry.distance_unit, 1.0

@@ -94,6 +94,8 @@ def as_floats(
     """C-ordered, aligned and native, with NaN where masked. Copies only if it must."""
     if type(array) is np.ndarray and array.dtype == dtype and array.flags.carray:
         return array
+    if type(array) is np.ndarray and array.dtype.kind in "iu" and may_round:
+        return array.astype(dtype, "C")
     hidden = np.ma.getmask(array) if type(array) is not np.ndarray else np.False_
     if array.dtype.kind in "SUT":
         array = array.astype(object)

@@ -8,7 +8,14 @@ import numpy as np
 
 from kdstore._native import kernels
 from kdstore.index.snapshot import Snapshot
-from kdstore.inputs.arguments import choice, column_names, distance, whole_number
+from kdstore.inputs.arguments import (
+    INVALID_RULES,
+    JOINS,
+    choice,
+    column_names,
+    distance,
+    whole_number,
+)
 from kdstore.inputs.row_numbers import rows_to_read
 from kdstore.search import headings
 from kdstore.search.hits import Hits, radius_pieces
@@ -60,7 +67,7 @@ class Match:
     ) -> None:
         self._snapshot, self._p, self._workers = snapshot, p, workers
         self._coordinates = bool(coordinates)
-        self._is_left = choice(how, "how", ("inner", "left")) == "left"
+        self._is_left = choice(how, "how", JOINS) == "left"
         if (
             radius is not None
             and not (radius := distance(radius, "radius", snapshot.geometry)) >= 0
@@ -94,7 +101,7 @@ class Match:
         with late_import:
             from kdstore.inputs.query_tables import query_chunks
 
-        skip = choice(invalid, "invalid", ("raise", "skip")) == "skip"
+        skip = choice(invalid, "invalid", INVALID_RULES) == "skip"
         if most_lines is not None and (most_lines := whole_number(most_lines, "max_lines")) < 1:
             raise ValueError(f"max_lines must be at least 1, not {most_lines}")
         names = None if axes is None else column_names(axes, "axes")
