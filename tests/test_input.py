@@ -287,8 +287,9 @@ def test_a_bad_range_is_named(call, message):
         call(KDTree(np.eye(2)))
 
 
-def test_a_radius_given_as_text_is_named():
-    with pytest.raises(TypeError, match="r must be a number, not '1km'"):
+def test_a_radius_given_as_text_is_read_or_named():
+    assert KDTree(np.eye(2)).count_radius([1, 0], "1") == 1
+    with pytest.raises(ValueError, match="r must be a number, not '1km'"):
         KDTree(np.eye(2)).query_radius([0, 0], "1km")
 
 

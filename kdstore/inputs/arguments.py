@@ -79,8 +79,6 @@ def real_number(value: Any, name: str, least: float = -math.inf) -> float:
 
 def distances(values: Any, name: str, geometry: Geometry) -> Floats:
     """In the unit that the geometry reports. On the Earth, an angle stands for its arc."""
-    if isinstance(values, str):
-        raise TypeError(f"{name} must be a number, not {values!r:.80}")
     if isinstance(values, list | tuple) and unit_of(values) is not None:
         return np.array([distances(value, name, geometry) for value in values])
     unit, scale = geometry.distance_unit, 1.0

@@ -117,7 +117,8 @@ def _real_objects(array: Array, what: str, first_row: int) -> Array:
     cleaned = np.empty(array.shape, object)
     for index, value in enumerate(array.flat):
         if isinstance(value, str | bytes):
-            value = _number_in(value, what, first_row + index // math.prod(array.shape[1:]))
+            row = first_row + index // math.prod(array.shape[1:]) if array.ndim else None
+            value = _number_in(value, what, row)
         if is_missing_type(type(value)):
             value = math.nan
         elif isinstance(value, numbers.Integral):
@@ -130,10 +131,12 @@ def _real_objects(array: Array, what: str, first_row: int) -> Array:
     return cleaned
 
 
-def _number_in(text: str | bytes, what: str, row: int) -> float:
+def _number_in(text: str | bytes, what: str, row: int | None) -> float:
     for kind in (int, float):
         with suppress(ValueError):
             return kind(text)
+    if row is None:
+        raise ValueError(f"{what} must be a number, not {text!r:.80}")
     raise RowError.of(what, row, f"holds {text!r:.80}, which is not a number")
 
 
