@@ -244,7 +244,7 @@ def test_kernels_survive_any_content_in_dense_batches(rng, path, m):
     for _ in range(60):
         with suppress(FormatError):
             tree = kdstore.open(poisoned(rng, content, "f8").write(path))
-            for k in (1, 5, 20):
+            for k in (1, 5, rng.choice([20, 20, 64, 128])):
                 assert (tree.query(data[:: m // 2] + 9 / m, k)[1] <= tree.n).all()
             together += effort(tree).queries_in_packets + effort(tree).queries_in_convoys
     assert together

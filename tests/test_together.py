@@ -36,7 +36,7 @@ def test_a_dense_batch_equals_brute_force(rng, distortion, m):
     tree, table = KDTree(data), distances(data, queries)
     for bound in (np.inf, 0, np.quantile(table, 0.01, method="lower")):
         expected = nearest(table, 129, bound)
-        for k in (1, 2, 11, 12, 24, 33, 128, 129):
+        for k in (1, 2, 11, 12, 24, 64, 128, 129):
             found = tree.query(queries, ranks(k), distance_upper_bound=bound)
             assert_same(found, [x[:, :k] for x in expected])
     assert effort(tree).queries_in_packets > 0
@@ -73,7 +73,7 @@ def test_a_dense_batch_on_a_sphere_gets_what_each_point_gets_alone(rng, n, sprea
     assert_same(tree.query(queries, 25, **limit), list(alone))
 
 
-@pytest.mark.parametrize("k", [10, 64])
+@pytest.mark.parametrize("k", [10, 63])
 def test_most_of_a_self_join_goes_in_packets_and_little_of_a_sparse_batch(rng, k):
     data = rng.random((50_000, 3))
     tree = KDTree(data)

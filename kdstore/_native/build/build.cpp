@@ -256,13 +256,13 @@ class Builder {
       if (large) job_.poll();
       median = select(values, node.count, node.count / 2, workspace.values.get());
       if (large) job_.poll();
-      const size_t ties = left_count - median.smaller;
+      const size_t ties_left = left_count - median.smaller;
       u8* goes_left = workspace.goes_left.get();
-      const Ties tied(values, ties ? node.count : 0, axis, tree_.dims, median.value, value_of);
+      const Ties ties(values, node.count, axis, tree_.dims, median.value, value_of);
       const size_t marked =
-          tied.are_crowd()
-              ? tied.mark_left_by_other_axes(ties, goes_left, workspace.values.get(), job_)
-              : mark_left(values, node.count, median.value, ties, goes_left);
+          ties_left && ties.are_crowd()
+              ? ties.mark_left_by_other_axes(ties_left, goes_left, workspace.values.get(), job_)
+              : mark_left(values, node.count, median.value, ties_left, goes_left);
       // The values may lie in a map that has just turned to zeros, and a miscount would overrun.
       if (KD_UNLIKELY(marked != left_count)) fail_changed_input();
     }

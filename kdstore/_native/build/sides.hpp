@@ -8,15 +8,15 @@
 
 namespace kd {
 
-// Sets a bit for each value below the median, and for the first `ties` equal to it. Returns how
-// many it set.
+// Sets a bit for each value below the median, and for the first `ties_left` equal to it. Returns
+// how many it set.
 template <class T>
-size_t mark_left(const T* column, size_t count, double median, size_t ties, u8* goes_left) {
+size_t mark_left(const T* column, size_t count, double median, size_t ties_left, u8* goes_left) {
   size_t marked = 0;
   for_each_lanes(column, count, [&](const Lanes& x, unsigned used, size_t at) KD_INLINE_LAMBDA {
     unsigned bits = (x < median) & used;
-    if (KD_UNLIKELY(ties)) {
-      for (unsigned equal = (x <= median) & used & ~bits; equal && ties; --ties) {
+    if (KD_UNLIKELY(ties_left)) {
+      for (unsigned equal = (x <= median) & used & ~bits; equal && ties_left; --ties_left) {
         bits |= equal & -equal;
         equal &= equal - 1;
       }
@@ -55,7 +55,7 @@ class Ties {
 
   // As mark_left, but ties go by the following axes. In data of few values, the handful that the
   // rank puts on the wrong side are then alike, and widen the box of one leaf, not of one each.
-  KD_NOINLINE size_t mark_left_by_other_axes(size_t ties, u8* goes_left, double* work,
+  KD_NOINLINE size_t mark_left_by_other_axes(size_t ties_left, u8* goes_left, double* work,
                                              Job& job) const {
     size_t marked = mark_left(column_, count_, median_, 0, goes_left), tied_count = count_;
     std::vector<u64> tied(count_ / 64 + 1);
@@ -70,11 +70,11 @@ class Ties {
       }
     };
     const auto mark_if = [&](size_t i, bool is_left) {
-      is_left &= ties > 0;
-      goes_left[i / kLanes] |= is_left << i % kLanes, marked += is_left, ties -= is_left;
+      is_left &= ties_left > 0;
+      goes_left[i / kLanes] |= is_left << i % kLanes, marked += is_left, ties_left -= is_left;
     };
     size_t effort = 0;
-    for (int step = 1; step < dims_ && ties && tied_count > kFewTied; ++step) {
+    for (int step = 1; step < dims_ && ties_left && tied_count > kFewTied; ++step) {
       const int other = (axis_ + step) % dims_;
       // Sparse points would stay tied through nearly all of many axes.
       if (dims_ > kFewAxes && (effort > 2 * count_ || !vary_on(other))) continue;
@@ -82,9 +82,9 @@ class Ties {
       // Another thread may have written a NaN to the caller's array.
       for_each_tied(
           [&](size_t i) { work[tied_count++] = std::min(kLargest, double(value_of_(i, other))); });
-      if (ties >= tied_count) break;
+      if (ties_left >= tied_count) break;
       effort += tied_count;
-      const double cut = quickselect(work, tied_count, ties, work).value;
+      const double cut = quickselect(work, tied_count, ties_left, work).value;
       for_each_tied([&](size_t i) {
         const double value = value_of_(i, other);
         mark_if(i, value < cut);

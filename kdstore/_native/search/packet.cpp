@@ -8,9 +8,9 @@ namespace kd {
 namespace {
 
 // A query alone takes about as long as a packet does over so many points, times the root of k.
-// From some k on, a packet's time over each point grows as fast.
 constexpr int kPointsForOneNeighbour = 36;
-constexpr size_t kLevelFrom = 32;
+// Past this k, a packet's time for a point grows as fast as that, so an answer is worth no more.
+constexpr size_t kMostWorthyK = 32;
 constexpr int kPointsToStart = 16, kMostMeasured = 2048;
 constexpr size_t kLeastQueries = 4;
 constexpr int kPacketsOfCredit = 4;
@@ -68,7 +68,7 @@ Packet<Dims>::Packet(const Goal& goal, Job& job)
       rows_(goal.forest),
       pacer_(job),
       longest_(goal.scale.distance(goal.limit)),
-      worth_(kPointsForOneNeighbour * std::sqrt(std::min(goal.k, kLevelFrom))) {
+      worth_(kPointsForOneNeighbour * std::sqrt(std::min(goal.k, kMostWorthyK))) {
   for (int lane = 0; lane < kLanes; ++lane) queries_[lane].values = points_[lane];
 }
 

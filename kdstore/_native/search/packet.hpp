@@ -53,7 +53,7 @@ class Packet {
 
  private:
   static constexpr int kSlots = kPacketSlots, kSlotMask = kSlots - 1;
-  static constexpr size_t kMostNeighbours = 128;  // where a query alone has become as quick
+  static constexpr size_t kMostNeighbours = 128 / kWordParts;  // a query alone is then as quick
   static constexpr size_t kLeastStored = 64;
 
   // Returns a bit for each query that it has answered.
@@ -107,11 +107,11 @@ class Packet {
   // Each is a float key's leading bits and a slot, in order down each lane. The last is a spare.
   Words best_[kMostNeighbours + 1];
 
-  // The answers, by lane. A power of two apart, they would crowd a few of the cache's sets.
-  static constexpr size_t kRoom = kMostNeighbours + kLanes;
+  // The answers, by lane. Padded, so that the lanes fall in different sets of the cache.
+  static constexpr size_t kLaneStride = kMostNeighbours + kLanes;
   size_t counts_[kLanes] = {};
-  double distances_[kLanes][kRoom];
-  u64 found_rows_[kLanes][kRoom], places_[kLanes][kRoom];
+  double distances_[kLanes][kLaneStride];
+  u64 found_rows_[kLanes][kLaneStride], places_[kLanes][kLaneStride];
 };
 
 }  // namespace kd
