@@ -287,6 +287,30 @@ def test_a_bad_range_is_named(call, message):
         call(KDTree(np.eye(2)))
 
 
+def test_a_huge_integer_keeps_its_size_and_sign():
+    assert KDTree(np.eye(2)).count_radius([0, 0], [10**400]) == 2
+    with pytest.raises(ValueError, match="at least 0"):
+        KDTree(np.eye(2)).count_radius([0, 0], [-(10**400)])
+    with pytest.raises(ValueError, match="boxsize must be"):
+        KDTree(np.eye(2), boxsize=10**301)
+    with pytest.raises(kdstore.RowError, match="row 1"):
+        KDTree([[0, 0], [10**301, 0]], invalid="skip")
+
+
+@pytest.mark.parametrize("flags", [True, [True, False], np.ones(2, bool)])
+def test_flags_are_not_taken_for_periods(flags):
+    with pytest.raises(TypeError, match="boxsize takes the periods"):
+        KDTree(np.eye(2), boxsize=flags)
+
+
+def test_wrapping_is_named_where_float32_cannot_hold_its_result():
+    inside, outside = np.float32([[0.1]]), np.float32([[-0.1]])
+    with pytest.raises(ValueError, match="needs float64 once it is wrapped"):
+        KDTree(iter([inside, outside]), boxsize=8)
+    with pytest.raises(kdstore.RowError, match="rounded once it is wrapped"):
+        KDTree(inside, boxsize=8).updated(outside)
+
+
 def test_a_radius_given_as_text_is_read_or_named():
     assert KDTree(np.eye(2)).count_radius([1, 0], "1") == 1
     with pytest.raises(ValueError, match="r must be a number, not '1km'"):

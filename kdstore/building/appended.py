@@ -85,7 +85,8 @@ class Appended(Source):
         if self._options.dtype is None and (rounded := (narrowed != points).any(axis=1)).any():
             files = self._files
             option = files.options.spelled("dtype", "float32") if files else 'dtype="float32"'
-            cause = f"would be rounded, as the index stores float32; {option} allows that"
+            when = " once it is wrapped into the box" if self.geometry.boxsize else ""
+            cause = f"would be rounded{when}, as the index stores float32; {option} allows that"
             raise RowError.of("the appended", rows[int(rounded.argmax())], cause)
         return narrowed
 

@@ -203,9 +203,10 @@ class Source:
             fits = np.can_cast(points.dtype, FLOAT32) and points.dtype != FLOAT32
             if points.shape[0] and not fits and self._natural_dtype(points) != FLOAT32:
                 option = self._files.options.spelled("dtype") if self._files else "dtype="
+                when = " once it is wrapped into the box" if points.dtype == FLOAT32 else ""
                 raise ValueError(
-                    f"the chunk at row {self.rows_read} needs float64, but the first was float32; "
-                    f"pass {option} to choose one for all"
+                    f"the chunk at row {self.rows_read} needs float64{when}, "
+                    f"but the first was float32; pass {option} to choose one for all"
                 )
 
     def _clean(self, array: Array) -> Block:

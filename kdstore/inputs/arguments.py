@@ -98,6 +98,10 @@ def with_periods(geometry: Geometry, boxsize: Any) -> Geometry:
         if frame_of(boxsize) is not None:
             boxsize = as_queries(boxsize, geometry, "boxsize")[0].reshape(-1)
         array = as_array(boxsize, "boxsize", geometry.coordinate_unit)
+        if array.dtype.kind == "b":
+            raise TypeError(
+                "boxsize takes the periods' lengths, with 0 for an open axis; not flags"
+            )
         boxsize = as_floats(array, "boxsize", may_round=True)
     return geometry.checked(boxsize)
 

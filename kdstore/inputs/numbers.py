@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from kdstore._native import kernels
 from kdstore.inputs.units import Measured, converted, noted_unit, unit_name, unit_of
 from kdstore.support.arrays import Array, DType
 from kdstore.support.errors import RowError
@@ -122,7 +121,9 @@ def _real_objects(array: Array, what: str, first_row: int) -> Array:
         if is_missing_type(type(value)):
             value = math.nan
         elif isinstance(value, numbers.Integral):
-            value = int(value) if abs(int(value)) <= kernels.COORDINATE_LIMIT else math.inf
+            value = int(value)
+            if abs(value) > sys.float_info.max:
+                value = math.inf if value > 0 else -math.inf
         elif isinstance(value, numbers.Number) and not isinstance(value, complex):
             value = float(value)  # type: ignore[arg-type]
         else:
