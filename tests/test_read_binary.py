@@ -502,6 +502,12 @@ def test_a_saved_skycoord_joins_only_an_index_in_its_frame(frame, axes, refused)
     check_frame(["first.fits", "a.ecsv"], refused, axes=[1, 2])
 
 
+def test_a_damaged_ecsv_header_is_refused_with_its_cause():
+    Path("a.ecsv").write_text("# %ECSV 1.0\n# ---\n# datatype: [{name: x\nx y\n1 2\n")
+    with pytest.raises(ValueError, match="cannot be read as ECSV: while parsing"):
+        tree_of("a.ecsv")
+
+
 def test_an_ecliptic_skycoord_is_no_place_on_earth():
     sky = SkyCoord([10], [20], unit="deg", frame="barycentricmeanecliptic")
     Table({"pos": sky}).write("a.ecsv")

@@ -154,7 +154,7 @@ def reading(path: str, kind: str) -> Iterator[None]:
     except BaseException as error:  # a panic in Rust is no Exception
         if isinstance(error, OSError) and error.filename:
             raise
-        cause = " ".join(str(error).split())
+        cause = " ".join((str(error) or str(error.__cause__ or repr(error))).split())
         raise ValueError(f"{path} cannot be read as {kind}: {cause:.300}") from error
 
 
