@@ -65,7 +65,7 @@ def ratio(times: Mapping[str, float]) -> float:
 
 def duration(seconds: float) -> str:
     for unit, scale in (("s", 1), ("ms", 1e3), ("µs", 1e6)):
-        if seconds * scale >= 1:
+        if seconds * scale >= 0.9995:  # which would round to 1,000 of the next
             return f"{seconds * scale:.3g} {unit}"
     return f"{seconds * 1e9:.3g} ns"
 
