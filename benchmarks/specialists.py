@@ -13,6 +13,7 @@ import kdstore
 from benchmarks.measure import OURS, Settings, python, race, row, table, versus
 from benchmarks.peers import PEERS
 from benchmarks.workloads import Array, lidar, uniform
+from kdstore._native import SUPPORTED
 
 
 def self_joins(settings: Settings) -> None:
@@ -68,7 +69,7 @@ def periodic_pairs(settings: Settings) -> None:
 
 
 def high_dimensions(settings: Settings) -> None:
-    """In a process without the settings that could hold OpenBLAS to a slower kernel."""
+    """In a process of its own, where OpenBLAS runs the CPU's widest kernel."""
     unset = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
     code = """
         import pickle
@@ -76,6 +77,9 @@ def high_dimensions(settings: Settings) -> None:
         against_brute_force(pickle.load(sys.stdin.buffer))
     """
     environment = {name: x for name, x in os.environ.items() if name not in unset}
+    # Left to choose, faiss's copy falls back to SSE on a CPU that is newer than itself.
+    if widest := {"avx2": "Haswell", "avx512": "SkylakeX"}.get(SUPPORTED[-1]):
+        environment["OPENBLAS_CORETYPE"] = widest
     subprocess.run(python(code), input=pickle.dumps(settings), env=environment, check=True)
 
 
