@@ -59,7 +59,7 @@ OWN_KERNELS = $(if $(shell grep -ls avx512bw /proc/cpuinfo),,$(ONE_KERNEL:1=2))
 preload = export LD_PRELOAD="$$($(CXX) -print-file-name=$(1)) $$($(CXX) -print-file-name=libstdc++.so)" \
   ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0 \
   TSAN_OPTIONS=halt_on_error=1 OPENBLAS_NUM_THREADS=1
-SANITIZE := --config-settings=cmake.define.KDSTORE_SANITIZE
+SANITIZE := --config-settings=install.strip=false --config-settings=cmake.define.KDSTORE_SANITIZE
 SANITIZED := --capture=sys -m "not unsanitized"
 ADDRESS := address,undefined
 
