@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+KERNELS ?= all
 BIN := $(VENV)/bin
 NATIVE := $(wildcard kdstore/_native/*/*.cpp kdstore/_native/*/*.hpp)
 BUILD_INPUTS := pyproject.toml kdstore/_native/CMakeLists.txt $(NATIVE)
@@ -18,19 +19,28 @@ KERNEL_TESTS += tests/test_publishing.py::test_a_map_that_turns_to_zeros_under_t
 CORE_TESTS := $(filter-out tests/test_damage.py::% tests/test_publishing.py::%,$(KERNEL_TESTS)) \
   $(addprefix tests/test_,frozen.py damage.py large.py overwriting.py publishing.py sharing.py)
 
+# $(call compiled_in,folder under build,kernels): pip's arguments for a build that keeps its objects,
+# and so compiles only what has changed. pip's own build environment would have new paths each time.
+compiled_in = --no-build-isolation --config-settings=build-dir=build/$(1) \
+  --config-settings=cmake.define.KDSTORE_KERNELS=$(2)
+USUAL_BUILD := $(call compiled_in,$(notdir $(abspath $(VENV))),$(KERNELS))
+BUILT := $(VENV)/built-$(KERNELS)
+
 PYTEST := pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test lint format bench dist clean
+.PHONY: install demo test lint format bench dist clean
 .PHONY: sanitize sanitize-threads test-oldest test-clang test-arm test-free-threaded
 
-demo: $(VENV)/with-base
+install: $(VENV)/with-test
+
+demo: $(BUILT)
 	$(BIN)/python examples/demo.py
 
 # $(call on_narrower_kernels,folder of programs,pytest's arguments)
 on_narrower_kernels = for kernel in $$($(1)/python $(NARROWER_KERNELS)); do \
   KDSTORE_KERNEL=$$kernel $(1)/$(PYTEST) $(2) $(KERNEL_TESTS) || exit 1; done
 
-test: $(VENV)/with-test
+test: install
 	$(BIN)/$(PYTEST) $(ARGS)
 	$(call on_narrower_kernels,$(BIN))
 
@@ -47,13 +57,14 @@ format: $(VENV)/with-test
 bench: $(VENV)/with-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
-# $(call isolated,name,pip's arguments): an environment of its own, with a fresh install.
-isolated = $(PYTHON) -m venv .venv-$(1) && \
-  .venv-$(1)/bin/pip install -q pytest pytest-xdist scipy joblib $(2) .
+# $(call isolated,name,arguments for the build,packages): an environment of its own, with a wheel.
+isolated = rm -rf build/wheel-$(1) && $(BIN)/pip wheel -q --no-deps -w build/wheel-$(1) $(2) . && \
+  $(PYTHON) -m venv .venv-$(1) && .venv-$(1)/bin/pip uninstall -qqy kdstore && \
+  .venv-$(1)/bin/pip install -q pytest pytest-xdist scipy joblib $(3) build/wheel-$(1)/*.whl
 
-# These spare the time of compiling kernels that the tests would not run.
-ONE_KERNEL := --config-settings=cmake.define.KDSTORE_KERNEL_SETS=1
-OWN_KERNELS = $(if $(shell grep -ls avx512bw /proc/cpuinfo),,$(ONE_KERNEL:1=2))
+# This spares the time of compiling kernels that the tests would not run.
+RUNNABLE = $(if $(shell grep -ls avx512bw /proc/cpuinfo),all,baseline$(COMMA)avx2)
+COMMA := ,
 
 # $(call preload,runtime): Python is not built with the sanitizers.
 preload = export LD_PRELOAD="$$($(CXX) -print-file-name=$(1)) $$($(CXX) -print-file-name=libstdc++.so)" \
@@ -63,26 +74,27 @@ SANITIZE := --config-settings=install.strip=false --config-settings=cmake.define
 SANITIZED := --capture=sys -m "not unsanitized"
 ADDRESS := address,undefined
 
-sanitize:
-	$(call isolated,address,pandas pyarrow $(SANITIZE)=$(ADDRESS) $(OWN_KERNELS))
+sanitize: $(VENV)/with-tools
+	$(call isolated,address,$(call compiled_in,address,$(RUNNABLE)) $(SANITIZE)=$(ADDRESS),pandas pyarrow)
 	$(call preload,libasan.so); \
 	.venv-address/bin/$(PYTEST) $(SANITIZED) $(filter-out tests/test_damage.py::%,$(KERNEL_TESTS)) \
 	  $(addprefix tests/test_,damage.py damaged_folders.py large.py overwriting.py columns.py \
-	  tables.py) || exit 1; \
+	  tables.py command_output.py) || exit 1; \
 	$(call on_narrower_kernels,.venv-address/bin,$(SANITIZED))
 
-# The tests that use several threads.
-sanitize-threads:
-	$(call isolated,thread,$(SANITIZE)=thread $(ONE_KERNEL))
+# Other files may need extras, even to be collected.
+THREADED_FILES = $(shell grep -rl --include='*.py' mark.threaded tests)
+
+sanitize-threads: $(VENV)/with-tools
+	$(call isolated,thread,$(call compiled_in,thread,native) $(SANITIZE)=thread,pandas)
 	$(call preload,libtsan.so); \
-	.venv-thread/bin/$(PYTEST) $(SANITIZED) $(KERNEL_TESTS) tests/test_large.py tests/test_sharing.py \
-	  -k "brute_force or worker_count or threads or closing or carries or however or beside"
+	.venv-thread/bin/$(PYTEST) --capture=sys -m "threaded and not unsanitized" $(THREADED_FILES)
 
 # Every floor in pyproject.toml but xarray's, which needs a newer numpy.
 FLOORS = $(shell sed -n '/^dependencies/,/^sklearn/p' pyproject.toml | grep -o '"[^"]*>=[^"]*"' | sed 's/>=/==/')
 
-test-oldest:
-	$(call isolated,oldest,$(FLOORS) geopandas pint polars xarray $(ONE_KERNEL))
+test-oldest: $(BUILT)
+	$(call isolated,oldest,$(USUAL_BUILD),$(FLOORS) geopandas pint polars xarray)
 	.venv-oldest/bin/$(PYTEST) $(addprefix --ignore=tests/test_,xarray.py examples.py types.py \
 	  together.py merging.py overwriting.py) -k "not every_flipped_byte"
 
@@ -90,21 +102,21 @@ test-oldest:
 same_bytes = $(BIN)/python -P tests/fingerprints.py > build/fingerprints && \
   $(1) -P tests/fingerprints.py | diff build/fingerprints -
 
-test-clang: $(VENV)/with-base
-	mkdir -p build
-	export CXX=clang++ CXXFLAGS=-stdlib=libc++; $(call isolated,clang,pandas)
+test-clang: $(BUILT)
+	export CXX=clang++ CXXFLAGS=-stdlib=libc++; \
+	$(call isolated,clang,$(call compiled_in,clang,$(KERNELS)),pandas)
 	$(call same_bytes,.venv-clang/bin/python)
 	.venv-clang/bin/$(PYTEST) $(CORE_TESTS)
 	$(call on_narrower_kernels,.venv-clang/bin)
 
-test-arm: $(VENV)/with-base
+test-arm: $(BUILT)
 	.ci/build-for-arm build/arm $(BIN)
 	$(call same_bytes,build/arm/python)
 	build/arm/python -P -m $(PYTEST) -m "not unsanitized" $(KERNEL_TESTS) tests/test_frozen.py
 
-test-free-threaded: PYTHON = python3.14t
 test-free-threaded:
-	$(call isolated,free,pandas $(OWN_KERNELS))
+	$(MAKE) PYTHON=python3.14t VENV=.venv-free KERNELS=native .venv-free/built-native
+	.venv-free/bin/pip install -q pytest pytest-xdist scipy joblib pandas
 	.venv-free/bin/$(PYTEST) $(CORE_TESTS) tests/test_forks.py
 
 dist: $(BIN)/pip
@@ -117,10 +129,16 @@ clean:
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/with-base: $(BUILD_INPUTS) | $(BIN)/pip
-	$(BIN)/pip install -q -e .
+$(VENV)/with-tools: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q cmake ninja $$($(BIN)/python -c "import tomllib; \
+	  print(*tomllib.load(open('pyproject.toml', 'rb'))['build-system']['requires'])")
 	touch $@
 
-$(VENV)/with-%: $(BUILD_INPUTS) | $(BIN)/pip
-	$(BIN)/pip install -q -e ".[$*]"
-	touch $@ $(VENV)/with-base
+$(BUILT): $(BUILD_INPUTS) $(VENV)/with-tools
+	rm -f $(VENV)/built-*
+	$(BIN)/pip install -q $(USUAL_BUILD) -e .
+	touch $@
+
+$(VENV)/with-test $(VENV)/with-bench: $(VENV)/with-%: pyproject.toml | $(BUILT)
+	$(BIN)/pip install -q $(USUAL_BUILD) -e ".[$*]"
+	touch $@

@@ -15,11 +15,16 @@ except ModuleNotFoundError as error:
 
 SUPPORTED = supported()
 if not SUPPORTED:
-    raise ImportError("on x86-64, kdstore needs a CPU with SSE4.2")
+    raise ImportError(
+        "this CPU runs none of the kernels that kdstore was built with; "
+        "a full build for x86-64 needs SSE4.2"
+    )
 
 CHOSEN = os.environ.get("KDSTORE_KERNEL") or SUPPORTED[-1]
 if CHOSEN not in SUPPORTED:
-    raise ImportError(f"KDSTORE_KERNEL is {CHOSEN!r}, but this CPU runs {', '.join(SUPPORTED)}")
+    raise ImportError(
+        f"KDSTORE_KERNEL is {CHOSEN!r}, but this build and CPU run {', '.join(SUPPORTED)}"
+    )
 
 if TYPE_CHECKING:
     from kdstore._native import baseline as kernels
