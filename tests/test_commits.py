@@ -48,6 +48,7 @@ def all_in_files(monkeypatch):
 
 
 @BOTH
+@pytest.mark.threaded
 def test_writers_in_processes_and_threads_lose_nothing(path, folder):
     kdstore.build(line(0, 60), path, folder=folder)
     code = """
@@ -73,6 +74,7 @@ def test_writers_in_processes_and_threads_lose_nothing(path, folder):
 
 
 @BOTH
+@pytest.mark.threaded
 def test_readers_see_whole_versions_beside_merges_and_clearing(path, folder, all_in_files):
     first, done = kdstore.build(line(0, 300), path, columns={"row": range(300)}, folder=folder), []
 
@@ -115,6 +117,7 @@ kdstore.update(sys.argv[1], append=chunks())
 
 @BOTH
 @pytest.mark.parametrize("second", ["update", "build"])
+@pytest.mark.threaded
 def test_a_writer_waits_its_turn_and_a_reader_does_not(path, folder, second):
     kdstore.build(line(0, 2), path, folder=folder)
     calls = {

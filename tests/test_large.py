@@ -68,6 +68,7 @@ def test_brackets_that_miss_or_overflow_cost_only_time(rng, path, monkeypatch, m
     assert_as_in_memory(kdstore.build(data, path, memory="1MB"), data)
 
 
+@pytest.mark.threaded
 def test_its_bytes_do_not_depend_on_the_worker_count(rng, path):
     data = rng.integers(0, 50, (1_500_000, 2))
     assert len({kdstore.build(data, path, memory="40MB", workers=w).identity for w in (1, 3)}) == 1
@@ -92,6 +93,7 @@ def test_a_batch_needs_little_beyond_its_results(given):
 
 
 @pytest.mark.parametrize("memory", ["1MB", None])
+@pytest.mark.threaded
 def test_wide_row_numbers_give_the_same_answers(rng, path, monkeypatch, memory):
     data = rng.integers(0, 200, (30_000, 2))
     narrow = KDTree(data)

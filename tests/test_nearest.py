@@ -34,6 +34,7 @@ def test_textbook_answers(path, points, query, answer, split, leafsize):
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("p", [2, 1, np.inf])
+@pytest.mark.threaded
 def test_answers_are_the_same_bits_as_brute_force(make, rng, shape, p):
     for _ in range(5 if p == 2 else 2):
         data, queries, options = random_case(rng, shape)
@@ -51,6 +52,7 @@ def test_answers_are_the_same_bits_as_brute_force(make, rng, shape, p):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.threaded
 def test_query_self_leaves_out_only_the_row_itself(make, rng, shape):
     for _ in range(3):
         data, _, options = random_case(rng, shape, most=400)
@@ -92,6 +94,15 @@ def test_eps_bounds_every_distance_and_loses_no_neighbour(make, rng, k, p, eps):
     assert_allclose(found, np.take_along_axis(table, rows, axis=1), rtol=1e-14)
 
 
+@pytest.mark.parametrize("k", [1, 10])
+def test_eps_saves_work(rng, k):
+    data, queries = rng.random((100_000, 6)), rng.random((100, 6))
+    exact, approximate = KDTree(data), KDTree(data)
+    exact.query(queries, k)
+    approximate.query(queries, k, eps=2)
+    assert 0 < effort(approximate).leaves_scanned < effort(exact).leaves_scanned / 2
+
+
 def test_ties_on_a_grid_go_by_row_and_k_is_a_prefix_of_k_plus_one(make, rng):
     grid = rng.permutation(np.indices((30, 30)).reshape(2, -1).T)
     expected = nearest(distances(grid, grid + 0.5), 4)
@@ -128,7 +139,11 @@ def test_ordered_data_builds_as_shuffled_data_does(rng):
     line = np.arange(10**6)[:, None] * [1, 2]
     for data in (grid, grid[::-1], rng.permutation(grid), line):
         rows = rng.integers(10**6, size=300)
-        assert_array_equal(KDTree(data).query(data[rows] + 0.1)[1], rows)
+        tree = KDTree(data)
+        assert_array_equal(tree.query(data[rows] + 0.1)[1], rows)
+        assert effort(tree).leaves_scanned <= 1.5 * len(rows)  # of 32,768
+        tree.query(data[rows] + 0.1, 20)
+        assert effort(tree).leaves_scanned <= 5.5 * len(rows)  # thin leaves would take 7 or more
 
 
 def test_k_equal_to_a_large_n_gives_every_row_once(rng):
@@ -191,6 +206,7 @@ def test_one_extreme_query_changes_no_other_answer(make, rng):
     assert_same([x[:-1] for x in found], tree.query(queries, 5))
 
 
+@pytest.mark.threaded
 def test_a_batch_larger_than_one_kernel_call_is_answered_whole(make, rng):
     rows = rng.integers(100, size=1_100_000)
     assert_array_equal(

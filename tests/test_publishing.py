@@ -4,7 +4,6 @@ import errno
 import itertools
 import os
 import re
-import signal
 import subprocess
 import sys
 import threading
@@ -293,6 +292,7 @@ def test_builds_killed_at_random_leave_a_whole_file_and_the_next_clears_up(rng, 
     assert littered
 
 
+@pytest.mark.threaded
 def test_two_builders_each_get_their_own_tree_and_leave_one_file(path):
     both_running = threading.Barrier(2)
 
@@ -329,8 +329,7 @@ def test_two_builders_each_get_their_own_tree_and_leave_one_file(path):
 )
 def test_ctrl_c_stops_a_call_that_would_take_minutes(path, call):
     code = f"""
-        import itertools, shutil, signal
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+        import itertools, shutil, signal, time
         points = np.random.default_rng(0).random((300_000, 40), np.float32)
         tree = kdstore.KDTree(points)
         if "folder" in "{call}":
@@ -339,18 +338,16 @@ def test_ctrl_c_stops_a_call_that_would_take_minutes(path, call):
             folder = writer.publish(300_000, names)
             shutil.rmtree(sys.argv[1])
         points += 0.5
+        # As Ctrl-C, after 0.2 s of processor time, which a busy machine does not stretch.
+        signal.signal(signal.SIGPROF, signal.default_int_handler)
         try:
-            print(flush=True)
+            started = time.process_time()
+            signal.setitimer(signal.ITIMER_PROF, 0.2)
             {call}
         except KeyboardInterrupt:
-            print(tree.query(points[0] - 0.5)[1])
+            print(time.process_time() - started - 0.2, tree.query(points[0] - 0.5)[1])
     """
-    with subprocess.Popen(python(code, path), stdout=subprocess.PIPE, text=True) as child:
-        try:
-            child.stdout.readline()
-            time.sleep(0.2)
-            child.send_signal(signal.SIGINT)
-            assert child.communicate(timeout=30)[0] == "0\n"
-        finally:
-            child.kill()
+    further_work, row = run_python(code, path).split()
+    assert float(further_work) < (2 if "workers=2" in call else 1)  # a second on each thread
+    assert row == "0"
     assert os.listdir(path.parent) == []

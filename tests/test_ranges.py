@@ -1,13 +1,14 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from oracle import SHAPES, assert_hits, distances, nearest, random_case, wrap
+from oracle import SHAPES, assert_hits, distances, effort, nearest, random_case, wrap
 
 from kdstore import KDTree
 
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("p", [2, 1, np.inf])
+@pytest.mark.threaded
 def test_radius_queries_equal_brute_force(make, rng, shape, p):
     for _ in range(3):
         data, queries, options = random_case(rng, shape, most=400)
@@ -31,6 +32,7 @@ def test_radius_queries_equal_brute_force(make, rng, shape, p):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.threaded
 def test_box_queries_equal_brute_force(make, rng, shape):
     for _ in range(4):
         data, queries, options = random_case(rng, shape)
@@ -158,3 +160,43 @@ def test_no_queries_give_no_hits(make):
         assert (len(hits), hits.offsets.tolist(), hits.indices.dtype) == (0, [0], np.intp)
     assert list(tree.iter_radius(none, 1)) == []
     assert tree.query_pairs(0.1, output_type="ndarray").shape == (0, 2)
+
+
+PRUNING = {
+    "query_radius": lambda tree, x: tree.query_radius(x, 0.02),
+    "count_radius": lambda tree, x: tree.count_radius(x, 0.02),
+    "query_ball_point": lambda tree, x: tree.query_ball_point(x, 0.02),
+    "query_box": lambda tree, x: tree.query_box(x, x + 0.02),
+    "count_box": lambda tree, x: tree.count_box(x, x + 0.02),
+}
+
+
+@pytest.mark.parametrize("call", PRUNING)
+@pytest.mark.parametrize("boxsize", [None, 1])
+def test_a_small_region_scans_only_the_leaves_round_it(rng, call, boxsize):
+    tree = KDTree(rng.random((200_000, 3)), boxsize=boxsize)
+    PRUNING[call](tree, rng.random((100, 3)))
+    assert 50 <= effort(tree).leaves_scanned <= 100 * 15  # of 8,192
+
+
+def test_counting_a_large_region_scans_only_the_leaves_on_its_edge(rng):
+    tree = KDTree(rng.random((200_000, 2)))
+    assert tree.count_box([0.1, 0.1], [0.9, 0.9]) > 120_000
+    assert tree.count_radius([0.5, 0.5], 0.45) > 120_000
+    assert 0 < effort(tree).leaves_scanned <= 2 * 500  # of 8,192
+
+
+PAIRING = {
+    "query_pairs": lambda tree: tree.query_pairs(0.002, output_type="ndarray"),
+    "query_ball_tree": lambda tree: tree.query_ball_tree(tree, 0.002),
+    "sparse_distance_matrix": lambda tree: tree.sparse_distance_matrix(tree, 0.002, 2, "ndarray"),
+    "count_neighbors": lambda tree: tree.count_neighbors(tree, 0.002),
+}
+
+
+@pytest.mark.parametrize("call", PAIRING)
+@pytest.mark.parametrize("m", [2, 4])
+def test_pairs_scan_only_neighbouring_leaves(rng, call, m):
+    tree = KDTree(rng.random((50_000, m)))
+    PAIRING[call](tree)
+    assert 0 < effort(tree).leaves_scanned <= 4 * tree.n  # of 2,048 leaves for each point

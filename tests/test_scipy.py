@@ -63,6 +63,7 @@ def test_every_method_returns_what_scipy_does(make, rng, p, boxsize):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.threaded
 def test_pair_queries_equal_brute_force(make, rng, shape):
     for _ in range(3):
         data, others, options = random_case(rng, shape, most=300)
@@ -91,6 +92,7 @@ def test_pair_queries_equal_brute_force(make, rng, shape):
         )
 
 
+@pytest.mark.threaded
 def test_weighted_counts_do_not_depend_on_the_worker_count(make, rng):
     tree, weights = make(rng.random((5000, 2))), rng.random(5000)
     assert (

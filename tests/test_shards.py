@@ -19,6 +19,7 @@ from kdstore.index import snapshot
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("options", [{}, {"boxsize": [0.9, 0]}, {"coords": "lonlat"}], ids=str)
+@pytest.mark.threaded
 def test_every_query_is_as_one_files(rng, tmp_path, shape, options):
     scale = [360, 90] if "coords" in options else 1
     data = np.clip(SHAPES[shape](rng, 300, 2), 0, 1) * scale
@@ -34,6 +35,7 @@ def test_every_query_is_as_one_files(rng, tmp_path, shape, options):
     assert_answers_alike(rng, folder, file, other, queries)
 
 
+@pytest.mark.threaded
 def test_hundreds_of_shards_of_two_types_answer_as_one_file(rng, tmp_path):
     data = rng.random((900, 2), np.float32).astype(float)
     labels, writer = strips(data, 15) * 10 + strips(data[:, 1:], 10), ShardWriter(tmp_path, 2)
@@ -201,6 +203,7 @@ def test_shards_take_a_map_each_and_no_descriptor(rng, tmp_path):
     assert held() == (descriptors, 0)
 
 
+@pytest.mark.threaded
 def test_threads_may_all_be_the_first_to_need_a_shard(rng, tmp_path):
     data = rng.random((30_000, 2))
     expected = sharded(tmp_path, data, strips(data, 30)).count_radius(data[:200], 0.5, p=3)
@@ -237,6 +240,7 @@ def test_opening_in_the_middle_of_a_rebuild_gets_the_new_folder(tmp_path, monkey
     assert kdstore.open(tmp_path).query([0, 1]) == (0, 1)
 
 
+@pytest.mark.threaded
 def test_readers_never_fail_beside_rebuilds(tmp_path):
     data, done = np.arange(20.0)[:, None], threading.Event()
     sharded(tmp_path, data, strips(data, 5))

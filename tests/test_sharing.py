@@ -149,6 +149,7 @@ def test_anything_else_at_the_path_makes_a_tree_stale(tree, path, make):
     assert tree.is_stale()
 
 
+@pytest.mark.threaded
 def test_many_threads_query_one_tree_from_its_first_touch(tree, path):
     fresh = kdstore.open(path)
     with ThreadPoolExecutor(8) as pool:
@@ -156,6 +157,7 @@ def test_many_threads_query_one_tree_from_its_first_touch(tree, path):
             assert_same(found, tree.query(POINTS, 3))
 
 
+@pytest.mark.threaded
 def test_small_calls_from_many_threads_share_one_folder_and_one_list(path):
     """In a free-threaded Python these really run at once."""
     whole = kdstore.build(POINTS, path, folder=True, columns={"row": range(len(POINTS))})
@@ -183,6 +185,7 @@ def test_a_free_threaded_python_stays_so():
     assert run_python("kdstore.KDTree(np.eye(2)); print(sys._is_gil_enabled())") == "False"
 
 
+@pytest.mark.threaded
 def test_closing_during_queries_gives_answers_then_errors(tree, path):
     expected = tree.query(POINTS, 20)
     for _ in range(10):

@@ -51,6 +51,7 @@ def test_a_dense_batch_finds_neighbours_too_far_for_a_float(rng, far, k):
 
 
 @pytest.mark.parametrize(("dtype", "leafsize"), [("f8", None), ("f4", 5), ("f8", 150)])
+@pytest.mark.threaded
 def test_packets_serve_every_kind_of_tree_and_its_views(make, rng, dtype, leafsize):
     data = rng.random((1200, 2)).astype(dtype)
     whole, table = make(data, leafsize), distances(data, data)
@@ -126,6 +127,7 @@ def test_hidden_points_outside_a_views_boxes_do_not_upset_the_sieve(make, rng):
         ("uniform", "float32", 2, 1, None),
     ],
 )
+@pytest.mark.threaded
 def test_queries_that_cross_the_tree_together_get_their_own_answers(
     make, rng, shape, dtype, p, boxsize, leafsize
 ):
@@ -145,6 +147,7 @@ def test_queries_that_cross_the_tree_together_get_their_own_answers(
         assert effort(tree).queries_in_convoys - before > len(queries) * repeats / 2
 
 
+@pytest.mark.threaded
 def test_stored_points_cross_the_tree_together_too(make, rng):
     data, rows = rng.random((1100, 250)), rng.integers(1100, size=40)
     table = distances(data, data[rows])
@@ -178,6 +181,7 @@ def test_an_approximate_answer_does_not_depend_on_its_batch(rng):
 
 @pytest.mark.parametrize("shape", ["uniform", "lattice", "clusters"])
 @pytest.mark.parametrize(("m", "boxsize"), [(2, None), (2, [1, 0]), (3, None), (3, 1)])
+@pytest.mark.threaded
 def test_pairs_found_leaf_against_leaf_equal_brute_force(make, rng, shape, m, boxsize):
     # More points than one leaf's list may hold, so that the largest radius overflows it.
     data = SHAPES[shape](rng, 1100, m).astype(rng.choice(["f4", "f8"]))

@@ -271,6 +271,7 @@ def test_latest_keeps_the_segments_that_it_has(rng, path):
 
 
 @pytest.mark.parametrize("spread", ["even", "crowded", "vast"])
+@pytest.mark.threaded
 def test_rows_are_found_however_their_numbers_are_spread(rng, tmp_path, spread):
     draws = {"even": rng.random(9000) * 2e4, "crowded": 2 ** (rng.random(9000) * 40)}
     rows = np.unique(draws.get(spread, rng.random(9000) * 2**48).astype(np.int64))

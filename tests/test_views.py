@@ -29,6 +29,7 @@ def only(data, flags, **options):
 @pytest.mark.parametrize(
     "options", [{"dtype": "float32"}, {"boxsize": [0.9, 0]}, {"coords": "lonlat"}], ids=str
 )
+@pytest.mark.threaded
 def test_every_query_is_as_a_tree_of_those_rows(make, rng, flags, options):
     shape, scale = SHAPES[rng.choice(list(SHAPES))], [360, 90] if "coords" in options else 1
     data, queries = (np.clip(shape(rng, n, 2), 0, 1) * scale for n in (250, 260))
@@ -40,6 +41,7 @@ def test_every_query_is_as_a_tree_of_those_rows(make, rng, flags, options):
 
 
 @pytest.mark.parametrize("flags", FLAGS)
+@pytest.mark.threaded
 def test_a_mask_gives_the_same_however_it_is_applied(make, rng, flags):
     data, queries = rng.random((20_000, 3)), rng.random((2000, 3))
     kept = FLAGS[flags](rng, data)

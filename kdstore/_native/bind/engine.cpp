@@ -20,15 +20,15 @@ void Engine::search(const Plan& plan, Callback<void(Reading&, const Forest&)> at
       as_flags = false, allowance = kNoLimit;
     }
     if (!as_flags) {
-      return attempt(reading,
-                     Forest(*snapshot, plan.coordinates, reading.footprint, plan.mask, allowance));
+      return attempt(reading, Forest(*snapshot, plan.coordinates, reading.footprint, effort,
+                                     plan.mask, allowance));
     }
     std::unique_ptr<Snapshot> part;
     reading.run(plan.workers, [&](Job& job) {
       part = snapshot->with_only({plan.mask.kept_bits(snapshot->n, job).get()}, reading.footprint,
                                  job);
     });
-    attempt(reading, Forest(*part, plan.coordinates, reading.footprint));
+    attempt(reading, Forest(*part, plan.coordinates, reading.footprint, effort));
   };
   Reading::steadily(is_in_files || (plan.other && plan.other->is_in_files), [&](Reading& reading) {
     for (;;) {

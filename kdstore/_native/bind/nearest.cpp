@@ -40,7 +40,7 @@ class NearestCall {
     allocate(snapshot.n, snapshot.n);
     engine_.search(plan(snapshot.live_count()), [&](Reading& reading, const Forest& forest) {
       // A masked row has neighbours, and one that is not in the tree has none.
-      const Forest source(snapshot, Coordinates::kSearched, reading.footprint);
+      const Forest source(snapshot, Coordinates::kSearched, reading.footprint, engine_.effort);
       Queries queries = Queries::of_stored_points(source);
       reading.run(workers_, [&](Job& job) {
         if (snapshot.live_count() < snapshot.n) {
@@ -84,8 +84,7 @@ class NearestCall {
       const size_t cell = first * ranks_.columns, m = forest.snapshot.geometry.m;
       const NeighbourTable lines = {out_.distances + cell, out_.rows + cell,
                                     out_.points ? out_.points + cell * m : nullptr};
-      find_nearest(forest, engine_.space(forest, p_, extreme), batch, request_, lines,
-                   engine_.effort, job);
+      find_nearest(forest, engine_.space(forest, p_, extreme), batch, request_, lines, job);
     });
   }
 

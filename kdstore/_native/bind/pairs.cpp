@@ -40,7 +40,7 @@ Listed list_from_own_points(const Engine& engine, const Engine& other, double ra
   Listed found;
   const auto plan = Engine::Plan(Coordinates::kSearched, threads).beside(engine);
   other.search(plan, [&](Reading& reading, const Forest& forest) {
-    const Forest source(*engine.snapshot, Coordinates::kSearched, reading.footprint);
+    const Forest source(*engine.snapshot, Coordinates::kSearched, reading.footprint, engine.effort);
     Queries queries = Queries::of_stored_points(source);
     const Region region = {Region::kBall, &radius, 0, 0};
     Passes(other, reading, forest, queries, region, norm, threads).list(wanted, &source, found);
@@ -106,7 +106,7 @@ void walk_together(const Engine& engine, const Engine& other, Handle radii, Hand
   const int threads = engine.gate.workers(workers);
   const auto plan = Engine::Plan(Coordinates::kSearched, threads).beside(other);
   engine.search(plan, [&](Reading& reading, const Forest& first) {
-    const Forest second(*other.snapshot, Coordinates::kSearched, reading.footprint);
+    const Forest second(*other.snapshot, Coordinates::kSearched, reading.footprint, other.effort);
     first.expect_to_read_all(), second.expect_to_read_all();
     const Space space = engine.space(first, norm, second.is_extreme());
     reading.run(threads, [&](Job& job) { count(first, second, space, edges, job); });

@@ -13,9 +13,10 @@ constexpr u64 kLeastBulkQueries = 64;
 
 }  // namespace
 
-Forest::Forest(const Snapshot& snapshot, Coordinates coordinates, Footprint& footprint, Mask mask,
-               u64 mask_allowance)
+Forest::Forest(const Snapshot& snapshot, Coordinates coordinates, Footprint& footprint,
+               Effort& effort, Mask mask, u64 mask_allowance)
     : snapshot(snapshot),
+      effort(effort),
       mask(mask),
       mask_allowance(mask_allowance),
       own_(coordinates == Coordinates::kOwn),

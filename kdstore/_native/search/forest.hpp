@@ -15,13 +15,19 @@ struct CostlyMask {};
 
 enum class Coordinates { kSearched, kOwn };
 
+// Running totals, by which tests tell that a search prunes and shares as it should.
+struct Effort {
+  std::atomic<u64> leaves_scanned{0}, queries_in_convoys{0}, queries_in_packets{0};
+};
+
 class Forest {
  public:
   // Each thread may look up `mask_allowance` rows in the mask.
-  Forest(const Snapshot& snapshot, Coordinates coordinates, Footprint& footprint, Mask mask = {},
-         u64 mask_allowance = 0);
+  Forest(const Snapshot& snapshot, Coordinates coordinates, Footprint& footprint, Effort& effort,
+         Mask mask = {}, u64 mask_allowance = 0);
 
   const Snapshot& snapshot;
+  Effort& effort;
   const Mask mask;
   const u64 mask_allowance;
 

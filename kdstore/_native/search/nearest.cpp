@@ -49,7 +49,7 @@ KD_NOINLINE void write_ranks(const Forest& forest, const NearestRequest& request
 
 template <class Collector, class Metric>
 void answer_batch(const Batch& batch, const Metric& metric, const Goal& goal,
-                  const NearestRequest& request, NeighbourTable out, Effort& effort, Job& job) {
+                  const NearestRequest& request, NeighbourTable out, Job& job) {
   const Forest& forest = goal.forest;
   batch.share(job, [&](Tasks& tasks) {
     Collector best(goal, job);
@@ -100,7 +100,7 @@ void answer_batch(const Batch& batch, const Metric& metric, const Goal& goal,
         }
       });
       convoy.travel(deliver);
-      effort.queries_in_convoys += convoy.queries_taken;
+      forest.effort.queries_in_convoys += convoy.queries_taken;
     } else {
       using Packet = kd::Packet<Metric::kDims>;
       const auto packet =
@@ -113,18 +113,18 @@ void answer_batch(const Batch& batch, const Metric& metric, const Goal& goal,
       });
       if (packet) {
         packet->flush(deliver, fall_back);
-        effort.queries_in_packets += packet->queries_answered;
+        forest.effort.queries_in_packets += packet->queries_answered;
         search.leaves_scanned += packet->leaves_scanned;
       }
     }
-    effort.leaves_scanned += search.leaves_scanned;
+    forest.effort.leaves_scanned += search.leaves_scanned;
   });
 }
 
 }  // namespace
 
 void find_nearest(const Forest& forest, const Space& space, const Batch& batch,
-                  const NearestRequest& request, NeighbourTable out, Effort& effort, Job& job) {
+                  const NearestRequest& request, NeighbourTable out, Job& job) {
   const u64 wanted = request.deepest_rank() + batch.is_stored();
   const u64 k = std::max<u64>(1, std::min(wanted, forest.snapshot.live_count()));
   const Scale scale(space);
@@ -135,9 +135,9 @@ void find_nearest(const Forest& forest, const Space& space, const Batch& batch,
   const Goal goal = {forest, scale, k, limit, scale.approximation(request.eps)};
   with_metric(space, forest.dims(), [&](const auto& metric) {
     if (k == 1) {
-      answer_batch<BestOne>(batch, metric, goal, request, out, effort, job);
+      answer_batch<BestOne>(batch, metric, goal, request, out, job);
     } else {
-      answer_batch<BestK>(batch, metric, goal, request, out, effort, job);
+      answer_batch<BestK>(batch, metric, goal, request, out, job);
     }
   });
 }

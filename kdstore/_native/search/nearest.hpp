@@ -22,14 +22,9 @@ struct NeighbourTable {
   double* points;  // null if they are not wanted
 };
 
-// Running totals, by which tests tell that a search prunes and shares as it should.
-struct Effort {
-  std::atomic<u64> leaves_scanned{0}, queries_in_convoys{0}, queries_in_packets{0};
-};
-
 // Stored points in the batch are those of the same segments, with perhaps more of them live.
 void find_nearest(const Forest& forest, const Space& space, const Batch& batch,
-                  const NearestRequest& request, NeighbourTable out, Effort& effort, Job& job);
+                  const NearestRequest& request, NeighbourTable out, Job& job);
 
 // Says that nothing was found, in the first `cells` of a table.
 void clear_neighbours(const Forest& forest, NeighbourTable out, size_t cells, Job& job);

@@ -86,7 +86,10 @@ Neighbourhood::Neighbourhood(const Forest& forest, const Space& space, const Bat
       only_later_(only_later),
       searches_(std::make_unique<Searches>(*this, job)) {}
 
-Neighbourhood::~Neighbourhood() = default;
+Neighbourhood::~Neighbourhood() {
+  forest_.effort.leaves_scanned +=
+      searches_->flat.leaves_scanned + searches_->periodic.leaves_scanned;
+}
 
 void Neighbourhood::gather_round(const Query& query) {
   const Tree& tree = source_.enter(segment_ = query.segment);

@@ -44,6 +44,8 @@ class PairCounter {
         coordinates_(2 * metric.dims()),
         pacer_(job) {}
 
+  u64 leaves_scanned = 0;  // each against one other leaf
+
   // Pairs `node` with all below a group of the other's directory.
   void visit_segments(const Node& node, const WeightedForest& other, u32 group = 0) {
     const Bins every = {0, limits_.size()};
@@ -110,6 +112,7 @@ class PairCounter {
 
   template <class T>
   void scan_leaves(const Node& a, const Node& b, Bins bins) {
+    ++leaves_scanned;
     const u64 begin = b.tree->leaf_start(b.index), count = b.tree->leaf_start(b.index + 1) - begin;
     const T* columns = b.tree->leaf_points<T>(begin);
     const T* boxes = b.tree->group_boxes<T>(b.tree->first_group[b.tier] + b.index / kLanes);
@@ -201,6 +204,7 @@ Totals total_pairs(const WeightedForest& first, const WeightedForest& second, co
           nodes[i].tree->open_group(nodes[i].tier, nodes[i].index / kLanes);
           counter.visit_segments(nodes[i], second);
         }
+        first.forest.effort.leaves_scanned += counter.leaves_scanned;
         parts[task] = std::move(own);
       }
     });

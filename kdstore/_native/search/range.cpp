@@ -216,6 +216,7 @@ void answer_batch(const Forest& forest, const Metric& metric, const Space& space
       }
       listing ? hits.finish(query) : void(counts[query.index] = hits.found());
     });
+    forest.effort.leaves_scanned += search.leaves_scanned;
   });
 }
 
