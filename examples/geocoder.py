@@ -60,14 +60,19 @@ def edit(folder: Path, seed: int) -> list[Commit]:
     places, rng, commits = kdstore.open(folder), np.random.default_rng(seed), []
     for step in range(COMMITS):
         position, verb = somewhere_busy(rng), ("add", "move", "close")[step % 3]
-        row = places.query(position)[1]
-        place = {name: [column[row]] for name, column in places.columns.items()}
-        if verb == "add":
-            place["name"] = [f"New place {seed}.{step}"]
-        # To move a place is to delete its row and append another, in one commit.
-        closed = [] if verb == "add" else [row]
-        more, columns = (None, None) if verb == "close" else ([position], place)
-        places = kdstore.update(places, append=more, columns=columns, delete=closed)
+        while True:
+            row = places.query(position)[1]
+            place = {name: [column[row]] for name, column in places.columns.items()}
+            if verb == "add":
+                place["name"] = [f"New place {seed}.{step}"]
+            # To move a place is to delete its row and append another, in one commit.
+            closed = [] if verb == "add" else [row]
+            more, columns = (None, None) if verb == "close" else ([position], place)
+            try:
+                places = kdstore.update(places, append=more, columns=columns, delete=closed)
+                break
+            except kdstore.ConflictError:  # the other writer has moved or closed it meanwhile
+                places = places.latest()
         opened = [(places.n - 1, position, place["name"][0])] if more else []
         commits.append(Commit(version_of(places), closed, opened))
         time.sleep(0.01)

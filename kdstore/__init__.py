@@ -7,7 +7,7 @@ from kdstore.search.column import Column
 from kdstore.search.hits import Hits
 from kdstore.search.node import Node
 from kdstore.search.table import Table
-from kdstore.support.errors import FormatError, ReplacedError, RowError, VersionError
+from kdstore.support.errors import ConflictError, FormatError, ReplacedError, RowError, VersionError
 from kdstore.support.forks import late_import
 from kdstore.support.progress import Progress
 from kdstore.tree import KDTree, ShardedTree
@@ -33,6 +33,7 @@ __version__ = "0.2.0"
 
 __all__ = [
     "Column",
+    "ConflictError",
     "FormatError",
     "Hits",
     "KDTree",

@@ -31,7 +31,7 @@ class Handle:
     _path: str | None = None
     _digest = b""  # of the file at the path
     _kept: Bytes | None = None  # a view's flags, packed
-    _history: tuple[Any, ...] = ()  # of the file at the path, until it is opened
+    _unopened: tuple[Any, ...] = ()  # the `n` and history of the file at the path, until it is open
     _base: tuple[str | None, bytes] | None = None  # what it was updated from, or saved back as
 
     _snapshot: Snapshot | None = None
@@ -131,9 +131,12 @@ class Handle:
         """The path that it came from, if any, and the digest of what that held."""
         return self._base or (self._path, self._digest)
 
-    def _known_history(self) -> History:
-        snapshot = self._snapshot
-        return snapshot.contents.summary.history if snapshot else History(*self._history)
+    def _version(self) -> tuple[int, History]:
+        """Return its `n` and its history, which an unpickled tree knows without its file."""
+        if self._snapshot is None and self._unopened:
+            return self._unopened[0], History(*self._unopened[1:])
+        summary = self._opened().contents.summary
+        return summary.n, summary.history
 
     def close(self) -> None:
         """Calls under way finish first; the file is unmapped when the last of them does."""
@@ -163,16 +166,15 @@ class Handle:
         state = vars(self).copy()
         state.pop("_snapshot", None)
         if self._path is not None:
-            if any(history := self._known_history()):
-                state["_history"] = tuple(history)
-            return state
+            n, history = self._version()
+            return state | {"_unopened": (n, *history)}
         with late_import:
             from kdstore.building.saving import saved_in_memory
 
-        whole = self._live().whole or self._live()
+        snapshot = self._live()
         return state | {
-            "_digest": self._digest or whole.digest,
-            "_bytes": saved_in_memory(whole).bytes,
+            "_digest": self._digest or snapshot.digest,
+            "_bytes": saved_in_memory(snapshot).bytes,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:

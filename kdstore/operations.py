@@ -11,6 +11,7 @@ from kdstore.format.manifest import MANIFEST_NAME
 from kdstore.format.schema import Split
 from kdstore.index.snapshot import Snapshot
 from kdstore.inputs.arguments import Invalid, PathLike, absolute_path, worker_count
+from kdstore.support.cleanup import releases_on_failure
 from kdstore.support.forks import late_import
 from kdstore.support.progress import Listener
 from kdstore.tree import KDTree, tree_at
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from kdstore.inputs.readers.files import Files
 
 
+@releases_on_failure
 def build(
     data: Any,
     path: PathLike,
@@ -85,6 +87,7 @@ def open(path: PathLike) -> KDTree:
     return tree_at(name, Snapshot.open(name))
 
 
+@releases_on_failure
 def update(
     target: PathLike | KDTree,
     *,
@@ -103,12 +106,13 @@ def update(
     not listed mean what they do in `build`.
 
     Args:
-        target: A path, or a tree that has one. Given a tree whose path has been rebuilt since, it
-            raises ReplacedError.
+        target: A path, or a tree that has one. Given a tree, only its own rows can be deleted.
+            It raises ReplacedError if the path has been rebuilt since, and ConflictError if this
+            appends and also deletes a row that another writer has since deleted.
         append: Any `data` of `build`, with plain numbers in the index's units. Its rows are the
             last of the returned tree.
         columns: Those of the appended rows. A frame's or a file's own are found by name.
-        delete: Row numbers. One that is deleted already is passed over.
+        delete: Row numbers, as integers. One that is deleted already is passed over.
         dtype: The index's own, to allow rounding to it.
     """
     with late_import:
@@ -123,6 +127,7 @@ def update(
     return tree_at(found.path, commits.update(found, change, means))
 
 
+@releases_on_failure
 def compact(
     target: PathLike | KDTree,
     *,
@@ -146,6 +151,7 @@ def compact(
 
 def _target(given: PathLike | KDTree, use: str) -> Target:
     from kdstore.building.commits import Target
+    from kdstore.building.conflicts import Version
 
     if not isinstance(given, KDTree):
         return Target(absolute_path(given))
@@ -154,9 +160,11 @@ def _target(given: PathLike | KDTree, use: str) -> Target:
         raise ValueError(
             f"{use} needs a tree with a path; in memory, tree.updated gives a new tree"
         )
-    return Target(given._path, (given._digest, given._known_history()), given._snapshot)
+    n, history = given._version()
+    return Target(given._path, Version(given._digest, history, n, given._snapshot))
 
 
+@releases_on_failure
 def read(
     paths: PathLike | Iterable[PathLike],
     *,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -27,12 +27,15 @@ from kdstore.inputs.arguments import (
 )
 from kdstore.inputs.columns import named_columns
 from kdstore.inputs.frames import frame_of
+from kdstore.inputs.labels import parts_of, require_same_labels
 from kdstore.inputs.numbers import bare
 from kdstore.inputs.units import unit_name, unit_of
 from kdstore.storage.access import Access
 from kdstore.storage.claims import Claim
 from kdstore.storage.draft import Blueprint
+from kdstore.support.cleanup import on_failure, releases_on_failure
 from kdstore.support.errors import RowError
+from kdstore.support.resources import require_memory
 from kdstore.tree import ShardedTree
 
 if TYPE_CHECKING:
@@ -50,6 +53,7 @@ class ShardWriter:
 
     _claim: Claim | None = None
 
+    @releases_on_failure
     def __init__(
         self,
         folder: PathLike,
@@ -80,13 +84,18 @@ class ShardWriter:
         self._new_access = Access.of(self._stake_claim().path)
         self._is_copy = False
 
+    @releases_on_failure
     def __getstate__(self) -> dict[str, Any]:
         if not self._is_copy:
             self._stake_claim()  # again, if it has published or discarded: the copy may be brief
         return {**vars(self), "_claim": None, "_is_copy": True}
 
+    @releases_on_failure
     def write_points(self, number: int, points: Any, rows: ArrayLike) -> str:
         """Write a shard. `rows` are its points' numbers in the whole, and must rise."""
+        require_same_labels([*parts_of(points, "points"), ("rows", rows)])
+        if isinstance(rows, Sized):
+            require_memory(16 * len(rows), f"a shard of {len(rows):,} points", "write smaller ones")
         numbers = np.ma.filled(bare(rows)[0], -1).copy()  # which cannot change once it is checked
         frame = frame_of(points)
         if numbers.shape != (frame.shape if frame else (len(points),)) or (
@@ -107,6 +116,7 @@ class ShardWriter:
             message = f"points row {error.row}, which is row {numbers[error.row]} of the whole, "
             raise RowError(message + error.cause, error.row, error.cause) from None
 
+    @releases_on_failure
     def write_columns(self, number: int, columns: Any) -> str:
         """Write the columns of a run of consecutive rows. Later runs have higher numbers."""
         return self._write("columns", number, partial(plan_part, named_columns(columns)))
@@ -129,6 +139,7 @@ class ShardWriter:
             output.commit()
         return name
 
+    @releases_on_failure
     def publish(
         self,
         n: int,
@@ -143,7 +154,7 @@ class ShardWriter:
         """
         # First, as an iterator may still be writing the files that it names.
         shard_names, part_names = list(shards), list(column_parts)
-        with folders.folder_turn(self.folder):
+        with folders.folder_lock(self.folder):
             self._stake_claim()
             contents = describe(
                 self.folder,
@@ -155,14 +166,15 @@ class ShardWriter:
             )
             folders.hand_on_access(self.folder, contents, self._access())
             snapshot = folders.write_manifest(self.folder, contents, self._access())
-            self._claim = None
+            self._give_up_claim()
             folders.sweep(self.folder, self._generation)
         return ShardedTree._of(snapshot, self.folder)
 
+    @releases_on_failure
     def discard(self) -> None:
         """Remove every file that this writer and its copies have written and not published."""
-        self._claim = None
-        with folders.folder_turn(self.folder):
+        self._give_up_claim()
+        with folders.folder_lock(self.folder):
             folders.sweep(self.folder, self._generation)
 
     def _stake_claim(self) -> Claim:
@@ -170,6 +182,12 @@ class ShardWriter:
         if claim is None or not claim.stands():
             claim = self._claim = Claim(self.folder, 0o666, self._generation)
         return claim
+
+    def _give_up_claim(self) -> None:
+        if claim := self._claim:
+            on_failure(claim.release)
+            self._claim = None
+            claim.release()
 
     def _access(self) -> Access | None:
         return Access.of(folders.manifest_in(self.folder)) or self._new_access

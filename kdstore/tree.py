@@ -32,6 +32,7 @@ from kdstore.search.node import InnerNode, LeafNode, Node
 from kdstore.search.segments import SegmentInfo
 from kdstore.search.table import Table
 from kdstore.support.arrays import DType, Floats, Ints, read_only
+from kdstore.support.cleanup import releases_on_failure
 from kdstore.support.forks import late_import
 from kdstore.support.progress import Listener, Reporter
 
@@ -178,6 +179,7 @@ class KDTree(PointQueries, PairQueries):
             held = self._adopt(found)
         return self if found is held else tree_at(self._path, found)
 
+    @releases_on_failure
     def save(
         self,
         path: PathLike,

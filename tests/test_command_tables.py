@@ -199,6 +199,7 @@ def test_every_kind_of_file_holds_the_same_values(command):
         "id": [2**62 + 1, None],
         "huge": [2**64 - 1, 0],
         "flag": [True, False],
+        "unknown": [True, None],
         "half": pa.array([0.5, None], pa.float32()),
         "it's é": pa.array(["a", "b"]).dictionary_encode(),
         "took": pa.array([-5, None], pa.duration("s")),

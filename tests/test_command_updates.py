@@ -123,3 +123,8 @@ def test_a_plot_shows_only_live_points(rng, command):
     assert [x.maxes.max() <= 1 for x in tree.segments] == [True, False]
     command("plot index -o index.png")
     assert Path("index.png").stat().st_size
+
+
+def test_add_says_what_it_leaves_out(places, command):
+    assert command("add places north/b.csv north/b.csv")[1].count("leaving out other,") == 1
+    assert "leaving out" not in command("add places south/b.csv")[1]

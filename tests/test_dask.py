@@ -243,3 +243,14 @@ def test_a_match_is_lazy_and_gives_one_frames_lines(rng, path, how):
     unread = kd.match(tree, dd.from_pandas(queries, 3).map_partitions(fail, meta=queries[:0]))
     with pytest.raises(ZeroDivisionError):
         unread.compute()
+
+
+def test_partitions_that_dask_fuses_give_their_answers(rng, tmp_path, path):
+    wide = pd.DataFrame(rng.random((800, 30)), columns=["x", "y", *map(str, range(28))])
+    dd.from_pandas(wide, 8).to_parquet(tmp_path / "wide")
+    frame = dd.read_parquet(tmp_path / "wide", columns=["x", "y"]).dropna()
+    assert len(frame.to_delayed()) < frame.npartitions
+    tree = kd.build(frame, path)
+    assert_array_equal(kd.query(tree, frame)[1].compute(), np.arange(800))
+    for lines in (kd.query_radius(tree, frame, 0), kd.match(tree, frame)):
+        assert lines.compute()[["query", "index"]].to_numpy().T.tolist() == [list(range(800))] * 2

@@ -90,8 +90,8 @@ def test_a_child_that_exits_leaves_its_parents_files(tmp_path):
 def test_a_child_does_not_keep_the_lock_of_a_parent_that_dies(tmp_path):
     code = """
         import signal
-        from kdstore.building.folder import folder_turn
-        with folder_turn(sys.argv[1]):
+        from kdstore.building.folder import folder_lock
+        with folder_lock(sys.argv[1]):
             if os.fork():
                 os._exit(0)
             signal.alarm(60)

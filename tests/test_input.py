@@ -393,3 +393,29 @@ def test_plain_arrays_import_no_library_of_frames_or_units(path):
         print(sys.modules.keys() & "narwhals pandas polars pyarrow astropy pint pyproj".split())
     """
     assert run_python(code, path) == "set()"
+
+
+@pytest.mark.parametrize("count", [1, 20_000], ids=["a small tree", "a large one"])
+@pytest.mark.parametrize("boxsize", [[10, 1e20], 1e12, [1e-8, 1e6]], ids=str)
+def test_a_coordinate_is_not_rounded_away_in_a_huge_period(count, boxsize):
+    unit = min(np.min(boxsize), 1) / 10
+    above = np.repeat([[0, 5.1], [0, 1.1]], count, axis=0) * unit
+    tree = KDTree(above, boxsize=boxsize)
+    for call in (
+        lambda: KDTree(-above, boxsize=boxsize),
+        lambda: tree.updated(-above),
+        lambda: tree.query(-above),
+        lambda: tree.match(-above),
+        lambda: tree.count_radius(-above[0], 1),
+        lambda: tree.count_box(-above[0], above[0]),
+    ):
+        with pytest.raises(RowError, match="for an open axis, use a boxsize of 0"):
+            call()
+
+
+def test_a_huge_period_that_the_points_fill_or_hold_exactly_is_taken(rng):
+    filling = np.vstack([rng.uniform(-1e26, 1e26, (99, 2)), [[-1e3, -1e3]]])
+    tree = KDTree(filling, boxsize=3e26)
+    assert tree.updated([[-1e3, 1]]).query([-1, -1])[1] == 99
+    assert KDTree([[-5], [3]], boxsize=2**40).query([-2], k=2)[0].tolist() == [3, 5]
+    assert KDTree([[-1e-20]], boxsize=1).query([-1e-20])[0] == 0

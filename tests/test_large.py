@@ -163,6 +163,13 @@ def test_sizes_are_read_as_people_write_them(text, size):
             "a/cpu.max": "50000 100000",
         },
         {
+            "self/cgroup": "4:memory:/ecs/task/box\n1:cpu,cpuacct:/",
+            "memory/memory.limit_in_bytes": "9223372036854771712",
+            "memory/memory.stat": "hierarchical_memory_limit 9000\ntotal_rss 1000",
+            "cpu/cpu.cfs_quota_us": "100000",
+            "cpu/cpu.cfs_period_us": "100000",
+        },
+        {
             "self/cgroup": "4:memory:/a\n1:cpu,cpuacct:/",
             "memory/a/memory.limit_in_bytes": "9000",
             "memory/a/memory.stat": "cache 5\nshmem 9\ntotal_rss 300\ntotal_shmem 700",

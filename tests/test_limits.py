@@ -67,3 +67,60 @@ def test_five_thousand_trees_stay_open_with_few_descriptors(path):
         print({int(tree.query([0, 0, 1])[1]) for tree in trees})
     """
     assert run_python(code, path) == "{2}"
+
+
+# Under a limit on processor time, a call that ran on would be killed.
+AT_ONCE = """
+    import itertools, resource
+    resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+    def many(count, dtype=float):
+        return np.broadcast_to(np.zeros(2, dtype), (count, 2))
+    os.chdir(sys.argv[1])
+    small = {{"data": np.eye(2), "columns": {{"a": [1, 2]}}}}
+    tree, file = kdstore.KDTree(**small), kdstore.build(np.eye(2), "file")
+    folder = kdstore.build(np.eye(2), "folder", folder=True)
+    try:
+        {call}
+    except (IndexError, MemoryError, OSError, ValueError) as error:
+        print(error)
+    assert sorted(os.listdir()) == ["file", "folder"] and folder.latest() is folder
+"""
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ("kdstore.KDTree(many(2**48 + 1))", "at most 281,474,976,710,656"),
+        ("kdstore.KDTree(iter([many(1), many(2**48)]), invalid='skip')", "at most 281,474"),
+        ("kdstore.build(many(2**48 + 1), 'new', folder=True)", "at most 281,474"),
+        ("kdstore.build(many(2**48 + 1), 'new')", "at most 281,474"),
+        ("kdstore.KDTree(many(2**40))", "GB is available"),
+        ("kdstore.KDTree(many(2**40, 'f4'), boxsize=1)", "GB is available"),
+        ("kdstore.KDTree({'x': range(2**40)})", "GB is available"),
+        ("kdstore.build(many(2**44), 'new', folder=True)", "bytes of disk are needed"),
+        ("kdstore.update(folder, append=many(2**44))", "bytes of disk are needed"),
+        ("kdstore.update(file, append=many(2**44))", "bytes of disk are needed"),
+        ("file.updated(many(2**40))", "GB is available"),
+        ("kdstore.ShardWriter('folder', 2).write_points(0, many(2**40), range(2**40))", "GB is"),
+        ("kdstore.ShardWriter('folder', 2).write_columns(0, {'a': range(2**46)})", "of disk"),
+        ("kdstore.KDTree(np.eye(2), metadata={'a': np.zeros(30_000_000)})", "limit is 262,144"),
+        ("kdstore.KDTree(np.eye(2), metadata={'a': [[[0] * 999] * 999] * 999})", "limit is 262"),
+        ("kdstore.KDTree(np.eye(2), axes=range(10**10))", "the limit is"),
+        ("tree.take(range(10**10))", "outside an index of 2 rows"),
+        ("tree.columns['a'][range(10**10)]", "outside an index of 2 rows"),
+        ("tree.take(many(2**40, int))", "GB is available"),
+        ("tree.columns['a'].isin(range(10**9))", "at most 100,000,000"),
+        ("tree.columns['a'].isin(many(2**40))", "at most 100,000,000"),
+        ("tree.where(range(10**10))", "one flag for each"),
+        ("tree.query([0, 0], range(1, 10**12))", "GB is available"),
+        ("tree.query(many(2**40))", "GB is available"),
+        ("tree.count_radius(many(2**40), 1)", "GB is available"),
+        ("tree.query_radius(many(2**40), 1)", "GB is available"),
+        ("tree.count_box(many(2**40), many(2**40))", "GB is available"),
+        ("tree.iter_radius(many(2**40), 1)", "GB is available"),
+        ("tree.match(many(2**40))", "GB is available"),
+        ("next(tree.iter_match(many(2**40)))", "GB is available"),
+    ],
+)
+def test_what_is_past_a_limit_is_refused_at_once(tmp_path, call, message):
+    assert message in run_python(AT_ONCE.format(call=call), tmp_path)

@@ -402,9 +402,8 @@ def test_fits_comments_as_other_tools_copy_them(copies):
     notes = []
     assert tree_of("a.fits", ignore_crs=True, notes=notes.append).data.tolist() == [[10, 20]]
     assert ("passed over" in notes[0]) == ("stripped" in copies)
-    if "whole" in copies:
-        with pytest.raises(ValueError, match="declared in FK4"):
-            tree_of("a.fits")
+    with pytest.raises(ValueError, match="declared in FK4" if "whole" in copies else "damaged"):
+        tree_of("a.fits")
 
 
 @pytest.mark.parametrize("name", ["a.fits", "a.ecsv", "a.parquet", "a.tbl"])

@@ -1,5 +1,6 @@
 """What an update takes as rows to append or delete, and what it refuses."""
 
+from collections import namedtuple
 from contextlib import nullcontext
 
 import numpy as np
@@ -157,10 +158,19 @@ def test_an_append_that_does_not_fit_is_refused_whole(start, path, append, colum
         ([2**70], ValueError, "never gave out"),
         (np.uint64([2**63]), ValueError, "never gave out"),
         (range(10**15), ValueError, "never gave out"),
-        ([0.5], ValueError, "whole number"),
+        ([0.5], TypeError, "integers, not float64"),
+        ((0.0, np.int64(2)), TypeError, "pass only the rows"),
+        ((np.zeros(1), np.array([2])), TypeError, "pass only the rows"),
+        (pd.Series([1.0]), TypeError, "astype"),
+        (np.array([1, 2.0], object), TypeError, "integers, not float"),
+        (np.array([1], "m8[s]"), TypeError, "integers, not timedelta"),
+        ([True, 2], TypeError, "not flags"),
+        (np.array([0, 0, 1]), ValueError, "flatnonzero"),
+        ([1, 1, 1], ValueError, "flatnonzero"),
+        ([np.uint8([0, 1, 0])], ValueError, "flatnonzero"),
         ([True, False, True], TypeError, "not flags"),
         (pd.DataFrame({"row": [1]}), TypeError, "not a table"),
-        ("1", TypeError, "whole number"),
+        ("1", TypeError, "integers, not str"),
         (np.ma.array([0, 1], mask=[0, 1]), ValueError, "no missing rows"),
     ],
 )
@@ -175,15 +185,40 @@ def test_rows_may_be_given_in_any_way_and_twice(start):
     tree = start(np.arange(90.0)[:, None])
     for rows in (
         0,
-        [1.0, 1],
+        [1, 1],
         {2},
         iter([3]),
         range(5, 3, -1),
         pd.Series([6]),
-        [range(7, 8), np.zeros(2)],
+        [range(7, 8), np.zeros(2, int)],
         [],
+        np.array([]),
     ):
         tree = changed(tree, delete=rows)
     assert (tree.query([0]), tree.n_deleted) == ((8, 8), 8)
     for nothing in ({"delete": range(8)}, {"append": []}, {"append": iter(())}, {}):
         assert changed(tree, **nothing).identity == tree.identity
+
+
+Record = namedtuple("Record", "lat lon id phone")
+PLACE = {"lat": 1, "lon": 1, "id": 3}
+
+
+@pytest.mark.parametrize(
+    "records",
+    [
+        lambda: PLACE | {"phone": "555"},
+        lambda: [PLACE, PLACE | {"phone": "555"}],
+        lambda: iter([[PLACE], [PLACE | {"phone": "555"}]]),
+        lambda: Record(1, 1, 3, "555"),
+        lambda: [Record(1, 1, 3, "555")],
+        lambda: pd.Series(PLACE | {"phone": 555}),
+    ],
+)
+def test_a_record_with_an_unknown_field_is_refused(start, records):
+    tree = start([PLACE], coords="latlon", columns=["id"])
+    with pytest.raises(ValueError, match=r"field\(s\) phone, which would be lost"):
+        changed(tree, append=records())
+    assert tree.latest() is tree
+    wider = {name: [value] for name, value in (PLACE | {"phone": "555"}).items()}
+    assert changed(tree, append=wider).n == 2

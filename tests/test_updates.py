@@ -167,7 +167,9 @@ def test_a_writer_starts_from_the_latest_version(path, folder):
     second = kdstore.update(path, append=[[2]])
     later_pickle = pickle.dumps(second)
     for each in (first, second, pickle.loads(pickled), pickle.loads(later_pickle)):
-        tree = kdstore.update(each, append=[[9]], delete=[2])
+        tree = kdstore.update(each, append=[[9]])
+        kdstore.update(each, delete=[1])
+    tree = tree.latest()
     assert (tree.n, tree.n_indexed, isinstance(tree, ShardedTree)) == (7, 6, folder)
     assert (first.n, first.is_stale(), tree.latest() is tree) == (2, True, True)
     for each in (first, pickle.loads(pickled), pickle.loads(pickle.dumps(tree))):

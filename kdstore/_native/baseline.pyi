@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 from kdstore.support.arrays import Array, Bytes, DType, Floats, Ints
 
 COORDINATE_LIMIT: float
+MOST_WRAPPING_ERROR: float
 EXTREME: int
 UNUSABLE: int
 MAX_LONGITUDE: int

@@ -1,7 +1,7 @@
 """The caller's data as more rows for an index, which settles their geometry, type and columns."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,11 @@ import numpy as np
 from kdstore.building.budget import Budget
 from kdstore.building.column_writer import ColumnWriter
 from kdstore.building.options import Options
-from kdstore.building.source import Source
-from kdstore.format.shape import MAX_ROWS
+from kdstore.building.source import RoomCheck, Source
 from kdstore.index.contents import Contents
-from kdstore.inputs.frames import frame_of
+from kdstore.inputs.frames import Frame, frame_of
+from kdstore.inputs.labels import parts_of, require_same_labels
+from kdstore.inputs.names import listing
 from kdstore.inputs.points import Points, find_columns
 from kdstore.inputs.readers.files import Files
 from kdstore.support.arrays import Array, Floats, Ints
@@ -22,7 +23,14 @@ from kdstore.support.errors import RowError
 class Appended(Source):
     _axes_only_by_name = True
 
-    def __init__(self, data: Any, options: Options, columns: ColumnWriter, to: Contents) -> None:
+    def __init__(
+        self,
+        data: Any,
+        options: Options,
+        columns: ColumnWriter,
+        require_room: RoomCheck,
+        to: Contents,
+    ) -> None:
         self.geometry, self.first_row = to.summary.geometry, to.summary.n
         self.dtype = np.dtype(to.style.dtype)
         self._types, self._names = to.column_types, tuple(to.column_types)
@@ -30,9 +38,15 @@ class Appended(Source):
             raise TypeError("append takes points, not a path; kdstore.read(path) gives a file's")
         if options.dtype is not None and options.dtype != self.dtype:
             raise ValueError(f"dtype is {options.dtype}, but the index stores {self.dtype}")
-        frame = frame_of(_with_later_keys(data, self._names))  # once: a lazy one is computed for it
+        if self.geometry.boxsize and to.shards:
+            self._reach = np.max([x.extent.own_box[self.geometry.m :] for x in to.shards], axis=0)
+        if options.columns:
+            require_same_labels([*parts_of(data, "append"), *parts_of(options.columns, "columns")])
+        frame = frame_of(data)  # once: a lazy one is computed for it
         has_no_shape = not frame.names if frame else isinstance(data, list | tuple) and not data
-        super().__init__(iter(()) if has_no_shape else frame or data, options, columns)
+        super().__init__(
+            iter(()) if has_no_shape else frame or data, options, columns, require_room
+        )
 
     def _adjusted(self, files: Files, options: Options) -> Files:
         stated = options.kept or options.columns is not None or files.options.keep
@@ -64,6 +78,24 @@ class Appended(Source):
         self._check_chunk(points)
         return points
 
+    def _later_points(self, values: Any) -> Points:
+        points = super()._later_points(values)
+        if isinstance(values, Frame) and values.is_listed and values.kind == "table":
+            self._refuse_unknown_fields(values, points)
+        return points
+
+    def _refuse_unknown_fields(self, records: Frame, points: Points) -> None:
+        """A frame may be wider than the index, but a record's every field was meant to be kept."""
+        used = {
+            *points.names,
+            *(records.names[i] for i in find_columns(records, self._options.kept)),
+        }
+        if unknown := [name for name in records.names if name not in used]:
+            raise ValueError(
+                f"what is appended has the field(s) {listing(unknown)}, which would be lost: the "
+                f"index has the columns [{listing(self._names)}]. Leave them out of the records"
+            )
+
     def _add_own_columns(self, values: Any, columns: Any, count: int, budget: Budget) -> None:
         if count:
             super()._add_own_columns(values, columns, count, budget)
@@ -74,8 +106,6 @@ class Appended(Source):
                 f"the appended points have {points.shape[1]} coordinates, "
                 f"but the index has {self.geometry.m}"
             )
-        if self.n + points.shape[0] > MAX_ROWS:
-            raise ValueError(f"an index can give out at most {MAX_ROWS:,} row numbers")
 
     def _check_type(self, points: Points) -> None:
         """Any will do, if its values fit."""
@@ -91,19 +121,11 @@ class Appended(Source):
         return narrowed
 
 
-def _with_later_keys(data: Any, names: tuple[str, ...]) -> Any:
-    """A list of mappings has the first one's keys, which may lack a value that others have."""
-    if not (isinstance(data, list) and data and isinstance(data[0], Mapping)):
-        return data
-    later = {name: None for name in names if name not in data[0] and any(name in x for x in data)}
-    return [{**data[0], **later}, *data[1:]]
-
-
 def _as_rows(values: Any, m: int) -> Any:
     """One point may come alone."""
     frame = frame_of(values)
     if frame is not None:
-        return frame._replace(shape=frame.shape or (1,))
+        return frame if frame.shape else frame._replace(shape=(1,), is_listed=True)
     if isinstance(values, list | tuple):
         return [values] if len(values) == m > 1 and not np.ndim(values[0]) else values
     return [values] if m > 1 and getattr(values, "shape", None) == (m,) else values

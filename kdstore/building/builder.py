@@ -16,18 +16,20 @@ from kdstore.format.manifest import MANIFEST_NAME, MEMBER_NAME
 from kdstore.format.sources import Sources
 from kdstore.index.folder import published_names
 from kdstore.index.snapshot import Snapshot
+from kdstore.index.source_files import with_files
+from kdstore.inputs.readers.formats import require_index_name
 from kdstore.storage.access import Access
 from kdstore.storage.container import Container
 from kdstore.storage.draft import Blueprint
+from kdstore.storage.lock import WritersLock
 from kdstore.storage.publish import Publication, require_index
-from kdstore.storage.turns import writers_turn
 from kdstore.support.errors import FormatError, ReplacedError
 from kdstore.support.progress import Listener
 
 
 def build_in_memory(data: Any, options: Options) -> Container:
     site = Site.in_memory(options.workers)
-    return site.hold(_plan(data, options, site, None))
+    return site.hold(_plan(data, options, site))
 
 
 def build_file(
@@ -37,18 +39,21 @@ def build_file(
         lone_publication(path) as output,
         Site.on_disk(output.folder, memory, options.workers, progress) as site,
     ):
-        return site.write(_plan(data, options, site, output), output, path)
+        return site.write(_plan(data, options, site), output, path)
 
 
-def _plan(data: Any, options: Options, site: Site, output: Publication | None) -> Blueprint:
+def _plan(data: Any, options: Options, site: Site) -> Blueprint:
     columns = ColumnWriter(site.new_scratch)
-    source = Source(data, options, columns)
+    source = Source(data, options, columns, site.require_room)
     build = TreeBuild(source, options.leafsize, options.split, site)
-    if output and not options.skip_invalid:
-        output.require_space(build.least_disk_bytes())
+    if site.scratch and not options.skip_invalid:
+        site.require_room(build.least_disk_bytes(), "the index and its scratch")
     points = build.gather()
-    sources = Sources().followed_by(
-        source.files_read(), with_columns=bool(columns.layout(source.n).specs)
+    sources = with_files(
+        Sources(),
+        source.files_read(),
+        with_columns=bool(columns.layout(source.n).specs),
+        is_append=False,
     )
     return build.as_index(points, columns, options.metadata, History(), sources)
 
@@ -59,10 +64,13 @@ def lone_publication(path: str, copied: bytes | None = None) -> Iterator[Publica
 
     Given the digest that was `copied` from this path, it refuses to undo later commits there.
     """
+    with suppress(FileNotFoundError):  # the path itself, which may be a link out of a folder
+        require_unlisted_index(path, os.stat(path))
+    require_index_name(path)
     with unlisted_publication(path) as output:
         yield output
         output.write_back()
-        with writers_turn(path, required=False):
+        with WritersLock(os.path.realpath(path), required=False):
             if copied and _has_commits_after(path, copied):
                 raise ReplacedError(
                     f"{path!r} has been updated since this tree was opened, and saving over it "

@@ -18,7 +18,8 @@ from kdstore.format.sources import Sources
 from kdstore.index.contents import Contents
 from kdstore.index.members import Member
 from kdstore.index.snapshot import Snapshot
-from kdstore.inputs.row_numbers import row_pieces
+from kdstore.index.source_files import with_files
+from kdstore.inputs.row_numbers import rising_pieces, rows_to_delete
 from kdstore.storage.container import IN_MEMORY
 from kdstore.support.errors import VersionError
 
@@ -39,16 +40,21 @@ class Change(NamedTuple):
         )
         return cls(append, delete, options)
 
+    def with_rows_below(self, n: int) -> "Change":
+        """Check the rows to delete against the tree that they came from, before it is applied."""
+        return self._replace(delete=rows_to_delete(self.delete, "delete", n))
+
     def applied(self, contents: Contents, store: Store) -> Contents:
-        """Before most merges. The same object comes back if nothing changes."""
-        if self.delete is not None:
-            most = store.site.budget_bytes // DELETING_BYTES
-            for rows in row_pieces(self.delete, "delete", contents.summary.n, most):
-                contents = without_rows(contents, rows, store)
+        """Return the contents with this change's deletions and appends. Merging comes later.
+
+        The same object comes back if nothing changes.
+        """
+        for rows in rising_pieces(self.delete, store.site.budget_bytes // DELETING_BYTES):
+            contents = without_rows(contents, rows, store)
         if self.append is None:
             return contents
         columns = ColumnWriter(store.site.new_scratch, contents.column_types)
-        source = Appended(self.append, self.options, columns, contents)
+        source = Appended(self.append, self.options, columns, store.site.require_room, contents)
         grown = _with_rows(contents, source, columns, store)
         return grown if source.rows_read else contents
 
@@ -71,13 +77,13 @@ def changeable(snapshot: Snapshot) -> Contents:
 
 def updated(snapshot: Snapshot, change: Change) -> Snapshot:
     store, before = Store(Site.in_memory(change.options.workers)), changeable(snapshot)
-    after = tidied(change.applied(before, store), before, store)
+    after = tidied(change.with_rows_below(snapshot.n).applied(before, store), before, store)
     return Snapshot.of_contents(replace(after, name=IN_MEMORY), None)
 
 
 def first_contents(data: Any, options: Options, name: str, store: Store) -> Contents:
     columns = ColumnWriter(store.site.new_scratch)
-    source = Source(data, options, columns)
+    source = Source(data, options, columns, store.site.require_room)
     leafsize = options.leafsize or default_leafsize(source.geometry.dims)
     style = Style(source.dtype.name, leafsize, options.split)
     summary = Summary(0, source.geometry, {}, options.metadata, style, History())
@@ -95,5 +101,10 @@ def _with_rows(contents: Contents, source: Source, columns: ColumnWriter, store:
         file = store.keep("columns", columns.as_part(store.site.step_bytes))
         parts = [Member.of_part(file, source.first_row)]
     summary = contents.summary._replace(n=source.n, columns={x.name: x.type for x in specs})
-    sources = contents.sources.followed_by(source.files_read(), with_columns=bool(specs))
+    sources = with_files(
+        contents.sources,
+        source.files_read(),
+        with_columns=bool(specs),
+        is_append=isinstance(source, Appended),
+    )
     return Contents(contents.name, summary, contents.shards, [*contents.parts, *parts], sources)

@@ -10,19 +10,20 @@ from typing import Any, NamedTuple
 from kdstore.building import folder as folders
 from kdstore.building.builder import require_unlisted_index
 from kdstore.building.changes import Change, changeable, first_contents
+from kdstore.building.conflicts import Version, rebuilt_or_restored, require_no_conflict
 from kdstore.building.merging import compacted, tidied
 from kdstore.building.options import Options
 from kdstore.building.saving import as_one_index
 from kdstore.building.site import Site
 from kdstore.building.stores import FolderStore, SpillingStore
-from kdstore.format.history import History
 from kdstore.index.contents import Contents
-from kdstore.index.folder import folder_of, head_file, holds
+from kdstore.index.folder import folder_of, head_file, holds, own_file
 from kdstore.index.snapshot import Snapshot
 from kdstore.storage.access import Access
+from kdstore.storage.lock import WritersLock
 from kdstore.storage.publish import Publication
-from kdstore.storage.turns import writers_turn
 from kdstore.support import system
+from kdstore.support.cleanup import on_failure
 from kdstore.support.errors import ReplacedError
 from kdstore.support.progress import Listener
 
@@ -35,75 +36,69 @@ class Means(NamedTuple):
 
 class Target(NamedTuple):
     path: str
-    # If the caller gave a tree: its digest and history, and its snapshot if it is open.
-    known: tuple[bytes, History] | None = None
-    held: Snapshot | None = None
+    given: Version | None = None  # if the caller gave a tree
 
 
 def build_folder(data: Any, folder: str, options: Options, means: Means) -> Snapshot:
-    existed = os.path.lexists(folder)
+    if not os.path.lexists(folder):
+        on_failure(partial(os.rmdir, folder))
     folders.prepare(folder)
-    try:
-        with _store_in(folder, means) as store:
-            contents = folders.placed(first_contents(data, options, repr(folder), store), store)
-            with folders.folder_turn(folder):
-                access = Access.of(folders.manifest_in(folder))
-                folders.hand_on_access(folder, contents, access)
-                snapshot = folders.write_manifest(folder, contents, access)
-    except BaseException:
-        with suppress(OSError):
-            if not existed:
-                os.rmdir(folder)
-        raise
+    with _store_in(folder, means) as store:
+        contents = folders.placed(first_contents(data, options, repr(folder), store), store)
+        with folders.folder_lock(folder):
+            access = Access.of(folders.manifest_in(folder))
+            folders.hand_on_access(folder, contents, access)
+            snapshot = folders.write_manifest(folder, contents, access)
     with suppress(OSError):
         folders.sweep(folder)
     return snapshot
 
 
 def update(target: Target, change: Change, means: Means) -> Snapshot:
-    def changed(before: Contents, store: FolderStore) -> Contents:
-        after = change.applied(before, store)
-        return after if after is before else tidied(after, before, store)
+    with _lock_on(target):
+        latest = _latest(target)
+        change = change.with_rows_below(target.given.n if target.given else latest.n)
+        if target.given and target.given.digest != latest.digest:
+            require_no_conflict(change, target.given, latest)
+        if not latest.is_folder:
+            return _commit_to_file(latest, change, means)
 
-    with _latest_alone(target) as latest:
-        if latest.is_folder:
-            return _commit_to_folder(latest, changed, means)
-        return _commit_to_file(latest, change, means)
+        def changed(before: Contents, store: FolderStore) -> Contents:
+            after = change.applied(before, store)
+            return after if after is before else tidied(after, before, store)
+
+        return _commit_to_folder(latest, changed, means)
 
 
 def compact(target: Target, means: Means) -> Snapshot:
-    with _latest_alone(target) as latest:
+    with _lock_on(target):
+        latest = _latest(target)
         return _commit_to_folder(latest, compacted, means) if latest.is_folder else latest
 
 
-@contextmanager
-def _latest_alone(target: Target) -> Iterator[Snapshot]:
-    """What the path holds, which no other writer will change meanwhile."""
+def _lock_on(target: Target) -> WritersLock:
     os.stat(target.path)  # or the error would be about a lock
-    with writers_turn(head_file(target.path), required=True):
-        latest = Snapshot.latest_at(target.path, target.held)
-        if target.known and latest.digest != target.known[0]:
-            digest, history = target.known
-            if not latest.contents.summary.history.follows(history, digest):
-                raise ReplacedError(
-                    f"{target.path!r} has been rebuilt or restored since this tree was opened, so "
-                    "its rows now mean something else: open the path again"
-                )
-        yield latest
+    return WritersLock(own_file(head_file(target.path)), required=True)
+
+
+def _latest(target: Target) -> Snapshot:
+    """Open what the path holds, and refuse it unless commits led there from the caller's tree."""
+    given = target.given
+    latest = Snapshot.latest_at(target.path, given and given.snapshot)
+    if given is None or given.digest == latest.digest:
+        return latest
+    if not latest.contents.summary.history.follows(given.history, given.digest):
+        raise rebuilt_or_restored(latest)
+    return latest
 
 
 @contextmanager
 def _store_in(folder: str, means: Means) -> Iterator[FolderStore]:
-    """After a failure, even one whose outcome is unknown, the manifest says what stays."""
     with Site.on_disk(folder, *means) as site:
         store = FolderStore(site, folder, Access.of(folders.manifest_in(folder)))
-        try:
-            yield store
-        except BaseException:
-            with suppress(OSError):
-                store.release()
-                folders.sweep(folder, store.build)
-            raise
+        # After a failure, even one whose outcome is unknown, the manifest says what stays.
+        on_failure(partial(folders.sweep, folder, store.build))
+        yield store
         with suppress(OSError):
             store.release()
 
@@ -132,7 +127,8 @@ def _commit_to_folder(
 def _commit_to_file(latest: Snapshot, change: Change, means: Means) -> Snapshot:
     assert latest.file is not None
     path, before = str(latest.file.path), changeable(latest)
-    require_unlisted_index(os.path.realpath(path), os.stat(path))
+    for name in {path, os.path.realpath(path)}:
+        require_unlisted_index(name, os.stat(path))
     with (
         Publication(path) as output,
         Site.on_disk(output.folder, *means) as site,
@@ -152,7 +148,7 @@ def _commit_to_file(latest: Snapshot, change: Change, means: Means) -> Snapshot:
 
 
 def _require_still(latest: Snapshot) -> None:
-    """Against those who take no turn, such as `mv`."""
+    """Against those who take no lock, such as `mv`."""
     assert latest.file is not None
     path = str(latest.file.path)
     if not (os.path.exists(path) and holds(path, latest.digest, latest.file)):

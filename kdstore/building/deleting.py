@@ -1,8 +1,9 @@
 """Deleting rows: their places are listed beside the members, which stay as they are."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,29 +20,48 @@ from kdstore.support.arrays import Ints
 DELETING_BYTES = 256
 
 _PLACE_BYTES = 4
+_LOOKING_BYTES = 16 << 20  # of a file, mapped at once
 _NONE = np.empty(0, np.int64)
 
 
-def without_rows(contents: Contents, rows: Ints, store: Store) -> Contents:
-    """`rows` rise. The same object comes back if all are gone already."""
-    places: dict[Member, Ints] = {}
-    points, values = [_NONE], [_NONE]  # the rows that lose each
+def live_among(contents: Contents, rows: Ints) -> Ints:
+    """Those of the rising `rows` that still have a point or values."""
+    found = [*_live_points(contents, rows, _LOOKING_BYTES), *_live_slots(contents, rows)]
+    return np.unique(np.concatenate([_NONE, *(x.rows for x in found)]))
+
+
+class _Found(NamedTuple):
+    member: Member
+    rows: Ints
+    places: Ints  # positions in a shard, or slots in a column part
+
+
+def _live_points(contents: Contents, rows: Ints, most_bytes: int) -> Iterator[_Found]:
     for shard in contents.shards:
         if len(own := _within(rows, shard)):
             contents.segment(shard)
-            if not store.is_on_disk:
-                shard.file.row_finder.expect_more()
-            found, positions = shard.file.row_finder.find(own, store.site.budget_bytes // 8)
+            found, positions = shard.file.row_finder.find(own, most_bytes)
             live = ~shard.has_lost(positions)
-            places[shard] = np.sort(positions[live])
-            points.append(found[live])
+            yield _Found(shard, found[live], np.sort(positions[live]))
+
+
+def _live_slots(contents: Contents, rows: Ints) -> Iterator[_Found]:
     for part in contents.parts:
         if len(own := _within(rows, part)):
             slots = contents.columns(part).slots.of(own - part.extent.rows[0])
             live = (slots >= 0) & ~part.has_lost(slots)
-            places[part] = slots[live]
-            values.append(own[live])
-    places = {member: own for member, own in places.items() if len(own)}
+            yield _Found(part, own[live], slots[live])
+
+
+def without_rows(contents: Contents, rows: Ints, store: Store) -> Contents:
+    """Delete the rising `rows`. The same object comes back if all are gone already."""
+    for shard in () if store.is_on_disk else contents.shards:
+        if len(_within(rows, shard)):
+            shard.file.row_finder.expect_more()
+    in_shards = list(_live_points(contents, rows, store.site.budget_bytes // 8))
+    in_parts = list(_live_slots(contents, rows))
+    points, values = ([_NONE, *(x.rows for x in found)] for found in (in_shards, in_parts))
+    places = {x.member: x.places for x in in_shards + in_parts if len(x.places)}
     if not places:
         return contents
     lost, history = np.sort(np.concatenate(points)), contents.summary.history

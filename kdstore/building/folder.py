@@ -2,8 +2,8 @@
 
 import errno
 import os
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 
 from kdstore.building.site import Site, write_held
@@ -13,11 +13,12 @@ from kdstore.index.contents import Contents
 from kdstore.index.folder import published_names
 from kdstore.index.members import Member, MemberFile
 from kdstore.index.snapshot import Snapshot
+from kdstore.inputs.readers.formats import require_index_name
 from kdstore.storage.access import Access
 from kdstore.storage.claims import TEMPORARY_NAME, clear_litter
 from kdstore.storage.draft import Blueprint
+from kdstore.storage.lock import LOCK_NAME, WritersLock
 from kdstore.storage.publish import Publication
-from kdstore.storage.turns import LOCK_NAME, writers_turn
 from kdstore.support import system
 from kdstore.support.errors import FormatError
 
@@ -29,16 +30,15 @@ def manifest_in(folder: str) -> str:
     return os.path.join(folder, MANIFEST_NAME)
 
 
-@contextmanager
-def folder_turn(folder: str) -> Iterator[None]:
-    with writers_turn(manifest_in(folder), required=False):
-        yield
+def folder_lock(folder: str) -> WritersLock:
+    return WritersLock(manifest_in(folder), required=False)
 
 
 def prepare(folder: str) -> None:
     """For a build: it must be new, empty or an earlier index."""
     if os.path.lexists(folder) and not os.path.isdir(folder):
         raise FileExistsError(errno.EEXIST, "Refusing to replace a file with a folder", folder)
+    require_index_name(folder)
     if not os.path.isdir(folder):
         os.makedirs(folder, exist_ok=True)
         system.sync_folder(os.path.dirname(folder))
@@ -50,7 +50,7 @@ def prepare(folder: str) -> None:
         for x in names
     ):
         raise FileExistsError(errno.EEXIST, "Refusing a folder that holds other files", folder)
-    with folder_turn(folder):
+    with folder_lock(folder):
         sweep(folder)
 
 
@@ -96,7 +96,7 @@ def write_manifest(
     embedded = {x.entry.section: x.container.bytes for x in contents.files() if not x.entry.name}
     packed = contents.to_manifest().pack(contents.sources.sections() | embedded)
     held = Site.in_memory(workers=1).hold(Blueprint.of_sections(*packed))
-    with Publication(path, access=access) as output:
+    with Publication(path, access=access, replaces_link=True) as output:
         head = write_held(held, output, path)
         snapshot = Snapshot.of_contents(replace(contents, name=head.name), head)
         before_commit()

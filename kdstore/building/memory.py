@@ -15,6 +15,7 @@ from kdstore.index.snapshot import Snapshot
 from kdstore.inputs.arguments import with_periods
 from kdstore.inputs.gate import Gate
 from kdstore.inputs.numbers import FLOAT64
+from kdstore.inputs.rows import require_wrappable
 from kdstore.storage.container import IN_MEMORY
 
 # Building more takes several times as long as the header, and a second copy starts to matter.
@@ -32,6 +33,7 @@ def snapshot_in_memory(data: Any, options: Options) -> Snapshot:
     geometry = Geometry(m, "cartesian", None)
     if options.boxsize is not None:
         geometry = with_periods(geometry, options.boxsize)
+        require_wrappable(points, geometry, "data", range(n))
         points = geometry.to_searched(points, 1)
         options = options._replace(boxsize=geometry.boxsize)  # the caller may change a list
     shape = Shape.fitting(n, options.leafsize or default_leafsize(m))

@@ -8,11 +8,11 @@ from itertools import pairwise
 import numpy as np
 
 from kdstore.building import merge_policy as policy
-from kdstore.building.categories import lists_forgotten_categories, without_unused_categories
 from kdstore.building.deleting import relisted
 from kdstore.building.source import Block, Source
 from kdstore.building.stored import CopiedPoints, copied_columns
 from kdstore.building.stores import Store
+from kdstore.index.categories import lists_forgotten_categories, without_unused_categories
 from kdstore.index.contents import Contents
 from kdstore.index.members import Member, MemberFile
 

@@ -1,12 +1,12 @@
 """Any tree as one index, which has nothing of the rows that the tree lacks."""
 
 from kdstore.building.builder import lone_publication
-from kdstore.building.categories import without_unused_categories
 from kdstore.building.site import Site
 from kdstore.building.stored import CopiedPoints, StoredPoints, copied_columns
 from kdstore.building.tree_build import TreeBuild
 from kdstore.format.history import History
 from kdstore.format.sources import Sources
+from kdstore.index.categories import without_unused_categories
 from kdstore.index.contents import Contents
 from kdstore.index.snapshot import Snapshot
 from kdstore.storage.container import Container

@@ -1,19 +1,21 @@
 """Points waiting on disk, in files that have no name and so vanish with the process."""
 
 import os
-import tempfile
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import IO, Self
+from functools import partial
+from typing import IO
 
 import numpy as np
 
 from kdstore._native import kernels
 from kdstore.building.source import Block
 from kdstore.format.geometry import Geometry
+from kdstore.storage.claims import remove_temporary, temporary_path
 from kdstore.support.arrays import Array, DType
+from kdstore.support.cleanup import on_failure, open_file
 
 # Filling the page cache takes as long as producing the records, so it runs alongside. Each write
 # under way holds one block of the budget.
@@ -24,25 +26,27 @@ class Scratch:
     """Makes scratch files in a folder, writes to them in the background, and closes them all."""
 
     def __init__(self, folder: str, workers: int) -> None:
-        self._folder = folder
+        self.folder = folder
         self._files: list[IO[bytes]] = []
         self._writers = kernels.affordable_helpers(WRITERS) if workers > 1 else 0
         self._pending: deque[_Write] = deque()
+        on_failure(self.close)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         for write in self._pending:
-            write.join()
+            write.cancel()
         for file in self._files:
             with suppress(OSError):  # from flushing what is no longer wanted
                 file.close()
 
     def new_file(self) -> IO[bytes]:
-        self._files = [file for file in self._files if not file.closed]
+        # Not tempfile's, which loses the descriptor if an interrupt comes while it opens one.
+        path = temporary_path(self.folder)
+        on_failure(partial(remove_temporary, path))
         # From Python 3.14 the default buffer is 128 KiB, and there may be hundreds of files.
-        self._files.append(tempfile.TemporaryFile(dir=self._folder, buffering=4096))  # noqa: SIM115
+        file = open_file(path, "x+b", buffering=4096, opener=partial(os.open, mode=0o600))
+        self._files = [*(x for x in self._files if not x.closed), file]
+        remove_temporary(path)
         return self._files[-1]
 
     def append(self, additions: Iterable[tuple["Bucket", Array]]) -> None:
@@ -50,10 +54,11 @@ class Scratch:
         write = _Write([(*bucket.grow(len(records)), records) for bucket, records in additions])
         if self._writers:
             self.wait(self._writers - 1)
+            self._pending.append(write)
             with suppress(RuntimeError):  # the system has no thread to give
                 write.start()
-                self._pending.append(write)
                 return
+            self._pending.pop()
         write.run()
         write.check()
 
@@ -68,17 +73,26 @@ class _Write(threading.Thread):
     def __init__(self, pieces: list[tuple[int, int, Array]]) -> None:
         super().__init__()
         self._pieces = pieces
+        self._writing = threading.Lock()
         self._failure: Exception | None = None
 
     def run(self) -> None:
         try:
-            while self._pieces:
-                descriptor, offset, records = self._pieces.pop()
-                data, done = records.view(np.uint8).data, 0
-                while done < len(data):
-                    done += os.pwrite(descriptor, data[done:], offset + done)
+            with self._writing:
+                while self._pieces:
+                    descriptor, offset, records = self._pieces.pop()
+                    data, done = records.view(np.uint8).data, 0
+                    while done < len(data):
+                        done += os.pwrite(descriptor, data[done:], offset + done)
         except Exception as error:
             self._failure = error
+
+    def cancel(self) -> None:
+        """Make sure that it writes no more, even if an interrupt left it about to start."""
+        with self._writing:
+            self._pieces.clear()
+        if self.is_alive():
+            self.join()
 
     def check(self) -> None:
         if self._failure:

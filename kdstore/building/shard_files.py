@@ -24,7 +24,7 @@ from kdstore.storage.draft import Blueprint
 
 
 def plan_shard(points: Any, options: Options, m: int, site: Site) -> Blueprint:
-    source = Source(points, options, ColumnWriter(site.new_scratch))
+    source = Source(points, options, ColumnWriter(site.new_scratch), site.require_room)
     if source.geometry.m != m:
         raise ValueError(f"points must have {m} coordinates each, not {source.geometry.m}")
     build = TreeBuild(source, options.leafsize, options.split, site)
@@ -33,6 +33,7 @@ def plan_shard(points: Any, options: Options, m: int, site: Site) -> Blueprint:
 
 def plan_part(columns: dict[Any, Any], site: Site) -> Blueprint:
     writer, count = ColumnWriter(site.new_scratch), len(next(iter(columns.values()), ()))
+    site.require_room(count * len(columns), f"{count:,} rows of columns")
     writer.append(columns, count, block_bytes_within(site.budget_bytes))
     return writer.as_part(site.step_bytes, with_details=True)
 

@@ -12,9 +12,12 @@ from kdstore.index.members import MEMBER_FEATURES
 from kdstore.storage.container import Container, allocate
 from kdstore.storage.draft import Blueprint, Draft
 from kdstore.storage.publish import Publication
+from kdstore.support import system
 from kdstore.support.progress import Listener, Reporter
+from kdstore.support.resources import require_memory
 
 _UNLIMITED_BYTES = 1 << 62
+_UNCHECKED_BYTES = 1 << 20  # writing less finds a full disk as soon as asking would
 
 
 class Site(NamedTuple):
@@ -33,7 +36,7 @@ class Site(NamedTuple):
         cls, folder: str, memory: str | float | None, workers: int, progress: Listener
     ) -> Iterator["Site"]:
         budget_bytes = memory_budget(memory)
-        with closing(Reporter(progress)) as reporter, Scratch(folder, workers) as scratch:
+        with closing(Reporter(progress)) as reporter, closing(Scratch(folder, workers)) as scratch:
             yield cls(budget_bytes, workers, reporter, scratch)
 
     @property
@@ -43,8 +46,15 @@ class Site(NamedTuple):
     def new_scratch(self) -> IO[bytes]:
         return self.scratch.new_file() if self.scratch else BytesIO()
 
+    def require_room(self, size: int, what: str) -> None:
+        """Raise unless the disk, or for a tree in memory the memory, has so many bytes free."""
+        if self.scratch is None:
+            require_memory(size, what, "kdstore.build writes an index of any size to the disk")
+        elif size > _UNCHECKED_BYTES:
+            system.require_space(self.scratch.folder, size)
+
     def hold(self, blueprint: Blueprint) -> Container:
-        """In memory."""
+        """Write the file into memory."""
         draft = Draft(blueprint.header, allocate(blueprint.header.file_bytes), self.workers)
         blueprint.fill(draft)
         return Container(draft.bytes, draft.finish(self.step_bytes))

@@ -1,7 +1,7 @@
 """The caller's data as a stream of checked blocks, ready to store."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from typing import Any, NamedTuple
@@ -12,15 +12,20 @@ from kdstore._native import kernels
 from kdstore.building.budget import Budget
 from kdstore.building.column_writer import ColumnWriter
 from kdstore.building.options import Options, check_storage
+from kdstore.format.shape import MAX_ROWS
 from kdstore.format.sources import SourceFile
 from kdstore.inputs.arguments import with_periods
 from kdstore.inputs.columns import named_columns
 from kdstore.inputs.frames import frame_of, is_stream, unpaired
+from kdstore.inputs.labels import parts_of, require_same_labels
 from kdstore.inputs.numbers import FLOAT32, FLOAT64, as_floats, natural_dtype
 from kdstore.inputs.points import Points, find_columns, first_points, later_points
 from kdstore.inputs.readers.files import Files
-from kdstore.inputs.rows import as_float32, checked_rows
+from kdstore.inputs.rows import as_float32, checked_rows, require_wrappable
 from kdstore.support.arrays import Array, DType, Floats, Ints
+
+# Raises unless there is room for so many bytes of a thing.
+RoomCheck = Callable[[int, str], None]
 
 
 class Block(NamedTuple):
@@ -38,8 +43,11 @@ class Source:
 
     first_row = 0
     _axes_only_by_name = False
+    _reach: Any = 0  # the greatest magnitude on each axis, where a period is huge
 
-    def __init__(self, data: Any, options: Options, columns: ColumnWriter) -> None:
+    def __init__(
+        self, data: Any, options: Options, columns: ColumnWriter, require_room: RoomCheck
+    ) -> None:
         if isinstance(data, str | os.PathLike):
             raise ValueError(
                 f"{str(data)!r:.80} is a name, not points: kdstore.read gives those of a file, "
@@ -51,10 +59,12 @@ class Source:
             # Whatever is still invalid in them has been allowed and counted.
             options = options._replace(axes=None, kept=(), skip_invalid=True)
         self._options = options
-        self._columns = columns
+        self._columns, self._require_room = columns, require_room
         self.rows_read = 0
         self.extreme = False
         self._streamed = is_stream(data)
+        if options.columns and not self._streamed:
+            require_same_labels([*parts_of(data, "data"), *parts_of(options.columns, "columns")])
         chunks = map(unpaired, data) if self._streamed else iter([(data, None)])
         chunks = self._prepared(chunks)
         first = next(chunks, None) or self._no_chunk()
@@ -179,6 +189,12 @@ class Source:
             what = "each chunk of data" if self._streamed else "data"
             advice = "; pass a list of chunks as iter(chunks)" if len(points.shape) == 3 else ""
             raise ValueError(f"{what} must have shape (n, m), not {points.shape}{advice}")
+        count, m = points.shape
+        if self.first_row + self.rows_read + count > MAX_ROWS:
+            raise ValueError(f"an index can give out at most {MAX_ROWS:,} row numbers")
+        if not self._options.skip_invalid:
+            stored = natural_dtype(points) if self._options.dtype is None else self._options.dtype
+            self._require_room(count * (m * stored.itemsize + 4), f"{count:,} points")
 
     def _natural_dtype(self, points: Points) -> DType:
         if self.geometry.spherical or natural_dtype(points) == FLOAT64:
@@ -223,6 +239,7 @@ class Source:
         places: Ints | range = (
             range(first, self.rows_read) if kept is None else first + np.flatnonzero(kept)
         )
+        self._reach = require_wrappable(points, self.geometry, "data", places, self._reach)
         rows = self._numbers_of(places)
         searched = self.geometry.to_searched(points, options.workers)
         if self.geometry.spherical:

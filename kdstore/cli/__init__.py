@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from kdstore import FormatError
 from kdstore.cli.parser import parse
 from kdstore.cli.terminal import say
+from kdstore.support.cleanup import releases_on_failure
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -19,7 +20,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if sys.stdout is None and getattr(options, "output", None) in (None, "-"):
             raise ValueError("standard output is closed")
         # Only the command in use is imported, so that a single query starts quickly.
-        importlib.import_module(f"kdstore.cli.{options.command}").run(options)
+        command = importlib.import_module(f"kdstore.cli.{options.command}")
+        releases_on_failure(command.run)(options)
         if sys.stdout is not None:
             sys.stdout.flush()
     except BrokenPipeError:

@@ -1,20 +1,20 @@
 """kdstore add"""
 
 import argparse
-import os
 
 import kdstore
 from kdstore.cli.index import input_files, rows_in_words, size_of
 from kdstore.cli.terminal import ProgressLine, say
+from kdstore.index.source_files import matching
 
 
 def run(options: argparse.Namespace) -> None:
     tree = kdstore.open(options.index)
     options.keep = list(tree.columns)
     files = input_files(options, tree)
-    known = {source.name for source in tree.sources}
-    for name in (x for x in files.paths if os.path.normpath(x) in known):
-        say(f"the index already has rows from {name}; remove --source would take those and these")
+    for path in files.paths:
+        if matching(tree._live().contents.sources, path):
+            say(f"the index already has rows from a file called {path}")
     with ProgressLine() as line:
         tree = kdstore.update(
             tree,

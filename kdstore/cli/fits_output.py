@@ -5,7 +5,6 @@ Its header needs the longest text and a spare integer for gaps, so the lines wai
 
 import pickle
 import tempfile
-import warnings
 from collections.abc import Iterable
 from typing import Any, BinaryIO
 
@@ -16,6 +15,7 @@ from kdstore.format.column_types import ColumnType
 from kdstore.inputs.time_text import time_texts
 from kdstore.support.arrays import Array, missing_in
 from kdstore.support.extras import needs
+from kdstore.support.quiet import warnings_ignored
 
 with needs("astropy"):
     from astropy.io import fits
@@ -37,7 +37,7 @@ def write_fits(file: BinaryIO, pieces: Iterable[Table], folder: str) -> None:
             pickle.dump([field.note(piece[name]) for name, field in fields.items()], scratch)
             sizes.append(piece.n_lines)
         record = np.dtype([(str(i), x.stored) for i, x in enumerate(fields.values())])
-        with warnings.catch_warnings(action="ignore"):  # of names that are not just letters
+        with warnings_ignored():  # of names that are not just letters
             file.write(_headers(fields, sum(sizes)))
         scratch.seek(0)
         step = max(1, _STEP_BYTES // record.itemsize)
@@ -65,7 +65,10 @@ def _headers(fields: dict[str, "_Field"], lines: int) -> bytes:
 
 
 class _Field:
-    """Unsigned integers, and narrow ones with gaps, widen. Times are text."""
+    """Unsigned integers, and narrow ones with gaps, widen. Times are text.
+
+    Booleans with gaps are integers too, because astropy reads FITS's missing boolean as False.
+    """
 
     def __init__(self, own: ColumnType) -> None:
         self.type, self._kind = own, own.dtype.kind
@@ -89,6 +92,8 @@ class _Field:
     @property
     def stored(self) -> np.dtype[Any]:
         dtype = self.type.dtype
+        if self._kind == "b" and self._has_gaps:
+            return np.dtype(">i2")
         if self._kind in "OmMb":
             return np.dtype(f"S{self._text_bytes}")
         if self._is_spelled:

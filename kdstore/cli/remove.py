@@ -10,9 +10,10 @@ import kdstore
 from kdstore.cli.conditions import flags_for
 from kdstore.cli.index import axes_of, size_of, typed_points
 from kdstore.cli.terminal import ProgressLine, say
+from kdstore.index.source_files import rows_from
 from kdstore.inputs.arguments import local_path
 from kdstore.inputs.names import listing
-from kdstore.inputs.row_numbers import row_pieces
+from kdstore.inputs.row_numbers import rising_pieces, rows_to_delete
 from kdstore.support.arrays import STEP_VALUES
 
 
@@ -27,7 +28,7 @@ def run(options: argparse.Namespace) -> None:
         found.append(before.query_box(low, high).indices)
     if options.where:
         flags = flags_for(before, options.where)
-        named = row_pieces(found, "--rows", before.n, STEP_VALUES)
+        named = rising_pieces(rows_to_delete(found, "--rows", before.n), STEP_VALUES)
         found = [rows[flags[rows]] for rows in named] if found else [np.flatnonzero(flags)]
     with ProgressLine() as line:
         after = kdstore.update(
@@ -39,11 +40,10 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _rows_from(tree: kdstore.KDTree, name: str) -> list[range]:
-    path, sources = os.path.abspath(local_path(name)), tree.sources
-    found = [source.rows for source in sources if os.path.abspath(source.name) == path]
-    if not found:
-        names = list(dict.fromkeys(source.name for source in sources))
-        alike = [x for x in names if os.path.basename(x) == os.path.basename(path)]
+    path, folder = local_path(name), os.path.dirname(str(tree.path))
+    if not (found := rows_from(tree._live().contents.sources, path, folder)):
+        names = list(dict.fromkeys(source.name for source in tree.sources))
+        alike = [x for x in names if os.path.basename(x).startswith(os.path.basename(path))]
         known = f"its sources include {listing(alike or names)}" if names else "it has no sources"
         raise ValueError(f"no row of the index came from {name!r}; {known}")
     return found

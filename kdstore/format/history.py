@@ -38,6 +38,11 @@ class History(NamedTuple):
             return self._replace(commits=self.commits + 1, recent=recent)
         return History(self.deleted, 1, digest, os.urandom(16), recent)
 
+    def reaches_back_to(self, earlier: "History") -> bool:
+        """Whether it still remembers that version, so that `follows` can vouch for its rows."""
+        between = self.commits - earlier.commits - 1
+        return not earlier.commits or between * _MARK_BYTES < len(self.recent)
+
     def follows(self, earlier: "History", its_digest: bytes) -> bool:
         """Whether commits led here from another version, so that its rows still mean the same."""
         if not earlier.commits:

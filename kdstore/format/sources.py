@@ -10,11 +10,12 @@ import numpy as np
 from kdstore.storage.container import Container
 from kdstore.support.arrays import Ints
 
-_FIRST, _STOP, _POINTS, _SLOTS = _FIELDS = range(4)
+_FIRST, _STOP, _POINTS, _SLOTS, _MARK = _FIELDS = range(5)
+NO_MARK = 0
 
 
 class SourceFile(NamedTuple):
-    name: str  # as it was given
+    name: str  # a relative path as it was given, or the last part of an absolute one
     rows: range
     n_indexed: int  # how many of those rows have a point now
 
@@ -32,29 +33,38 @@ class Sources(NamedTuple):
             return cls()
         names = container.read("source_names", "u1").tobytes()
         numbers = container.read("source_rows", "<i8")
-        if len(numbers) != len(_FIELDS) * names.count(0):
+        count, has_marks = names.count(0), "source_marks" in sections
+        marks = container.read("source_marks", "<i8") if has_marks else np.full(count, NO_MARK)
+        if (len(numbers), len(marks)) != (_MARK * count, count):
             raise container.damaged("its source files' names and rows do not match")
-        return cls(names, numbers.reshape(-1, len(_FIELDS)))
+        return cls(names, np.column_stack([numbers.reshape(count, _MARK), marks]))
 
     def sections(self) -> dict[str, bytes]:
-        return (
-            {"source_names": self.names, "source_rows": self.table.tobytes()} if self.names else {}
-        )
+        if not self.names:
+            return {}
+        marks = self.table[:, _MARK]
+        sections = {"source_names": self.names, "source_rows": self.table[:, :_MARK].tobytes()}
+        return sections | ({"source_marks": marks.tobytes()} if marks.any() else {})
 
     def listed(self) -> list[SourceFile]:
         return [
             SourceFile(os.fsdecode(name), range(first, stop), points)
-            for name, (first, stop, points, _) in zip(
+            for name, (first, stop, points, *_) in zip(
                 self._split(), self.table.tolist(), strict=True
             )
         ]
 
-    def followed_by(self, files: Sequence[SourceFile], *, with_columns: bool) -> "Sources":
-        files = [file for file in files if file.n_indexed or (file.rows and with_columns)]
-        if not files:
-            return self
+    def marks(self) -> list[int]:
+        return list(self.table[:, _MARK].tolist())
+
+    def followed_by(
+        self, files: Sequence[SourceFile], marks: Sequence[int], *, with_columns: bool
+    ) -> "Sources":
         names = b"".join(os.fsencode(file.name) + b"\0" for file in files)
-        added = [(x.start, x.stop, points, len(x) * with_columns) for _, x, points in files]
+        added = [
+            (rows.start, rows.stop, points, len(rows) * with_columns, mark)
+            for (_, rows, points), mark in zip(files, marks, strict=True)
+        ]
         return Sources(self.names + names, np.vstack([self.table, added]))
 
     def without(self, points: Ints, slots: Ints) -> "Sources":

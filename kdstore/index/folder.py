@@ -45,7 +45,18 @@ def read_folder(head: Container, earlier: Contents | None) -> Contents:
 
 
 def folder_of(head: Container) -> str:
-    return os.path.dirname(os.path.realpath(str(head.path)))
+    return os.path.dirname(own_file(str(head.path)))
+
+
+def own_file(path: str) -> str:
+    """The real path of an index's file or manifest, which is what a commit replaces.
+
+    A manifest belongs to the folder that it is in, even if it is a link, as in DVC's copies.
+    """
+    folder, name = os.path.split(path)
+    if name == MANIFEST_NAME:
+        return os.path.join(os.path.realpath(folder), name)
+    return os.path.realpath(path)
 
 
 def is_manifest(head: Container) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from kdstore._native import kernels
 from kdstore.format.geometry import Geometry
 from kdstore.index.by_row import ByRow
+from kdstore.index.categories import without_unused_categories
 from kdstore.index.contents import Contents
 from kdstore.index.folder import holds, is_manifest, open_head, read_folder
 from kdstore.index.segment import Segment
@@ -156,7 +157,10 @@ class Snapshot:
     def by_row(self) -> ByRow:
         if self.cached_by_row is None:
             is_in_files = self.is_listed or self.file is not None
-            self.cached_by_row = ByRow(self.contents, self.kept, is_in_files)
+            contents = self.contents
+            if self.kept is not None:  # a category would tell of a hidden row
+                contents = without_unused_categories(contents, self.kept)
+            self.cached_by_row = ByRow(contents, self.kept, is_in_files)
         return self.cached_by_row
 
     def live_points(self) -> Iterator[tuple[Segment, Ints, Floats]]:

@@ -6,6 +6,7 @@ import operator
 import os
 import re
 from collections.abc import Mapping
+from itertools import islice
 from typing import Any, Literal, TypeAlias, get_args
 
 import msgpack
@@ -13,6 +14,7 @@ import numpy as np
 
 from kdstore.format.geometry import Geometry
 from kdstore.inputs.frames import frame_of
+from kdstore.inputs.labels import require_row_order
 from kdstore.inputs.numbers import as_array, as_floats, is_missing_type
 from kdstore.inputs.points import as_queries
 from kdstore.inputs.series import as_numpy
@@ -28,6 +30,7 @@ INVALID_RULES, JOINS = get_args(Invalid), get_args(How)
 
 MAX_METADATA_BYTES = 256 << 10
 MAX_METADATA_NESTING = 16
+_MOST_NAMES = 1 << 16  # more than any table has
 
 # With one slash too, which is what pathlib makes of two; and chained, as in "cache::s3://".
 _URL = r"(?:[A-Za-z][A-Za-z0-9+.-]+::)*[A-Za-z][A-Za-z0-9+.-]+:/"
@@ -107,7 +110,9 @@ def with_periods(geometry: Geometry, boxsize: Any) -> Geometry:
 
 
 def column_names(names: Any, what: str) -> tuple[str, ...]:
-    listed = (names,) if isinstance(names, str) else tuple(names)
+    listed = (names,) if isinstance(names, str) else tuple(islice(names, _MOST_NAMES + 1))
+    if len(listed) > _MOST_NAMES:
+        raise ValueError(f"{what} has too many names; the limit is {_MOST_NAMES:,}")
     if not all(isinstance(name, str | int | np.integer) for name in listed):
         raise TypeError(f"{what} must be names, not {names!r:.80}")
     return tuple(map(str, listed))
@@ -132,10 +137,11 @@ def worker_count(workers: Any) -> int:
 
 def row_flags(given: Any, name: str, meaning: str, n: int) -> tuple[Flags, bool]:
     """False where one is missing, and whether any is."""
-    flags = as_numpy(given)
+    flags = as_numpy(None if isinstance(given, range) and len(given) > 2 else given)
     if flags.shape != (n,):
         found = f"shape {flags.shape}" if flags.ndim else f"be a {type(given).__name__}"
         raise ValueError(f"{name} must have one flag for each of the {n} rows, not {found}")
+    require_row_order(given, name)
     if flags.dtype.kind == "O":
         absent = [is_missing_type(type(x)) for x in flags.tolist()]
         flags = np.ma.MaskedArray(np.where(absent, False, flags).tolist(), absent)
@@ -153,30 +159,38 @@ def plain_metadata(metadata: Any) -> dict[str, Any]:
         return {}
     if not isinstance(metadata, Mapping):
         raise TypeError(f"metadata must be a mapping, not {type(metadata).__name__}")
-    plain: dict[str, Any] = _plain(metadata, MAX_METADATA_NESTING)
-    size = len(msgpack.packb(plain))
-    if size > MAX_METADATA_BYTES:
-        raise ValueError(
-            f"metadata takes {size:,} bytes; the limit is {MAX_METADATA_BYTES:,}. "
-            "Per-row values belong in columns="
-        )
+    plain: dict[str, Any] = _plain(metadata, MAX_METADATA_NESTING, [0])
+    _require_small_metadata(len(msgpack.packb(plain)))
     return plain
 
 
-def _plain(value: Any, nesting_left: int) -> Any:
+def _require_small_metadata(size: int) -> None:
+    if size > MAX_METADATA_BYTES:
+        raise ValueError(
+            f"metadata takes {size:,} bytes or more; the limit is {MAX_METADATA_BYTES:,}. "
+            "Per-row values belong in columns="
+        )
+
+
+def _plain(value: Any, nesting_left: int, least_bytes: list[int]) -> Any:
+    """Convert a value of metadata. `least_bytes` is a running total, to refuse it early."""
     if not isinstance(value, list | tuple) and unit_of(value) is not None:
         raise TypeError(f"metadata cannot hold a unit, as in {value!r:.80}: store it as text")
     if isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "biufSU":
+        _require_small_metadata(value.size)
         value = value.tolist()
+    if isinstance(value, Mapping | list | tuple | str | bytes):
+        least_bytes[0] += len(value)
+        _require_small_metadata(least_bytes[0])
     if isinstance(value, Mapping | list | tuple) and not nesting_left:
         raise ValueError(f"metadata nests more than {MAX_METADATA_NESTING} deep")
     if isinstance(value, Mapping):
         for key in value:
             if not isinstance(key, str):
                 raise TypeError(f"metadata keys must be text, not {key!r:.80}")
-        return {key: _plain(item, nesting_left - 1) for key, item in value.items()}
+        return {key: _plain(item, nesting_left - 1, least_bytes) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item, nesting_left - 1) for item in value]
+        return [_plain(item, nesting_left - 1, least_bytes) for item in value]
     if isinstance(value, int) and not -(1 << 63) <= value < 1 << 64:
         raise ValueError("metadata cannot hold an integer of more than 64 bits")
     if value is None or isinstance(value, int | float | str | bytes):

@@ -8,6 +8,7 @@ import numpy as np
 
 from kdstore.format.column_types import ColumnType
 from kdstore.inputs.frames import frame_of
+from kdstore.inputs.labels import parts_of, require_same_labels
 from kdstore.inputs.numbers import FIRST_GAP, bare, is_missing_type
 from kdstore.inputs.series import (
     Typed,
@@ -33,6 +34,7 @@ class Incoming(NamedTuple):
 
 def named_columns(columns: Any) -> dict[Any, Any]:
     if isinstance(columns, Mapping):
+        require_same_labels(parts_of(columns, "columns"))
         return dict(typed_columns(columns))
     frame = frame_of(columns)
     if frame is None and hasattr(columns, "keys"):

@@ -2,16 +2,19 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kdstore.inputs.crs import axis_units, is_geographic
+from kdstore.inputs.labels import parts_of, require_same_labels
 from kdstore.inputs.numbers import FLOAT32, FLOAT64
 from kdstore.inputs.series import arrow_unit, as_numpy, libraries_of, typed_columns
 from kdstore.inputs.units import Measured, unit_of
 from kdstore.support.arrays import Array, DType
 from kdstore.support.errors import RowError
+from kdstore.support.system import is_forked
 
 
 class Frame(NamedTuple):
@@ -23,6 +26,7 @@ class Frame(NamedTuple):
     positions: tuple[Any, Any] | None = None  # a table's geometries or SkyCoord, and their name
     # If its columns are floats of one type: that type, and what reads a run of rows at once.
     uniform: tuple[DType, Callable[[slice], Array]] | None = None
+    is_listed: bool = False  # it came as a list of single points
 
 
 def frame_of(values: Any) -> Frame | None:
@@ -31,7 +35,9 @@ def frame_of(values: Any) -> Frame | None:
     if isinstance(values, np.ndarray | np.void):
         return _by_name(values, values.dtype.names, values.shape) if values.dtype.names else None
     if isinstance(values, Mapping):
-        shape = np.shape(next(iter(values.values()), ()))[:1]
+        first = next(iter(values.values()), ())
+        shape = (len(first),) if isinstance(first, range) else np.shape(first)[:1]
+        require_same_labels(parts_of(values, "data") if shape else ())
         return _by_name(typed_columns(values), list(values), shape)
     if isinstance(values, list | tuple):
         return _of_records(values)
@@ -88,13 +94,16 @@ def _of_records(items: Any) -> Frame | None:
         return None
     names, shape = first.names, (len(items),)
     if all(getattr(x, "_fields", None) == names for x in items):
-        return Frame(names, lambda i: [x[i] for x in items], shape)
-    if isinstance(items[0], Mapping):
-        return Frame(names, lambda i: [x.get(names[i]) for x in items], shape)
+        return Frame(names, lambda i: [x[i] for x in items], shape, is_listed=True)
+    if all(isinstance(x, Mapping) for x in items):
+        keys = list(dict.fromkeys(chain.from_iterable(items)))
+        return Frame(keys, lambda i: [x.get(keys[i]) for x in items], shape, is_listed=True)
     rows = list(map(frame_of, items))
     if any(x is None or x.shape or list(x.names) != list(names) for x in rows):
         raise ValueError("the points in a list must all have the same names, in the same order")
-    return first._replace(column=lambda i: [x.column(i)[0] for x in rows if x], shape=shape)
+    return first._replace(
+        column=lambda i: [x.column(i)[0] for x in rows if x], shape=shape, is_listed=True
+    )
 
 
 def _of_sky(sky: Any) -> Frame:
@@ -154,6 +163,8 @@ def _of_data_frame(values: Any, libraries: set[str]) -> Frame | None:
         return Measured(as_numpy(own), units[place]) if units and units[place] else own
 
     whole = Frame(names, column, (len(frame),))
+    if "polars" in libraries and is_forked():  # it joins columns on threads that stay in the parent
+        return whole
     for dtype, own in ((FLOAT32, narwhals.Float32), (FLOAT64, narwhals.Float64)):
         if len(frame) and not any(units) and set(frame.schema.dtypes()) == {own()}:
             return whole._replace(uniform=(dtype, lambda rows: frame[rows].to_numpy()))
@@ -165,6 +176,7 @@ def unpaired(chunk: Any) -> tuple[Any, Any]:
     if type(chunk) is tuple and len(chunk) == 2:
         table = hasattr(chunk[1], "keys") or hasattr(type(chunk[1]), "columns")
         if chunk[1] is None or table or getattr(getattr(chunk[1], "dtype", None), "names", None):
+            require_same_labels([*parts_of(chunk[0], "its chunk"), *parts_of(chunk[1], "columns")])
             return chunk[0], chunk[1]
     return chunk, None
 

@@ -9,14 +9,16 @@ import numpy as np
 
 from kdstore.format.geometry import Geometry
 from kdstore.inputs import arguments
+from kdstore.inputs.labels import parts_of, require_same_labels
 from kdstore.inputs.numbers import as_floats
 from kdstore.inputs.points import as_queries
-from kdstore.inputs.rows import checked_degrees, checked_rows
+from kdstore.inputs.rows import checked_degrees, checked_rows, require_wrappable
 from kdstore.support import resources
 from kdstore.support.arrays import Array, Flags, Floats
 from kdstore.support.errors import RowError
 
 _MAX_RANK = 1 << 62
+_RANK_BYTES = 64  # as a Python integer, and in one query's answer
 
 
 class Gate(NamedTuple):
@@ -35,8 +37,10 @@ class Gate(NamedTuple):
     def refuse_point(self, x: Any, row: int) -> None:
         point = as_floats(as_queries(x, self.geometry)[0][row : row + 1], "x", first_row=row)
         checked_rows(point, self.geometry, "x", row)
+        require_wrappable(point, self.geometry, "x", [row])
 
     def corners(self, lo: Any, hi: Any) -> list[Array]:
+        require_same_labels([*parts_of(lo, "lo"), *parts_of(hi, "hi")])
         both = [self._corner(self.points(x, name), name) for x, name in ((lo, "lo"), (hi, "hi"))]
         try:
             matched = np.broadcast_arrays(*both)
@@ -63,11 +67,15 @@ class Gate(NamedTuple):
                 f"a box has lo {low[axis]} above hi {high[axis]} on axis {axis}, "
                 "which does not wrap round"
             )
+        for name, corner in (("lo", low), ("hi", high)):
+            require_wrappable(corner[np.newaxis], geometry, name, [row])
 
     def ranks(self, k: Any) -> int | list[int]:
         if k is None:
             raise ValueError("k must be an integer or a sequence of integers")
-        listed = np.ndim(k) == 1
+        listed = isinstance(k, range) or np.ndim(k) == 1
+        if listed:
+            resources.require_memory(_RANK_BYTES * len(k), f"{len(k):,} ranks", "k may be a count")
         ranks = [min(arguments.whole_number(x, "k"), _MAX_RANK) for x in (k if listed else [k])]
         if not ranks or min(ranks) < 1:
             raise ValueError(f"k must be at least 1, or a list of such ranks; not {k!r:.80}")
@@ -84,8 +92,9 @@ class Gate(NamedTuple):
     def distance(self, value: Any, name: str) -> float:
         return arguments.distance(value, name, self.geometry)
 
-    def radii(self, r: Any, shape: tuple[int, ...], allow_negative: bool) -> Floats:
-        """One for all queries, or one each."""
+    def radii(self, r: Any, x: Any, shape: tuple[int, ...], allow_negative: bool) -> Floats:
+        """Return one radius for all the queries `x`, or one for each."""
+        require_same_labels([*parts_of(x, "x"), ("r", r)])
         radii = arguments.distances(r, "r", self.geometry)
         if not (radii >= (-np.inf if allow_negative else 0)).all():
             raise ValueError(f"r must be at least 0, not {r if r is None else radii.min()}")
@@ -116,6 +125,9 @@ class Gate(NamedTuple):
     def require_room_for_neighbours(self, size: float, queries: int, columns: int) -> None:
         what = f"{queries:,} queries of {columns:,} neighbours"
         resources.require_memory(size, what, "query in smaller batches")
+
+    def require_room_for_counts(self, queries: int) -> None:
+        resources.require_memory(8 * queries, f"{queries:,} counts", "query in smaller batches")
 
     def require_room_for_balls(self, size: float, count: int, things: str) -> None:
         advice = "iter_radius gives hits in pieces, and count_radius only counts them"

@@ -12,6 +12,7 @@ import numpy as np
 from kdstore.inputs.units import Measured, converted, noted_unit, unit_name, unit_of
 from kdstore.support.arrays import Array, DType
 from kdstore.support.errors import RowError
+from kdstore.support.resources import require_memory
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -25,6 +26,9 @@ def bare(values: Any) -> tuple[Array, Any]:
     """An array, masked as numpy masks if it is at all, and its unit."""
     if type(values) is np.ndarray:
         return values, None
+    if isinstance(values, range):  # numpy would make a Python integer of each
+        require_memory(8 * len(values), f"a range of {len(values):,} numbers", "give fewer")
+        return np.arange(values.start, values.stop, values.step), None
     if isinstance(values, Measured):
         return as_array(values.numbers, "it"), values.unit
     if "xarray" in type(values).__module__:

@@ -10,10 +10,11 @@ from kdstore.format.geometry import Geometry
 from kdstore.inputs.columns import named_columns
 from kdstore.inputs.frames import Frame, frame_of, is_stream, unpaired
 from kdstore.inputs.names import axis_names, fit_by_position, listing
-from kdstore.inputs.numbers import as_floats
+from kdstore.inputs.numbers import FLOAT64, as_floats
 from kdstore.inputs.points import as_queries, later_points
 from kdstore.inputs.rows import checked_rows
 from kdstore.support.arrays import Flags, Floats
+from kdstore.support.resources import require_memory
 
 
 class Queries(NamedTuple):
@@ -64,6 +65,8 @@ def _checked(
         rows = np.empty((0, geometry.m))
     else:
         rows = as_queries(values, geometry, "data")[0]
+    if not rows.flags.c_contiguous or rows.dtype != FLOAT64:
+        require_memory(8 * rows.size, f"a copy of {len(rows):,} queries", "give them in chunks")
     floats = as_floats(rows, "data", first_row=first)
     usable, valid = checked_rows(floats, geometry, "data", first, skip=skip)
     if valid is None:

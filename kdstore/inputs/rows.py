@@ -1,5 +1,9 @@
 """Whether rows of floats can be coordinates."""
 
+import math
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from kdstore._native import kernels
@@ -63,6 +67,30 @@ def checked_degrees(points: Array, geometry: Geometry, what: str, first_row: int
         name, axis, limit, hint = names[1], 1 - up, kernels.MAX_LONGITUDE, "Is it in degrees?"
     cause = f"has {name} {points[row, axis]}, outside -{limit} to {limit}. {hint}"
     raise RowError.of(what, first_row + row, cause)
+
+
+def require_wrappable(
+    points: Array, geometry: Geometry, what: str, rows: Sequence[int] | Ints, reach: Any = 0
+) -> Any:
+    """Refuse a negative coordinate that would be rounded away in a huge period.
+
+    `reach` is the greatest magnitude so far on each axis, and is returned with these points'.
+    """
+    periods = geometry.periods or ()
+    unit = min((1, *periods))
+    if all(math.ulp(x) <= kernels.MOST_WRAPPING_ERROR * unit for x in periods if x < math.inf):
+        return reach
+    sizes, finite = np.array(geometry.boxsize), np.where(np.isfinite(points), points, 0.0)
+    reach = np.maximum(reach, np.abs(finite).max(axis=0, initial=0))
+    errors = np.abs(finite + sizes - sizes - finite) * (finite < 0)
+    if (lost := errors > kernels.MOST_WRAPPING_ERROR * np.maximum(reach, unit)).any():
+        place, axis = np.argwhere(lost)[0]
+        cause = (
+            f"has {points[place, axis]} on axis {axis}, which would lose its digits if it were "
+            f"wrapped into a period of {periods[axis]:g}; for an open axis, use a boxsize of 0"
+        )
+        raise RowError.of(what, rows[place], cause)
+    return reach
 
 
 def as_float32(points: Array, rows: Ints | range) -> Array:

@@ -4,8 +4,9 @@ import math
 import numbers
 import operator
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set, Sized
 from fractions import Fraction
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ Operator = Callable[[Any, Any], Any]
 Test = Callable[[Array], Any]  # of values that are all there, with times as their ticks
 
 _STEP_SLOTS = 1 << 18
+_MOST_VALUES = 100_000_000
 
 
 class Comparisons(NamedTuple):
@@ -55,12 +57,24 @@ class Comparisons(NamedTuple):
     def among(self, values: Any) -> Flags:
         if isinstance(values, str | bytes) or not isinstance(values, Iterable):
             raise TypeError(f"isin takes several values, not {values!r:.80}; == takes one")
+        if not isinstance(values, Sized):
+            values = list(islice(values, _MOST_VALUES + 1))
+        if (values.size if isinstance(values, np.ndarray) else len(values)) > _MOST_VALUES:
+            raise ValueError(
+                f"isin takes at most {_MOST_VALUES:,} values; for a range, compare with its ends"
+            )
+        values = bare(values)[0] if isinstance(values, range) else values
         dtype = self._compared_dtype()
         if dtype.kind == "O":
             texts = set(self._operands(values))
             return self._flags(lambda own: [x in texts for x in own.tolist()])
         if type(values) is np.ndarray and values.dtype == self.type.dtype == dtype:
             wanted = np.unique(values)
+        elif type(values) is np.ndarray and {values.dtype.kind, self.type.dtype.kind} <= set("iu"):
+            limits = np.iinfo(dtype)
+            wanted = np.unique(values[(values >= limits.min) & (values <= limits.max)]).astype(
+                dtype
+            )
         else:
             floors = map(self._floor, self._operands(values))
             wanted = np.unique(np.array([x for x, is_exact in floors if is_exact], dtype))

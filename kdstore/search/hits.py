@@ -14,6 +14,7 @@ from kdstore.inputs.numbers import as_floats
 from kdstore.inputs.points import as_queries
 from kdstore.inputs.rows import checked_rows
 from kdstore.support.arrays import Flags, Floats, Ints, offsets_of
+from kdstore.support.resources import require_memory
 
 # 16 MB of rows and distances.
 DEFAULT_PIECE_HITS = 1 << 20
@@ -63,8 +64,13 @@ def radius_pieces(
     """For the values at this call, whatever is written to the caller's arrays between pieces."""
     engine, gate = snapshot.engine, Gate(snapshot.geometry, snapshot.n)
     rows, shape = as_queries(x, snapshot.geometry)
+    require_memory(8 * rows.size, f"a copy of {len(rows):,} queries", "give fewer at a time")
     points = checked_rows(as_floats(rows, "x").copy(), snapshot.geometry, "x", 0)[0]
-    radii, norm, threads = gate.radii(r, shape, False).copy(), gate.norm(p), gate.workers(workers)
+    radii, norm, threads = (
+        gate.radii(r, x, shape, False).copy(),
+        gate.norm(p),
+        gate.workers(workers),
+    )
     hidden = None if mask is None else gate.mask(mask)
     if (limit := whole_number(max_hits, "max_hits")) < 1:
         raise ValueError(f"max_hits must be at least 1, not {limit}")

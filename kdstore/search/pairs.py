@@ -7,6 +7,7 @@ import numpy as np
 
 from kdstore.index.snapshot import Snapshot
 from kdstore.inputs.arguments import choice, distances
+from kdstore.inputs.labels import require_row_order
 from kdstore.inputs.numbers import as_array, as_floats
 from kdstore.support.arrays import STEP_VALUES, Array, Floats
 from kdstore.support.extras import needs
@@ -82,6 +83,7 @@ def _weights_of_each(first: Snapshot, second: Snapshot, weights: Any) -> list[Fl
 def _by_row(weights: Any, n: int) -> Floats | None:
     if weights is None:
         return None
+    require_row_order(weights, "weights")
     by_row = as_floats(as_array(weights, "weights"), "weights", may_round=True)
     if by_row.shape != (n,):
         raise ValueError(f"weights must have shape ({n},), one for each row, not {by_row.shape}")

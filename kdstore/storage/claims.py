@@ -9,8 +9,10 @@ import os
 import re
 import weakref
 from contextlib import suppress
+from functools import partial
 
 from kdstore.support import system
+from kdstore.support.cleanup import on_failure
 
 TEMPORARY_NAME = re.compile(r"\.kdstore-.*\.tmp")
 
@@ -24,50 +26,61 @@ _UNLOCKED = "unlocked"
 _abandoned: set[str] = set()
 
 
+def temporary_path(folder: str, reach: str | None = None, label: str = "") -> str:
+    """A new name for a file of this process, which will lock it if it has a `reach`."""
+    process = os.getpid()
+    writer = f"{system.process_space()}-{process}-{system.birth_of(process)}"
+    name = f".kdstore-{writer}-{reach or _UNLOCKED}-{label}-{os.urandom(4).hex()}.tmp"
+    return os.path.join(folder, name)
+
+
+def remove_temporary(path: str) -> None:
+    """Remove a file of this process now, or else leave it for the next writer to clear."""
+    _abandoned.add(os.path.basename(path))
+    with suppress(OSError):
+        with suppress(FileNotFoundError):
+            os.unlink(path)
+        _abandoned.discard(os.path.basename(path))
+
+
 class Claim:
     """A new empty file, removed on `release()` or with this object unless it has been renamed."""
 
     def __init__(self, folder: str, mode: int, label: str = "") -> None:
-        self._process = os.getpid()
-        writer = f"{system.process_space()}-{self._process}-{system.birth_of(self._process)}"
         reach = system.lock_reach(folder)
         while True:
-            name = f".kdstore-{writer}-{reach or _UNLOCKED}-{label}-{os.urandom(4).hex()}.tmp"
-            self.path = os.path.join(folder, name)
+            self.path, self._file = temporary_path(folder, reach, label), system.LockableFile()
+            on_failure(partial(_release, self.path, self._file))
             try:
-                self.descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
+                self._file.open(self.path, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
             except OSError as error:  # the name would mean nothing to the caller
                 raise OSError(error.errno, error.strerror, folder) from None
-            self.release = weakref.finalize(
-                self, _release, self.path, self.descriptor, self._process
-            )
-            try:
-                if reach and not system.lock(self.descriptor):
-                    reach = None  # the name must not promise a lock
-                elif self.stands():  # another writer may have cleared it before it was locked
-                    return
-            except BaseException:
-                self.release()
-                raise
+            self._finalizer = weakref.finalize(self, _release, self.path, self._file)
+            if reach and not system.lock(self.descriptor):
+                reach = None  # the name must not promise a lock
+            elif self.stands():  # another writer may have cleared it before it was locked
+                return
             self.release()
 
+    @property
+    def descriptor(self) -> int:
+        return self._file.descriptor
+
     def stands(self) -> bool:
-        """A forked child's copy does not."""
-        return self._process == os.getpid() and os.path.exists(self.path)
+        """Whether the file is still there, and this process's. A forked child's copy is not."""
+        return not self._file.is_inherited and os.path.exists(self.path)
+
+    def release(self) -> None:
+        self._finalizer.detach()  # Python would drop an interrupt that came within it
+        _release(self.path, self._file)
 
 
-def _release(path: str, descriptor: int, process: int) -> None:
-    if process != os.getpid():
-        os.close(descriptor)
-        return
+def _release(path: str, file: system.LockableFile) -> None:
     try:
-        system.unlock_and_close(descriptor)
+        file.close()
     finally:
-        _abandoned.add(os.path.basename(path))
-        with suppress(OSError):
-            with suppress(FileNotFoundError):
-                os.unlink(path)
-            _abandoned.discard(os.path.basename(path))
+        if not file.is_inherited:
+            remove_temporary(path)
 
 
 def clear_litter(folder: str, finished_label: str | None = None) -> set[str]:

@@ -5,10 +5,9 @@ those, and look at the file afterwards.
 """
 
 import errno
-import mmap
 import os
 import stat
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
@@ -18,6 +17,7 @@ from kdstore._native import kernels
 from kdstore.storage.header import BLOCK_BYTES, PREFIX_BYTES, Head, damaged, digest_in, read_head
 from kdstore.support import system
 from kdstore.support.arrays import Array, Bytes, Ints, read_only
+from kdstore.support.cleanup import Result, with_descriptor
 from kdstore.support.errors import FormatError
 from kdstore.support.forks import late_import
 
@@ -47,15 +47,16 @@ class MappedFile(NamedTuple):
     @classmethod
     def open(cls, path: str, known_as: str | None = None) -> "MappedFile":
         shown = known_as or path
-        descriptor, size = open_regular(path)
-        try:
+
+        def mapped(descriptor: int, size: int) -> MappedFile:
             if not size:
                 raise FormatError(f"{shown!r} is not a kdstore index: it is empty")
             pages = system.map_file(descriptor, size, shown, writable=False)
-            watch = kernels.Watch(pages, descriptor, os.fsencode(shown), repr(shown))
-        finally:
-            os.close(descriptor)
-        return cls(shown, pages, watch)
+            return cls(
+                shown, pages, kernels.Watch(pages, descriptor, os.fsencode(shown), repr(shown))
+            )
+
+        return _with_regular_file(path, mapped)
 
     def read(self, features: Collection[str]) -> "Container":
         content = self.pages.array()
@@ -172,6 +173,7 @@ class Container:
         with late_import:
             from kdstore.storage.digest import content_digest
 
+        self.ensure_unchanged()
         self.blocks.forget()
         head = self.bytes[: self.header.body_offset].copy()
         expected = (self.head.prefix + self.header.packed).ljust(len(head), b"\0")
@@ -186,27 +188,26 @@ class Container:
     def release(self) -> None:
         """Hand the pages read so far to the system, so that they stop counting as ours."""
         if self._file:
-            self._file.pages.advise(mmap.MADV_DONTNEED)
+            system.drop_pages(self._file.pages)
 
 
 def digest_at(path: str) -> tuple[bytes | None, int]:
     """What a file's prefix gives as its digest, and its size."""
-    descriptor, size = open_regular(path)
-    with open(descriptor, "rb", buffering=0) as file:
-        return digest_in(file.read(PREFIX_BYTES)), size
+    return _with_regular_file(
+        path, lambda descriptor, size: (digest_in(os.read(descriptor, PREFIX_BYTES)), size)
+    )
 
 
-def open_regular(path: str) -> tuple[int, int]:
-    """The descriptor and size of a regular file."""
-    # Without O_NONBLOCK, opening a named pipe would wait for a writer.
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    try:
+def _with_regular_file(path: str, use: Callable[[int, int], Result]) -> Result:
+    """Return what `use` makes of a regular file's descriptor and size."""
+
+    def checked(descriptor: int) -> Result:
         status = os.fstat(descriptor)
         if stat.S_ISDIR(status.st_mode):
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
         if not stat.S_ISREG(status.st_mode):
             raise FormatError(f"{path!r} is not a kdstore index: it is not a regular file")
-    except BaseException:
-        os.close(descriptor)
-        raise
-    return descriptor, status.st_size
+        return use(descriptor, status.st_size)
+
+    # Without O_NONBLOCK, opening a named pipe would wait for a writer.
+    return with_descriptor(path, os.O_RDONLY | os.O_NONBLOCK, checked)

@@ -12,6 +12,7 @@ from kdstore.storage.access import Access
 from kdstore.storage.claims import Claim, clear_litter
 from kdstore.storage.header import MAGIC
 from kdstore.support import system
+from kdstore.support.cleanup import open_file
 
 # Short enough for Ctrl-C to get between two.
 _SYNC_STEP_BYTES = 32 << 20
@@ -34,7 +35,8 @@ class Publication:
     """Within `with`, write to `reserve()` or `stream()`, then `commit()`; or nothing is changed.
 
     `check_replaced` sees any file that is in the way, and raises to keep it. The new file gets
-    `access`, or else that of the file that it replaces.
+    `access`, or else that of the file that it replaces. A link at the path is followed, unless
+    `replaces_link` is set.
     """
 
     def __init__(
@@ -43,9 +45,11 @@ class Publication:
         *,
         check_replaced: Callable[[str, os.stat_result], None] = require_index,
         access: Access | None = None,
+        replaces_link: bool = False,
     ) -> None:
-        self._target = os.path.realpath(path)
-        self.folder = os.path.dirname(self._target)
+        folder, name = os.path.split(path if replaces_link else os.path.realpath(path))
+        self.folder = os.path.realpath(folder) if replaces_link else folder
+        self._target = os.path.join(self.folder, name)
         self._check_replaced = check_replaced
         self._stated_access = self._access = access
         self._map: kernels.Map | None = None
@@ -72,22 +76,17 @@ class Publication:
     def temporary_path(self) -> str:
         return self._claim.path
 
-    def require_space(self, size: int) -> None:
-        free = system.free_bytes(self.folder)
-        if free is not None and size > free:
-            message = f"{size:,} bytes of disk are needed and {free:,} are free"
-            raise OSError(errno.ENOSPC, message, self.folder)
-
     def reserve(self, size: int) -> kernels.Map:
         """A zeroed map of the new file."""
-        self.require_space(size)
+        system.require_space(self.folder, size)
         system.reserve(self._claim.descriptor, size)
         self._map = system.map_file(self._claim.descriptor, size, self._target, writable=True)
         return self._map
 
     def stream(self) -> BinaryIO:
         """The new file, to be closed before the commit."""
-        return open(self._claim.descriptor, "wb", closefd=False)
+        file: BinaryIO = open_file(self._claim.descriptor, "wb", closefd=False)
+        return file
 
     def write_back(self, report: Callable[[float], None] = lambda fraction: None) -> None:
         """Send the map's pages to the disk, and let go of it."""

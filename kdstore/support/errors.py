@@ -1,4 +1,4 @@
-"""What can be wrong with an index file, or with a row of the caller's."""
+"""What can be wrong with an index file, with a change, or with a row of the caller's."""
 
 from typing import Any
 
@@ -28,3 +28,7 @@ class VersionError(FormatError):
 
 class ReplacedError(FormatError):
     """The file no longer holds the index that was opened."""
+
+
+class ConflictError(Exception):
+    """Another writer has deleted a row that this update would move. Nothing was committed."""

@@ -73,6 +73,10 @@ def _memory_limits() -> list[tuple[str, int]]:
         folder: [most for name in names for most in _numbers(f"{folder}/{name}")]
         for folder in _cgroups("memory")
     }
+    for folder, limits in found.items():
+        # In version 1, a container may be unable to see the parent that sets its limit.
+        if inherited := _entry(text_of(f"{folder}/memory.stat"), "hierarchical_memory_limit"):
+            limits.append(inherited)
     return [(folder, min(limits)) for folder, limits in found.items() if limits]
 
 

@@ -8,6 +8,7 @@ import errno
 import fcntl
 import functools
 import math
+import mmap
 import os
 import resource
 import time
@@ -17,6 +18,7 @@ from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 from kdstore._native import kernels
+from kdstore.support.cleanup import open_into, with_descriptor
 
 # Old SMB clients refuse to sync a folder with EINVAL, and ZFS so refuses to reserve space.
 _UNSUPPORTED = frozenset((errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP))
@@ -38,6 +40,10 @@ _RESERVE_STEP_BYTES = 1 << 30
 
 # From Apple's <mach/host_info.h>.
 _HOST_VM_INFO64, _VM_STATISTICS_WORDS = 4, 38
+
+# Linux's PF_FORKNOEXEC, which also tells of a fork from before kdstore was imported.
+_FORKED_WITHOUT_EXEC = 0x40
+_FIRST_PROCESS = os.getpid()
 
 Answer = TypeVar("Answer")
 
@@ -81,12 +87,13 @@ def map_file(descriptor: int, size: int, path: str, *, writable: bool) -> kernel
         raise OSError(error.errno, f"{error.strerror}, on mapping it into memory", path) from None
 
 
-def free_bytes(folder: str) -> int | None:
+def require_space(folder: str, size: int) -> None:
+    """Raise if the file system says that it has fewer bytes free."""
     with _PassingOver(_UNSUPPORTED):
         status = os.statvfs(folder)
-        if status.f_blocks:
-            return status.f_bavail * status.f_frsize
-    return None
+        if status.f_blocks and size > (free := status.f_bavail * status.f_frsize):
+            message = f"{size:,} bytes of disk are needed and {free:,} are free"
+            raise OSError(errno.ENOSPC, message, folder)
 
 
 def reserve(descriptor: int, size: int) -> None:
@@ -104,6 +111,12 @@ def write_back(pages: kernels.Map, start: int, size: int) -> None:
         pages.write_back(start, size)
 
 
+def drop_pages(pages: kernels.Map) -> None:
+    """Hand a map's pages to the system, so that they stop counting as ours. Locked ones stay."""
+    with _PassingOver(_UNSUPPORTED):
+        pages.advise(mmap.MADV_DONTNEED)
+
+
 def sync(descriptor: int) -> None:
     """On NFS, this is where a full disk or quota may first be reported."""
     if hasattr(fcntl, "F_FULLFSYNC"):  # on macOS, fsync leaves the data in the drive's cache
@@ -117,11 +130,7 @@ def sync(descriptor: int) -> None:
 def sync_folder(folder: str) -> None:
     # One may be allowed to write in a folder, and not to open it.
     with _PassingOver(_NOT_ALLOWED | {errno.EBADF}):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            sync(descriptor)
-        finally:
-            os.close(descriptor)
+        with_descriptor(folder, os.O_RDONLY, sync)
 
 
 def spare_descriptors() -> float:
@@ -177,7 +186,7 @@ def set_attribute(descriptor: int, name: str, value: bytes | None) -> bool:
 
 
 def lock(descriptor: int) -> bool:
-    """Wait for the only lock. Returns False if there are none. Then `unlock_and_close`."""
+    """Wait for the only lock on a `LockableFile`. Returns False if the file system has none."""
     _held_locks.add(descriptor)
     with _PassingOver(_NO_LOCKS):
         fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -193,13 +202,39 @@ def lock_at_once(descriptor: int) -> bool:
     return False
 
 
-def unlock_and_close(descriptor: int) -> None:
-    try:
+class LockableFile:
+    """A descriptor that may get a lock. If an interrupt cuts `close` short, call that again."""
+
+    def __init__(self) -> None:
+        self._descriptors: list[int] = []
+        self._process = os.getpid()
+
+    def open(self, path: str, flags: int, mode: int = 0o666) -> None:
+        open_into(self._descriptors, path, flags, mode)
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self._descriptors)
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this is a forked child's copy, which must leave the file to the parent."""
+        return self._process != os.getpid()
+
+    @property
+    def descriptor(self) -> int:
+        return self._descriptors[0]
+
+    def close(self) -> None:
+        if not self._descriptors:
+            return
+        descriptor = self._descriptors[0]
         # Closing is not enough while a map, or a child forked just before the lock, shares it.
-        with suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
-    finally:
+        if not self.is_inherited:
+            with suppress(OSError):
+                fcntl.flock(descriptor, fcntl.LOCK_UN)
         _held_locks.discard(descriptor)
+        del self._descriptors[0]  # with no call between these two, at which Python would interrupt
         os.close(descriptor)
 
 
@@ -216,12 +251,12 @@ os.register_at_fork(after_in_child=_leave_locks_to_the_parent)
 
 def remove_unless_locked(path: str) -> None:
     """Raises OSError if it is locked, or if that cannot be told."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    try:
+
+    def remove(descriptor: int) -> None:
         fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
         os.unlink(path)
-    finally:
-        os.close(descriptor)
+
+    with_descriptor(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, remove)
 
 
 def lock_reach(folder: str) -> str | None:
@@ -255,11 +290,9 @@ def _shares_locks(kind: str, options: list[str]) -> bool:
 @for_a_second
 def _mount_of(folder: str) -> tuple[str, list[str]]:
     """The type and options of a folder's file system, if the system tells."""
-    descriptor = os.open(folder, getattr(os, "O_PATH", os.O_RDONLY))
-    try:
-        number = text_of(f"/proc/self/fdinfo/{descriptor}").partition("mnt_id:")[2].split()[:1]
-    finally:
-        os.close(descriptor)
+    flags = getattr(os, "O_PATH", os.O_RDONLY)
+    about = with_descriptor(folder, flags, lambda number: text_of(f"/proc/self/fdinfo/{number}"))
+    number = about.partition("mnt_id:")[2].split()[:1]
     for line in text_of("/proc/self/mountinfo").splitlines():
         if line.split(" ", 1)[:1] == number:
             kind, *_, options = line.partition(" - ")[2].split()
@@ -287,6 +320,12 @@ def birth_of(process: int) -> int | None:
     except ProcessLookupError:
         return None
     return 0
+
+
+def is_forked() -> bool:
+    """Whether this process is a copy of another, and so lacks the threads that the other had."""
+    fields = text_of("/proc/self/stat").rpartition(")")[2].split()
+    return os.getpid() != _FIRST_PROCESS or bool(fields and int(fields[6]) & _FORKED_WITHOUT_EXEC)
 
 
 @functools.cache

@@ -88,6 +88,10 @@ constexpr void (*kHandlers[kMostDisplaced])(int, siginfo_t*, void*) = {
 }  // namespace
 
 void guard_maps() {
+  // A fault in a thread that blocks the signal, as some servers' do, would end the process.
+  sigset_t bus_error;
+  sigemptyset(&bus_error), sigaddset(&bus_error, SIGBUS);
+  pthread_sigmask(SIG_UNBLOCK, &bus_error, nullptr);
   struct sigaction current;
   const auto is_ours = [&] {
     sigaction(SIGBUS, nullptr, &current);

@@ -12,6 +12,7 @@
 namespace kd {
 
 // Puts our handler first, if another has been installed since. That one gets every other SIGBUS.
+// It also unblocks the signal in this thread, whose helpers inherit that.
 void guard_maps();
 
 struct GuardedRange;

@@ -179,12 +179,13 @@ double Gate::distance(nb::handle given, const char* name) const {
   return std::isnan(value) ? nb::cast<double>(ask("distance", given, name)) : value;
 }
 
-GivenRadii Gate::radii(nb::handle r, const Dimensions& shape, bool allow_negative) const {
+GivenRadii Gate::radii(nb::handle r, nb::handle x, const Dimensions& shape,
+                       bool allow_negative) const {
   const double value = plain_number(r);
   if (value >= 0) return {value, {}};
   nb::list sizes;
   for (int axis = 0; axis < shape.count(); ++axis) sizes.append(shape.sizes()[axis]);
-  const nb::object array = ask("radii", r, nb::tuple(sizes), allow_negative);
+  const nb::object array = ask("radii", r, x, nb::tuple(sizes), allow_negative);
   const auto [radii, count] = doubles_in(array);
   if (count == 1) return {radii[0], {}};
   require(i64(count) == PyArray_MultiplyList(shape.sizes(), shape.count()));

@@ -49,7 +49,7 @@ class Gate {
   double norm(nb::handle p) const;
   double eps(nb::handle eps) const;
   double distance(nb::handle value, const char* name) const;
-  GivenRadii radii(nb::handle r, const Dimensions& shape, bool allow_negative) const;
+  GivenRadii radii(nb::handle r, nb::handle x, const Dimensions& shape, bool allow_negative) const;
   GivenMask mask(nb::handle mask) const;
   int workers(nb::handle workers) const;
 

@@ -117,9 +117,7 @@ nb::object extent(const Engine& engine) {
   const NewArray<double> ends(Dimensions(2).add(snapshot.geometry.m));
   std::fill_n(ends.data, 2 * snapshot.geometry.m, 0);
   engine.search({Coordinates::kOwn, 1}, [&](Reading&, const Forest& forest) {
-    if (!snapshot.live_count()) return;
-    snapshot.is_single() ? forest.enter(0).read_extent(ends.data)
-                         : forest.directory().read_extent(0, ends.data);
+    if (snapshot.live_count()) forest.read_extent(ends.data);
   });
   return ends.object;
 }

@@ -9,10 +9,14 @@ using Handle = nb::handle;
 // The caller's balls or boxes.
 class Ranges {
  public:
+  explicit Ranges(const Engine& engine) : engine_(engine) {}
+
   virtual const Dimensions& shape() const = 0;
   virtual void search(Callback<void(const Passes&)> attempt) const = 0;
 
   nb::object count() const {
+    const i64 size = PyArray_MultiplyList(shape().sizes(), shape().count());
+    if (Gate::is_large(8.0 * size)) engine_.gate.ask("require_room_for_counts", size);
     i64 lone;
     const NewArray<i64> counts = shape().count() ? NewArray<i64>(shape()) : NewArray<i64>();
     search([&](const Passes& passes) { passes.count(shape().count() ? counts.data : &lone); });
@@ -24,16 +28,19 @@ class Ranges {
     search([&](const Passes& passes) { passes.list(wanted, nullptr, found); });
     return found;
   }
+
+ protected:
+  const Engine& engine_;
 };
 
 class Balls : public Ranges {
  public:
   Balls(const Engine& engine, Handle x, Handle r, Handle p, Handle mask, Handle workers,
         bool allow_negative)
-      : engine_(engine) {
+      : Ranges(engine) {
     const Gate& gate = engine.gate;
     gate.points(x, centres_);
-    radii_ = gate.radii(r, centres_.shape, allow_negative);
+    radii_ = gate.radii(r, x, centres_.shape, allow_negative);
     p_ = gate.norm(p), mask_ = gate.mask(mask), workers_ = gate.workers(workers);
   }
 
@@ -53,7 +60,6 @@ class Balls : public Ranges {
   }
 
  private:
-  const Engine& engine_;
   GivenPoints centres_;
   GivenRadii radii_;
   GivenMask mask_;
@@ -63,7 +69,7 @@ class Balls : public Ranges {
 
 class Boxes : public Ranges {
  public:
-  Boxes(const Engine& engine, Handle lo, Handle hi, Handle mask, Handle workers) : engine_(engine) {
+  Boxes(const Engine& engine, Handle lo, Handle hi, Handle mask, Handle workers) : Ranges(engine) {
     engine.gate.corners(lo, hi, lows_, highs_);
     mask_ = engine.gate.mask(mask), workers_ = engine.gate.workers(workers);
   }
@@ -83,7 +89,6 @@ class Boxes : public Ranges {
   }
 
  private:
-  const Engine& engine_;
   GivenPoints lows_, highs_;
   GivenMask mask_;
   int workers_;

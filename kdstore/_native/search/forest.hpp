@@ -50,6 +50,11 @@ class Forest {
   }
   void read_own_point(u64 place, double* out) const;
 
+  // The lows and then the highs of its boxes. It must have a live point.
+  void read_extent(double* out) const {
+    snapshot.is_single() ? enter(0).read_extent(out) : directory().read_extent(0, out);
+  }
+
   // Suits a segment's readahead to the queries that start in it, and the hits that they find.
   void expect(u32 segment, u64 queries, u64 hits) const;
   void expect_hits(u64 queries, u64 hits) const;  // in the segments entered so far

@@ -123,10 +123,24 @@ void Queries::convert(size_t begin, size_t end, double* out) const {
   }
 }
 
+bool Queries::is_lost_in_wrapping(double value, int axis) const {
+  const double period = geometry_.periods[axis];
+  if (value >= 0 || period == kInfinity) return false;
+  const double least_scale = std::abs(value + period - period - value) / kMostWrappingError;
+  if (-value >= least_scale || !forest_.snapshot.live_count()) return false;
+  const auto& periods = geometry_.periods;
+  if (std::min(1.0, *std::min_element(periods.begin(), periods.end())) >= least_scale) return false;
+  std::vector<double> ends(2 * geometry_.m);
+  forest_.read_extent(ends.data());
+  return ends[geometry_.m + axis] < least_scale;
+}
+
 bool Queries::to_searched(double* point) const {
   for (int axis = 0; axis < geometry_.m; ++axis) {
     if (!(std::abs(point[axis]) <= kCoordinateLimit)) return false;
-    if (!geometry_.periods.empty()) point[axis] = wrapped(point[axis], geometry_.periods[axis]);
+    if (geometry_.periods.empty()) continue;
+    if (KD_UNLIKELY(point[axis] < 0) && is_lost_in_wrapping(point[axis], axis)) return false;
+    point[axis] = wrapped(point[axis], geometry_.periods[axis]);
   }
   if (!geometry_.sphere_radius) return true;
   if (!clamp_degrees(point, geometry_.latitude_axis)) return false;
@@ -157,6 +171,8 @@ bool Queries::to_pieces(double* box) const {
         const double turns = piece - kTurnsEachWay - std::floor(low / 360);
         first = low + 360 * turns;
         last = high + 360 * (turns + std::ceil(std::max(low - high, 0.0) / 360));
+      } else if (is_lost_in_wrapping(low, axis) || is_lost_in_wrapping(high, axis)) {
+        return false;
       } else {
         first = wrapped(low, period), last = wrapped(high, period);
         if (first > last) piece ? first = -kInfinity : last = kInfinity;

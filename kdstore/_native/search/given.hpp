@@ -69,6 +69,7 @@ class Queries {
 
   void prepare(size_t begin, size_t end, Job& job);
   void convert(size_t begin, size_t end, double* out) const;
+  bool is_lost_in_wrapping(double value, int axis) const;
   bool to_searched(double* point) const;
   bool to_pieces(double* box) const;
 

@@ -49,6 +49,10 @@ Magnitude worst_magnitude(const T* values, size_t count, Job& job) {
   return found[kUnusable] ? kUnusable : found[kExtreme] ? kExtreme : kOrdinary;
 }
 
+// Wrapping a negative coordinate rounds it to the period's precision. That is refused if the error
+// is above this share of both the coordinates on that axis, and a unit or any smaller period.
+constexpr double kMostWrappingError = 0x1p-26;
+
 // An infinite period leaves the axis open.
 inline double wrapped(double value, double period) {
   if (period == kInfinity || (value >= 0 && value < period)) return value;

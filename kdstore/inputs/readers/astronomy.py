@@ -100,10 +100,10 @@ class FitsTable(TypedTable):
             with suppress(ValueError), reading_quietly(self.path, "FITS"):
                 take_description(self, self.names or (), read_description(lines))
                 return
-            self.options.note(
-                f"{self.path}: passed over astropy's description of the columns, which is "
-                "damaged; a frame or unit that only it declares may be missed"
-            )
+            self.options.note(f"{self.path}: passed over astropy's damaged description of columns")
+            if "SkyCoord" in block and set(re.findall(r"frame: *(\w+)", block)) != {"icrs"}:
+                unknown = "a frame that only its damaged comments describe"
+                self.frames = {i: own or unknown for i, own in self.frames.items()}
 
     def blocks(self, wanted: Sequence[int], axes: Sequence[int]) -> Iterator[dict[int, Any]]:
         row_bytes = max(1, self._header["NAXIS1"])

@@ -1,7 +1,6 @@
 """What astronomers' files declare about their columns: units, and frames on the sky."""
 
 import re
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from kdstore.inputs.readers.table import Table, reading
 from kdstore.inputs.units import known_unit
 from kdstore.support.extras import needs
+from kdstore.support.quiet import warnings_ignored
 
 with needs("astropy"):
     from astropy import units
@@ -19,8 +19,7 @@ _PLACEHOLDER = re.compile(r"\W*|N/?A|NAN|NONE|NULL|UNKNOWN|UNDEF(INED)?|INDEF|-?
 @contextmanager
 def reading_quietly(path: str, kind: str) -> Iterator[None]:
     """astropy warns of every departure from a standard, and few files have none."""
-    with reading(path, kind), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with reading(path, kind), warnings_ignored():
         yield
 
 

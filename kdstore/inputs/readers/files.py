@@ -115,6 +115,7 @@ class Files:
     def __iter__(self) -> Iterator[tuple[Array, dict[str, Any]]]:
         geometry, keeping = self.geometry, None
         tally: Counter[str] = Counter()
+        left_out: set[str] = set()
         ends = np.zeros((len(self.paths), 2), np.int64)  # the rows and points up to each path's end
         for number, member in enumerate(self._members):
             table, columns = self._first if self._first and not number else self._later(member)
@@ -124,6 +125,8 @@ class Files:
             self._note_conversions(table, axes)
             keeping, file_start = keeping or self._keeping(table, axes), tally["rows"]
             kept = keeping.places_in(table)
+            if self._stored is not None:
+                self._note_left_out(table, [*columns, *kept], left_out)
             for chunk in self._numbered(_masked_chunks(table, axes, kept), tally):
                 first_row = tally["rows"] - file_start
                 self._check(table, chunk, tally)
@@ -175,6 +178,13 @@ class Files:
             if axis.converts and table.names:
                 name, unit = table.names[axis.column], unit_name(axis.unit)
                 self.options.note(f"{table.path}: converting {name} from {unit} to {axis.target}")
+
+    def _note_left_out(self, table: Table, used: Sequence[int], noted: set[str]) -> None:
+        if names := [name for name in table.other_columns(used) if name not in noted]:
+            noted.update(names)
+            self.options.note(
+                f"{table.path}: leaving out {naming.listing(names)}, which the index does not store"
+            )
 
     def _numbered(self, chunks: Iterator[Chunk], tally: Counter[str]) -> Iterator[Chunk]:
         """A reader numbers a bad row within its chunk."""

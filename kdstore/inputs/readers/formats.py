@@ -3,11 +3,15 @@
 import importlib
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from kdstore.format.manifest import MANIFEST_NAME
 from kdstore.inputs.readers.options import ReadOptions
 from kdstore.inputs.readers.table import NamesAxes, Table
+from kdstore.support.cleanup import open_file
+from kdstore.support.forks import late_import
 
 _START_BYTES = 2048
 _PARQUET = "parquet.ParquetTable"
@@ -53,6 +57,10 @@ _REFUSED = [
 ]
 
 
+# Of text, and of what the command writes.
+_OTHER_ENDINGS = "csv tsv txt xyz pts tbl gz gzip png svg jpg jpeg"
+
+
 class Member(NamedTuple):
     path: str
     reader: str
@@ -64,7 +72,8 @@ class Member(NamedTuple):
 
     def open(self, options: ReadOptions, names_axes: NamesAxes) -> Table:
         module, kind = self.reader.split(".")
-        make = getattr(importlib.import_module(f"{__package__}.{module}"), kind)
+        with late_import:
+            make = getattr(importlib.import_module(f"{__package__}.{module}"), kind)
         table: Table = make(self.path, options, names_axes, *self.extras)
         return table
 
@@ -78,6 +87,17 @@ def members_at(path: str, options: ReadOptions) -> list[Member]:
 
         return [Member(file, _PARQUET, (own,)) for file, own in folder_members(path, options)]
     return [Member(path, _reader_for(path))]
+
+
+def require_index_name(path: str) -> None:
+    """Refuse to write an index under a name that says it is something else."""
+    ending = os.path.splitext(path)[1][1:].lower()
+    others = [_OTHER_ENDINGS, *(endings for _, endings, _ in _READ + _REFUSED)]
+    if ending != "kds" and any(ending in endings.split() for endings in others):
+        raise ValueError(
+            f"{path!r} would be a kdstore index, not a .{ending} file: end its name in .kds. "
+            "For a table of the rows, use tree.take(...).to_pandas() or kdstore query -o"
+        )
 
 
 def is_parquet(path: str) -> bool:
@@ -106,13 +126,13 @@ def _reader_for(path: str) -> str:
     return "text.TextTable"
 
 
-def open_unpacked(path: str) -> Any:
-    """A binary file, through gzip if it is so packed."""
+@contextmanager
+def open_unpacked(path: str) -> Iterator[Any]:
+    """Open a binary file, through gzip if it is so packed."""
     import gzip
 
-    with open(path, "rb") as file:
-        packed = file.read(2) == b"\x1f\x8b"
-    return gzip.open(path) if packed else open(path, "rb")
+    with open_file(path, "rb") as file:
+        yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
 
 
 def _start_of(path: str) -> bytes:

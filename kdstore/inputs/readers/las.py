@@ -11,7 +11,9 @@ from kdstore.inputs.crs import axis_units, is_geographic, local_system, name_of
 from kdstore.inputs.readers.numbers import Axis
 from kdstore.inputs.readers.options import ReadOptions
 from kdstore.inputs.readers.table import CHUNK_VALUES, Chunk, NamesAxes, TypedTable, reading
+from kdstore.support.cleanup import open_file
 from kdstore.support.extras import needs
+from kdstore.support.system import is_forked
 
 with needs("las"):
     import laspy
@@ -98,7 +100,7 @@ class LasTable(TypedTable):
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
-        with reading(self.path, "LAS"), open(self.path, "rb") as stored:
+        with reading(self.path, "LAS"), open_file(self.path, "rb") as stored:
             legacy_count = int.from_bytes(stored.read(_LEGACY_COUNT.stop)[_LEGACY_COUNT], "little")
             stored.seek(0)
             file = laspy.LasReader(stored, closefd=False)
@@ -142,4 +144,6 @@ def _decoders(header: Any) -> list[Any]:
 
             return [laspy.LazBackend.Laszip]  # lazrs would panic
         import lazrs  # noqa: F401
+    if is_forked():  # lazrs would wait for ever for any threads that it started in the parent
+        return [laspy.LazBackend.Lazrs]
     return [laspy.LazBackend.LazrsParallel, laspy.LazBackend.Lazrs]

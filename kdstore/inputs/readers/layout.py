@@ -1,6 +1,5 @@
 """Finds the table in the first lines of a text file: its separator, header and first row."""
 
-import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 from kdstore.inputs.readers.lines import LineError
 from kdstore.inputs.readers.numbers import is_number
 from kdstore.inputs.readers.options import ReadOptions
+from kdstore.inputs.readers.private_csv import csv
 from kdstore.inputs.readers.quotes import weigh_quotes
 from kdstore.inputs.readers.table import NamesAxes
 from kdstore.inputs.sexagesimal import is_sexagesimal

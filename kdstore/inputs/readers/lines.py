@@ -11,8 +11,9 @@ from collections.abc import Iterator
 
 from kdstore.inputs.readers.formats import refuse_as_text, refuse_piped
 from kdstore.inputs.readers.options import ReadOptions
+from kdstore.inputs.readers.private_csv import MAX_LINE_CHARACTERS
+from kdstore.support.cleanup import open_file
 
-MAX_LINE_CHARACTERS = 1 << 20
 _BLOCK_BYTES = 1 << 19  # as Python objects, more would fall out of the cache
 
 
@@ -84,7 +85,9 @@ def _unpacked(path: str, name: str) -> Iterator[bytes]:
     """The last is empty."""
     if path == "-" and sys.stdin is None:
         raise ValueError("standard input is closed")
-    with open(os.dup(sys.stdin.fileno()) if path == "-" else path, "rb") as stored:
+    with open_file(
+        sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-"
+    ) as stored:
         content = gzip.GzipFile(fileobj=stored) if stored.peek(2)[:2] == b"\x1f\x8b" else stored
         data = content.read(_BLOCK_BYTES)
         refuse_as_text(name, data)

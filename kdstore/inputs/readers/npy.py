@@ -7,6 +7,7 @@ import numpy as np
 
 from kdstore.inputs.readers.options import ReadOptions
 from kdstore.inputs.readers.table import CHUNK_VALUES, NamesAxes, TypedTable, read_items, reading
+from kdstore.support.cleanup import open_file
 
 
 class NpyTable(TypedTable):
@@ -27,7 +28,7 @@ class NpyTable(TypedTable):
     def blocks(self, wanted: Sequence[int], axes: Sequence[int]) -> Iterator[dict[int, Any]]:
         step = max(1, CHUNK_VALUES // self.width)
         record = self._dtype if self.names else np.dtype((self._dtype, (self.width,)))
-        with open(self.path, "rb") as file:
+        with open_file(self.path, "rb") as file:
 
             def items(first: int, dtype: Any, count: int) -> Any:
                 file.seek(self._offset + first * dtype.itemsize)

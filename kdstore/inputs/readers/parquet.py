@@ -15,6 +15,7 @@ from kdstore.inputs.readers.numbers import Axis
 from kdstore.inputs.readers.options import ReadOptions
 from kdstore.inputs.readers.table import CHUNK_VALUES, Chunk, NamesAxes, TypedTable, reading
 from kdstore.inputs.series import arrow_unit, with_gaps
+from kdstore.support.cleanup import on_failure
 from kdstore.support.extras import needs
 from kdstore.support.interrupts import interrupt_deferred
 
@@ -41,6 +42,7 @@ class ParquetTable(TypedTable):
             self._file = pyarrow.parquet.ParquetFile(
                 path, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
             )
+            on_failure(self._file.close)
             stored = self._file.schema_arrow.names
             geometries = geometry_columns(self._file)
         if partition or geometries or not self._file.metadata.num_rows:

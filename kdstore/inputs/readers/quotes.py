@@ -3,13 +3,13 @@
 Spreadsheets and R quote; GeoNames and GBIF do not, and their text may start with a quote.
 """
 
-import csv
 import re
 from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
 from kdstore.inputs.readers.numbers import is_number
+from kdstore.inputs.readers.private_csv import csv
 
 _PADDING = re.compile(r'" ++(?=[\t\r\n]|$)')
 

@@ -1,6 +1,5 @@
 """A block of text split row by row, for whatever numpy's parser cannot be trusted with."""
 
-import csv
 import re
 from collections.abc import Iterator, Sequence
 
@@ -8,6 +7,7 @@ from kdstore.inputs.readers.layout import is_comment, split_lines
 from kdstore.inputs.readers.lines import LineBlocks, LineError, lines_in
 from kdstore.inputs.readers.numbers import is_number
 from kdstore.inputs.readers.options import ReadOptions
+from kdstore.inputs.readers.private_csv import csv
 
 
 class Rows:

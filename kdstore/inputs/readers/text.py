@@ -1,6 +1,5 @@
 """CSV, TSV and XYZ text, from a file or standard input."""
 
-import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -15,7 +14,6 @@ from kdstore.inputs.readers.layout import (
     starts_as_comment,
 )
 from kdstore.inputs.readers.lines import (
-    MAX_LINE_CHARACTERS,
     LineBlocks,
     LineError,
     lines_in,
@@ -36,7 +34,6 @@ MAX_HEAD_CHARACTERS = 16 << 20
 class TextTable(Table):
     def __init__(self, path: str, options: ReadOptions, names_axes: NamesAxes) -> None:
         super().__init__("standard input" if path == "-" else path, options)
-        csv.field_size_limit(max(MAX_LINE_CHARACTERS, csv.field_size_limit()))
         self._blocks = LineBlocks(path, self.path, options)
         self._passed_over: Counter[str] = Counter()
         self._quotes = options.quotes

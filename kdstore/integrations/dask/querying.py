@@ -78,8 +78,11 @@ def match(index: Index, frame: Any, k: int | None = 1, **options: Any) -> Any:
     # Each partition waits only for the lengths of those before it, so they can stream.
     starts = accumulate(map(dask.delayed(len), blocks[:-1]), initial=0)
     pieces = [search.matched(*numbered, k, meta) for numbered in zip(blocks, starts, strict=True)]
-    with dask.config.set({"dataframe.convert-string": False}):  # it would make text of dates
-        return dd.from_delayed(pieces, meta, verify_meta=False)
+    # Shown a column of objects, from_delayed would make text of dates.
+    untyped = dd.from_delayed(
+        pieces, pd.DataFrame(columns=meta.columns, dtype=float), verify_meta=False
+    )
+    return untyped.map_partitions(lambda lines: lines, meta=meta, enforce_metadata=False)
 
 
 def _match_template(tree: kdstore.KDTree, frame: Any, k: Any, options: dict[str, Any]) -> Any:
@@ -109,7 +112,8 @@ def _prepare(index: Index, x: Any) -> tuple[Any, list[Any], Sequence[float]]:
     tree = _opened(index)
     if isinstance(x, dd.DataFrame):
         tree.query(x._meta)  # its names and types fail here, if they do
-        return tree, x.to_delayed(), [math.nan] * x.npartitions
+        blocks = x.to_delayed()  # fewer than npartitions, if Dask fuses small reads
+        return tree, blocks, [math.nan] * len(blocks)
     # Dask would drop names, units and masks; but what has only numbers may be large, and lazy.
     plain = hasattr(x, "dask") or (
         isinstance(getattr(x, "dtype", None), np.dtype)

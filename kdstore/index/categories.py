@@ -13,9 +13,12 @@ _STEP_SLOTS = 1 << 14
 
 
 def without_unused_categories(contents: Contents, kept: Bytes | None = None) -> Contents:
-    """The same object, unless rows have been lost. An order is a scale, and stays whole."""
+    """Drop the categories that no live row has, or none with a bit in `kept`.
+
+    The same object comes back if no row has been lost. An order is a scale, and stays whole.
+    """
     types = contents.summary.columns
-    if kept is None and not contents.summary.history.deleted:
+    if kept is None and sum(part.live for part in contents.parts) == contents.summary.n:
         return contents
     used = {
         name: own._replace(categories=_used(contents, name, kept))
