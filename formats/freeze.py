@@ -83,11 +83,11 @@ def with_history(path: Path, data: Any, names: list[Any], folder: bool) -> dict[
         lines = [f"{x},{y},{name}\n" for (x, y), name in zip(data[:17], names, strict=False)]
         Path("first.csv").write_text("".join(["x,y,name\n", *lines]))
         first = kdstore.read("first.csv", keep=["name"])
-        with mock.patch("kdstore.building.folder._MOST_EMBEDDED_BYTES", 0):
+        with mock.patch("kdstore.changes.folder._MOST_EMBEDDED_BYTES", 0):
             kdstore.build(first, path, leafsize=2, folder=folder)
             kdstore.update(path, delete=[0, 3, 4, 9])
             kdstore.update(path, delete=[11])
-    with mock.patch("kdstore.building.merge_policy.is_outgrown", return_value=False):
+    with mock.patch("kdstore.changes.merge_policy.is_outgrown", return_value=False):
         kdstore.update(path, append=data[17:], columns={"name": names[17:]}, delete=[6])
     gone = [0, 3, 4, 6, 9, 11]
     data[gone] = np.nan

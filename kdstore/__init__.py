@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING
 
 from kdstore.operations import build, compact, open, read, update
-from kdstore.search.column import Column
-from kdstore.search.hits import Hits
-from kdstore.search.node import Node
-from kdstore.search.table import Table
+from kdstore.results.column import Column
+from kdstore.results.hits import Hits
+from kdstore.results.node import Node
+from kdstore.results.table import Table
 from kdstore.support.errors import ConflictError, FormatError, ReplacedError, RowError, VersionError
 from kdstore.support.forks import late_import
 from kdstore.support.progress import Progress

@@ -84,7 +84,7 @@ class Handle:
         if self._kept is None:
             return whole
         with late_import:
-            from kdstore.search.views import view_of
+            from kdstore.results.views import view_of
 
         return view_of(whole, self._kept)
 

@@ -6,11 +6,11 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
+from kdstore.arguments.scalars import Invalid, PathLike, absolute_path, worker_count
 from kdstore.format.geometry import Coords
 from kdstore.format.manifest import MANIFEST_NAME
 from kdstore.format.schema import Split
 from kdstore.index.snapshot import Snapshot
-from kdstore.inputs.arguments import Invalid, PathLike, absolute_path, worker_count
 from kdstore.support.cleanup import releases_on_failure
 from kdstore.support.forks import late_import
 from kdstore.support.progress import Listener
@@ -19,8 +19,8 @@ from kdstore.tree import KDTree, tree_at
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
-    from kdstore.building.commits import Target
-    from kdstore.inputs.readers.files import Files
+    from kdstore.changes.commits import Target
+    from kdstore.readers.files import Files
 
 
 @releases_on_failure
@@ -65,7 +65,7 @@ def build(
         workers: Threads; -1 is every usable CPU.
     """
     with late_import:
-        from kdstore.building.builder import build_file
+        from kdstore.building.one_file import build_file
         from kdstore.building.options import Options
 
     options = Options.checked(
@@ -74,7 +74,7 @@ def build(
     name = absolute_path(path)
     if folder or os.path.lexists(os.path.join(name, MANIFEST_NAME)):
         with late_import:
-            from kdstore.building.commits import Means, build_folder
+            from kdstore.changes.commits import Means, build_folder
 
         means = Means(memory, options.workers, progress)
         return tree_at(name, build_folder(data, name, options, means))
@@ -116,8 +116,8 @@ def update(
         dtype: The index's own, to allow rounding to it.
     """
     with late_import:
-        from kdstore.building import commits
-        from kdstore.building.changes import Change
+        from kdstore.changes import commits
+        from kdstore.changes.change import Change
 
     change = Change.checked(append, columns, delete, invalid, dtype, workers)
     found, means = (
@@ -140,7 +140,7 @@ def compact(
     Rows keep their numbers. One file is always compact.
     """
     with late_import:
-        from kdstore.building import commits
+        from kdstore.changes import commits
 
     found, means = (
         _target(target, "compact"),
@@ -150,8 +150,8 @@ def compact(
 
 
 def _target(given: PathLike | KDTree, use: str) -> Target:
-    from kdstore.building.commits import Target
-    from kdstore.building.conflicts import Version
+    from kdstore.changes.commits import Target
+    from kdstore.changes.conflicts import Version
 
     if not isinstance(given, KDTree):
         return Target(absolute_path(given))
@@ -199,8 +199,8 @@ def read(
         notes: Called with a line for each choice made and each kind of row passed over.
     """
     with late_import:
-        from kdstore.inputs.readers.files import Files
-        from kdstore.inputs.readers.options import ReadOptions
+        from kdstore.ingest.options import ReadOptions
+        from kdstore.readers.files import Files
 
     options = ReadOptions(
         axes,

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, TypeAlias, overload
 
+from kdstore.arguments.scalars import choice
 from kdstore.handle import Handle
 from kdstore.index.snapshot import Snapshot
-from kdstore.inputs.arguments import choice
-from kdstore.inputs.points import check_comparable
-from kdstore.search import pairs
+from kdstore.ingest.points import check_comparable
+from kdstore.results import pairs
 from kdstore.support.arrays import Array, Ints
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, SupportsIndex, TypeAlias, overload
 
 from kdstore.handle import Handle
-from kdstore.search.hits import DEFAULT_PIECE_HITS, Hits, radius_pieces
+from kdstore.results.hits import DEFAULT_PIECE_HITS, Hits, radius_pieces
 from kdstore.support.arrays import Array, Floats, Ints
 
 if TYPE_CHECKING:

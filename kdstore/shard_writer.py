@@ -9,27 +9,27 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kdstore.building import folder as folders
-from kdstore.building.builder import unlisted_publication
-from kdstore.building.options import Options
-from kdstore.building.shard_files import describe, describe_columns, plan_part, plan_shard
-from kdstore.building.site import Site
-from kdstore.format.geometry import Coords, Geometry
-from kdstore.format.manifest import member_name
-from kdstore.format.schema import Split
-from kdstore.format.shape import MAX_ROWS
-from kdstore.inputs.arguments import (
+from kdstore.arguments.columns import named_columns
+from kdstore.arguments.labels import parts_of, require_same_labels
+from kdstore.arguments.numbers import bare
+from kdstore.arguments.scalars import (
     PathLike,
     absolute_path,
     plain_metadata,
     whole_number,
     with_periods,
 )
-from kdstore.inputs.columns import named_columns
-from kdstore.inputs.frames import frame_of
-from kdstore.inputs.labels import parts_of, require_same_labels
-from kdstore.inputs.numbers import bare
-from kdstore.inputs.units import unit_name, unit_of
+from kdstore.arguments.units import unit_name, unit_of
+from kdstore.building.one_file import unlisted_publication
+from kdstore.building.options import Options
+from kdstore.building.workspace import Site
+from kdstore.changes import folder as folders
+from kdstore.changes.shard_files import describe, describe_columns, plan_part, plan_shard
+from kdstore.format.geometry import Coords, Geometry
+from kdstore.format.manifest import member_name
+from kdstore.format.schema import Split
+from kdstore.format.shape import MAX_ROWS
+from kdstore.ingest.frames import frame_of
 from kdstore.storage.access import Access
 from kdstore.storage.claims import Claim
 from kdstore.storage.draft import Blueprint

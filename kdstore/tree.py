@@ -10,13 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, SupportsFloat, SupportsIndex, TypeA
 
 import numpy as np
 
-from kdstore.format.geometry import Coords
-from kdstore.format.schema import Split
-from kdstore.format.sources import SourceFile
-from kdstore.handle import attribute
-from kdstore.index.segment import Segment
-from kdstore.index.snapshot import Snapshot
-from kdstore.inputs.arguments import (
+from kdstore.arguments.scalars import (
     How,
     Invalid,
     PathLike,
@@ -24,13 +18,19 @@ from kdstore.inputs.arguments import (
     row_flags,
     worker_count,
 )
+from kdstore.format.geometry import Coords
+from kdstore.format.schema import Split
+from kdstore.format.sources import SourceFile
+from kdstore.handle import attribute
+from kdstore.index.segment import Segment
+from kdstore.index.snapshot import Snapshot
 from kdstore.pair_queries import PairQueries
 from kdstore.point_queries import PointQueries
-from kdstore.search import matching
-from kdstore.search.column import Column, Columns
-from kdstore.search.node import InnerNode, LeafNode, Node
-from kdstore.search.segments import SegmentInfo
-from kdstore.search.table import Table
+from kdstore.results import matching
+from kdstore.results.column import Column, Columns
+from kdstore.results.node import InnerNode, LeafNode, Node
+from kdstore.results.segments import SegmentInfo
+from kdstore.results.table import Table
 from kdstore.support.arrays import DType, Floats, Ints, read_only
 from kdstore.support.cleanup import releases_on_failure
 from kdstore.support.forks import late_import
@@ -70,7 +70,7 @@ class KDTree(PointQueries, PairQueries):
         workers: int = 1,
     ) -> None:
         with late_import:
-            from kdstore.building.memory import snapshot_in_memory
+            from kdstore.building.in_memory import snapshot_in_memory
             from kdstore.building.options import Options
 
         options = Options.checked(
@@ -159,7 +159,7 @@ class KDTree(PointQueries, PairQueries):
     ) -> KDTree:
         """As `kdstore.update`, in memory alone: a new tree with no path, sharing these segments."""
         with late_import:
-            from kdstore.building.changes import Change, updated
+            from kdstore.changes.change import Change, updated
 
         self._require_whole("updated()")
         change = Change.checked(append, columns, delete, invalid, dtype, workers)

@@ -228,7 +228,7 @@ def test_parquet_columns_keep_their_types_and_gaps(command):
 
 def test_a_missing_extra_is_named_with_its_install_command(command, monkeypatch):
     Path("in.las").touch()
-    monkeypatch.delitem(sys.modules, "kdstore.inputs.readers.las", raising=False)
+    monkeypatch.delitem(sys.modules, "kdstore.readers.las", raising=False)
     monkeypatch.setitem(sys.modules, "laspy", None)
     assert 'pip install ".[las]"' in command("build in.las -o out.kds", status=1)[1]
 

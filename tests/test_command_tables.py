@@ -222,7 +222,7 @@ def test_the_command_streams_in_pieces(rng, command, monkeypatch):
     names = ["x" * (i // 100) for i in range(1000)]
     frame = {"lat": rng.uniform(41, 42, 1000), "lon": rng.uniform(12, 13, 1000), "own": names}
     pyarrow.parquet.write_table(pa.table(frame), "q.parquet")
-    monkeypatch.setattr("kdstore.inputs.readers.parquet.CHUNK_VALUES", 300)
+    monkeypatch.setattr("kdstore.readers.parquet.CHUNK_VALUES", 300)
     for name in ("o.parquet", "o.fits"):
         assert "1,000 of 1,000" in command(f"query towns q.parquet --carry own -o {name}")[1]
     assert pyarrow.parquet.ParquetFile("o.parquet").num_row_groups == 10
@@ -301,7 +301,7 @@ def test_a_column_may_get_its_type_late(command, monkeypatch):
     pyarrow.parquet.write_table(
         pa.table({"lat": [0.0] * 501, "lon": [0.0] * 501, "t": times}), "q.pq"
     )
-    monkeypatch.setattr("kdstore.inputs.readers.parquet.CHUNK_VALUES", 300)
+    monkeypatch.setattr("kdstore.readers.parquet.CHUNK_VALUES", 300)
     command("query towns q.pq --carry t:time -o o.parquet")
     found = pyarrow.parquet.read_table("o.parquet")["t"]
     assert (found.type, found.null_count) == (pa.timestamp("us", "UTC"), 500)

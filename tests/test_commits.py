@@ -43,8 +43,8 @@ def state_of(tree):
 
 @pytest.fixture
 def all_in_files(monkeypatch):
-    monkeypatch.setattr("kdstore.building.folder._MOST_EMBEDDED_BYTES", 0)
-    monkeypatch.setattr("kdstore.building.stores._MOST_HELD_BYTES", 8000)
+    monkeypatch.setattr("kdstore.changes.folder._MOST_EMBEDDED_BYTES", 0)
+    monkeypatch.setattr("kdstore.changes.member_stores._MOST_HELD_BYTES", 8000)
 
 
 @BOTH

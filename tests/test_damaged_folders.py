@@ -28,8 +28,8 @@ USES = [
 @pytest.fixture
 def folder(path, monkeypatch):
     """Two shards, a sparse part and a dense one, and deletions from each, all in files."""
-    monkeypatch.setattr("kdstore.building.folder._MOST_EMBEDDED_BYTES", 0)
-    monkeypatch.setattr("kdstore.building.merge_policy.is_outgrown", lambda *_: False)
+    monkeypatch.setattr("kdstore.changes.folder._MOST_EMBEDDED_BYTES", 0)
+    monkeypatch.setattr("kdstore.changes.merge_policy.is_outgrown", lambda *_: False)
     points, names = np.random.default_rng(0).random((330, 2)) * 50, [f"é{i}" for i in range(330)]
     kdstore.build(points[:300], path, leafsize=4, columns={"name": names[:300]}, folder=True)
     kdstore.update(path, delete=range(0, 300, 4))

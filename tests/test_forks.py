@@ -90,7 +90,7 @@ def test_a_child_that_exits_leaves_its_parents_files(tmp_path):
 def test_a_child_does_not_keep_the_lock_of_a_parent_that_dies(tmp_path):
     code = """
         import signal
-        from kdstore.building.folder import folder_lock
+        from kdstore.changes.folder import folder_lock
         with folder_lock(sys.argv[1]):
             if os.fork():
                 os._exit(0)

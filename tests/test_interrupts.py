@@ -20,8 +20,9 @@ pytestmark = [pytest.mark.unsanitized, pytest.mark.filterwarnings("ignore::Resou
 HOLDERS = (
     *("contextlib", "weakref", "kdstore.operations", "kdstore.shard_writer", "kdstore.support."),
     *(f"kdstore.storage.{x}" for x in ("claims", "lock", "publish")),
-    *(f"kdstore.building.{x}" for x in ("builder", "commits", "folder", "scratch", "site")),
-    *(f"kdstore.inputs.readers.{x}" for x in ("formats", "lines")),
+    *(f"kdstore.building.{x}" for x in ("one_file", "scratch", "workspace")),
+    *(f"kdstore.changes.{x}" for x in ("commits", "folder")),
+    *(f"kdstore.readers.{x}" for x in ("formats", "text.lines")),
 )
 MORE = {"append": np.zeros((2, 2)), "columns": {"a": [1, 2]}, "delete": [0]}
 
@@ -69,7 +70,7 @@ def interrupted(write, path, step):
 @pytest.mark.parametrize("name", WRITES)
 @pytest.mark.usefixtures("steady_calls")
 def test_an_interrupt_at_any_step_leaves_nothing_held(tmp_path, monkeypatch, name):
-    monkeypatch.setattr("kdstore.building.folder._MOST_EMBEDDED_BYTES", 0)
+    monkeypatch.setattr("kdstore.changes.folder._MOST_EMBEDDED_BYTES", 0)
     monkeypatch.setattr(os, "fsync", lambda _: None)
     original, path = tmp_path / "original", tmp_path / "work" / "index"
     original.mkdir()

@@ -106,7 +106,7 @@ def test_wide_row_numbers_give_the_same_answers(rng, path, monkeypatch, memory):
 
 
 def test_row_numbers_above_32_bits_come_back_whole(rng, path, monkeypatch):
-    from kdstore.building.source import Source
+    from kdstore.building.new_points import Source
 
     def start_late(source, *arguments, real=Source.__init__):
         real(source, *arguments)

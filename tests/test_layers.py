@@ -11,20 +11,23 @@ PACKAGE = Path(__file__).parents[1] / "kdstore"
 LAYERS = [
     ["__main__"],
     ["cli", "integrations"],
+    ["writers"],
     ["__init__"],
     ["operations", "shard_writer"],
     ["tree"],
     ["point_queries", "pair_queries"],
     ["handle"],
-    ["search"],
+    ["results"],
+    ["changes"],
     ["building"],
     ["index"],
-    ["inputs"],
+    ["readers", "ingest", "arguments", "columns"],
     ["format"],
     ["storage"],
     ["support"],
     ["_native"],
 ]
+TABLES = ["readers", "ingest", "arguments", "columns"]
 NATIVE_LAYERS = [["bind"], ["search", "build"], ["tree"], ["base"]]
 
 
@@ -34,7 +37,7 @@ def part_of(file, root):
 
 def allowed_for(part, layers):
     (level,) = (i for i, layer in enumerate(layers) if part in layer)
-    return {part}.union(*layers[level + 1 :])
+    return {part}.union(*layers[level + (part not in TABLES) :])
 
 
 def imported_parts(file):

@@ -8,7 +8,7 @@ from oracle import assert_same
 
 import kdstore
 from kdstore import KDTree
-from kdstore.building import stores
+from kdstore.changes import member_stores as stores
 
 
 def on_disk(path):

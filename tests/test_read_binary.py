@@ -73,7 +73,7 @@ def test_astronomers_tables_keep_their_types_and_units(name, format_, unit):
 
 
 def test_fits_tables_are_chosen_scaled_and_read_in_blocks(monkeypatch):
-    monkeypatch.setattr("kdstore.inputs.readers.astronomy._BLOCK_BYTES", 50)
+    monkeypatch.setattr("kdstore.readers.astronomy._BLOCK_BYTES", 50)
     stars = Table({"RA": ["01 00 00", "02:00:00", "03h00m"], "DEC": np.float32([1, 2, 3])})
     stars["count"], stars["flag"] = np.uint16([1, 65535, 3]), [True, False, True]
     stars["curve"] = np.array([np.ones(1), np.ones(5), np.ones(2)], object)

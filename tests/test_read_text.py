@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sample_files import PLACES
 
 import kdstore
-import kdstore.inputs.readers.text
+import kdstore.readers.text.source
 from kdstore import KDTree
 
 
@@ -206,14 +206,14 @@ def test_blocks_of_any_size_and_either_parser_give_the_same(
             [x, name, y]
         )
     (tmp_path / "in.csv.gz").write_bytes(gzip.compress(text.getvalue().encode()))
-    regular, parse = [], kdstore.inputs.readers.text.parse_regular
-    monkeypatch.setattr("kdstore.inputs.readers.text.HEAD_LINES", 5)
+    regular, parse = [], kdstore.readers.text.source.parse_regular
+    monkeypatch.setattr("kdstore.readers.text.source.HEAD_LINES", 5)
     monkeypatch.setattr(
-        "kdstore.inputs.readers.text.parse_regular",
+        "kdstore.readers.text.source.parse_regular",
         lambda *arguments: regular.append(parse(*arguments)) or regular[-1],
     )
     for size in (7, 100, 1 << 19):
-        monkeypatch.setattr("kdstore.inputs.readers.lines._BLOCK_BYTES", size)
+        monkeypatch.setattr("kdstore.readers.text.lines._BLOCK_BYTES", size)
         tree = KDTree(kdstore.read(tmp_path / "in.csv.gz", keep="name"))
         assert_array_equal(tree.data, points)
         assert list(tree.columns["name"]) == names
@@ -241,7 +241,7 @@ def test_a_title_above_a_ruled_table_is_no_header(tree_of):
 
 
 def test_the_first_block_settles_the_decimal_mark(tree_of, monkeypatch):
-    monkeypatch.setattr("kdstore.inputs.readers.lines._BLOCK_BYTES", 100)
+    monkeypatch.setattr("kdstore.readers.text.lines._BLOCK_BYTES", 100)
     with pytest.raises(ValueError, match="decimal mark is"):
         tree_of("x;y / " + "1.000;2.000 / " * 600 + "1,5;2,5")
 

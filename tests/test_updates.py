@@ -18,11 +18,11 @@ from kdstore import KDTree, ReplacedError, ShardedTree
 @pytest.fixture
 def small_members(monkeypatch):
     """So that a few hundred points need every kind of file, cut and merge."""
-    monkeypatch.setattr("kdstore.building.stores.MEMBER_BYTES", 6000)
-    monkeypatch.setattr("kdstore.building.stores._MOST_HELD_BYTES", 7000)
-    monkeypatch.setattr("kdstore.building.merge_policy._LEAST_BYTES", 0)
-    monkeypatch.setattr("kdstore.building.merge_policy.RATIO", 1.2)
-    monkeypatch.setattr("kdstore.building.folder._MOST_EMBEDDED_IN_ALL", 14_000)
+    monkeypatch.setattr("kdstore.changes.member_stores.MEMBER_BYTES", 6000)
+    monkeypatch.setattr("kdstore.changes.member_stores._MOST_HELD_BYTES", 7000)
+    monkeypatch.setattr("kdstore.changes.merge_policy._LEAST_BYTES", 0)
+    monkeypatch.setattr("kdstore.changes.merge_policy.RATIO", 1.2)
+    monkeypatch.setattr("kdstore.changes.folder._MOST_EMBEDDED_IN_ALL", 14_000)
 
 
 class Model:

@@ -5,10 +5,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from kdstore.building.column_values import ColumnValues, Pieces
+from kdstore.arguments.columns import Incoming, incoming
+from kdstore.building.column_spool import ColumnValues, Pieces
 from kdstore.format.column_types import ColumnType, within_header
 from kdstore.format.columns import ColumnLayout, column_section, row_bytes_in
-from kdstore.inputs.columns import Incoming, incoming
 from kdstore.storage.draft import Blueprint, Draft
 from kdstore.support.arrays import Ints
 

@@ -9,9 +9,9 @@ from kdstore._native import kernels
 from kdstore.building.budget import Budget
 from kdstore.building.external import Spool, levels_for
 from kdstore.building.medians import Sample, plan_brackets
+from kdstore.building.new_points import Block
 from kdstore.building.scratch import Bucket, to_block
-from kdstore.building.source import Block
-from kdstore.building.tree_build import PointSource
+from kdstore.building.tree_blueprint import PointSource
 
 # Cuts come from a sample, so a pile that they leave a little too large is not cut again.
 _SLACK = 1.25

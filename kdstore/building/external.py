@@ -13,7 +13,7 @@ from kdstore._native import kernels
 from kdstore.building.budget import Budget
 from kdstore.building.medians import Sample, bracket, key_of_rank, keys_of, plan_brackets
 from kdstore.building.scratch import WRITERS, Bucket, Scratch, to_block
-from kdstore.building.tree_writer import TreeWriter
+from kdstore.building.subtrees import TreeWriter
 from kdstore.support.arrays import Array, DType
 from kdstore.support.progress import Reporter
 from kdstore.support.system import spare_descriptors

@@ -5,10 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kdstore.format.geometry import COORDS
-from kdstore.format.schema import SPLIT_RULES
-from kdstore.format.shape import MAX_ROWS
-from kdstore.inputs.arguments import (
+from kdstore.arguments.columns import named_columns
+from kdstore.arguments.scalars import (
     INVALID_RULES,
     choice,
     column_names,
@@ -16,7 +14,9 @@ from kdstore.inputs.arguments import (
     real_number,
     worker_count,
 )
-from kdstore.inputs.columns import named_columns
+from kdstore.format.geometry import COORDS
+from kdstore.format.schema import SPLIT_RULES
+from kdstore.format.shape import MAX_ROWS
 from kdstore.support.arrays import DType, Ints
 
 

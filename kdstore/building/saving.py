@@ -1,9 +1,9 @@
 """Any tree as one index, which has nothing of the rows that the tree lacks."""
 
-from kdstore.building.builder import lone_publication
-from kdstore.building.site import Site
-from kdstore.building.stored import CopiedPoints, StoredPoints, copied_columns
-from kdstore.building.tree_build import TreeBuild
+from kdstore.building.copying import CopiedPoints, StoredPoints, copied_columns
+from kdstore.building.one_file import lone_publication
+from kdstore.building.tree_blueprint import TreeBuild
+from kdstore.building.workspace import Site
 from kdstore.format.history import History
 from kdstore.format.sources import Sources
 from kdstore.index.categories import without_unused_categories

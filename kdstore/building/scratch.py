@@ -11,7 +11,7 @@ from typing import IO
 import numpy as np
 
 from kdstore._native import kernels
-from kdstore.building.source import Block
+from kdstore.building.new_points import Block
 from kdstore.format.geometry import Geometry
 from kdstore.storage.claims import remove_temporary, temporary_path
 from kdstore.support.arrays import Array, DType

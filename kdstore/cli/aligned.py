@@ -11,8 +11,8 @@ import numpy as np
 
 from kdstore import Table
 from kdstore.cli.terminal import printable
-from kdstore.inputs.time_text import time_texts
-from kdstore.search.table import lines_of
+from kdstore.columns.time_text import time_texts
+from kdstore.results.table import lines_of
 from kdstore.support.arrays import missing_in
 
 _Line = tuple[str | None, ...]

@@ -8,10 +8,10 @@ from contextlib import suppress
 from typing import Any
 
 import kdstore
+from kdstore.arguments.units import Measured, known_unit
 from kdstore.cli.index import axes_of
-from kdstore.inputs.cells import number_in, truth_in
-from kdstore.inputs.names import listing, matches
-from kdstore.inputs.units import Measured, known_unit
+from kdstore.columns.cells import number_in, truth_in
+from kdstore.ingest.names import listing, matches
 from kdstore.support.arrays import Flags
 
 _OPERATORS = {

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 import kdstore
+from kdstore.arguments.coordinates import checked_rows
 from kdstore.cli.terminal import say
 from kdstore.format.geometry import Geometry
-from kdstore.inputs.names import axis_names
-from kdstore.inputs.rows import checked_rows
-from kdstore.inputs.sexagesimal import counts_hours, degrees_in
+from kdstore.ingest.names import axis_names
+from kdstore.ingest.sexagesimal import counts_hours, degrees_in
 
 
 def axes_of(tree: kdstore.KDTree) -> tuple[str, ...]:
@@ -25,8 +25,8 @@ def geometry_of(tree: kdstore.KDTree) -> Geometry:
 
 
 def input_files(options: argparse.Namespace, tree: kdstore.KDTree | None = None) -> Any:
-    from kdstore.inputs.readers.files import Files
-    from kdstore.inputs.readers.options import ReadOptions
+    from kdstore.ingest.options import ReadOptions
+    from kdstore.readers.files import Files
 
     given = {"coords": None, "keep": (), **vars(options), "notes": say, "on_command_line": True}
     reading = ReadOptions(*(given[name] for name in ReadOptions._fields))

@@ -13,15 +13,15 @@ import numpy as np
 
 from kdstore import Table
 from kdstore._native import kernels
-from kdstore.cli.destination import output_file
+from kdstore.arguments.scalars import absolute_path
 from kdstore.cli.terminal import spelled_out
+from kdstore.columns.exports import kept_exact_in_pandas
+from kdstore.columns.time_text import time_texts
 from kdstore.format.column_types import ColumnType
-from kdstore.inputs.arguments import absolute_path
-from kdstore.inputs.time_text import time_texts
-from kdstore.search.exports import kept_exact_in_pandas
-from kdstore.search.table import conformed, lines_of
+from kdstore.results.table import conformed, lines_of
 from kdstore.support.arrays import Array, missing_in
 from kdstore.support.extras import needs
+from kdstore.writers.destination import output_file
 
 _FORMULA = re.compile(r"\s*[-+=@\uff0d\uff0b\uff1d\uff20]|[\t\r]")
 _PLAIN_NUMBER = re.compile(r"[-+]?(\d++[.,]?+\d*+|\.\d++)([eE][-+]?\d++)?")
@@ -148,6 +148,6 @@ def _write_parquet(file: BinaryIO, pieces: Iterable[Table], folder: str, is_left
 
 
 def _write_fits(file: BinaryIO, pieces: Iterable[Table], folder: str) -> None:
-    from kdstore.cli.fits_output import write_fits
+    from kdstore.writers.fits import write_fits
 
     write_fits(file, _in_one_set_of_types(pieces, folder), folder)

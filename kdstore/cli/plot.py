@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 import kdstore
+from kdstore.arguments.scalars import distance
 from kdstore.cli.conditions import column_called, narrowed, type_advice
-from kdstore.cli.destination import output_file
 from kdstore.cli.index import axes_of, geometry_of, typed_points
 from kdstore.cli.terminal import printable, say
 from kdstore.format.column_types import ColumnType
-from kdstore.inputs.arguments import distance
-from kdstore.inputs.names import matches
-from kdstore.inputs.readers.numbers import is_number
+from kdstore.ingest.names import matches
+from kdstore.readers.text.numbers import is_number
 from kdstore.support.arrays import missing_in
 from kdstore.support.extras import needs
+from kdstore.writers.destination import output_file
 
 with needs("plot"):
     from matplotlib import colormaps

@@ -9,14 +9,14 @@ import numpy as np
 
 import kdstore
 from kdstore import Table
+from kdstore.arguments.scalars import distance
+from kdstore.arguments.series import Typed, typed_columns
+from kdstore.arguments.units import Measured, unit_name
 from kdstore.cli.index import geometry_of, input_files, typed_points
 from kdstore.cli.output import is_to_terminal, write_results
 from kdstore.cli.terminal import ProgressLine, say
-from kdstore.inputs.arguments import distance
-from kdstore.inputs.series import Typed, typed_columns
-from kdstore.inputs.units import Measured, unit_name
-from kdstore.search import headings
-from kdstore.search.matching import DEFAULT_PIECE_LINES
+from kdstore.results import headings
+from kdstore.results.matching import DEFAULT_PIECE_LINES
 from kdstore.support.arrays import Array, missing_in, with_missing
 
 

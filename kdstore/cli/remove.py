@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 import kdstore
+from kdstore.arguments.row_numbers import rising_pieces, rows_to_delete
+from kdstore.arguments.scalars import local_path
 from kdstore.cli.conditions import flags_for
 from kdstore.cli.index import axes_of, size_of, typed_points
 from kdstore.cli.terminal import ProgressLine, say
 from kdstore.index.source_files import rows_from
-from kdstore.inputs.arguments import local_path
-from kdstore.inputs.names import listing
-from kdstore.inputs.row_numbers import rising_pieces, rows_to_delete
+from kdstore.ingest.names import listing
 from kdstore.support.arrays import STEP_VALUES
 
 

@@ -3,7 +3,7 @@
 import argparse
 import re
 
-from kdstore.inputs.units import Measured, known_unit
+from kdstore.arguments.units import Measured, known_unit
 
 
 def names(text: str) -> list[str]:

@@ -13,7 +13,7 @@ from kdstore.index.categories import without_unused_categories
 from kdstore.index.contents import Contents
 from kdstore.index.folder import holds, is_manifest, open_head, read_folder
 from kdstore.index.segment import Segment
-from kdstore.inputs.gate import Gate
+from kdstore.ingest.gate import Gate
 from kdstore.storage.container import Container
 from kdstore.support.arrays import STEP_VALUES, Bytes, Floats, Ints, read_only
 from kdstore.support.errors import FormatError, ReplacedError

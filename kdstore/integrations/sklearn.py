@@ -7,10 +7,10 @@ from typing import Any, Literal, Self, get_args
 import numpy as np
 
 import kdstore
+from kdstore.arguments.coordinates import limits_of
+from kdstore.arguments.numbers import as_array
+from kdstore.arguments.units import Measured, unit_of
 from kdstore.format.geometry import Coords, Geometry
-from kdstore.inputs.numbers import as_array
-from kdstore.inputs.rows import limits_of
-from kdstore.inputs.units import Measured, unit_of
 from kdstore.support.extras import needs
 
 with needs("sklearn"):

@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 
 import kdstore
+from kdstore.arguments.scalars import Invalid, column_names
 from kdstore.format.geometry import Geometry
-from kdstore.inputs.arguments import Invalid, column_names
 from kdstore.integrations.dask.cells import Array, Cells
 from kdstore.integrations.dask.sources import UNSTABLE, Source, Taking, source_of
 

@@ -18,14 +18,14 @@ import pandas as pd
 from dask.dataframe.utils import UNKNOWN_CATEGORIES
 
 import kdstore
+from kdstore.arguments.numbers import as_floats
+from kdstore.arguments.scalars import distance
+from kdstore.arguments.units import unit_of
 from kdstore.format.geometry import Geometry
-from kdstore.inputs.arguments import distance
-from kdstore.inputs.frames import frame_of
-from kdstore.inputs.numbers import as_floats
-from kdstore.inputs.points import as_queries
-from kdstore.inputs.units import unit_of
+from kdstore.ingest.frames import frame_of
+from kdstore.ingest.points import as_queries
 from kdstore.integrations.dask.sources import blocks_of
-from kdstore.search import headings
+from kdstore.results import headings
 
 Index = kdstore.KDTree | str | os.PathLike[str]
 

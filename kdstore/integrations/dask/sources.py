@@ -13,14 +13,14 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
+from kdstore.arguments.columns import named_columns
+from kdstore.arguments.coordinates import as_float32, checked_rows
+from kdstore.arguments.numbers import FLOAT64, as_floats, bare, natural_dtype
+from kdstore.arguments.scalars import column_names
+from kdstore.arguments.units import Measured, unit_of
 from kdstore.format.geometry import Geometry
-from kdstore.inputs.arguments import column_names
-from kdstore.inputs.columns import named_columns
-from kdstore.inputs.frames import Frame, frame_of
-from kdstore.inputs.numbers import FLOAT64, as_floats, bare, natural_dtype
-from kdstore.inputs.points import find_columns, first_points, later_points
-from kdstore.inputs.rows import as_float32, checked_rows
-from kdstore.inputs.units import Measured, unit_of
+from kdstore.ingest.frames import Frame, frame_of
+from kdstore.ingest.points import find_columns, first_points, later_points
 from kdstore.integrations.dask.cells import Array
 
 UNSTABLE = "the input's rows differ each time it is computed; persist it, or save it, first"

@@ -1,0 +1,1 @@
+"""The caller's numbers, units, rows and columns, checked. What they carry is never dropped."""

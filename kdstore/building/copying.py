@@ -1,0 +1,136 @@
+"""An opened index as the source of a build, under the same row numbers."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from kdstore._native import kernels
+from kdstore.arguments.columns import Incoming
+from kdstore.building.budget import Budget, block_bytes_within
+from kdstore.building.column_writer import ColumnWriter
+from kdstore.building.new_points import Block
+from kdstore.building.workspace import Site
+from kdstore.index.contents import Contents
+from kdstore.index.members import Member
+from kdstore.storage.container import Container
+from kdstore.support.arrays import Array, Bytes, DType, Ints, has_bits
+
+# What a row's slot and number take while its values are copied.
+_SLOT_BYTES = 64
+
+# So many coordinates stay in the cache between being read and being copied on.
+_CACHED_VALUES = 1 << 17
+
+
+class StoredPoints:
+    """The live points of some shards."""
+
+    def __init__(self, contents: Contents, shards: Sequence[Member], n: int) -> None:
+        self._contents, self._shards = contents, shards
+        self.geometry, self.n = contents.summary.geometry, n
+        self.dtype: DType = np.dtype(contents.style.dtype)
+        self.known_rows: int | None = sum(shard.live for shard in shards)
+        self.rows_read = 0
+        self.extreme = False
+        self._kept: Bytes | None = None
+        self._added: list[Block] = []
+
+    def only(self, kept: Bytes, at_most: int) -> Self:
+        """Those whose rows have a bit in `kept`."""
+        self._kept, self.known_rows = kept, at_most
+        return self
+
+    def with_added(self, block: Block, extreme: bool) -> Self:
+        self.known_rows = (self.known_rows or 0) + len(block.points)
+        self._added.append(block)
+        self.extreme |= extreme
+        return self
+
+    def in_place(self, budget: Budget) -> Block:
+        """All at once, which is quicker than through records."""
+        most, spherical = self.known_rows or 0, self.geometry.spherical
+        points, rows = np.empty((most, self.geometry.dims), self.dtype), np.empty(most, np.int64)
+        degrees, end = np.empty((most if spherical else 0, 2)), 0
+        for block in self.blocks(budget):
+            start, end = end, end + len(block.points)
+            points[start:end], rows[start:end] = block.points, block.row_numbers()
+            if block.degrees is not None:
+                degrees[start:end] = block.degrees
+        return Block(points[:end], degrees[:end] if spherical else None, rows[:end])
+
+    def blocks(self, budget: Budget) -> Iterator[Block]:
+        geometry = self.geometry
+        step = min(budget.block * geometry.dims, _CACHED_VALUES)
+        runs = self._contents.live_points(self._shards, step, self._kept)
+        for segment, rows, points in runs:
+            self.rows_read += len(rows)
+            worst = kernels.worst_magnitude(points, 1)
+            if worst == kernels.UNUSABLE or self.rows_read > (self.known_rows or 0):
+                raise segment.container.damaged(
+                    "it holds a point that is not finite, or a row twice"
+                )
+            if geometry.spherical:
+                yield Block(geometry.to_searched(points, 1), points, rows)
+            else:
+                self.extreme |= worst == kernels.EXTREME
+                yield Block(points.astype(self.dtype, copy=False), None, rows)
+            self._finished_with(segment.container)
+        for block in self._added:
+            self.rows_read += len(block.points)
+            yield block
+
+    def _finished_with(self, container: Container) -> None:
+        pass
+
+
+class CopiedPoints(StoredPoints):
+    """For a file: every block is checked afresh, and no page held for longer than a step."""
+
+    def blocks(self, budget: Budget) -> Iterator[Block]:
+        _distrust(self._shards)
+        return super().blocks(budget)
+
+    def _finished_with(self, container: Container) -> None:
+        container.release()
+
+
+def copied_columns(
+    contents: Contents,
+    pieces: Sequence[tuple[Member, range]],
+    first_row: int,
+    site: Site,
+    kept: Bytes | None = None,
+) -> ColumnWriter:
+    """The live rows among some slots of some parts, counted from `first_row`."""
+    types = contents.column_types
+    writer = ColumnWriter(site.new_scratch, types)
+    block_bytes = block_bytes_within(site.budget_bytes)
+    step = max(1, block_bytes // _SLOT_BYTES)
+    _distrust([part for part, _ in pieces])
+    for part, span in pieces:
+        for start in range(span.start, span.stop, step):
+            slots = np.arange(start, min(span.stop, start + step))
+            slots = slots[~part.has_lost(slots)]
+            rows = part.extent.rows[0] + contents.columns(part).rows_at(slots)
+            if kept is not None:
+                slots, rows = (x[has_bits(kept, rows)] for x in (slots, rows))
+            readers = {
+                x: Incoming(partial(_read, contents, part, x, slots), types[x]) for x in types
+            }
+            writer.append_at(rows - first_row, readers, block_bytes)
+    return writer
+
+
+def _read(contents: Contents, part: Member, name: str, slots: Ints, run: slice) -> Array:
+    values = contents.read_slots(part, name, slots[run])
+    part.file.container.release()
+    return values
+
+
+def _distrust(members: Sequence[Member]) -> None:
+    """So that damage since a block was last checked is not passed on."""
+    for member in members:
+        for file in (member.file, *(stretch.file for stretch in member.deleted)):
+            file.container.blocks.forget()

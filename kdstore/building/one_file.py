@@ -1,0 +1,100 @@
+"""One index from the caller's data, in memory or in a file."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from kdstore.building.column_writer import ColumnWriter
+from kdstore.building.new_points import Source
+from kdstore.building.options import Options
+from kdstore.building.tree_blueprint import TreeBuild
+from kdstore.building.workspace import Site
+from kdstore.format.history import History
+from kdstore.format.manifest import MANIFEST_NAME, MEMBER_NAME
+from kdstore.format.sources import Sources
+from kdstore.index.folder import published_names
+from kdstore.index.snapshot import Snapshot
+from kdstore.index.source_files import with_files
+from kdstore.readers.formats import require_index_name
+from kdstore.storage.access import Access
+from kdstore.storage.container import Container
+from kdstore.storage.draft import Blueprint
+from kdstore.storage.lock import WritersLock
+from kdstore.storage.publish import Publication, require_index
+from kdstore.support.errors import FormatError, ReplacedError
+from kdstore.support.progress import Listener
+
+
+def build_in_memory(data: Any, options: Options) -> Container:
+    site = Site.in_memory(options.workers)
+    return site.hold(_plan(data, options, site))
+
+
+def build_file(
+    data: Any, path: str, options: Options, memory: str | float | None, progress: Listener
+) -> Container:
+    with (
+        lone_publication(path) as output,
+        Site.on_disk(output.folder, memory, options.workers, progress) as site,
+    ):
+        return site.write(_plan(data, options, site), output, path)
+
+
+def _plan(data: Any, options: Options, site: Site) -> Blueprint:
+    columns = ColumnWriter(site.new_scratch)
+    source = Source(data, options, columns, site.require_room)
+    build = TreeBuild(source, options.leafsize, options.split, site)
+    if site.scratch and not options.skip_invalid:
+        site.require_room(build.least_disk_bytes(), "the index and its scratch")
+    points = build.gather()
+    sources = with_files(
+        Sources(),
+        source.files_read(),
+        with_columns=bool(columns.layout(source.n).specs),
+        is_append=False,
+    )
+    return build.as_index(points, columns, options.metadata, History(), sources)
+
+
+@contextmanager
+def lone_publication(path: str, copied: bytes | None = None) -> Iterator[Publication]:
+    """Commits at the end, after any update that is under way, which would otherwise undo it.
+
+    Given the digest that was `copied` from this path, it refuses to undo later commits there.
+    """
+    with suppress(FileNotFoundError):  # the path itself, which may be a link out of a folder
+        require_unlisted_index(path, os.stat(path))
+    require_index_name(path)
+    with unlisted_publication(path) as output:
+        yield output
+        output.write_back()
+        with WritersLock(os.path.realpath(path), required=False):
+            if copied and _has_commits_after(path, copied):
+                raise ReplacedError(
+                    f"{path!r} has been updated since this tree was opened, and saving over it "
+                    "would undo that: start from tree.latest(), or save elsewhere"
+                )
+            output.commit()
+
+
+def _has_commits_after(path: str, digest: bytes) -> bool:
+    with suppress(FileNotFoundError, FormatError):
+        found = Snapshot.open(path)
+        return found.digest != digest and found.contents.summary.history.commits > 0
+    return False
+
+
+def unlisted_publication(path: str, access: Access | None = None) -> Publication:
+    return Publication(path, check_replaced=require_unlisted_index, access=access)
+
+
+def require_unlisted_index(path: str, status: os.stat_result) -> None:
+    require_index(path, status)
+    folder, name = os.path.split(path)
+    may_be_listed = name == MANIFEST_NAME or MEMBER_NAME.fullmatch(name)
+    with suppress(FormatError):  # a damaged folder is there to be replaced
+        if may_be_listed and name in published_names(folder):
+            message = "Refusing to replace a published file of a folder; write to the folder"
+            raise FileExistsError(errno.EEXIST, message, path)

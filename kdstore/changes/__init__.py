@@ -1,0 +1,1 @@
+"""From one version of an index to the next: deleting, appending, merging and committing."""

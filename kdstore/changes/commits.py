@@ -1,0 +1,155 @@
+"""Builds of folders, and updates of folders and files: each is one atomic, durable commit."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from kdstore.building.one_file import require_unlisted_index
+from kdstore.building.options import Options
+from kdstore.building.saving import as_one_index
+from kdstore.building.workspace import Site
+from kdstore.changes import folder as folders
+from kdstore.changes.change import Change, changeable, first_contents
+from kdstore.changes.conflicts import Version, rebuilt_or_restored, require_no_conflict
+from kdstore.changes.member_stores import FolderStore, SpillingStore
+from kdstore.changes.merging import compacted, tidied
+from kdstore.index.contents import Contents
+from kdstore.index.folder import folder_of, head_file, holds, own_file
+from kdstore.index.snapshot import Snapshot
+from kdstore.storage.access import Access
+from kdstore.storage.lock import WritersLock
+from kdstore.storage.publish import Publication
+from kdstore.support import system
+from kdstore.support.cleanup import on_failure
+from kdstore.support.errors import ReplacedError
+from kdstore.support.progress import Listener
+
+
+class Means(NamedTuple):
+    memory: str | float | None
+    workers: int
+    progress: Listener
+
+
+class Target(NamedTuple):
+    path: str
+    given: Version | None = None  # if the caller gave a tree
+
+
+def build_folder(data: Any, folder: str, options: Options, means: Means) -> Snapshot:
+    if not os.path.lexists(folder):
+        on_failure(partial(os.rmdir, folder))
+    folders.prepare(folder)
+    with _store_in(folder, means) as store:
+        contents = folders.placed(first_contents(data, options, repr(folder), store), store)
+        with folders.folder_lock(folder):
+            access = Access.of(folders.manifest_in(folder))
+            folders.hand_on_access(folder, contents, access)
+            snapshot = folders.write_manifest(folder, contents, access)
+    with suppress(OSError):
+        folders.sweep(folder)
+    return snapshot
+
+
+def update(target: Target, change: Change, means: Means) -> Snapshot:
+    with _lock_on(target):
+        latest = _latest(target)
+        change = change.with_rows_below(target.given.n if target.given else latest.n)
+        if target.given and target.given.digest != latest.digest:
+            require_no_conflict(change, target.given, latest)
+        if not latest.is_folder:
+            return _commit_to_file(latest, change, means)
+
+        def changed(before: Contents, store: FolderStore) -> Contents:
+            after = change.applied(before, store)
+            return after if after is before else tidied(after, before, store)
+
+        return _commit_to_folder(latest, changed, means)
+
+
+def compact(target: Target, means: Means) -> Snapshot:
+    with _lock_on(target):
+        latest = _latest(target)
+        return _commit_to_folder(latest, compacted, means) if latest.is_folder else latest
+
+
+def _lock_on(target: Target) -> WritersLock:
+    os.stat(target.path)  # or the error would be about a lock
+    return WritersLock(own_file(head_file(target.path)), required=True)
+
+
+def _latest(target: Target) -> Snapshot:
+    """Open what the path holds, and refuse it unless commits led there from the caller's tree."""
+    given = target.given
+    latest = Snapshot.latest_at(target.path, given and given.snapshot)
+    if given is None or given.digest == latest.digest:
+        return latest
+    if not latest.contents.summary.history.follows(given.history, given.digest):
+        raise rebuilt_or_restored(latest)
+    return latest
+
+
+@contextmanager
+def _store_in(folder: str, means: Means) -> Iterator[FolderStore]:
+    with Site.on_disk(folder, *means) as site:
+        store = FolderStore(site, folder, Access.of(folders.manifest_in(folder)))
+        # After a failure, even one whose outcome is unknown, the manifest says what stays.
+        on_failure(partial(folders.sweep, folder, store.build))
+        yield store
+        with suppress(OSError):
+            store.release()
+
+
+def _commit_to_folder(
+    latest: Snapshot, make: Callable[[Contents, FolderStore], Contents], means: Means
+) -> Snapshot:
+    assert latest.file is not None
+    folder, before = folder_of(latest.file), changeable(latest)
+    with _store_in(folder, means) as store:
+        after = make(before, store)
+        if after is before:
+            system.sync_folder(folder)  # what is acknowledged here may be another's unsynced commit
+            folders.sweep(folder)
+            return latest
+        summary = after.summary._replace(history=after.summary.history.committed(latest.digest))
+        after = folders.placed(replace(after, summary=summary), store)
+        snapshot = folders.write_manifest(
+            folder, after, store.access, partial(_require_still, latest)
+        )
+    with suppress(OSError):
+        folders.sweep_after_commit(folder, before, after)
+    return snapshot
+
+
+def _commit_to_file(latest: Snapshot, change: Change, means: Means) -> Snapshot:
+    assert latest.file is not None
+    path, before = str(latest.file.path), changeable(latest)
+    for name in {path, os.path.realpath(path)}:
+        require_unlisted_index(name, os.stat(path))
+    with (
+        Publication(path) as output,
+        Site.on_disk(output.folder, *means) as site,
+    ):
+        store = SpillingStore(site, path)
+        after = change.applied(before, store)
+        if after is before:
+            system.sync_folder(output.folder)
+            return latest
+        history = after.summary.history.committed(latest.digest)
+        snapshot = Snapshot.of_file(
+            store.site.write(as_one_index(after, history, store.site), output, path)
+        )
+        _require_still(latest)
+        output.commit()
+    return snapshot
+
+
+def _require_still(latest: Snapshot) -> None:
+    """Against those who take no lock, such as `mv`."""
+    assert latest.file is not None
+    path = str(latest.file.path)
+    if not (os.path.exists(path) and holds(path, latest.digest, latest.file)):
+        raise ReplacedError(f"{path!r} was replaced during this update, which has not been made")

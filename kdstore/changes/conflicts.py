@@ -1,0 +1,83 @@
+"""Whether a change that was worked out from an earlier version can be made to the latest."""
+
+import math
+from collections.abc import Sized
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kdstore.arguments.row_numbers import rising_pieces
+from kdstore.changes.change import Change
+from kdstore.changes.deleting import live_among
+from kdstore.format.history import History
+from kdstore.index.snapshot import Snapshot
+from kdstore.ingest.frames import frame_of
+from kdstore.support.arrays import Array, Ints, missing_in
+from kdstore.support.errors import ConflictError, ReplacedError
+
+_STEP_ROWS = 1 << 18
+_COMPARED_ROWS = 1 << 12  # with all their values
+
+
+class Version(NamedTuple):
+    """What a tree knows of the version that it holds."""
+
+    digest: bytes
+    history: History
+    n: int
+    snapshot: Snapshot | None  # None if it was unpickled, and has not been opened
+
+
+def rebuilt_or_restored(latest: Snapshot) -> ReplacedError:
+    return ReplacedError(
+        f"{latest.contents.name} has been rebuilt or restored since this tree was opened, so its "
+        "rows now mean something else: open the path again"
+    )
+
+
+def require_no_conflict(change: Change, given: Version, latest: Snapshot) -> None:
+    """Raise if the change would move a row that is gone, or delete one that is not the tree's."""
+    is_vouched_for = latest.contents.summary.history.reaches_back_to(given.history)
+    if is_vouched_for and change.append is None:
+        return
+    for rows in rising_pieces(change.delete, _STEP_ROWS):
+        live = live_among(latest.contents, rows)
+        if not is_vouched_for and not (rows[-1] < latest.n and _are_same(live, given, latest)):
+            raise rebuilt_or_restored(latest)
+        if change.append is None or len(live) == len(rows):
+            continue
+        gone = np.setdiff1d(rows, live, assume_unique=True)
+        if given.snapshot:
+            gone = live_among(given.snapshot.contents, gone)
+        if len(gone) and not _is_empty(change.append):
+            raise ConflictError(
+                f"row {gone[0]} has been deleted or moved since this tree was opened, so nothing "
+                "was changed: work the change out again from tree.latest()"
+            )
+
+
+def _are_same(rows: Ints, given: Version, latest: Snapshot) -> bool:
+    """Whether the rows have the same coordinates and values in both versions."""
+    if given.snapshot is None:
+        return not len(rows)
+    sides = given.snapshot.by_row().native, latest.by_row().native
+    for start in range(0, len(rows), _COMPARED_ROWS):
+        part = rows[start : start + _COMPARED_ROWS]
+        ours, theirs = ([side.points(part).ravel(), *side.columns(part)] for side in sides)
+        if not all(map(_are_equal, ours, theirs)):
+            return False
+    return True
+
+
+def _are_equal(first: Array, second: Array) -> bool:
+    missing = missing_in(first)
+    if (missing != missing_in(second)).any():
+        return False
+    ours, theirs = np.asarray(first)[~missing], np.asarray(second)[~missing]
+    # A column that had no value may since have got a type.
+    return not len(ours) or np.array_equal(ours, theirs, equal_nan=ours.dtype.kind == "f")
+
+
+def _is_empty(data: Any) -> bool:
+    frame = frame_of(data)
+    return not math.prod(frame.shape) if frame else isinstance(data, Sized) and not len(data)

@@ -1,0 +1,133 @@
+"""Where a change keeps the members that it makes."""
+
+import itertools
+import math
+import os
+
+from kdstore.building.cutting import Pile, cut
+from kdstore.building.external import Spool
+from kdstore.building.new_points import Block
+from kdstore.building.one_file import unlisted_publication
+from kdstore.building.tree_blueprint import PointSource, TreeBuild
+from kdstore.building.workspace import Site, write_held
+from kdstore.changes import merge_policy
+from kdstore.changes.merge_policy import Limits
+from kdstore.format.manifest import member_name
+from kdstore.format.schema import Style
+from kdstore.index.members import Member, MemberFile
+from kdstore.storage.access import Access
+from kdstore.storage.claims import Claim
+from kdstore.storage.draft import Blueprint
+from kdstore.storage.publish import Publication
+
+# A shard or column part holds about this much at most, so that rewriting one takes about a second.
+MEMBER_BYTES = 128 << 20
+
+# A member up to this size stays in memory until the commit, as a merge may replace it before then.
+_MOST_HELD_BYTES = 16 << 20
+
+
+class Store:
+    """In memory."""
+
+    limits = Limits(merge_policy.RATIO_IN_MEMORY, math.inf)
+    outlasts_the_change = True  # so that merging its members is worth the while
+    is_on_disk = False
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+
+    def keep(self, kind: str, blueprint: Blueprint) -> MemberFile:
+        return MemberFile.of(self.site.hold(blueprint))
+
+    def may_rewrite(self, member: Member) -> bool:
+        """For its deletions alone. Copying one from a file to memory would save nothing."""
+        return self.is_on_disk or member.file.watch is None
+
+    def gather(self, source: PointSource, style: Style) -> tuple[TreeBuild, Block | Spool]:
+        build = TreeBuild(source, style.leafsize, style.split, self.site)
+        return build, build.gather(self._most_points(build))
+
+    def _most_points(self, build: TreeBuild) -> float:
+        return max(1, self.limits.member_bytes / build.record.itemsize)
+
+    def shards_of(self, build: TreeBuild, points: Block | Spool, layer: int) -> list[Member]:
+        """As many as the points need, none of which overlaps another."""
+        most_points = self._most_points(build)
+        with_row_order = self.is_on_disk and self.outlasts_the_change
+        if build.indexed <= most_points:
+            blueprint = build.as_shard(points, with_row_order=with_row_order)
+            return [self._shard(blueprint, layer)] if build.indexed else []
+        assert isinstance(points, Spool)
+        shards = []
+        for pile in cut(points, most_points, self.site.workers):
+            own = TreeBuild(
+                Pile(pile, points, build.source), build.leafsize, build.split, self.site
+            )
+            blueprint = own.as_shard(own.gather(), with_row_order=with_row_order)
+            shards.append(self._shard(blueprint, layer))
+        return shards
+
+    def _shard(self, blueprint: Blueprint, layer: int) -> Member:
+        return Member.of_shard(self.keep("points", blueprint), layer)
+
+
+class SpillingStore(Store):
+    """What the budget cannot hold goes to files that have no name, beside `path`."""
+
+    outlasts_the_change, is_on_disk = False, True
+
+    def __init__(self, site: Site, path: str) -> None:
+        # The rest is for what is held meanwhile, and for the flags of deleted points.
+        super().__init__(site._replace(budget_bytes=site.budget_bytes * 3 // 4))
+        self._path = path
+        self._room = site.budget_bytes // 8
+
+    def keep(self, kind: str, blueprint: Blueprint) -> MemberFile:
+        size = blueprint.header.file_bytes
+        if size > min(self._room, _MOST_HELD_BYTES):
+            return self._spill(kind, blueprint)
+        self._room -= size
+        return super().keep(kind, blueprint)
+
+    def _spill(self, kind: str, blueprint: Blueprint) -> MemberFile:
+        with Publication(self._path) as output:
+            return MemberFile.of(self.site.write(blueprint, output, output.temporary_path))
+
+
+class FolderStore(SpillingStore):
+    """Its files are one build of a folder, which has a claim until `release`."""
+
+    outlasts_the_change = True
+
+    def __init__(self, site: Site, folder: str, access: Access | None) -> None:
+        super().__init__(site, folder)
+        self.folder, self.access = folder, access
+        self.limits = Limits(merge_policy.RATIO, MEMBER_BYTES)
+        self.build = os.urandom(6).hex()
+        self._numbers = itertools.count()
+        self._claim: Claim | None = None
+
+    def written(self, kind: str, held: MemberFile) -> MemberFile:
+        """One that was in memory, as a file of the folder."""
+        name, path = self._next(kind)
+        with unlisted_publication(path, self.access) as output:
+            container = write_held(held.container, output, path)
+            output.commit()
+        return MemberFile.of(container, name)
+
+    def release(self) -> None:
+        if self._claim:
+            self._claim.release()
+
+    def _spill(self, kind: str, blueprint: Blueprint) -> MemberFile:
+        name, path = self._next(kind)
+        with unlisted_publication(path, self.access) as output:
+            container = self.site.write(blueprint, output, path)
+            output.commit()
+        return MemberFile.of(container, name)
+
+    def _next(self, kind: str) -> tuple[str, str]:
+        self._claim = self._claim or Claim(self.folder, 0o666, self.build)
+        name = member_name(kind, self.build, next(self._numbers))
+        return name, os.path.join(self.folder, name)

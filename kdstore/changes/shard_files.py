@@ -1,0 +1,123 @@
+"""The files that a ShardWriter's workers write, and the folder that they add up to."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from kdstore.building.budget import block_bytes_within
+from kdstore.building.column_writer import ColumnWriter
+from kdstore.building.new_points import Source
+from kdstore.building.options import Options
+from kdstore.building.tree_blueprint import TreeBuild
+from kdstore.building.workspace import Site
+from kdstore.format.column_types import ColumnType, within_header
+from kdstore.format.geometry import Geometry
+from kdstore.format.history import History
+from kdstore.format.manifest import MEMBER_NAME, Summary, check_size
+from kdstore.format.sources import Sources
+from kdstore.index.contents import Contents, common_style
+from kdstore.index.members import MEMBER_FEATURES, Member, MemberFile
+from kdstore.index.verify import repeated_row
+from kdstore.ingest.points import check_comparable
+from kdstore.storage.container import Container
+from kdstore.storage.draft import Blueprint
+
+
+def plan_shard(points: Any, options: Options, m: int, site: Site) -> Blueprint:
+    source = Source(points, options, ColumnWriter(site.new_scratch), site.require_room)
+    if source.geometry.m != m:
+        raise ValueError(f"points must have {m} coordinates each, not {source.geometry.m}")
+    build = TreeBuild(source, options.leafsize, options.split, site)
+    return build.as_shard(build.gather(), with_row_order=True)
+
+
+def plan_part(columns: dict[Any, Any], site: Site) -> Blueprint:
+    writer, count = ColumnWriter(site.new_scratch), len(next(iter(columns.values()), ()))
+    site.require_room(count * len(columns), f"{count:,} rows of columns")
+    writer.append(columns, count, block_bytes_within(site.budget_bytes))
+    return writer.as_part(site.step_bytes, with_details=True)
+
+
+def describe(
+    folder: str,
+    n: int,
+    geometry: Geometry,
+    metadata: dict[str, Any],
+    shard_names: Sequence[str],
+    part_names: Sequence[str],
+) -> Contents:
+    names = [*shard_names, *part_names]
+    parsed = list(filter(None, map(MEMBER_NAME.fullmatch, dict.fromkeys(names))))
+    if len(parsed) < len(names):
+        raise ValueError("give each name that write_points or write_columns returned, once")
+    numbers = [int(name["number"]) for name in parsed[len(shard_names) :]]
+    if numbers != sorted(numbers):
+        raise ValueError("column_parts go in row order, so their numbers must rise")
+    files = {name: _open(folder, name) for name in shard_names}
+    for name, file in files.items():
+        shard = file.segment
+        if shard.n > n:
+            raise ValueError(f"{name!r} has row {shard.n - 1:,}, but n is {n:,}")
+        if shard.geometry.space != geometry.space:
+            raise ValueError(f"{name!r} has another geometry: {shard.geometry.space}")
+        theirs = shard.geometry
+        check_comparable(geometry, theirs)
+        geometry = geometry._replace(
+            axes=geometry.axes or theirs.axes,
+            unit=geometry.unit or theirs.unit,
+            crs=geometry.crs or theirs.crs,
+        )
+    segments = [file.segment for file in files.values()]
+    if (row := repeated_row(segments)) is not None:
+        raise ValueError(f"row {row} is in two shards")
+    shards = [Member.of_shard(x, layer=0) for x in files.values() if x.segment.shape.size]
+    check_size(n, sum(shard.live for shard in shards))
+    types, parts = describe_columns(folder, part_names)
+    with_columns = sum(part.live for part in parts)
+    if types and with_columns != n:
+        raise ValueError(f"the columns have {with_columns:,} rows, but n is {n:,}")
+    style = common_style([x.file.segment for x in shards] or segments, geometry.dims)
+    summary = Summary(n, geometry, types, metadata, style, History())
+    return Contents(repr(folder), summary, shards, [x for x in parts if x.live], Sources())
+
+
+def describe_columns(
+    folder: str, part_names: Sequence[str]
+) -> tuple[dict[str, ColumnType], list[Member]]:
+    """The columns' types, on which the parts must agree, and the parts."""
+    declared: dict[str, ColumnType] = {}
+    settled: dict[str, ColumnType] = {}
+    units: dict[str, str] = {}
+    parts: list[Member] = []
+    for name in part_names:
+        file = _open(folder, name)
+        part = file.columns
+        declared = declared or {x.name: x.type for x in part.specs.values()}
+        if part.specs.keys() != declared.keys():
+            raise ValueError(f"{name!r} has columns {list(part.specs)}, not {list(declared)}")
+        for column, own, has_missing, *_ in part.specs.values():
+            if own.unit and units.setdefault(column, own.unit) != own.unit:
+                raise ValueError(
+                    f"column {column!r} is in {own.unit} in {name!r}, but in {units[column]} before"
+                )
+            declared[column] = own if declared[column].untyped else declared[column]
+            if not part.n or (has_missing and part.is_all_missing(column)):
+                continue  # no value has given it a type
+            before = settled.setdefault(column, own)
+            if _essence(before) != _essence(own):
+                raise ValueError(
+                    f"column {column!r} is {own} in {name!r}, but {before} before; "
+                    "it must have one type throughout"
+                )
+            settled |= within_header({column: before.with_categories_of(own)})
+        parts.append(Member.of_part(file, parts[-1].extent.rows[1] if parts else 0))
+    types = {name: x._replace(unit=units.get(name)) for name, x in (declared | settled).items()}
+    return within_header(types), parts
+
+
+def _essence(own: ColumnType) -> tuple[Any, ...]:
+    return own.name, own.zone is None, own.ordered and own.categories
+
+
+def _open(folder: str, name: str) -> MemberFile:
+    return MemberFile.of(Container.open(os.path.join(folder, name), MEMBER_FEATURES), name)

@@ -1,0 +1,1 @@
+"""Columns in memory: their values, exact conversions, and other libraries' forms of them."""

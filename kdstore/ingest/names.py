@@ -1,0 +1,213 @@
+"""What columns' names say: which are the coordinates, in which order, and in what geometry."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+from kdstore.arguments.units import angle_name, known_unit
+from kdstore.format.geometry import Geometry
+
+_SYNONYMS = {
+    "lat": "latitude", "decimallatitude": "latitude",
+    "lon": "longitude", "long": "longitude", "lng": "longitude", "decimallongitude": "longitude",
+    "rightascension": "ra", "declination": "dec",
+}  # fmt: skip
+
+SPHERE_AXES = {
+    "latlon": ("latitude", "longitude"),
+    "lonlat": ("longitude", "latitude"),
+    "radec": ("ra", "dec"),
+}
+GALACTIC_AXES = ("glon", "glat")
+
+_UPWARDS, _AROUND = ("latitude", "dec", "glat"), ("longitude", "ra", "glon")
+_SKY_WORDS = {"de": "dec", "decl": "dec", "alpha": "ra", "delta": "dec"}
+_QUALIFIERS = r"[jb]?\d+|icrs|wgs(?:84)?|mean|dd|deg(?:rees)?|rad(?:ians)?|h(?:ours|rs?)?|[hd]ms"
+_QUALIFIED_WORD = re.compile(rf"([a-z]+?)(?:{_QUALIFIERS})?")
+_NOT_POSITIONS = {"e", "err", "error", "sig", "sigma", "std", "pm", "d", "delta", "offset", "corr"}
+_LONGEST_NAME = 200  # of those that are looked into
+
+
+def folded(name: str) -> str:
+    return " ".join(name.casefold().split())
+
+
+@lru_cache(1024)
+def role(name: str) -> str:
+    """The usual name of what a column holds: "Lat (deg)" is "latitude"."""
+    name, *unit = re.split(r"[(\[]|[\s_](?=deg(?:rees)?$)", folded(name), maxsplit=1)
+    plain = re.sub(r"[\s_]", "", name)
+    plain = _SYNONYMS.get(plain, plain)
+    in_degrees = not unit or re.search(r"deg|°|^(dd|wgs ?84|j2000|icrs)\b", unit[0])
+    # Hours and radians must not pass for degrees.
+    return plain if in_degrees or plain in ("x", "y", "z") else f"{plain}({unit[0]}"
+
+
+@lru_cache(1024)
+def likely_role(name: str) -> str:
+    """As `role`, but "stop_lat" is "latitude" too, and "_RAJ2000" is "ra"."""
+    if role(name) in _UPWARDS + _AROUND or len(name) > _LONGEST_NAME:
+        return role(name)
+    spaced = _spaced(re.split(r"[(\[]", name)[0])
+    words = [x for x in re.findall(r"[a-z0-9]+", spaced) if not re.fullmatch(_QUALIFIERS, x)]
+    stems = [match[1] if (match := _QUALIFIED_WORD.fullmatch(x)) else x for x in words]
+    if not stems or (len(stems) > 1 and _NOT_POSITIONS.intersection(stems)):
+        return role(name)
+    # Alone, these are as often other angles.
+    if stems[-1] in ("alpha", "delta") and not re.search("j2000|icrs", spaced):
+        return role(name)
+    last = _SYNONYMS.get(stems[-1]) or _SKY_WORDS.get(stems[-1], stems[-1])
+    if last in _UPWARDS + _AROUND:
+        return last
+    leading = stems[0] in ("lat", "latitude", "lon", "lng", "longitude")
+    return _SYNONYMS.get(stems[0], stems[0]) if leading else role(name)
+
+
+def _direction(name: str) -> str:
+    found = likely_role(name)
+    return "upwards" if found in _UPWARDS else "around" if found in _AROUND else found
+
+
+def angle_unit_in(name: str) -> str | None:
+    """As in "RA (decimal hours)", "lat_rad" or "DErad". "?" stands for a remark not understood."""
+    if likely_role(name) not in _UPWARDS + _AROUND:
+        return None
+    plain, *remark = re.split(r"[(\[]", _spaced(name), maxsplit=1)
+    words = re.findall(r"[a-z°:]+", remark[0] if remark else plain)
+    stuck = [] if remark else re.findall(r"(?:ra|dec?|lat|lon)(rad|deg)\b", plain)
+    found = (angle_name("h" if x == "hh" else x) for x in (*words, *stuck))
+    understood = not remark or role(name) in _UPWARDS + _AROUND
+    return next(filter(None, found), None if understood else "?")
+
+
+def length_unit_in(name: str) -> str | None:
+    """As in "x (km)" or "z_ft". Other columns are as often unlike things, and scaled on purpose."""
+    found = re.fullmatch(r"\s*[xyzXYZ](?:\s*[(\[]([^()\[\]]+)[)\]]|[_/ ](\w+))\s*", name)
+    return found and known_unit(found[1] or found[2])
+
+
+def _spaced(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()
+
+
+def _systems(names: Sequence[str]) -> set[str]:
+    """Positions in two of these have nothing to do with each other."""
+    kinds = {"ra": "sky", "dec": "sky", "glon": "galactic", "glat": "galactic"}
+    kinds |= {"latitude": "earth", "longitude": "earth"}
+    return {
+        "B1950" if kind == "sky" and stated_system(name) == "B1950" else kind
+        for name in names
+        if (kind := kinds.get(likely_role(name)))
+    }
+
+
+def stated_system(name: str) -> str | None:
+    """On the sky, as "GLON", "RAB1950" and "RAJ2000" state theirs, and "RA" does not."""
+    if likely_role(name) in GALACTIC_AXES:
+        return "galactic"
+    return "B1950" if "1950" in name else "ICRS" if re.search("2000|icrs", folded(name)) else None
+
+
+def same_system(axes: Sequence[str] | None, coords: str, names: Sequence[str]) -> bool:
+    ours = _systems(axes or ()) or ({"earth"} if coords in ("latlon", "lonlat") else set())
+    return not ours or _systems(names) <= ours
+
+
+def matches(name: str, names: Sequence[str]) -> list[int]:
+    """The columns that are called `name`, in the strictest sense in which any is."""
+    for key in (str, folded, role):
+        if found := [i for i, other in enumerate(names) if key(other) == key(name)]:
+            return found
+    return []
+
+
+def matched_columns(
+    axes: Sequence[str] | None, coords: str, names: Sequence[str]
+) -> list[int] | None:
+    """The column for each of an index's axes, if the names settle them all."""
+    keys: list[Callable[[str], str]] = [str, folded, role, likely_role]
+    trials = [(axes, key) for key in keys] if axes else []
+    if coords in SPHERE_AXES:
+        trials += [(SPHERE_AXES[coords], key) for key in (role, likely_role, _direction)]
+    for wanted, key in trials:
+        places: dict[str, list[int]] = {}
+        for place, name in enumerate(names):
+            places.setdefault(key(name), []).append(place)
+        found = [places.get(key(name), []) for name in wanted]
+        if all(len(x) == 1 for x in found) and len({x[0] for x in found}) == len(found):
+            columns = [x[0] for x in found]
+            if key is str or same_system(axes, coords, [names[i] for i in columns]):
+                return columns
+    return None
+
+
+def fit_by_position(axes: Sequence[str] | None, coords: str, names: Sequence[str]) -> bool:
+    """Whether no name belongs to another system, or to an axis other than the one in its place."""
+    for wanted, key in ((axes, likely_role), (SPHERE_AXES.get(coords), _direction)):
+        roles = list(map(key, wanted or ()))
+        named = set(roles)
+        if any(x in named and x != own for x, own in zip(map(key, names), roles, strict=False)):
+            return False
+    return same_system(axes, coords, names)
+
+
+def usual_names(coords: str, m: int) -> tuple[str, ...]:
+    return SPHERE_AXES.get(coords) or (
+        tuple("xyz"[:m]) if m <= 3 else tuple(f"x{i + 1}" for i in range(m))
+    )
+
+
+def axis_names(geometry: Geometry) -> tuple[str, ...]:
+    return geometry.axes or usual_names(geometry.coords, geometry.m)
+
+
+def plain_choices(names: Sequence[str], coords: str | None) -> list[tuple[str, ...]]:
+    """The sets of plainly named coordinates among these columns that suit `coords`."""
+    return _choices(list(map(role, names)), coords)
+
+
+def likely_choices(names: Sequence[str], coords: str | None) -> list[tuple[str, ...]]:
+    """Pairs such as "stop_lat" and "stop_lon", where no other column could be either."""
+    roles = [likely_role(x) if angle_unit_in(x) in (None, "deg") else "" for x in names]
+    return [
+        tuple(names[roles.index(x)] for x in axes)
+        for axes in _choices(roles, coords)
+        if all(roles.count(x) == 1 for x in axes)
+    ]
+
+
+def _choices(roles: list[str], coords: str | None) -> list[tuple[str, ...]]:
+    earth = "lonlat" if coords == "lonlat" else "latlon"
+    sets = {"cartesian": tuple("xyz" if "z" in roles else "xy")}
+    sets |= {kind: SPHERE_AXES[kind] for kind in (earth, "radec")}
+    present = {kind: axes for kind, axes in sets.items() if set(roles).issuperset(axes)}
+    suited = [axes for kind, axes in present.items() if coords in (None, kind)]
+    return suited or (list(present.values()) if coords == "cartesian" else [])
+
+
+def named_coords(names: Sequence[str]) -> str | None:
+    """The geometry that these axes, in this order, are those of."""
+    roles = tuple(likely_role(x) if angle_unit_in(x) != "?" else x for x in names)
+    kinds = [*SPHERE_AXES.items(), ("radec", GALACTIC_AXES)]
+    return next((kind for kind, axes in kinds if roles == axes), None)
+
+
+def hold_a_sphere(names: Sequence[str]) -> bool:
+    roles = set(map(likely_role, names))
+    return any(roles.issuperset(axes) for axes in (*SPHERE_AXES.values(), GALACTIC_AXES))
+
+
+def check_order(names: Sequence[str], coords: str | None, as_given: str, axes_option: str) -> None:
+    takes = SPHERE_AXES.get(coords or "", ())
+    if takes and list(map(_direction, names)) == list(map(_direction, takes))[::-1]:
+        raise ValueError(f"{as_given} takes {listing(takes)}, but {axes_option} has the reverse")
+
+
+def has_minutes_apart(name: str, names: Sequence[str]) -> bool:
+    """As "lat_deg" has beside "lat_min"."""
+    stem = re.fullmatch(r"(.+[ _])deg(?:rees)?", folded(name))
+    return stem is not None and any(folded(x).startswith(f"{stem[1]}min") for x in names)
+
+
+def listing(names: Sequence[object]) -> str:
+    return ", ".join(f"{name!s:.80}" for name in names[:40]) + ", ..." * (len(names) > 40)

@@ -1,1 +1,0 @@
-"""The one gate for the caller's values. What they carry is honoured or refused, never dropped."""

@@ -1,0 +1,168 @@
+"""Which format a file is in: by its name, or else by how it starts."""
+
+import importlib
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from kdstore.format.manifest import MANIFEST_NAME
+from kdstore.ingest.options import ReadOptions
+from kdstore.readers.file_source import NamesAxes, Table
+from kdstore.support.cleanup import open_file
+from kdstore.support.forks import late_import
+
+_START_BYTES = 2048
+_PARQUET = "parquet.ParquetTable"
+
+# Each reader, the ends of names that say so, and the start that does.
+_READ = [
+    ("npy.NpyTable", "npy", rb"\x93NUMPY"),
+    (_PARQUET, "parquet pq parq geoparquet", rb"PAR1[\x00-\x1f]"),
+    ("las.LasTable", "las laz", rb"LASF.{0,100}\x00"),
+    ("ply.PlyTable", "ply", rb"ply\s+(format|comment) "),
+    ("astronomy.FitsTable", "fits fit fts", rb"SIMPLE  = "),
+    ("ecsv.EcsvTable", "ecsv", rb"# %ECSV"),
+    ("astronomy.VoTable", "vot votable", rb"\s*(<.*)?<(\w+:)?VOTABLE"),
+    (
+        "astronomy.IpacTable",
+        "ipac",
+        rb"\\\w+ *=|(\\[^\n]*\n)*\|[^\n]*\n\|[ -]*(double|int|char|real|float|long)\b",
+    ),
+]
+_IPAC_START = re.compile(rb"\s*(\\|\|.*\|\s*[\r\n]\|)")  # for .tbl, which other tables end in too
+
+_REFUSED = [
+    (
+        "PTX",
+        "ptx ptg",
+        rb"(\d+\s*[\r\n]){2}((\S+[ \t]+){2}\S+\s*[\r\n]){4}((\S+[ \t]+){3}\S+\s*[\r\n]){4}",
+    ),
+    ("E57", "e57", rb"ASTM-E57"),
+    ("PCD", "pcd", rb"# \.PCD"),
+    ("a mesh format", "obj stl off vtk vtp vtu glb gltf dxf dwg", None),
+    ("a spreadsheet's own format", "xlsx xlsm xls ods numbers", rb"\xd0\xcf\x11\xe0"),
+    ("an archive", "zip npz tar tgz 7z rar", rb"PK\x03\x04"),
+    ("a compression other than gzip", "bz2 xz zst lz4", rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd"),
+    ("HDF5 or NetCDF", "h5 hdf5 hdf nc nc4", rb"\x89HDF|CDF[\x01\x02\x05]"),
+    ("JSON", "json jsonl ndjson geojson geojsonl topojson", rb'\s*(\[\s*)?\{\s*"'),
+    ("a GIS format", "shp dbf gpkg gdb fgb kml kmz gpx gml osm pbf tif tiff", None),
+    ("an ESRI grid", "", rb"(?i)ncols\s+\d+\s+nrows"),
+    ("XML or HTML", "xml html htm", rb"\s*<(\?xml|!DOCTYPE|html)"),
+    ("a database", "sqlite duckdb", rb"SQLite format"),
+    ("Arrow, ORC or Avro", "arrow feather ipc orc avro", rb"ARROW1"),
+    ("another program's own format", "pkl pickle mat rds rdata sav dta pdf", rb"%PDF"),
+    ("a kdstore index", "kds", rb"\x89KDS"),
+]
+
+
+# Of text, and of what the command writes.
+_OTHER_ENDINGS = "csv tsv txt xyz pts tbl gz gzip png svg jpg jpeg"
+
+
+class Member(NamedTuple):
+    path: str
+    reader: str
+    extras: tuple[Any, ...] = ()  # for its reader
+
+    @property
+    def may_declare_crs(self) -> bool:
+        return self.reader.startswith(("las.", "parquet."))
+
+    def open(self, options: ReadOptions, names_axes: NamesAxes) -> Table:
+        module, kind = self.reader.rsplit(".", 1)
+        with late_import:
+            make = getattr(importlib.import_module(f"{__package__}.{module}"), kind)
+        table: Table = make(self.path, options, names_axes, *self.extras)
+        return table
+
+
+def members_at(path: str, options: ReadOptions) -> list[Member]:
+    """The file at a path, or those of a folder."""
+    if path != "-" and os.path.isdir(path):
+        if os.path.exists(os.path.join(path, MANIFEST_NAME)):
+            raise _refusal(path, "a kdstore index")
+        from kdstore.readers.parquet_folder import folder_members
+
+        return [Member(file, _PARQUET, (own,)) for file, own in folder_members(path, options)]
+    return [Member(path, _reader_for(path))]
+
+
+def require_index_name(path: str) -> None:
+    """Refuse to write an index under a name that says it is something else."""
+    ending = os.path.splitext(path)[1][1:].lower()
+    others = [_OTHER_ENDINGS, *(endings for _, endings, _ in _READ + _REFUSED)]
+    if ending != "kds" and any(ending in endings.split() for endings in others):
+        raise ValueError(
+            f"{path!r} would be a kdstore index, not a .{ending} file: end its name in .kds. "
+            "For a table of the rows, use tree.take(...).to_pandas() or kdstore query -o"
+        )
+
+
+def is_parquet(path: str) -> bool:
+    try:
+        return _reader_for(path) == _PARQUET
+    except ValueError:
+        return False
+
+
+def _reader_for(path: str) -> str:
+    name = re.sub(r"\.(gz|gzip)$", "", os.path.basename(path).lower())
+    ending = os.path.splitext(name)[1][1:]
+    start = _start_of(path)
+    # A start says more than a name: archives send ECSV as .csv, and VOTable as .xml.
+    for reader, _, pattern in _READ:
+        if re.match(pattern, start, re.DOTALL):
+            return reader
+    for reader, endings, _ in _READ:
+        if ending in endings.split():
+            return reader
+    if ending == "tbl" and _IPAC_START.match(start):
+        return "astronomy.IpacTable"
+    for kind, endings, _ in _REFUSED:
+        if ending in endings.split():
+            raise _refusal(path, f"{kind} (.{ending})")
+    return "text.source.TextTable"
+
+
+@contextmanager
+def open_unpacked(path: str) -> Iterator[Any]:
+    """Open a binary file, through gzip if it is so packed."""
+    import gzip
+
+    with open_file(path, "rb") as file:
+        yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+
+
+def _start_of(path: str) -> bytes:
+    """Nothing for a pipe, which can be read only once; or for damage, which its reader reports."""
+    if path == "-" or not os.path.isfile(path):
+        return b""
+    with open_unpacked(path) as file:
+        try:
+            start: bytes = file.read(_START_BYTES)
+        except Exception:
+            return b""
+    return start
+
+
+def refuse_as_text(path: str, start: bytes) -> None:
+    """Raises if what is about to be read as text starts as another format."""
+    for kind, _, pattern in _REFUSED:
+        if pattern and re.match(pattern, start[:_START_BYTES]):
+            raise _refusal(path, kind)
+
+
+def refuse_piped(path: str, start: bytes) -> None:
+    """Raises if a pipe starts as a format that is read only from a file."""
+    for _, endings, pattern in _READ:
+        if re.match(pattern, start[:_START_BYTES], re.DOTALL):
+            ending = endings.split()[0]
+            raise ValueError(f"{path} is in the .{ending} format, which is read only from a file")
+
+
+def _refusal(path: str, kind: str) -> ValueError:
+    return ValueError(
+        f"{path} is {kind}, which is not read; convert it to CSV, Parquet, NPY, LAS, PLY or FITS"
+    )

@@ -1,0 +1,149 @@
+"""LAS and LAZ files, through laspy."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+
+from kdstore._native import kernels
+from kdstore.ingest.crs import axis_units, is_geographic, local_system, name_of
+from kdstore.ingest.options import ReadOptions
+from kdstore.readers.file_source import CHUNK_VALUES, Chunk, NamesAxes, TypedTable, reading
+from kdstore.readers.text.numbers import Axis
+from kdstore.support.cleanup import open_file
+from kdstore.support.extras import needs
+from kdstore.support.system import is_forked
+
+with needs("las"):
+    import laspy
+
+_LEGACY_COUNT = slice(107, 111)  # of the header
+_POINTWISE = b"\x01\x00"  # the compressor of LASzip 1, at the start of its record
+# GeoTIFF's keys, in which LAS before 1.4 declares its system.
+_PROJECTED_SYSTEM, _HORIZONTAL_UNIT, _VERTICAL_SYSTEM, _VERTICAL_UNIT = 3072, 3076, 4096, 4099
+_PROJECTION_KEYS = (3074, 3075)
+_USER_DEFINED = 32767
+_UNIT_CODES = {9001: "m", 9002: "ft", 9003: "ftUS"}
+
+_WITHHELD = -1  # among a block's columns
+
+
+class LasTable(TypedTable):
+    located = (0, 1, 2)
+
+    def __init__(self, path: str, options: ReadOptions, _: NamesAxes) -> None:
+        super().__init__(path, options)
+        with self._opened() as file:
+            header = file.header
+            # In lower case the coordinates come scaled, rather than as the stored integers.
+            self.names = self._names = [
+                "x",
+                "y",
+                "z",
+                *list(header.point_format.dimension_names)[3:],
+            ]
+            self.width, self.rows = len(self._names), header.point_count
+            self._no_data = {
+                extra.format_name(): extra.no_data[0]
+                for record in header.vlrs.get("ExtraBytesVlr")
+                for extra in record.extra_bytes_structs
+                if extra.data_type and extra.no_data is not None
+            }
+        self._doubt: str | None = None
+        if not options.ignore_crs:
+            self._find_crs(header)
+
+    def _find_crs(self, header: Any) -> None:
+        if not any(x.user_id == "LASF_Projection" for x in (*header.vlrs, *(header.evlrs or ()))):
+            return
+        with needs("las"):
+            import pyproj
+        try:
+            declared = header.parse_crs()
+        except pyproj.exceptions.CRSError:
+            self._doubt = "its coordinate system is not understood"
+            return
+        self.crs = declared and declared.to_wkt()
+        if not any(
+            type(x).__name__.startswith("Wkt") for x in (*header.vlrs, *(header.evlrs or ()))
+        ):
+            self._add_what_laspy_leaves(header)
+        extent = np.abs([*header.mins[:2], *header.maxs[:2]]).max()
+        if self.crs and is_geographic(self.crs) and extent > kernels.MAX_LONGITUDE:
+            self._doubt = f"it declares {name_of(self.crs)}, but its points are not in degrees"
+            self.crs = None
+
+    def _add_what_laspy_leaves(self, header: Any) -> None:
+        records = header.vlrs.get("GeoKeyDirectoryVlr")
+        keys = {key.id: key.value_offset for record in records for key in record.geo_keys}
+        if keys.get(_PROJECTED_SYSTEM, _USER_DEFINED) == _USER_DEFINED and any(
+            key in keys for key in _PROJECTION_KEYS
+        ):
+            # No library reads these, but a name made of their numbers tells two apart.
+            doubles = [
+                x.value for record in header.vlrs.get("GeoDoubleParamsVlr") for x in record.doubles
+            ]
+            numbers = ", ".join(
+                f"{x:.9g}" for x in (*(keys.get(k, 0) for k in _PROJECTION_KEYS), *doubles)
+            )
+            self.crs = local_system(f"a user-defined projection ({numbers})")
+        if self.crs and is_geographic(self.crs):
+            return
+        across = _UNIT_CODES.get(keys.get(_HORIZONTAL_UNIT, 0))
+        upwards = _UNIT_CODES.get(keys.get(_VERTICAL_UNIT, 0))
+        if upwards is None and 1024 <= keys.get(_VERTICAL_SYSTEM, 0) < _USER_DEFINED:
+            with suppress(ValueError):
+                upwards = axis_units(f"EPSG:{keys[_VERTICAL_SYSTEM]}")[0]
+        if across or self.crs:  # a height's unit says nothing without the map's
+            self.units = {i: x for i, x in enumerate((across, across, upwards)) if x}
+
+    @contextmanager
+    def _opened(self) -> Iterator[Any]:
+        with reading(self.path, "LAS"), open_file(self.path, "rb") as stored:
+            legacy_count = int.from_bytes(stored.read(_LEGACY_COUNT.stop)[_LEGACY_COUNT], "little")
+            stored.seek(0)
+            file = laspy.LasReader(stored, closefd=False)
+            # Some programs write version 1.4 and fill in only the old count.
+            file.header.point_count = file.header.point_count or legacy_count
+            if file.header.are_points_compressed:
+                file.laz_backend = _decoders(file.header)
+            yield file
+
+    def blocks(self, wanted: Sequence[int], axes: Sequence[int]) -> Iterator[dict[int, Any]]:
+        if self._doubt:
+            self.options.note(f"{self.path}: {self._doubt}, so none is assumed")
+        with self._opened() as file:
+            while True:
+                points = file.read_points(CHUNK_VALUES // 4)
+                block = {i: self._column(points, self._names[i]) for i in wanted}
+                yield block | {_WITHHELD: np.array(points.withheld, bool)}
+                if not len(points) or file.points_read >= file.header.point_count:
+                    return
+
+    def _column(self, points: Any, name: str) -> Any:
+        values = np.array(points[name])
+        if name in self._no_data:  # as stored, before any scale
+            stored, marker = points.array[name], self._no_data[name]
+            return np.ma.MaskedArray(
+                values, np.isnan(stored) if marker != marker else stored == marker
+            )
+        return values
+
+    def _chunk(
+        self, start: int, block: dict[int, Any], axes: Sequence[Axis], keep: Sequence[int]
+    ) -> Chunk:
+        chunk = super()._chunk(start, block, axes, keep)
+        return chunk if self.options.withheld else chunk._replace(withheld=block[_WITHHELD])
+
+
+def _decoders(header: Any) -> list[Any]:
+    with needs("las"):
+        if any(x.record_data.startswith(_POINTWISE) for x in header.vlrs.get("LasZipVlr")):
+            import laszip  # noqa: F401
+
+            return [laspy.LazBackend.Laszip]  # lazrs would panic
+        import lazrs  # noqa: F401
+    if is_forked():  # lazrs would wait for ever for any threads that it started in the parent
+        return [laspy.LazBackend.Lazrs]
+    return [laspy.LazBackend.LazrsParallel, laspy.LazBackend.Lazrs]

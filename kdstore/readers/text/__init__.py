@@ -1,0 +1,1 @@
+"""CSV, TSV and XYZ text, as people save it."""

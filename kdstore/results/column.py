@@ -1,0 +1,159 @@
+"""The per-row values stored in an index, as programs see them."""
+
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+
+from kdstore.arguments.row_numbers import rows_to_read
+from kdstore.format.column_types import ColumnType
+from kdstore.index.snapshot import Snapshot
+from kdstore.support.arrays import Array, DType, Flags
+from kdstore.support.forks import late_import
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from kdstore.results.comparisons import Comparisons
+
+_ITERATED_AT_ONCE = 1 << 16
+_MIRRORED: dict[Any, Callable[[Any, Any], Any]] = {
+    np.equal: operator.eq,
+    np.not_equal: operator.ne,
+    np.less: operator.gt,
+    np.less_equal: operator.ge,
+    np.greater: operator.lt,
+    np.greater_equal: operator.le,
+}
+
+
+class Columns(Mapping[str, "Column"]):
+    __slots__ = ("_source",)
+
+    def __init__(self, source: Callable[[], Snapshot]) -> None:
+        self._source = source
+
+    def __getitem__(self, name: str) -> "Column":
+        by_row = self._source().by_row()
+        return Column(self._source, name, by_row.numbers[name], by_row.types[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._source().by_row().types)
+
+    def __len__(self) -> int:
+        return len(self._source().by_row().types)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+class Column:
+    """`column[rows]` reads just those rows, and a comparison gives a flag for every row.
+
+    Text comes as an object array, with None where missing, and times with NaT. Numbers and booleans
+    come as a plain array, or a masked one if any is missing. Row `n`, the missing neighbour, is
+    always missing.
+    """
+
+    __slots__ = ("_number", "_source", "column_type", "name")
+
+    def __init__(
+        self, source: Callable[[], Snapshot], name: str, number: int, column_type: ColumnType
+    ) -> None:
+        self._source, self._number = source, number
+        self.name, self.column_type = name, column_type
+
+    @property
+    def dtype(self) -> DType:
+        return self.column_type.dtype
+
+    @property
+    def unit(self) -> str | None:
+        """That of its values, if they came with one."""
+        return self.column_type.unit
+
+    @property
+    def zone(self) -> str | None:
+        """That of its timestamps, which come as UTC."""
+        return self.column_type.zone
+
+    @property
+    def categories(self) -> tuple[Any, ...] | None:
+        return self.column_type.categories
+
+    def __len__(self) -> int:
+        return self._source().n
+
+    @overload
+    def __getitem__(self, key: int | np.integer[Any]) -> Any: ...
+    @overload
+    def __getitem__(self, key: "slice | ArrayLike") -> Array: ...
+    def __getitem__(self, key: Any) -> Any:
+        snapshot = self._source()
+        native = snapshot.by_row().native
+        if (values := native.values(self._number, key)) is not NotImplemented:
+            return values
+        rows = rows_to_read(key, snapshot.n)
+        if not rows.ndim:
+            return native.values(self._number, int(rows))
+        return native.values(self._number, rows.reshape(-1)).reshape(rows.shape)
+
+    def __iter__(self) -> Iterator[Any]:
+        for start in range(0, len(self), _ITERATED_AT_ONCE):
+            values = self[start : start + _ITERATED_AT_ONCE]
+            if values.dtype.kind in "mM":  # a list would have nanoseconds as bare integers
+                yield from (None if np.isnat(x) else x for x in values)
+            else:
+                yield from values.tolist()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        values = self[:]
+        if type(values) is not np.ndarray and self.dtype.kind != "f":
+            values = np.array(values.tolist(), object)
+        return np.asarray(values, dtype)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        """So that one of numpy's values compares in the same way on either side."""
+        mirrored = _MIRRORED.get(ufunc) if method == "__call__" and not options else None
+        if mirrored and inputs[1] is self and not np.ndim(inputs[0]):
+            return mirrored(self, inputs[0])
+        arrays = (np.asarray(x) if isinstance(x, Column) else x for x in inputs)
+        return getattr(ufunc, method)(*arrays, **options)
+
+    def isin(self, values: Any) -> Flags:
+        """A flag for each row: whether its value is one of these."""
+        return self._comparisons().among(values)
+
+    def is_missing(self) -> Flags:
+        """A flag for each row. NaN counts as missing, as does a row that the tree lacks."""
+        return ~self._comparisons().present()
+
+    def __eq__(self, value: object) -> Flags:  # type: ignore[override]
+        return self._comparisons().compared(operator.eq, value)
+
+    def __ne__(self, value: object) -> Flags:  # type: ignore[override]
+        return self._comparisons().compared(operator.ne, value)
+
+    def __lt__(self, value: object) -> Flags:
+        return self._comparisons().compared(operator.lt, value)
+
+    def __le__(self, value: object) -> Flags:
+        return self._comparisons().compared(operator.le, value)
+
+    def __gt__(self, value: object) -> Flags:
+        return self._comparisons().compared(operator.gt, value)
+
+    def __ge__(self, value: object) -> Flags:
+        return self._comparisons().compared(operator.ge, value)
+
+    __hash__ = object.__hash__
+
+    def _comparisons(self) -> "Comparisons":
+        with late_import:
+            from kdstore.results.comparisons import Comparisons
+
+        return Comparisons(self._source(), self.name, self.column_type)
+
+    def __repr__(self) -> str:
+        return f"<Column {self.name!r} of {len(self):,} {self.column_type} values>"

@@ -1,0 +1,232 @@
+"""A flag for each row, from a test of its value in one column."""
+
+import math
+import numbers
+import operator
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set, Sized
+from fractions import Fraction
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kdstore.arguments.columns import whole_column
+from kdstore.arguments.numbers import FIRST_GAP, bare, is_missing_type
+from kdstore.arguments.units import converted, unit_name, unit_of
+from kdstore.columns.time_text import duration_in, from_wall_clock, moment_in, tick_of, time_texts
+from kdstore.columns.times import DURATIONS, MOMENTS, in_stored_unit, time_of
+from kdstore.format.column_types import ColumnType
+from kdstore.index.members import Member
+from kdstore.index.snapshot import Snapshot
+from kdstore.support.arrays import Array, Flags, missing_in
+from kdstore.support.resources import require_memory
+
+Operator = Callable[[Any, Any], Any]
+Test = Callable[[Array], Any]  # of values that are all there, with times as their ticks
+
+_STEP_SLOTS = 1 << 18
+_MOST_VALUES = 100_000_000
+
+
+class Comparisons(NamedTuple):
+    snapshot: Snapshot
+    name: str
+    type: ColumnType
+
+    def present(self) -> Flags:
+        return self._flags(lambda values: values == values)
+
+    def compared(self, relation: Operator, value: Any) -> Flags:
+        if is_missing_type(type(value)):
+            raise TypeError(f"nothing compares with {value!r}; is_missing() finds the gaps")
+        if hasattr(value, "__len__") and not isinstance(value, str | bytes) and np.ndim(value):
+            raise TypeError(f"column {self.name!r} compares with one value; isin takes several")
+        is_order = relation not in (operator.eq, operator.ne)
+        wanted = self._operand(value, is_order)
+        if self.type.ordered and is_order:
+            listed = self.type.categories or ()
+            if wanted not in listed:
+                raise ValueError(f"{value!r:.80} is not an ordered category of {self.name!r}")
+            rank = listed.index(wanted)
+            return self.among([x for i, x in enumerate(listed) if relation(i, rank)])
+        if isinstance(wanted, str):
+            return self._flags(lambda texts: [relation(x, wanted) for x in texts.tolist()])
+        return self._flags(self._number_test(relation, wanted))
+
+    def among(self, values: Any) -> Flags:
+        if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+            raise TypeError(f"isin takes several values, not {values!r:.80}; == takes one")
+        if not isinstance(values, Sized):
+            values = list(islice(values, _MOST_VALUES + 1))
+        if (values.size if isinstance(values, np.ndarray) else len(values)) > _MOST_VALUES:
+            raise ValueError(
+                f"isin takes at most {_MOST_VALUES:,} values; for a range, compare with its ends"
+            )
+        values = bare(values)[0] if isinstance(values, range) else values
+        dtype = self._compared_dtype()
+        if dtype.kind == "O":
+            texts = set(self._operands(values))
+            return self._flags(lambda own: [x in texts for x in own.tolist()])
+        if type(values) is np.ndarray and values.dtype == self.type.dtype == dtype:
+            wanted = np.unique(values)
+        elif type(values) is np.ndarray and {values.dtype.kind, self.type.dtype.kind} <= set("iu"):
+            limits = np.iinfo(dtype)
+            wanted = np.unique(values[(values >= limits.min) & (values <= limits.max)]).astype(
+                dtype
+            )
+        else:
+            floors = map(self._floor, self._operands(values))
+            wanted = np.unique(np.array([x for x, is_exact in floors if is_exact], dtype))
+        if not len(wanted):
+            return self._flags(lambda _: False)
+        return self._flags(lambda own: wanted.take(wanted.searchsorted(own), mode="clip") == own)
+
+    def _operands(self, values: Any) -> Iterator[Any]:
+        """Without those that are missing."""
+        if hasattr(values, "__len__") and not isinstance(values, Sequence | Set | Mapping):
+            flat = values.reshape(-1) if isinstance(values, np.ndarray) else values
+            array, own = whole_column(f"isin({self.name})", flat, len(flat))
+            values = np.asarray(array)[~missing_in(array)]
+            if own.unit:
+                values = self._converted(values, own.unit)
+            # As text, times keep what their type says of a zone.
+            elif values.dtype.kind in "mM" and not isinstance(flat, np.ndarray):
+                values = time_texts(values, own.zone and "UTC")
+        return (self._operand(x) for x in values if not is_missing_type(type(x)) and x == x)
+
+    def _operand(self, value: Any, is_order: bool = False) -> Any:
+        """Text, or an exact number: of ticks, for a time."""
+        own, kind = self.type, self.type.dtype.kind
+        if (unit := unit_of(value)) is not None and kind in "iuf":
+            (value,) = self._converted(bare(value)[0].reshape(1), unit)
+        value = value[()] if isinstance(value, np.ndarray) else value
+        value = value.as_py() if hasattr(value, "as_py") else value
+        value = value.decode() if isinstance(value, bytes) else value
+        if own.untyped or (kind == "O" and isinstance(value, str)):  # no value can match the first
+            return str(value)
+        if kind in "mM" and isinstance(value, (str, *(MOMENTS if kind == "M" else DURATIONS))):
+            return self._ticks(value)
+        is_real = isinstance(value, numbers.Number) and not isinstance(value, (complex, *DURATIONS))
+        if kind in "biuf" and (is_real or isinstance(value, np.bool_)):
+            number = value.item() if isinstance(value, np.generic) else value
+            is_coarse = isinstance(number, float) and FIRST_GAP <= abs(number) < math.inf
+            if is_coarse and kind in "iu" and not is_order:
+                raise ValueError(f"{number!r} may have been rounded; give {self.name!r} integers")
+            return number
+        raise TypeError(f"column {self.name!r} is {own}, which does not compare with {value!r:.80}")
+
+    def _converted(self, numbers: Array, unit: Any) -> list[Any]:
+        own = converted(numbers, unit, self.type.unit, f"a value for {self.name!r}").tolist()
+        # Without the last digit's error, so that 1.001 km is 1001 m.
+        return list(own) if unit_name(unit) == self.type.unit else [float(f"{x:.15g}") for x in own]
+
+    def _ticks(self, value: Any) -> Any:
+        own = self.type
+        try:
+            if not isinstance(value, str):
+                time = in_stored_unit(self.name, np.array(time_of(value)))
+                if np.isnat(time):
+                    return math.nan
+                nanoseconds = int(time.view(np.int64)) * tick_of(time.dtype)
+                # numpy's are UTC, as are those that a column gives.
+                is_utc = isinstance(value, np.datetime64) and bool(own.zone)
+                has_offset = is_utc or getattr(value, "tzinfo", None) is not None
+            elif own.dtype.kind == "m":
+                nanoseconds, has_offset = duration_in(value.strip()), False
+            else:
+                nanoseconds, has_offset = moment_in(value.strip())
+            if has_offset and not own.zone:
+                raise ValueError("the column's times have no zone")
+            if own.zone and not has_offset:
+                nanoseconds = from_wall_clock(nanoseconds, own.zone)
+        except ValueError as error:
+            cause = f"column {self.name!r} does not compare with {value!r:.80}: {error}"
+            raise ValueError(cause) from None
+        return Fraction(nanoseconds, tick_of(own.dtype))
+
+    def _compared_dtype(self) -> np.dtype[Any]:
+        dtype = self.type.dtype
+        return np.dtype({"b": np.uint8, "m": np.int64, "M": np.int64}.get(dtype.kind, dtype))
+
+    def _floor(self, number: Any) -> tuple[Any, bool]:
+        """The column's greatest possible value that is not above it, or None; and if equal."""
+        dtype = self._compared_dtype()
+        if number != number:
+            return None, False
+        if dtype.kind in "iu":
+            limits = np.iinfo(dtype)
+            if number < limits.min:
+                return None, False
+            floor = math.floor(min(number, limits.max))
+            return dtype.type(floor), floor == number
+        largest = sys.float_info.max
+        with np.errstate(over="ignore"):
+            near = dtype.type(
+                max(-largest, min(number, largest)) if type(number) is int else number
+            )
+        # As in numpy, 0.1 stands for the float32 that is written so.
+        if float(near) == number or (not isinstance(number, int) and np.isfinite(near)):
+            return near, True
+        with np.errstate(over="ignore"):
+            return np.nextafter(near, dtype.type(-np.inf)) if float(near) > number else near, False
+
+    def _number_test(self, relation: Operator, number: Any) -> Test:
+        floor, is_exact = self._floor(number)
+        if is_exact:
+            return lambda values: relation(values, floor) & (values == values)
+        # No value equals it, so all that matters is which side each is on.
+        below, above = (number == number and relation(side, 0) for side in (-1, 1))
+        if floor is None:
+            return lambda values: (values == values) & above
+        return lambda values: (values <= floor) & below | (values > floor) & above
+
+    def _flags(self, test: Test) -> Flags:
+        snapshot, contents = self.snapshot, self.snapshot.contents
+        require_memory(2 * snapshot.n, "a flag for each row", "take reads the rows that you name")
+        flags = np.zeros(snapshot.n, bool)
+        for part in contents.parts:
+            columns, own = contents.columns(part), flags[slice(*part.extent.rows)]
+            with columns.container.reading_all():
+                for slots, passes in self._passes(part, test):
+                    if columns.layout.runs is None:
+                        own[slots.start : slots.stop] = passes
+                    else:
+                        own[columns.rows_at(slots.start + np.flatnonzero(passes))] = True
+            for lost in (piece for stretch in part.deleted for piece in stretch.pieces()):
+                if lost.max() >= part.extent.size:
+                    raise contents.misdescribes(part)
+                own[columns.rows_at(lost)] = False
+        if snapshot.kept is not None:
+            flags &= np.unpackbits(snapshot.kept, count=len(flags), bitorder="little").view(bool)
+        return flags
+
+    def _passes(self, part: Member, test: Test) -> Iterator[tuple[range, Flags]]:
+        contents, name, size = self.snapshot.contents, self.name, part.extent.size
+        contents.column(part, name)
+        columns = contents.columns(part)
+        is_typed = columns.specs[name].type.name == self.type.name
+        labels = columns.labels(name) if is_typed else None
+        by_code = None if labels is None else _tested(test, np.array(labels, object))
+        for start in range(0, size, _STEP_SLOTS):
+            slots = range(start, min(size, start + _STEP_SLOTS))
+            if not (is_typed and columns.specs[name].value_bytes):
+                values = contents.read_slots(part, name, np.arange(slots.start, slots.stop))
+                passes = ~missing_in(values)
+                passes[passes] = _tested(test, values[passes]) if is_typed else False
+                yield slots, passes
+                continue
+            values, missing = columns.stored_run(name, slots)
+            if by_code is None:
+                passes = _tested(test, values.view(self._compared_dtype()))
+            elif values.max() < len(by_code):
+                passes = by_code[values]
+            else:
+                raise columns.container.damaged(
+                    f"column {name!r} has a code that stands for no text"
+                )
+            yield slots, passes if missing is None else passes & ~missing
+
+
+def _tested(test: Test, values: Array) -> Flags:
+    return np.broadcast_to(np.asarray(test(values), bool), len(values))
