@@ -16,7 +16,7 @@ import pyarrow.parquet
 import kdstore
 from benchmarks.command import COMMAND
 from benchmarks.measure import OURS, Settings, duration, numbers_from, race, row, table
-from kdstore.cli.output import write_csv
+from kdstore.writers.files import write_csv
 
 RADIUS_ARCSEC = 2
 

@@ -6,22 +6,22 @@ from kdstore.operations import build, compact, open, read, update
 from kdstore.results.column import Column
 from kdstore.results.hits import Hits
 from kdstore.results.node import Node
-from kdstore.results.table import Table
 from kdstore.support.errors import ConflictError, FormatError, ReplacedError, RowError, VersionError
-from kdstore.support.forks import late_import
+from kdstore.support.forks import LateModule
 from kdstore.support.progress import Progress
 from kdstore.tree import KDTree, ShardedTree
 
 if TYPE_CHECKING:
+    from kdstore.results.table import Table
     from kdstore.shard_writer import ShardWriter
 else:
+    _LATE = {"ShardWriter": "shard_writer", "Table": "results.table"}
 
     def __getattr__(name: str) -> object:
-        if name != "ShardWriter":
+        if name not in _LATE:
             raise AttributeError(f"module 'kdstore' has no attribute {name!r}")
-        with late_import:
-            from kdstore.shard_writer import ShardWriter
-        return ShardWriter
+        found = globals()[name] = getattr(LateModule(f"kdstore.{_LATE[name]}"), name)
+        return found
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
-from kdstore.arguments.scalars import Invalid, PathLike, absolute_path, worker_count
 from kdstore.format.geometry import Coords
 from kdstore.format.manifest import MANIFEST_NAME
 from kdstore.format.schema import Split
 from kdstore.index.snapshot import Snapshot
 from kdstore.support.cleanup import releases_on_failure
 from kdstore.support.forks import late_import
+from kdstore.support.paths import PathLike, absolute_path
 from kdstore.support.progress import Listener
 from kdstore.tree import KDTree, tree_at
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
-    from kdstore.changes.commits import Target
+    from kdstore.arguments.scalars import Invalid
+    from kdstore.changes.commits import Destination
     from kdstore.readers.files import Files
 
 
@@ -33,6 +34,7 @@ def build(
     dtype: DTypeLike | None = None,
     axes: Sequence[str] | None = None,
     coords: Coords | None = None,
+    crs: Any = None,
     boxsize: ArrayLike | None = None,
     invalid: Invalid = "raise",
     columns: Any = None,
@@ -48,16 +50,18 @@ def build(
 
     Args:
         data: An (n, m) array-like or a frame; an iterator of such chunks or of (chunk, columns)
-            pairs; or files from `kdstore.read`.
+            pairs; files from `kdstore.read`; or a tree, for its live rows and their columns.
         leafsize: The most points in a leaf.
         split: "variance" or "cycle": how each node chooses its axis.
         dtype: Storage. By default float32 stays float32 and all else becomes float64.
         axes: Which of a frame's columns are the coordinates; or names for an array's.
         coords: "cartesian"; "latlon" or "lonlat" (degrees in, metres out); "radec" (degrees).
             By default it is cartesian, unless the data knows its own geometry.
+        crs: The coordinate system that the points are in, as pyproj takes it: "EPSG:32633".
         boxsize: The period of each axis, in the coordinates' unit; 0 leaves an axis open.
         invalid: "raise" or "skip", for rows that are NaN, infinite or masked.
-        columns: Values to store for each row, by name; or names of the data's own.
+        columns: Values to store for each row, by name; or names of the data's own. "all" is
+            every one that is not a coordinate, and "-NAME" beside it leaves one out.
         metadata: A small mapping to store.
         folder: Write a folder, which `update` can change cheaply. So does a path that holds one.
         memory: A budget in bytes, or such as "512MB". Beyond it, scratch files are used.
@@ -67,18 +71,28 @@ def build(
     with late_import:
         from kdstore.building.one_file import build_file
         from kdstore.building.options import Options
+        from kdstore.building.workspace import Workspace
 
     options = Options.checked(
-        leafsize, split, dtype, axes, coords, boxsize, invalid, columns, metadata, workers
+        leafsize=leafsize,
+        split=split,
+        dtype=dtype,
+        axes=axes,
+        coords=coords,
+        crs=crs,
+        boxsize=boxsize,
+        invalid=invalid,
+        columns=columns,
+        metadata=metadata,
+        workers=workers,
     )
-    name = absolute_path(path)
+    name, workspace = absolute_path(path), Workspace.of(memory, options.workers, progress)
     if folder or os.path.lexists(os.path.join(name, MANIFEST_NAME)):
         with late_import:
-            from kdstore.changes.commits import Means, build_folder
+            from kdstore.changes.commits import build_folder
 
-        means = Means(memory, options.workers, progress)
-        return tree_at(name, build_folder(data, name, options, means))
-    return tree_at(name, Snapshot.of_file(build_file(data, name, options, memory, progress)))
+        return tree_at(name, build_folder(data, name, options, workspace))
+    return tree_at(name, Snapshot.of_file(build_file(data, name, options, workspace)))
 
 
 def open(path: PathLike) -> KDTree:
@@ -116,15 +130,16 @@ def update(
         dtype: The index's own, to allow rounding to it.
     """
     with late_import:
+        from kdstore.building.workspace import Workspace
         from kdstore.changes import commits
         from kdstore.changes.change import Change
 
     change = Change.checked(append, columns, delete, invalid, dtype, workers)
-    found, means = (
-        _target(target, "update"),
-        commits.Means(memory, change.options.workers, progress),
+    found, workspace = (
+        _destination(target, "update"),
+        Workspace.of(memory, change.options.workers, progress),
     )
-    return tree_at(found.path, commits.update(found, change, means))
+    return tree_at(found.path, commits.update(found, change, workspace))
 
 
 @releases_on_failure
@@ -140,28 +155,30 @@ def compact(
     Rows keep their numbers. One file is always compact.
     """
     with late_import:
+        from kdstore.arguments.scalars import worker_count
+        from kdstore.building.workspace import Workspace
         from kdstore.changes import commits
 
-    found, means = (
-        _target(target, "compact"),
-        commits.Means(memory, worker_count(workers), progress),
+    found, workspace = (
+        _destination(target, "compact"),
+        Workspace.of(memory, worker_count(workers), progress),
     )
-    return tree_at(found.path, commits.compact(found, means))
+    return tree_at(found.path, commits.compact(found, workspace))
 
 
-def _target(given: PathLike | KDTree, use: str) -> Target:
-    from kdstore.changes.commits import Target
+def _destination(given: PathLike | KDTree, use: str) -> Destination:
+    from kdstore.changes.commits import Destination
     from kdstore.changes.conflicts import Version
 
     if not isinstance(given, KDTree):
-        return Target(absolute_path(given))
+        return Destination(absolute_path(given))
     given._require_whole(use)
     if given._path is None:
         raise ValueError(
             f"{use} needs a tree with a path; in memory, tree.updated gives a new tree"
         )
     n, history = given._version()
-    return Target(given._path, Version(given._digest, history, n, given._snapshot))
+    return Destination(given._path, Version(given._digest, history, n, given._snapshot))
 
 
 @releases_on_failure
@@ -203,17 +220,17 @@ def read(
         from kdstore.readers.files import Files
 
     options = ReadOptions(
-        axes,
-        coords,
-        keep,
-        skip_invalid,
-        encoding,
-        decimal,
-        header,
-        quotes,
-        table,
-        withheld,
-        ignore_crs,
-        notes,
+        axes=cast(Any, axes),
+        coords=coords,
+        keep=cast(Any, keep),
+        skip_invalid=skip_invalid,
+        encoding=encoding,
+        decimal=decimal,
+        header=header,
+        quotes=quotes,
+        table=table,
+        withheld=withheld,
+        ignore_crs=ignore_crs,
+        notes=notes,
     )
     return Files(paths, options)

@@ -4,17 +4,23 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, TypeAlias, overload
 
-from kdstore.arguments.scalars import choice
 from kdstore.handle import Handle
 from kdstore.index.snapshot import Snapshot
-from kdstore.ingest.points import check_comparable
-from kdstore.results import pairs
 from kdstore.support.arrays import Array, Ints
+from kdstore.support.forks import LateModule
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+    from kdstore.arguments import scalars
+    from kdstore.ingest import conforming
+    from kdstore.results import pairs
+
     Weights: TypeAlias = ArrayLike | tuple[ArrayLike | None, ArrayLike | None] | None
+else:
+    scalars = LateModule("kdstore.arguments.scalars")
+    conforming = LateModule("kdstore.ingest.conforming")
+    pairs = LateModule("kdstore.results.pairs")
 
 
 class PairQueries(Handle):
@@ -81,7 +87,7 @@ class PairQueries(Handle):
 
         `r` is in the coordinates' unit; on the Earth in metres, and on the sky in degrees.
         """
-        as_set = choice(output_type, "output_type", ("set", "ndarray")) == "set"
+        as_set = scalars.choice(output_type, "output_type", ("set", "ndarray")) == "set"
         return self._opened().engine.pairs_within(r, p, eps, as_set, mask, workers)
 
     @overload
@@ -185,5 +191,5 @@ class PairQueries(Handle):
             raise TypeError(f"other must be a kdstore.KDTree, not {kind}")
         ours, theirs = self._opened(), other._opened()
         if ours.geometry != theirs.geometry:
-            check_comparable(ours.geometry, theirs.geometry)
+            conforming.check_comparable(ours.geometry, theirs.geometry)
         return ours, theirs

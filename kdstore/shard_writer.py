@@ -9,32 +9,28 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kdstore.arguments.columns import named_columns
 from kdstore.arguments.labels import parts_of, require_same_labels
 from kdstore.arguments.numbers import bare
-from kdstore.arguments.scalars import (
-    PathLike,
-    absolute_path,
-    plain_metadata,
-    whole_number,
-    with_periods,
-)
+from kdstore.arguments.scalars import plain_metadata, whole_number
 from kdstore.arguments.units import unit_name, unit_of
 from kdstore.building.one_file import unlisted_publication
 from kdstore.building.options import Options
-from kdstore.building.workspace import Site
+from kdstore.building.workspace import Workspace
 from kdstore.changes import folder as folders
 from kdstore.changes.shard_files import describe, describe_columns, plan_part, plan_shard
 from kdstore.format.geometry import Coords, Geometry
 from kdstore.format.manifest import member_name
 from kdstore.format.schema import Split
 from kdstore.format.shape import MAX_ROWS
-from kdstore.ingest.frames import frame_of
+from kdstore.ingest.adapters import frame_of, named_columns
+from kdstore.ingest.batches import with_periods
+from kdstore.ingest.conforming import in_stated_system
 from kdstore.storage.access import Access
 from kdstore.storage.claims import Claim
 from kdstore.storage.draft import Blueprint
 from kdstore.support.cleanup import on_failure, releases_on_failure
 from kdstore.support.errors import RowError
+from kdstore.support.paths import PathLike, absolute_path
 from kdstore.support.resources import require_memory
 from kdstore.tree import ShardedTree
 
@@ -64,19 +60,27 @@ class ShardWriter:
         dtype: DTypeLike | None = None,
         axes: Sequence[str] | None = None,
         coords: Coords | None = None,
+        crs: Any = None,
         boxsize: ArrayLike | None = None,
         memory: str | float | None = None,
         workers: int = 1,
     ) -> None:
         self.folder = absolute_path(folder)
         self._options = Options.checked(
-            leafsize, split, dtype, axes, coords, boxsize, "raise", None, None, workers
+            leafsize=leafsize,
+            split=split,
+            dtype=dtype,
+            axes=axes,
+            coords=coords,
+            crs=crs,
+            boxsize=boxsize,
+            workers=workers,
         )
         unit = unit_name(unit_of(boxsize))
         stated = Geometry(
-            whole_number(m, "m"), coords or "cartesian", None, self._options.axes, unit
+            whole_number(m, "m"), coords or "cartesian", None, self._options.reading.axes, unit
         )
-        self._geometry = with_periods(stated, boxsize)
+        self._geometry = with_periods(in_stated_system(stated, self._options.crs), boxsize)
         self._memory = memory
         self._generation = os.urandom(6).hex()
         folders.prepare(self.folder)
@@ -125,7 +129,7 @@ class ShardWriter:
         """Raise now what `publish` would, if these parts differ in their columns or types."""
         describe_columns(self.folder, column_parts)
 
-    def _write(self, kind: str, number: int, plan: Callable[[Site], Blueprint]) -> str:
+    def _write(self, kind: str, number: int, plan: Callable[[Workspace], Blueprint]) -> str:
         if not 0 <= whole_number(number, "number") < 10**12:
             raise ValueError(f"number must be from 0 to {10**12 - 1:,}, not {number}")
         name = member_name(kind, self._generation, int(number))
@@ -133,9 +137,11 @@ class ShardWriter:
         path = os.path.join(self.folder, name)
         with (
             unlisted_publication(path, self._access()) as output,
-            Site.on_disk(self.folder, self._memory, self._options.workers, False) as site,
+            Workspace.of(self._memory, self._options.workers, False).in_folder(
+                self.folder
+            ) as workspace,
         ):
-            site.write(plan(site), output, path)
+            workspace.write(plan(workspace), output, path)
             output.commit()
         return name
 

@@ -10,14 +10,6 @@ from typing import TYPE_CHECKING, Any, Self, SupportsFloat, SupportsIndex, TypeA
 
 import numpy as np
 
-from kdstore.arguments.scalars import (
-    How,
-    Invalid,
-    PathLike,
-    absolute_path,
-    row_flags,
-    worker_count,
-)
 from kdstore.format.geometry import Coords
 from kdstore.format.schema import Split
 from kdstore.format.sources import SourceFile
@@ -26,18 +18,29 @@ from kdstore.index.segment import Segment
 from kdstore.index.snapshot import Snapshot
 from kdstore.pair_queries import PairQueries
 from kdstore.point_queries import PointQueries
-from kdstore.results import matching
 from kdstore.results.column import Column, Columns
+from kdstore.results.hits import DEFAULT_PIECE_LINES
 from kdstore.results.node import InnerNode, LeafNode, Node
 from kdstore.results.segments import SegmentInfo
-from kdstore.results.table import Table
 from kdstore.support.arrays import DType, Floats, Ints, read_only
 from kdstore.support.cleanup import releases_on_failure
-from kdstore.support.forks import late_import
+from kdstore.support.forks import LateModule, late_import
+from kdstore.support.paths import PathLike, absolute_path
 from kdstore.support.progress import Listener, Reporter
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
+
+    from kdstore.arguments import scalars
+    from kdstore.arguments.scalars import How, Invalid
+    from kdstore.building import in_memory, options
+    from kdstore.ingest.source import TableSource
+    from kdstore.results import lines, matching
+    from kdstore.results.table import Table
+else:
+    scalars = LateModule("kdstore.arguments.scalars")
+    in_memory, options = (LateModule(f"kdstore.building.{x}") for x in ("in_memory", "options"))
+    lines, matching = (LateModule(f"kdstore.results.{x}") for x in ("lines", "matching"))
 
 
 class KDTree(PointQueries, PairQueries):
@@ -64,26 +67,33 @@ class KDTree(PointQueries, PairQueries):
         dtype: DTypeLike | None = None,
         axes: Sequence[str] | None = None,
         coords: Coords | None = None,
+        crs: Any = None,
         invalid: Invalid = "raise",
         columns: Any = None,
         metadata: Mapping[str, Any] | None = None,
         workers: int = 1,
     ) -> None:
-        with late_import:
-            from kdstore.building.in_memory import snapshot_in_memory
-            from kdstore.building.options import Options
-
-        options = Options.checked(
-            leafsize, split, dtype, axes, coords, boxsize, invalid, columns, metadata, workers
+        checked = options.Options.checked(
+            leafsize=leafsize,
+            split=split,
+            dtype=dtype,
+            axes=axes,
+            coords=coords,
+            crs=crs,
+            boxsize=boxsize,
+            invalid=invalid,
+            columns=columns,
+            metadata=metadata,
+            workers=workers,
         )
-        self._snapshot = snapshot_in_memory(data, options)
+        self._snapshot = in_memory.snapshot_in_memory(data, checked)
 
     def take(self, rows: Any) -> Table:
         """The coordinates and columns of some rows, whose units the table's `units` gives.
 
         Row `n`, and a deleted one, is all missing.
         """
-        return matching.take(self._opened(), rows)
+        return lines.take(self._opened(), rows)
 
     def match(
         self,
@@ -128,7 +138,7 @@ class KDTree(PointQueries, PairQueries):
         workers: int = 1,
         invalid: Invalid = "raise",
         coordinates: bool = True,
-        max_lines: int = matching.DEFAULT_PIECE_LINES,
+        max_lines: int = DEFAULT_PIECE_LINES,
     ) -> Iterator[Table]:
         """As `match`, in pieces of about `max_lines`, or of one query that has more."""
         match = matching.Match(self._live(), k, radius, how, p, workers, coordinates)
@@ -140,13 +150,14 @@ class KDTree(PointQueries, PairQueries):
         Flags go by position, and a missing one is not True.
         """
         snapshot = self._live()
-        given, _ = row_flags(flags, "flags", "True keeps a row", snapshot.n)
+        given, _ = scalars.row_flags(flags, "flags", "True keeps a row", snapshot.n)
         kept = np.packbits(given, bitorder="little")
         view = self.__copy__()
         view._kept = read_only(kept if snapshot.kept is None else kept & snapshot.kept)
         view._adopt(snapshot.whole or snapshot)
         return view
 
+    @releases_on_failure
     def updated(
         self,
         append: Any = None,
@@ -194,11 +205,14 @@ class KDTree(PointQueries, PairQueries):
         """
         with late_import:
             from kdstore.building.saving import save
+            from kdstore.building.workspace import Workspace
 
         snapshot, name, (source, digest) = self._live(), absolute_path(path), self._source()
         is_back = source is not None and os.path.realpath(source) == os.path.realpath(name)
         copied = digest if is_back else None
-        saved = save(snapshot, name, copied, memory, progress, worker_count(workers))
+        saved = save(
+            snapshot, name, copied, Workspace.of(memory, scalars.worker_count(workers), progress)
+        )
         if is_back:
             self._base = source, saved
 
@@ -345,6 +359,12 @@ class KDTree(PointQueries, PairQueries):
         # In the last level that splits, only nodes with more than `leafsize` points do.
         spill = size - leaves // 2 * segment.schema.leafsize
         return 2 * min(leaves, leaves // 2 + max(spill, 1)) - 1
+
+    def _as_source(self) -> TableSource:
+        with late_import:
+            from kdstore.index.tree_source import TreeSource
+
+        return TreeSource(self._live())
 
     def _one_tree(self) -> Segment:
         snapshot = self._live()

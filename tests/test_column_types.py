@@ -148,8 +148,8 @@ def test_other_spellings_are_taken_exactly_and_written_for_json(given, kind, tex
         ([time(1)] * 3, "time"),
         (pa.array([[1], [2], None]), "list"),
         (pa.array([{"a": 1}] * 3), "struct"),
-        (pd.cut([1, 2, 3], 2), "Interval"),
-        (pd.period_range("2020", periods=3), "Period"),
+        (pd.cut([1, 2, 3], 2), "interval"),
+        (pd.period_range("2020", periods=3), "period"),
         (np.zeros(3, "M8[ps]"), "ps"),
         (np.zeros(3, "m8[Y]"), "Y"),
         ([date(2020, 1, 1), timedelta(1), None], "date, timedelta"),
@@ -157,7 +157,7 @@ def test_other_spellings_are_taken_exactly_and_written_for_json(given, kind, tex
         ([datetime(2020, 1, 1), datetime(2020, 1, 1, tzinfo=UTC), None], "without"),
         ([datetime(1, 1, 1), np.datetime64(1, "ns"), None], "too far apart"),
         (pd.Categorical(range(3), range(99_999), ordered=True), "too many ordered"),
-        (pd.Categorical(["a"] * 3, [1, "a"]), "categories of int and str"),
+        (pd.Categorical(["a"] * 3, [1, "a"]), "int, str"),
         (pd.Categorical([None] * 3, [date(2, 1, 1), date(1, 1, 1)], ordered=True), "of date"),
         (
             pa.chunked_array(

@@ -108,7 +108,7 @@ def test_a_fork_during_the_first_build_finds_no_module_half_imported(first_use):
         importing = threading.Event()
         class Slow:
             def find_spec(self, name, *_):
-                if name == "kdstore.building.budget":
+                if name == "kdstore.building.workspace":
                     importing.set()
                     time.sleep(0.2)
         sys.meta_path.insert(0, Slow())

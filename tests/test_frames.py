@@ -89,12 +89,15 @@ def test_columns_are_matched_by_name(kind, coords):
         {"longitude": [2.3], "latitude": [48.8]},
         {"id": [7], "LNG": [2.3], "Lat": [48.8]},
         {"stop_lon": [2.3], "stop_lat": [48.8]},
-        {"a": [48.8], "b": [2.3]},
-        {"lat": [48.8], "b": [2.3]},
+        {"Y": [48.8], "X": [2.3]},
     ):
         assert tree.query(make(query))[1].tolist() == [1]
     assert tree.count_box(make({"lon": [2], "lat": [48]}), make({"lat": [49], "lon": [3]})) == [2]
-    for query in ({"lon": [2.3], "b": [48.8]}, {"a": [1], "b": [2], "c": [3]}):
+    for query in (
+        {"lat": [2.3], "b": [48.8]},
+        {"a": [1], "b": [2]},
+        {"a": [1], "b": [2], "c": [3]},
+    ):
         with pytest.raises(ValueError, match="but the index has the axes latitude, longitude"):
             tree.query(make(query))
 
@@ -136,7 +139,7 @@ def test_frames_keep_float32_and_may_repeat_a_name():
     ("options", "message"),
     [
         ({}, r"column 'name'\) row 0 holds 'a'"),
-        ({"axes": ["x", "z"]}, "no column 'z'; there are name, x, y"),
+        ({"axes": ["x", "z"]}, "no column 'z'; it has the columns name, x, y"),
         ({"axes": ["x", "X"]}, "twice"),
         ({"axes": ["x", "y"], "columns": ["nome"]}, "no column 'nome'"),
     ],
@@ -146,11 +149,11 @@ def test_a_mistake_about_columns_is_named(options, message):
         KDTree(pd.DataFrame({"name": ["a"], "x": [1], "y": [2]}), **options)
 
 
-def test_names_are_stored_and_those_of_the_first_release_are_found(path, tmp_path):
+def test_names_are_stored_and_metadata_gives_none(path, tmp_path):
     kdstore.build(np.eye(2), path, axes=["east", "north"])
     assert kdstore.open(path).axes == ("east", "north")
     kdstore.build(np.eye(2), path, metadata={"axes": ["b", "a"]})
-    assert kdstore.open(path).query({"a": 1, "b": 0}) == (0, 1)
+    assert (kdstore.open(path).axes, kdstore.open(path).metadata) == (None, {"axes": ["b", "a"]})
     with pytest.raises(ValueError, match="3 names for 2"):
         KDTree(np.eye(2), axes=["x", "y", "z"])
     with pytest.raises(ValueError, match="orders of axes"):
@@ -185,7 +188,7 @@ def test_projected_geometries_keep_their_system_and_unit(places):
     for call, message in (
         (lambda: tree.query(places[::2]), r"EPSG:4326.*EPSG:3857"),
         (lambda: KDTree(iter([mapped, mapped.to_crs(32631)])), "EPSG:32631"),
-        (lambda: KDTree([PARIS], coords="latlon").query(mapped), "takes degrees"),
+        (lambda: KDTree([PARIS], coords="latlon").query(mapped), "need degrees"),
         (lambda: KDTree(mapped.buffer(1)), "row 0 is a Polygon"),
         (lambda: KDTree(places[::2].force_3d()), "heights"),
     ):
@@ -195,11 +198,13 @@ def test_projected_geometries_keep_their_system_and_unit(places):
 
 
 def test_rows_in_a_list_and_labelled_arrays_are_matched():
-    tree, frame = KDTree(PLACES), pd.DataFrame(PLACES).iloc[:, ::-1]
+    tree, frame = KDTree(PLACES, coords="latlon"), pd.DataFrame(PLACES).iloc[:, ::-1]
     mixed = [next(frame[i:].itertuples(index=False)) for i in (0, 1)]
     for query in ([frame.iloc[0], frame.iloc[1]], mixed, xr.DataArray(frame)):
         assert tree.query(query)[1].tolist() == [0, 1]
-    assert KDTree(PLACES, boxsize={"longitude": 360, "latitude": 0}).boxsize.tolist() == [0, 360]
+    assert KDTree(
+        PLACES, coords="cartesian", boxsize={"longitude": 360, "latitude": 0}
+    ).boxsize.tolist() == [0, 360]
 
 
 @pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])

@@ -106,13 +106,13 @@ def test_wide_row_numbers_give_the_same_answers(rng, path, monkeypatch, memory):
 
 
 def test_row_numbers_above_32_bits_come_back_whole(rng, path, monkeypatch):
-    from kdstore.building.new_points import Source
+    from kdstore.building.new_points import NewPoints
 
-    def start_late(source, *arguments, real=Source.__init__):
+    def start_late(source, *arguments, real=NewPoints.__init__):
         real(source, *arguments)
         source.rows_read = 2**33  # as if that many rows had been skipped
 
-    monkeypatch.setattr(Source, "__init__", start_late)
+    monkeypatch.setattr(NewPoints, "__init__", start_late)
     data = rng.integers(0, 2, (30_000, 1))
     for memory in ("1MB", None):
         tree = kdstore.build(iter([data]), path, memory=memory)

@@ -18,13 +18,13 @@ def on_disk(path):
 @pytest.fixture
 def written(monkeypatch):
     """The points of each shard that is made."""
-    counts, real = [], stores.Store._shard
+    counts, real = [], stores.MemberStore._shard
 
     def counted(store, blueprint, layer):
         counts.append(blueprint.points)
         return real(store, blueprint, layer)
 
-    monkeypatch.setattr(stores.Store, "_shard", counted)
+    monkeypatch.setattr(stores.MemberStore, "_shard", counted)
     return counts
 
 

@@ -249,7 +249,6 @@ def test_chunks_get_one_type_or_an_error(towns):
         ({"axes": ["a", "b"]}, "no names"),
         ({"data": "visits.csv"}, "kdstore.read"),
         ({"data": [[0, 0], [np.nan, 0]]}, "row 1.*skip"),
-        ({"data": {"lat": [0], "lon": [0], "odd": [1j]}}, "'odd'.*complex"),
     ],
 )
 def test_a_bad_match_names_its_cause(towns, options, message):

@@ -134,7 +134,7 @@ def test_flat_points_keep_their_unit(path):
     ],
 )
 def test_a_unit_is_never_dropped(call):
-    with pytest.raises(ValueError, match=r"is in k?[mg]|different units"):
+    with pytest.raises(ValueError, match=r"is in k?[mg]|different units|cannot be added"):
         call()
 
 

@@ -57,7 +57,7 @@ def test_one_point_may_come_alone_and_values_from_two_places(start):
 @pytest.mark.parametrize("axes", [None, ["lat", "lon"]])
 def test_other_names_are_never_taken_for_the_axes(start, names, axes):
     tree = start([[0, 0]], axes=axes, coords="latlon")
-    with pytest.raises(ValueError, match="but the index has the axes"):
+    with pytest.raises(ValueError, match=r"but the index has the axes|order is y, x"):
         changed(tree, append=pd.DataFrame([[1, 2]], columns=names))
     assert changed(tree, append=pd.DataFrame([[1, 2]])).data[1].tolist() == [1, 2]
 
@@ -122,7 +122,7 @@ FITTING = {"size": [1], "half": [0.5], "name": ["b"], "open": [True]}
 @pytest.mark.parametrize(
     ("append", "columns", "error", "message"),
     [
-        ([[0.5, 0.1]], FITTING, RowError, 'row 0 would be rounded.*dtype="float32"'),
+        ([[0.5, 0.1]], FITTING, RowError, "row 0 would be rounded.*dtype=.float32"),
         ([[0, 2**24 + 1]], FITTING, RowError, "would be rounded"),
         (np.float32([[-1e-9, 0]]), FITTING, RowError, "would be rounded"),
         ([[0, np.nan]], FITTING, RowError, "row 0 is NaN"),

@@ -1,125 +1,100 @@
-"""Whatever the caller calls a column, as blocks in the form that results have."""
+"""Whatever the caller calls a column, as `Values`."""
 
 import numbers
-from collections.abc import Callable, Mapping, Sequence, Set
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence, Set
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from kdstore.arguments.labels import parts_of, require_same_labels
-from kdstore.arguments.numbers import FIRST_GAP, bare, is_missing_type
-from kdstore.arguments.series import (
-    Typed,
-    declared_type,
-    sliceable,
-    typed_columns,
-    unsupported,
-    with_gaps,
-)
-from kdstore.columns.time_text import tick_of
+from kdstore._native import kernels
+from kdstore.arguments.libraries import Slices, is_library_column, slices_of
+from kdstore.arguments.numbers import bare
+from kdstore.arguments.units import Measured, unit_name, unit_of
+from kdstore.columns.cast import concat
 from kdstore.columns.times import DURATIONS, MOMENTS, in_stored_unit, times_of
-from kdstore.format.column_types import ColumnType
-from kdstore.ingest.frames import frame_of
-from kdstore.support.arrays import Array, missing_in, with_missing
+from kdstore.columns.values import Values
+from kdstore.format.column_types import BINARY, TEXT, UNTYPED, ColumnType
+from kdstore.support.arrays import FIRST_GAP, NO_LIMIT, Array, is_missing_type
 
 _SCAN_STEP = 1 << 16
+_OBJECT_BYTES = 200
 
 
-class Incoming(NamedTuple):
-    """`read` converts a slice at a time, as Python objects could dwarf the budget."""
-
-    read: Callable[[slice], Array]
-    declared: ColumnType  # whose name may be empty
+def values_of(name: str, given: Any, count: int | None = None) -> Values:
+    """Convert a whole column, which must have `count` values if that is given."""
+    return concat(name, list(pieces_of(name, given, count, NO_LIMIT)))
 
 
-def named_columns(columns: Any) -> dict[Any, Any]:
-    if isinstance(columns, Mapping):
-        require_same_labels(parts_of(columns, "columns"))
-        return dict(typed_columns(columns))
-    frame = frame_of(columns)
-    if frame is None and hasattr(columns, "keys"):
-        return {name: columns[name] for name in columns.keys()}  # noqa: SIM118
-    if frame is None or frame.kind != "table" or len(frame.shape) != 1:
-        raise TypeError(f"columns must map names to values, not be a {type(columns).__name__}")
-    if len(set(frame.names)) < len(frame.names):
-        raise ValueError("two of the columns have one name")
-    return {name: frame.column(place) for place, name in enumerate(frame.names)}
-
-
-def incoming(name: str, values: Any, count: int) -> Incoming:
-    if len(shape := getattr(values, "shape", ())) > 1:
-        cause = f"column {name!r} must have one value for each row, not arrays of {shape[1:]}"
-        raise TypeError(f"{cause}; leave it out")
-    if (
-        isinstance(values, str | bytes | Mapping | Set)
-        or not hasattr(values, "__len__")
-        or len(getattr(values, "shape", [0])) != 1
-    ):
+def pieces_of(name: str, given: Any, count: int | None, most_bytes: int) -> Iterator[Values]:
+    """Convert a column in one piece or more, so that its Python objects cannot dwarf a budget."""
+    is_sequence = hasattr(given, "__len__") and getattr(given, "shape", [0]) != ()
+    if isinstance(given, str | bytes | Mapping | Set) or not is_sequence:
         raise TypeError(f"column {name!r} must be a sequence with one value for each row")
-    if len(values) != count:
-        raise ValueError(f"column {name!r} has {len(values)} values for {count} rows")
-    column = sliceable(values)
-    declared = declared_type(name, column)
-    if isinstance(column, Typed):
-        return incoming(name, column.numbers, count)._replace(declared=declared)
-    if getattr(column, "dtype", np.dtype(object)) != np.object_:
-        return Incoming(lambda rows: _finished(name, bare(column[rows])[0]), declared)
+    if count not in (None, size := len(given)):
+        raise ValueError(f"column {name!r} has {size} values for {count} rows")
+    unit = None if isinstance(given, list | tuple) else unit_name(unit_of(given))
+    read, row_bytes = _slices(
+        name, given.numbers if isinstance(given, Measured) else given, most_bytes
+    )
+    start, step = 0, max(1, most_bytes // row_bytes)
+    while True:
+        values = read(slice(start, min(size, start + step)))
+        if unit and values.type.dtype.kind in "iuf":
+            values = values.as_type(values.type._replace(unit=unit))
+        yield from [values] if most_bytes == NO_LIMIT else values.pieces(most_bytes)
+        if (start := start + len(values)) >= size:
+            return
+
+
+def as_numpy(column: Any) -> Array:
+    """Return all of any column as an array, with its nulls masked."""
+    if isinstance(column, Values):
+        return column.to_numpy()
+    if isinstance(getattr(column, "dtype", None), np.dtype) or not is_library_column(column):
+        return bare(column)[0]
+    return values_of("", column).to_numpy()
+
+
+def _slices(name: str, column: Any, most_bytes: int) -> Slices:
+    if isinstance(column, Values):
+        return Slices(column.__getitem__)
+    if hasattr(type(column), "_values_at"):  # a tree's
+        return Slices(column._values_at, _OBJECT_BYTES)
+    if type(column) is not np.ndarray and is_library_column(column):
+        column = slices_of(name, column, partial(values_of, name))
+        if isinstance(column, Slices):
+            return column
+    dtype = getattr(column, "dtype", None)
+    if isinstance(column, range) or (isinstance(dtype, np.dtype) and dtype.kind != "O"):
+        item_bytes = getattr(dtype, "itemsize", 8) * int(np.prod(getattr(column, "shape", ())[1:]))
+        return Slices(lambda rows: _of_array(name, bare(column[rows])[0]), 64 + 4 * item_bytes)
     items = column if isinstance(column, Sequence | np.ndarray) else list(column)
-    if (dtype := _common_dtype(name, items)) is np.datetime64:
-        times, zone = times_of(name, _listed(items))
-        return Incoming(times.__getitem__, declared._replace(zone=zone))
-    return Incoming(lambda rows: _from_objects(name, _listed(items[rows]), dtype), declared)
+    if (own := _type_of_objects(items)) is None:
+        return Slices(times_of(name, _listed(items)).__getitem__)
+    return Slices(
+        lambda rows: _of_objects(name, _listed(items[rows]), own, most_bytes), _OBJECT_BYTES
+    )
 
 
-def whole_column(name: str, values: Any, count: int) -> tuple[Array, ColumnType]:
-    read, declared = incoming(name, values, count)
-    array = read(slice(0, count))
-    is_declared = declared.name or declared.categories is not None
-    untyped = not is_declared and array.dtype.kind == "O" and bool(missing_in(array).all())
-    found = ColumnType.of(array.dtype).name
-    return array, declared._replace(name=found, untyped=untyped or declared.untyped)
-
-
-def first_misfit(type_name: str, values: Array) -> int | None:
-    """Where a type cannot hold a value exactly. A boolean is a number, but not the reverse."""
-    dtype, kind = ColumnType(type_name).dtype, values.dtype.kind
-    if dtype == values.dtype or not len(values):
-        return None
-    if dtype.kind != kind and (dtype.kind in "bOmM" or kind in "OmM"):
-        return 0
-    if kind in "mM":
-        ticks, own, wanted = values.view(np.int64), tick_of(values.dtype), tick_of(dtype)
-        most = np.iinfo(np.int64).max // max(1, own // wanted)
-        wrong = (ticks % max(1, wanted // own) != 0) | (np.abs(ticks) > most)
-        return int(wrong.argmax()) if wrong.any() else None
-    with np.errstate(all="ignore"):
-        # Python compares an integer with a float exactly; numpy would round the integer first.
-        wrong = values.astype(dtype).astype(object) != values.astype(object)
-    if kind == "f" and dtype.kind == "f":
-        wrong &= ~np.isnan(values)
-    elif kind == "f":
-        wrong |= np.abs(values) >= FIRST_GAP  # it may have been rounded already
-    return int(wrong.argmax()) if wrong.any() else None
-
-
-def _finished(name: str, block: Array) -> Array:
-    dtype = block.dtype
-    if block.ndim != 1 or dtype.kind not in "biufmMOSUT" or dtype.name == "float128":
-        raise unsupported(name, dtype if block.ndim == 1 else f"arrays of {block.shape[1:]}")
-    if dtype.kind in "OSUT":
-        items = block.tolist()
-        common = _common_dtype(name, items) if dtype.kind == "O" else object
-        if common is np.datetime64:
-            return times_of(name, items)[0]
-        return _from_objects(name, items, common)
-    values = np.asarray(block, dtype.newbyteorder("="))
-    if dtype.kind in "mM":
-        values = in_stored_unit(name, values)
-    elif dtype.name == "float16":
-        values = values.astype(np.float32)
-    if type(block) is np.ndarray or not np.ma.is_masked(block):
-        return values
-    return with_missing(values.copy(), np.ma.getmaskarray(block))
+def _of_array(name: str, array: Array) -> Values:
+    dtype, kind = array.dtype, array.dtype.kind
+    if array.ndim == 1 and kind in "SUT":
+        return _of_objects(name, array.tolist(), BINARY if kind == "S" else TEXT, NO_LIMIT)
+    if array.ndim == 1 and kind in "mM":
+        return Values.of_array(
+            in_stored_unit(name, array.astype(dtype.newbyteorder("="), copy=False))
+        )
+    if kind in "biuf" and dtype.itemsize <= 8 and array.ndim <= 2 and 0 not in array.shape[1:]:
+        own = ColumnType.of(dtype)
+        if array.ndim == 1:
+            return Values.of_array(array.astype(own.dtype, copy=False), own)
+        gaps = np.ma.getmaskarray(array)
+        if (gaps == gaps[:, :1]).all():
+            vectors = np.asarray(array, own.dtype)
+            return Values(own._replace(length=array.shape[1]), vectors).without(gaps[:, 0])
+    what = f"arrays of {array.shape[1:]}" if array.ndim > 1 else f"numpy's {dtype}"
+    return Values(ColumnType(what), np.fromiter(array.tolist(), object, len(array)))
 
 
 def _listed(items: Any) -> list[Any]:
@@ -127,58 +102,64 @@ def _listed(items: Any) -> list[Any]:
     return listed
 
 
-def _common_dtype(name: str, items: Any) -> type:
-    """object stands for text, and datetime64 for any time."""
+def _type_of_objects(items: Any) -> ColumnType | None:
+    """Find the one type that holds them all. None stands for any time."""
     kinds: set[type] = set()
-    unsigned = only_nan = False
+    least = most = 0
+    has_nan = False
     for start in range(0, len(items), _SCAN_STEP):
         block = _listed(items[start : start + _SCAN_STEP])
         found = set(map(type, block))
         if np.timedelta64 not in found and any(issubclass(x, numbers.Integral) for x in found):
-            unsigned |= max(int(x) for x in block if isinstance(x, numbers.Integral)) >= 1 << 63
+            whole = (
+                block
+                if found == {int}
+                else [int(x) for x in block if isinstance(x, numbers.Integral)]
+            )
+            least, most = min(least, min(whole)), max(most, max(whole))
         if float in found and all(x != x for x in block if type(x) is float):
-            only_nan = True
+            has_nan = True  # which is how pandas marks missing text
             found.remove(float)
         kinds |= {kind for kind in found if not is_missing_type(kind)}
-    # pandas marks missing text with NaN.
-    if all(issubclass(kind, str | bytes) for kind in kinds) and (kinds or not only_nan):
-        return object
-    if kinds and any(all(issubclass(kind, x) for kind in kinds) for x in (MOMENTS, DURATIONS)):
-        return np.datetime64
+
+    def are_all(*allowed: type) -> bool:
+        return all(issubclass(kind, allowed) for kind in kinds)
+
+    if not kinds:
+        return ColumnType("float64") if has_nan else UNTYPED
+    if are_all(str, bytes):
+        return TEXT if are_all(str) else BINARY
+    if are_all(*MOMENTS) or are_all(*DURATIONS):
+        return None
     if np.timedelta64 in kinds:  # which numpy counts as an integer
-        raise unsupported(name, "durations among other values")
-    kinds |= {float} if only_nan else set()
-    if all(issubclass(kind, bool | np.bool_) for kind in kinds):
-        return bool
-    if all(issubclass(kind, numbers.Integral) for kind in kinds):
-        return np.uint64 if unsigned else np.int64
-    if all(issubclass(kind, numbers.Integral | float | np.floating) for kind in kinds):
-        return np.float64
-    raise unsupported(name, ", ".join(sorted(kind.__name__ for kind in kinds)))
+        return ColumnType("durations among other values")
+    if are_all(bool, np.bool_) and not has_nan:
+        return ColumnType("bool")
+    if are_all(numbers.Integral) and not has_nan:
+        fitting = (
+            x for x in (np.iinfo(np.int64), np.iinfo(np.uint64)) if x.min <= least <= most <= x.max
+        )
+        return ColumnType(next((x.dtype.name for x in fitting), "integers that do not fit 64 bits"))
+    if are_all(numbers.Integral, float, np.floating):
+        is_exact = max(-least, most) <= FIRST_GAP
+        return ColumnType("float64" if is_exact else "floats beside integers too large for them")
+    return ColumnType("objects of " + ", ".join(sorted(kind.__name__ for kind in kinds)))
 
 
-def _as_text(name: str, item: Any) -> str | None:
-    if not isinstance(item, bytes):
-        return str.__str__(item) if isinstance(item, str) else None
-    try:
-        return item.decode()
-    except UnicodeDecodeError:
-        raise ValueError(f"column {name!r} holds bytes that are not UTF-8 text") from None
-
-
-def _from_objects(name: str, items: list[Any], dtype: type) -> Array:
-    if dtype is object:
-        if not set(map(type, items)) <= {str, type(None)}:
-            items = [_as_text(name, item) for item in items]
-        return np.fromiter(items, object, len(items))
+def _of_objects(name: str, items: list[Any], own: ColumnType, most_bytes: int) -> Values:
+    if own.is_foreign:
+        return Values(own, np.fromiter(items, object, len(items)))
+    if own.has_bytes:
+        try:
+            values = Values(own, *kernels.encode_texts(items, most_bytes))
+        except UnicodeEncodeError as error:
+            raise ValueError(
+                f"column {name!r} holds invalid Unicode: {error.object!r:.80}"
+            ) from None
+        is_text = own == BINARY and kernels.are_utf8(values.data, values.offsets)
+        return values.as_type(TEXT) if is_text else values
+    if not any(map(is_missing_type, set(map(type, items)))):
+        return Values(own, np.array(items, own.dtype))
     missing = [is_missing_type(type(item)) for item in items]
-    present = [item for item, gone in zip(items, missing, strict=True) if not gone]
-    if dtype in (np.int64, np.uint64) and present:
-        limits = np.iinfo(dtype)
-        if min(present) < limits.min or max(present) > limits.max:
-            raise ValueError(f"column {name!r} has integers that do not fit 64 bits")
-    if dtype is np.float64 and any(
-        isinstance(x, numbers.Integral) and abs(int(x)) > 1 << 53 for x in present
-    ):
-        raise ValueError(f"column {name!r} mixes floats with integers too large for them")
-    return _finished(name, with_gaps(np.array(present, dtype), np.array(missing, bool)))
+    filled = [0 if gone else item for item, gone in zip(items, missing, strict=True)]
+    return Values(own, np.array(filled, own.dtype), np.array(missing))

@@ -22,7 +22,8 @@ def require_row_order(values: Any, what: str) -> None:
     if not labels.hasnans and np.array_equal(np.sort(labels), np.arange(len(labels))):
         raise ValueError(
             f"the pandas index of {what} is the row numbers out of order: "
-            "use .sort_index() to go by those labels, or .to_numpy() to go by position"
+            "use .sort_index() to go by those labels; or .to_numpy() to go by position, as is "
+            "right if the tree was built from the frame in this order"
         )
 
 

@@ -10,14 +10,11 @@ from typing import Any
 import numpy as np
 
 from kdstore.arguments.units import Measured, converted, noted_unit, unit_name, unit_of
-from kdstore.support.arrays import Array, DType
+from kdstore.support.arrays import FIRST_GAP, Array, DType, is_missing_type
 from kdstore.support.errors import RowError
 from kdstore.support.resources import require_memory
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
-
-# From here up, float64 cannot hold every integer.
-FIRST_GAP = 2**53
 
 _PLAIN = (int, float, str, list, tuple, type(None), np.generic, numbers.Number)
 
@@ -143,11 +140,6 @@ def _number_in(text: str | bytes, what: str, row: int | None) -> float:
     if row is None:
         raise ValueError(f"{what} must be a number, not {text!r:.80}")
     raise RowError.of(what, row, f"holds {text!r:.80}, which is not a number")
-
-
-def is_missing_type(kind: type) -> bool:
-    """That of None, of pandas's NA or NaT, or of a masked item."""
-    return kind.__name__ in ("NoneType", "NAType", "NaTType", "MaskedConstant")
 
 
 def _refuse_rounding(array: Array, floats: Array, what: str, first_row: int) -> None:

@@ -1,19 +1,19 @@
 """Whatever the caller gives as the numbers of rows."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Mapping, Set
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from kdstore.arguments.columns import as_numpy
 from kdstore.arguments.labels import require_row_order
 from kdstore.arguments.numbers import as_array
-from kdstore.arguments.series import as_numpy
-from kdstore.ingest.frames import frame_of
 from kdstore.support.arrays import Ints
 from kdstore.support.resources import require_memory
 
 _FLAGS = {bool, np.bool_}
+_MOST_REPEATS = 16  # more zeros and ones than this are flags, if of another version
 _READING_BYTES = 24  # for a row, while its number is checked
 
 
@@ -52,7 +52,7 @@ def rows_to_read(key: Any, n: int) -> Ints:
     if isinstance(key, range):
         _require_readable([key[0], key[-1]] if key else [], n)
         _require_room(len(key))
-    if (frame := frame_of(key)) is not None and frame.shape:
+    if _is_table(key):
         raise TypeError("rows must be integers, a slice or one flag a row; not a table")
     rows = as_numpy(key)
     if type(rows) is not np.ndarray:  # a masked row has no value, and a masked flag is not set
@@ -69,6 +69,11 @@ def rows_to_read(key: Any, n: int) -> Ints:
     return np.where(rows < 0, rows + n, rows)
 
 
+def _is_table(given: Any) -> bool:
+    is_records = getattr(getattr(given, "dtype", None), "names", None)
+    return bool(is_records) or isinstance(given, Mapping) or hasattr(type(given), "columns")
+
+
 def _rising(parts: list[Ints]) -> Ints:
     rows = np.sort(np.concatenate(parts))
     return rows[np.diff(rows, prepend=-1) > 0]
@@ -79,10 +84,14 @@ def _checked_rows(given: Any, name: str, n: int) -> Any:
     if isinstance(given, range):
         _require_given_out([given[0], given[-1]] if given else [], name, n)
         return given
-    if (frame := frame_of(given)) is not None and frame.shape:
+    if _is_table(given):
         raise TypeError(f"{name} takes row numbers, not a table of rows")
     listed = list(given) if isinstance(given, Set | Iterator) else given
     is_list = isinstance(listed, list | tuple)
+    if _has_lists(listed):
+        raise TypeError(f"{name} takes one list of row numbers; np.concatenate joins several")
+    if is_list and np.uint64 in set(map(type, listed)):  # beside others, numpy would make floats
+        listed = [int(x) if type(x) is np.uint64 else x for x in listed]
     rows = as_array(listed, name) if is_list else as_numpy(listed)
     if np.ma.is_masked(rows):
         raise ValueError(f"{name} must have no missing rows")
@@ -92,13 +101,21 @@ def _checked_rows(given: Any, name: str, n: int) -> Any:
     kinds = set(map(type, rows.tolist())) if rows.dtype.kind == "O" else {rows.dtype.type}
     _require_integers(kinds | (set(map(type, listed)) & _FLAGS if is_list else set()), name)
     least, most = rows.min(), rows.max()
-    if len(rows) == n > most - least + 1 and least >= 0 and most <= 1:
+    is_as_many = len(rows) == n or len(rows) > _MOST_REPEATS
+    if is_as_many and len(rows) > most - least + 1 and least >= 0 and most <= 1:
         raise ValueError(
-            f"{name} takes row numbers, but has a 0 or 1 for each of the {n:,} rows, as flags do; "
+            f"{name} takes row numbers, but has {len(rows):,} values that are 0 or 1, as flags do; "
             "np.flatnonzero(flags) gives the flagged rows, and np.unique(rows) drops repeats"
         )
     _require_given_out([least, most], name, n)
     return rows
+
+
+def _has_lists(given: Any) -> bool:
+    """Whether it is as `query_ball_point` gives for several points."""
+    if getattr(given, "dtype", None) == np.dtype(object) and isinstance(given, np.ndarray):
+        return list in set(map(type, given.flat))
+    return isinstance(given, list | tuple) and len({len(x) for x in given if type(x) is list}) > 1
 
 
 def _require_integers(kinds: set[type], name: str) -> None:

@@ -3,26 +3,20 @@
 import math
 import numbers
 import operator
-import os
-import re
 from collections.abc import Mapping
 from itertools import islice
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, get_args
 
 import msgpack
 import numpy as np
 
+from kdstore.arguments.columns import as_numpy
 from kdstore.arguments.labels import require_row_order
-from kdstore.arguments.numbers import as_array, as_floats, is_missing_type
-from kdstore.arguments.series import as_numpy
+from kdstore.arguments.numbers import as_array, as_floats
 from kdstore.arguments.units import is_angle, noted_unit, unit_of
 from kdstore.format.geometry import Geometry
-from kdstore.ingest.frames import frame_of
-from kdstore.ingest.points import as_queries
-from kdstore.support.arrays import Flags, Floats
+from kdstore.support.arrays import Flags, Floats, is_missing_type
 from kdstore.support.resources import usable_cpus
-
-PathLike: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 Invalid = Literal["raise", "skip"]
 How = Literal["inner", "left"]
@@ -31,29 +25,6 @@ INVALID_RULES, JOINS = get_args(Invalid), get_args(How)
 MAX_METADATA_BYTES = 256 << 10
 MAX_METADATA_NESTING = 16
 _MOST_NAMES = 1 << 16  # more than any table has
-
-# With one slash too, which is what pathlib makes of two; and chained, as in "cache::s3://".
-_URL = r"(?:[A-Za-z][A-Za-z0-9+.-]+::)*[A-Za-z][A-Za-z0-9+.-]+:/"
-
-
-def local_path(path: PathLike) -> str:
-    name = os.fsdecode(path)
-    if not name:
-        raise ValueError("the path is empty")
-    if ":" in name and re.match(_URL, name):
-        raise ValueError(
-            f"{name!r:.200} is a URL, but kdstore works on a file system: "
-            "give a local or mounted path, and copy the files to or from there"
-        )
-    return os.path.expanduser(name) if name[0] == "~" else name
-
-
-def absolute_path(path: PathLike) -> str:
-    name = local_path(path)
-    # Not abspath: it would cancel "link/.." as text, and so name another file.
-    if os.pardir in name.split(os.sep):
-        return os.path.join(os.path.realpath(os.path.dirname(name)), os.path.basename(name))
-    return os.path.abspath(name)
 
 
 def whole_number(value: Any, name: str) -> int:
@@ -94,19 +65,6 @@ def distances(values: Any, name: str, geometry: Geometry) -> Floats:
 def distance(value: Any, name: str, geometry: Geometry) -> float:
     plain = type(value) in (int, float) or (unit_of(value) is None and not noted_unit(value))
     return real_number(value if plain else distances(value, name, geometry), name)
-
-
-def with_periods(geometry: Geometry, boxsize: Any) -> Geometry:
-    if boxsize is not None:
-        if frame_of(boxsize) is not None:
-            boxsize = as_queries(boxsize, geometry, "boxsize")[0].reshape(-1)
-        array = as_array(boxsize, "boxsize", geometry.coordinate_unit)
-        if array.dtype.kind == "b":
-            raise TypeError(
-                "boxsize takes the periods' lengths, with 0 for an open axis; not flags"
-            )
-        boxsize = as_floats(array, "boxsize", may_round=True)
-    return geometry.checked(boxsize)
 
 
 def column_names(names: Any, what: str) -> tuple[str, ...]:

@@ -1,44 +1,13 @@
 """Units: those that astropy, pint and unyt attach to numbers, and those written beside them."""
 
-import math
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from kdstore.support.arrays import Array
+from kdstore.support.unit_names import SIZES, known_unit
 
-# Whole numbers, so that the ratio of two is rounded only once.
-_DEGREE = 3_600_000
-_METRE = 3937 * 10_000
-_PARSEC = 30_856_775_814_913_673 * _METRE
-
-# Each unit's size, then its names, of which the first is the one that is stored.
-_ANGLES: list[tuple[float, str]] = [
-    (1, "mas milliarcsec milliarcsecond"),
-    (_DEGREE // 3600, 'arcsec arcsecond arcseconds " \N{DOUBLE PRIME}'),
-    (_DEGREE // 60, "arcmin arcminute arcminutes ' \N{PRIME}"),
-    (_DEGREE * 9 // 10, "grad gon"),
-    (_DEGREE, "deg degree degrees ° d:m:s dms degrees_north degrees_east degree_north degree_east"),
-    (_DEGREE * 15, "hourangle h:m:s hms"),
-    (_DEGREE * math.degrees(1), "rad radian radians"),
-]
-_LENGTHS: list[tuple[float, str]] = [
-    (_METRE // 1000, "mm millimeter millimetre"),
-    (_METRE // 100, "cm centimeter centimetre"),
-    (_METRE * 3048 // 10_000, "ft foot feet"),
-    (_METRE * 1200 // 3937, "ftUS us_survey_foot survey_foot foot_us"),
-    (_METRE, "m meter meters metre metres"),
-    (_METRE * 1000, "km kilometer kilometers kilometre kilometres"),
-    (_METRE * 16_093_440 // 10_000, "mi mile miles"),
-    (_METRE * 1852, "nmi nautical_mile"),
-    (_METRE * 149_597_870_700, "AU au"),
-    (_PARSEC, "pc parsec"),
-    (_PARSEC * 1000, "kpc kiloparsec"),
-    (_PARSEC * 1_000_000, "Mpc megaparsec"),
-]
-_USUAL_NAME = {x: names.split()[0] for _, names in _ANGLES + _LENGTHS for x in names.split()}
-_SIZES = [{names.split()[0]: size for size, names in kind} for kind in (_ANGLES, _LENGTHS)]
 _HOURS = ("h", "hr", "hrs", "hour", "hours")  # of time, unless an angle is wanted
 
 
@@ -75,12 +44,6 @@ def noted_unit(values: Any) -> str | None:
     return known_unit(attributes.get("units")) if isinstance(attributes, dict) else None
 
 
-def known_unit(unit: Any) -> str | None:
-    text = str(unit).strip().replace(" ", "_")
-    # Case tells "Mm" from "mm", but not "Degrees" from "degrees".
-    return _USUAL_NAME.get(text) or (_USUAL_NAME.get(text.lower()) if len(text) > 2 else None)
-
-
 def unit_name(unit: Any) -> str | None:
     return None if unit is None else known_unit(unit) or str(unit)
 
@@ -88,7 +51,7 @@ def unit_name(unit: Any) -> str | None:
 def angle_name(unit: Any) -> str | None:
     """The usual name, if this is a known unit for a coordinate on a sphere."""
     name = "hourangle" if str(unit).strip().lower() in _HOURS else known_unit(unit)
-    return name if name in _SIZES[0] else None
+    return name if name in SIZES[0] else None
 
 
 def is_angle(unit: Any) -> bool:
@@ -114,7 +77,7 @@ def converted(numbers: Any, unit: Any, target: str | None, what: str) -> Array:
             quantity = (numbers * unit).to(target)
             return np.asarray(getattr(quantity, "magnitude", quantity))
     name = (target == "deg" and angle_name(unit)) or name
-    for sizes in _SIZES:
+    for sizes in SIZES:
         if name in sizes and target in sizes:
             return np.asarray(numbers * (sizes[name] / sizes[target]))
     raise ValueError(f"{what} is in {name}, which cannot be converted to {target}")

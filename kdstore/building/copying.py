@@ -1,21 +1,21 @@
 """An opened index as the source of a build, under the same row numbers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Self
 
 import numpy as np
 
 from kdstore._native import kernels
-from kdstore.arguments.columns import Incoming
-from kdstore.building.budget import Budget, block_bytes_within
 from kdstore.building.column_writer import ColumnWriter
-from kdstore.building.new_points import Block
-from kdstore.building.workspace import Site
+from kdstore.building.records import Block
+from kdstore.building.workspace import Shares, Workspace
+from kdstore.columns.values import Values
+from kdstore.format.column_types import ColumnType
 from kdstore.index.contents import Contents
 from kdstore.index.members import Member
 from kdstore.storage.container import Container
-from kdstore.support.arrays import Array, Bytes, DType, Ints, has_bits
+from kdstore.support.arrays import Bytes, DType, Ints
 
 # What a row's slot and number take while its values are copied.
 _SLOT_BYTES = 64
@@ -48,21 +48,21 @@ class StoredPoints:
         self.extreme |= extreme
         return self
 
-    def in_place(self, budget: Budget) -> Block:
+    def in_place(self, shares: Shares) -> Block:
         """All at once, which is quicker than through records."""
         most, spherical = self.known_rows or 0, self.geometry.spherical
         points, rows = np.empty((most, self.geometry.dims), self.dtype), np.empty(most, np.int64)
         degrees, end = np.empty((most if spherical else 0, 2)), 0
-        for block in self.blocks(budget):
+        for block in self.blocks(shares):
             start, end = end, end + len(block.points)
             points[start:end], rows[start:end] = block.points, block.row_numbers()
             if block.degrees is not None:
                 degrees[start:end] = block.degrees
         return Block(points[:end], degrees[:end] if spherical else None, rows[:end])
 
-    def blocks(self, budget: Budget) -> Iterator[Block]:
+    def blocks(self, shares: Shares) -> Iterator[Block]:
         geometry = self.geometry
-        step = min(budget.block * geometry.dims, _CACHED_VALUES)
+        step = min(shares.block * geometry.dims, _CACHED_VALUES)
         runs = self._contents.live_points(self._shards, step, self._kept)
         for segment, rows, points in runs:
             self.rows_read += len(rows)
@@ -88,9 +88,9 @@ class StoredPoints:
 class CopiedPoints(StoredPoints):
     """For a file: every block is checked afresh, and no page held for longer than a step."""
 
-    def blocks(self, budget: Budget) -> Iterator[Block]:
+    def blocks(self, shares: Shares) -> Iterator[Block]:
         _distrust(self._shards)
-        return super().blocks(budget)
+        return super().blocks(shares)
 
     def _finished_with(self, container: Container) -> None:
         container.release()
@@ -100,33 +100,28 @@ def copied_columns(
     contents: Contents,
     pieces: Sequence[tuple[Member, range]],
     first_row: int,
-    site: Site,
+    workspace: Workspace,
     kept: Bytes | None = None,
+    types: Mapping[str, ColumnType] | None = None,
 ) -> ColumnWriter:
-    """The live rows among some slots of some parts, counted from `first_row`."""
-    types = contents.column_types
-    writer = ColumnWriter(site.new_scratch, types)
-    block_bytes = block_bytes_within(site.budget_bytes)
-    step = max(1, block_bytes // _SLOT_BYTES)
+    """Collect the live rows among some slots of some parts, counted from `first_row`."""
+    types = contents.column_types if types is None else types
+    writer, step = ColumnWriter(workspace, types), max(1, workspace.block_bytes // _SLOT_BYTES)
     _distrust([part for part, _ in pieces])
     for part, span in pieces:
-        for start in range(span.start, span.stop, step):
-            slots = np.arange(start, min(span.stop, start + step))
-            slots = slots[~part.has_lost(slots)]
-            rows = part.extent.rows[0] + contents.columns(part).rows_at(slots)
-            if kept is not None:
-                slots, rows = (x[has_bits(kept, rows)] for x in (slots, rows))
-            readers = {
-                x: Incoming(partial(_read, contents, part, x, slots), types[x]) for x in types
-            }
-            writer.append_at(rows - first_row, readers, block_bytes)
+        for slots, rows in contents.live_slots(part, span, step, kept):
+            writer.append_at(
+                rows - first_row, {x: partial(_read, contents, part, x, slots) for x in types}
+            )
     return writer
 
 
-def _read(contents: Contents, part: Member, name: str, slots: Ints, run: slice) -> Array:
-    values = contents.read_slots(part, name, slots[run])
-    part.file.container.release()
-    return values
+def _read(
+    contents: Contents, part: Member, name: str, slots: Ints, most_bytes: int
+) -> Iterator[Values]:
+    for values in contents.read_slots(part, name, slots, most_bytes):
+        part.file.container.release()
+        yield values
 
 
 def _distrust(members: Sequence[Member]) -> None:

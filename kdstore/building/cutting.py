@@ -6,12 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from kdstore._native import kernels
-from kdstore.building.budget import Budget
 from kdstore.building.external import Spool, levels_for
 from kdstore.building.medians import Sample, plan_brackets
-from kdstore.building.new_points import Block
-from kdstore.building.scratch import Bucket, to_block
+from kdstore.building.records import Block, to_block
+from kdstore.building.scratch import Bucket
 from kdstore.building.tree_blueprint import PointSource
+from kdstore.building.workspace import Shares
 
 # Cuts come from a sample, so a pile that they leave a little too large is not cut again.
 _SLACK = 1.25
@@ -28,10 +28,10 @@ def _cut(
     if count <= most_points * (1 if sample else _SLACK):
         yield from [pile] if count else []
         return
-    buffer = np.empty(spool.budget.block, spool.record)
+    buffer = np.empty(spool.shares.block, spool.record)
     sampled = (sample or spool.sample_of(pile, buffer)).take()
     levels = levels_for(sampled, math.ceil(math.log2(count / most_points)))
-    brackets = plan_brackets(sampled, 0, levels, cycle=False, sharp=True)
+    brackets = plan_brackets(sampled, 0, levels, cycle=False, cells=1 << levels)
     buckets = spool.new_buckets(brackets)
     for bucket in pile:
         for records in bucket.drain(buffer):
@@ -51,15 +51,15 @@ class Pile:
         self.rows_read = 0
         self.extreme, self._may_be_extreme = False, whole.extreme
 
-    def in_place(self, budget: Budget) -> Block:
+    def in_place(self, shares: Shares) -> Block:
         records = np.empty(sum(bucket.count for bucket in self._buckets), self._record)
         for bucket in self._buckets:
             start, self.rows_read = self.rows_read, self.rows_read + bucket.count
-            bucket.move_to(records[start : self.rows_read], 8 * budget.block)
+            bucket.move_to(records[start : self.rows_read], 8 * shares.block)
         return self._noted(to_block(records))
 
-    def blocks(self, budget: Budget) -> Iterator[Block]:
-        buffer = np.empty(budget.block, self._record)
+    def blocks(self, shares: Shares) -> Iterator[Block]:
+        buffer = np.empty(shares.block, self._record)
         for bucket in self._buckets:
             for records in bucket.drain(buffer):
                 self.rows_read += len(records)

@@ -9,11 +9,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from kdstore._native import kernels
-from kdstore.building.budget import Budget
-from kdstore.building.medians import Sample, bracket, key_of_rank, keys_of, plan_brackets
-from kdstore.building.scratch import WRITERS, Bucket, Scratch, to_block
+from kdstore.building.medians import Sample, bracket, key_of_rank, keys_of, plan_brackets, route
+from kdstore.building.records import to_block
+from kdstore.building.scratch import WRITERS, Bucket, Scratch
 from kdstore.building.subtrees import TreeWriter
+from kdstore.building.workspace import Shares
 from kdstore.support.arrays import Array, DType
 from kdstore.support.progress import Reporter
 from kdstore.support.system import spare_descriptors
@@ -29,11 +29,11 @@ _MIN_NODE_SAMPLE = 256
 class Spool:
     """The input, on disk, with a sample taken on the way."""
 
-    def __init__(self, scratch: Scratch, record: DType, budget: Budget) -> None:
-        self.scratch, self.record, self.budget = scratch, record, budget
+    def __init__(self, scratch: Scratch, record: DType, shares: Shares) -> None:
+        self.scratch, self.record, self.shares = scratch, record, shares
         self.random = np.random.default_rng(0)
         self.pile = [Bucket(scratch, record) for _ in range(WRITERS)]  # a file has one writer
-        self.sample = Sample(budget.sample, self.random)
+        self.sample = Sample(shares.sample, self.random)
 
     def append(self, records: Array) -> None:
         if len(records):
@@ -46,7 +46,7 @@ class Spool:
         return [Bucket(self.scratch, self.record) for _ in range(2 * len(brackets) + 1)]
 
     def sample_of(self, pile: list[Bucket], buffer: Array) -> Sample:
-        sample = Sample(self.budget.sample, self.random)
+        sample = Sample(self.shares.sample, self.random)
         for bucket in pile:
             for records in bucket.scan(buffer):
                 sample.add(records)
@@ -55,22 +55,12 @@ class Spool:
     def deal(
         self, records: Array, brackets: Array, slot: int, buckets: list[Bucket], workers: int
     ) -> None:
-        """Down through the brackets, from the node at `slot`."""
-        sizes, dealt = np.empty(len(buckets), np.int64), np.empty_like(records)
-        kernels.route(
-            records.view(np.uint8),
-            records.itemsize,
-            self.record["point"].base.itemsize,
-            brackets.view(np.uint8),
-            slot,
-            dealt.view(np.uint8),
-            sizes,
-            workers,
-        )
-        shares = pairwise([0, *np.cumsum(sizes).tolist()])
+        """Write records to their buckets, down from the node at `slot`."""
+        dealt, sizes = route(records, brackets, slot, workers)
+        spans = pairwise([0, *np.cumsum(sizes).tolist()])
         self.scratch.append(
             (bucket, dealt[start:stop])
-            for bucket, (start, stop) in zip(buckets, shares, strict=True)
+            for bucket, (start, stop) in zip(buckets, spans, strict=True)
             if start < stop
         )
 
@@ -88,13 +78,13 @@ def levels_for(sampled: Array, wanted: int) -> int:
 class ExternalBuild:
     def __init__(self, spool: Spool, writer: TreeWriter, reporter: Reporter) -> None:
         self._spool, self._writer, self._reporter = spool, writer, reporter
-        self._budget, self._shape = spool.budget, writer.shape
-        self._incoming = np.empty(self._budget.block, spool.record)
+        self._shares, self._shape = spool.shares, writer.shape
+        self._incoming = np.empty(self._shares.block, spool.record)
         self._loaded: Array | None = None
         self._part_level = 0
         while (
             self._part_level < self._shape.depth
-            and self._largest(self._part_level) > self._budget.subtree
+            and self._largest(self._part_level) > self._shares.subtree
         ):
             self._part_level += 1
 
@@ -160,7 +150,7 @@ class ExternalBuild:
             lambda: (keys_of(records, axis) for records in waiting.scan(self._incoming)),
             waiting.count,
             rank,
-            self._budget.keys,
+            self._shares.keys,
             self._spool.random,
         )
         self._writer.write_split(level, node, axis, cut.real)
@@ -175,7 +165,7 @@ class ExternalBuild:
         count = 0
         for bucket in pile:
             start, count = count, count + bucket.count
-            bucket.move_to(self._loaded[start:count], 8 * self._budget.block)
+            bucket.move_to(self._loaded[start:count], 8 * self._shares.block)
         self._writer.write_subtree(
             level, node, to_block(self._loaded[:count]), self._reporter.preview
         )

@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from kdstore.support.arrays import Array
+from kdstore._native import kernels
+from kdstore.support.arrays import Array, Ints
 
 LOWEST, HIGHEST = complex(-math.inf, 0), complex(math.inf, 0)
 
@@ -74,19 +75,17 @@ def around(keys: Array, rank: int) -> tuple[complex, complex]:
     return keys[low] if low >= 0 else LOWEST, keys[high] if high < len(keys) else HIGHEST
 
 
-def plan_brackets(
-    sample: Array, level: int, levels: int, cycle: bool, *, sharp: bool = False
-) -> Array:
-    """Brackets for the top `levels` of a subtree whose root is at `level`, breadth-first.
+def plan_brackets(sample: Array, level: int, levels: int, cycle: bool, *, cells: int = 0) -> Array:
+    """Plan brackets for the top `levels` of a subtree whose root is at `level`, breadth-first.
 
-    A `sharp` one is the sample's own median, and holds no point back.
+    To cut space into so many equal `cells`, each is one key of the sample, and holds no point back.
     """
     brackets = np.empty((1 << levels) - 1, BRACKET)
     dims = sample["point"].shape[1]
 
-    pending = [(0, np.arange(len(sample)), level)]
+    pending = [(0, np.arange(len(sample)), level, cells or 1 << levels)]
     while pending:
-        slot, members, level = pending.pop()
+        slot, members, level, shares = pending.pop()
         axis = level % dims
         if not cycle and len(members):
             few = members[:: 1 + len(members) // min(2048, 32 + (1 << 14) // dims)]
@@ -96,18 +95,19 @@ def plan_brackets(
             axis = int(spreads.argmax()) if spreads.any() else axis
         keys = np.empty(len(members), complex)
         keys.real, keys.imag = sample["point"][members, axis], sample["row"][members]
-        middle = len(members) // 2
-        order = np.argpartition(keys, middle) if len(members) else members
-        if sharp:
-            cut = keys[order[middle]] if len(keys) else HIGHEST
+        lower = (shares + 1) // 2
+        middle = len(members) * lower // max(1, shares)
+        order = np.argpartition(keys, middle) if middle < len(keys) else np.arange(len(keys))
+        if cells:
+            cut = keys[order[middle]] if middle < len(keys) else HIGHEST
             brackets[slot] = bracket(axis, cut, cut)
         else:
             brackets[slot] = bracket(
                 axis, *(around(keys, middle) if len(keys) else (LOWEST, HIGHEST))
             )
         if 2 * slot + 1 < len(brackets):
-            pending.append((2 * slot + 1, members[order[:middle]], level + 1))
-            pending.append((2 * slot + 2, members[order[middle:]], level + 1))
+            pending.append((2 * slot + 1, members[order[:middle]], level + 1, lower))
+            pending.append((2 * slot + 2, members[order[middle:]], level + 1, shares - lower))
     return brackets
 
 
@@ -147,3 +147,24 @@ def key_of_rank(
         filled += len(keys)
     held.partition(rank)
     return complex(held[rank])
+
+
+def route(records: Array, brackets: Array, slot: int, workers: int) -> tuple[Array, Ints]:
+    """Send records down from the node at `slot`. Return them by bucket, and each bucket's size.
+
+    There is a bucket for each node that has a bracket, and then for each child of the lowest.
+    """
+    sizes, dealt = np.empty(2 * len(brackets) + 1, np.int64), np.empty_like(records)
+    coordinate_bytes = records.dtype["point"].base.itemsize
+    given, out = records.view(np.uint8), dealt.view(np.uint8)
+    kernels.route(
+        given,
+        records.itemsize,
+        coordinate_bytes,
+        brackets.view(np.uint8),
+        slot,
+        out,
+        sizes,
+        workers,
+    )
+    return dealt, sizes

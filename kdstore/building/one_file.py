@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from kdstore.building.column_writer import ColumnWriter
-from kdstore.building.new_points import Source
+from kdstore.building.new_points import NewPoints
 from kdstore.building.options import Options
 from kdstore.building.tree_blueprint import TreeBuild
-from kdstore.building.workspace import Site
+from kdstore.building.workspace import Workspace
 from kdstore.format.history import History
 from kdstore.format.manifest import MANIFEST_NAME, MEMBER_NAME
 from kdstore.format.sources import Sources
@@ -23,39 +22,30 @@ from kdstore.storage.container import Container
 from kdstore.storage.draft import Blueprint
 from kdstore.storage.lock import WritersLock
 from kdstore.storage.publish import Publication, require_index
+from kdstore.support.cleanup import releases_on_failure
 from kdstore.support.errors import FormatError, ReplacedError
-from kdstore.support.progress import Listener
 
 
+@releases_on_failure
 def build_in_memory(data: Any, options: Options) -> Container:
-    site = Site.in_memory(options.workers)
-    return site.hold(_plan(data, options, site))
+    workspace = Workspace.in_memory(options.workers)
+    return workspace.hold(_plan(data, options, workspace))
 
 
-def build_file(
-    data: Any, path: str, options: Options, memory: str | float | None, progress: Listener
-) -> Container:
-    with (
-        lone_publication(path) as output,
-        Site.on_disk(output.folder, memory, options.workers, progress) as site,
-    ):
-        return site.write(_plan(data, options, site), output, path)
+def build_file(data: Any, path: str, options: Options, workspace: Workspace) -> Container:
+    with lone_publication(path) as output, workspace.in_folder(output.folder) as workspace:
+        return workspace.write(_plan(data, options, workspace), output, path)
 
 
-def _plan(data: Any, options: Options, site: Site) -> Blueprint:
-    columns = ColumnWriter(site.new_scratch)
-    source = Source(data, options, columns, site.require_room)
-    build = TreeBuild(source, options.leafsize, options.split, site)
-    if site.scratch and not options.skip_invalid:
-        site.require_room(build.least_disk_bytes(), "the index and its scratch")
+def _plan(data: Any, options: Options, workspace: Workspace) -> Blueprint:
+    source = NewPoints(data, options, workspace)
+    build = TreeBuild(source, options.leafsize, options.split, workspace)
+    if workspace.scratch and not options.reading.skip_invalid:
+        workspace.require_room(build.least_disk_bytes(), "the index and its scratch")
     points = build.gather()
-    sources = with_files(
-        Sources(),
-        source.files_read(),
-        with_columns=bool(columns.layout(source.n).specs),
-        is_append=False,
-    )
-    return build.as_index(points, columns, options.metadata, History(), sources)
+    has_columns = bool(source.columns.layout(source.n).specs)
+    sources = with_files(Sources(), source.files_read(), with_columns=has_columns, is_append=False)
+    return build.as_index(points, source.columns, options.metadata, History(), sources)
 
 
 @contextmanager

@@ -1,11 +1,10 @@
 """The options of a build, checked before any data is read."""
 
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from kdstore.arguments.columns import named_columns
 from kdstore.arguments.scalars import (
     INVALID_RULES,
     choice,
@@ -17,6 +16,9 @@ from kdstore.arguments.scalars import (
 from kdstore.format.geometry import COORDS
 from kdstore.format.schema import SPLIT_RULES
 from kdstore.format.shape import MAX_ROWS
+from kdstore.ingest.adapters import named_columns
+from kdstore.ingest.crs import as_wkt
+from kdstore.ingest.options import ReadOptions, Target
 from kdstore.support.arrays import DType, Ints
 
 
@@ -24,58 +26,64 @@ class Options(NamedTuple):
     leafsize: int | None
     split: str
     dtype: DType | None
-    axes: tuple[str, ...] | None
-    coords: str | None
+    reading: ReadOptions  # the axes, the coords, which of the data's columns to keep, and skipping
+    crs: str | None
     boxsize: Any
-    skip_invalid: bool
-    columns: dict[Any, Any] | None
-    kept: tuple[str, ...]  # names of the data's own columns
+    columns: dict[Any, Any] | None  # that come apart from the data
     metadata: dict[str, Any]
     workers: int
     row_numbers: Ints | None = None  # rising; for a shard, its rows' numbers in the whole
 
-    @property
-    def takes_points_as_they_are(self) -> bool:
-        unset = self.dtype is None and self.columns is None
-        is_flat = self.coords in (None, "cartesian")
-        return unset and is_flat and not (self.axes or self.kept)
-
     @classmethod
     def checked(
         cls,
-        leafsize: Any,
-        split: Any,
-        dtype: Any,
-        axes: Any,
-        coords: Any,
-        boxsize: Any,
-        invalid: Any,
-        columns: Any,
-        metadata: Any,
-        workers: Any,
+        *,
+        leafsize: Any = None,
+        split: Any = "variance",
+        dtype: Any = None,
+        axes: Any = None,
+        coords: Any = None,
+        crs: Any = None,
+        boxsize: Any = None,
+        invalid: Any = "raise",
+        columns: Any = None,
+        metadata: Any = None,
+        workers: Any = 1,
     ) -> "Options":
         if leafsize is not None:
             # scipy rounds a fraction down, as from a square root.
             leafsize = int(min(real_number(leafsize, "leafsize", least=1), MAX_ROWS))
         coords = None if coords is None else choice(coords, "coords", COORDS)
-        by_name = isinstance(columns, str) or (
-            isinstance(columns, Collection) and not hasattr(columns, "keys") and _all_text(columns)
-        )
+        by_name = columns is not None and _are_names(columns)
         if dtype is not None:
             dtype = np.dtype(choice(np.dtype(dtype).name, "dtype", ("float32", "float64")))
             check_storage(dtype, coords)
+        reading = ReadOptions(
+            None if axes is None else _axes(axes),
+            coords,
+            tuple(dict.fromkeys(column_names(columns, "columns"))) if by_name else (),
+            choice(invalid, "invalid", INVALID_RULES) == "skip",
+        )
         return cls(
             leafsize,
             choice(split, "split", SPLIT_RULES),
             dtype,
-            None if axes is None else _axes(axes),
-            coords,
+            reading,
+            None if crs is None else as_wkt(crs),
             boxsize,
-            choice(invalid, "invalid", INVALID_RULES) == "skip",
-            None if columns is None or by_name else named_columns(columns),
-            tuple(dict.fromkeys(column_names(columns, "columns"))) if by_name else (),
+            None
+            if columns is None or (by_name and reading.keep)
+            else {}
+            if by_name
+            else named_columns(columns),
             plain_metadata(metadata),
             worker_count(workers),
+        )
+
+    def target(self, use: Literal["build", "append"] = "build") -> Target:
+        may_round = self.dtype is not None
+        return Target(
+            use, None, self.reading, crs=self.crs, supplied=self.columns, may_round=may_round
         )
 
 
@@ -84,7 +92,9 @@ def check_storage(dtype: DType | None, coords: str | None) -> None:
         raise ValueError(f"coords={coords!r} is always stored as float64")
 
 
-def _all_text(values: Any) -> bool:
+def _are_names(values: Any) -> bool:
+    if hasattr(values, "keys") or not isinstance(values, Collection):
+        return False
     return len(getattr(values, "shape", [0])) == 1 and all(isinstance(x, str) for x in values)
 
 

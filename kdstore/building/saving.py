@@ -3,7 +3,7 @@
 from kdstore.building.copying import CopiedPoints, StoredPoints, copied_columns
 from kdstore.building.one_file import lone_publication
 from kdstore.building.tree_blueprint import TreeBuild
-from kdstore.building.workspace import Site
+from kdstore.building.workspace import Workspace
 from kdstore.format.history import History
 from kdstore.format.sources import Sources
 from kdstore.index.categories import without_unused_categories
@@ -13,64 +13,56 @@ from kdstore.storage.container import Container
 from kdstore.storage.draft import Blueprint, Draft
 from kdstore.storage.publish import Publication
 from kdstore.support.arrays import Bytes
-from kdstore.support.progress import Listener
 
 
-def save(
-    snapshot: Snapshot,
-    path: str,
-    copied: bytes | None,
-    memory: str | float | None,
-    progress: Listener,
-    workers: int,
-) -> bytes:
+def save(snapshot: Snapshot, path: str, copied: bytes | None, workspace: Workspace) -> bytes:
     """Write one file, in the current format, and return its digest. Damage is not passed on.
 
     `copied` is the digest that the path had, if the tree came from there.
     """
     with (
         lone_publication(path, copied) as output,
-        Site.on_disk(output.folder, memory, workers, progress) as site,
+        workspace.in_folder(output.folder) as workspace,
     ):
         if not snapshot.is_one_tree:
             # Over its own path it counts as a commit, which no other stale tree may then undo.
             history = History().committed(b"") if copied else History()
-            return site.write(_of_snapshot(snapshot, history, site), output, path).digest
-        site.reporter.begin("writing", snapshot.engine.live_count)
-        _copy(snapshot.only_segment.container, output, site.step_bytes)
-        site.reporter.advance(snapshot.engine.live_count)
+            return workspace.write(_of_snapshot(snapshot, history, workspace), output, path).digest
+        workspace.reporter.begin("writing", snapshot.engine.live_count)
+        _copy(snapshot.only_segment.container, output, workspace.step_bytes)
+        workspace.reporter.advance(snapshot.engine.live_count)
         return snapshot.digest
 
 
 def saved_in_memory(snapshot: Snapshot) -> Container:
     if snapshot.is_one_tree:
         return snapshot.only_segment.container
-    site = Site.in_memory(workers=1)
-    return site.hold(_of_snapshot(snapshot, History(), site))
+    workspace = Workspace.in_memory(workers=1)
+    return workspace.hold(_of_snapshot(snapshot, History(), workspace))
 
 
 def points_in_memory(contents: Contents, kept: Bytes, bits_set: int) -> Container:
     """A tree of the points whose rows have a bit in `kept`, with no columns."""
-    site = Site.in_memory(workers=1)
+    workspace = Workspace.in_memory(workers=1)
     source = StoredPoints(contents, contents.shards, contents.summary.n).only(kept, bits_set)
-    build = TreeBuild(source, None, "variance", site)
-    return site.hold(build.as_shard(build.gather(), with_row_order=False))
+    build = TreeBuild(source, None, "variance", workspace)
+    return workspace.hold(build.as_shard(build.gather(), with_row_order=False))
 
 
-def as_one_index(contents: Contents, history: History, site: Site) -> Blueprint:
+def as_one_index(contents: Contents, history: History, workspace: Workspace) -> Blueprint:
     source = CopiedPoints(contents, contents.shards, contents.summary.n)
-    return _merged(contents, source, None, history, contents.sources, site)
+    return _merged(contents, source, None, history, contents.sources, workspace)
 
 
-def _of_snapshot(snapshot: Snapshot, history: History, site: Site) -> Blueprint:
+def _of_snapshot(snapshot: Snapshot, history: History, workspace: Workspace) -> Blueprint:
     contents, kept = snapshot.contents, snapshot.kept
     if kept is None:
         return as_one_index(
-            contents, history._replace(deleted=contents.summary.history.deleted), site
+            contents, history._replace(deleted=contents.summary.history.deleted), workspace
         )
     source = CopiedPoints(contents, contents.shards, snapshot.n)
     source.only(kept, snapshot.engine.live_count)
-    return _merged(contents, source, kept, history, Sources(), site)
+    return _merged(contents, source, kept, history, Sources(), workspace)
 
 
 def _merged(
@@ -79,12 +71,12 @@ def _merged(
     kept: Bytes | None,
     history: History,
     sources: Sources,
-    site: Site,
+    workspace: Workspace,
 ) -> Blueprint:
     pieces = [(part, range(part.extent.size)) for part in contents.parts]
-    columns = copied_columns(without_unused_categories(contents, kept), pieces, 0, site, kept)
+    columns = copied_columns(without_unused_categories(contents, kept), pieces, 0, workspace, kept)
     style = contents.style
-    build = TreeBuild(source, style.leafsize, style.split, site)
+    build = TreeBuild(source, style.leafsize, style.split, workspace)
     return build.as_index(build.gather(), columns, contents.summary.metadata, history, sources)
 
 

@@ -11,8 +11,6 @@ from typing import IO
 import numpy as np
 
 from kdstore._native import kernels
-from kdstore.building.new_points import Block
-from kdstore.format.geometry import Geometry
 from kdstore.storage.claims import remove_temporary, temporary_path
 from kdstore.support.arrays import Array, DType
 from kdstore.support.cleanup import on_failure, open_file
@@ -97,27 +95,6 @@ class _Write(threading.Thread):
     def check(self) -> None:
         if self._failure:
             raise self._failure
-
-
-def record_dtype(geometry: Geometry, dtype: DType) -> DType:
-    degrees = [("degrees", "<f8", (2,))] if geometry.spherical else []
-    return np.dtype([("point", dtype, (geometry.dims,)), *degrees, ("row", "<i8", ())])
-
-
-def to_records(block: Block, dtype: DType) -> Array:
-    records = np.empty(len(block.points), dtype)
-    # As opaque items, each point is copied in one piece.
-    whole = f"V{dtype['point'].itemsize}"
-    records["point"].view(whole)[:] = block.points.view(whole)
-    if block.degrees is not None:
-        records["degrees"] = block.degrees
-    records["row"] = block.row_numbers()
-    return records
-
-
-def to_block(records: Array) -> Block:
-    degrees = records["degrees"] if "degrees" in (records.dtype.names or ()) else None
-    return Block(records["point"], degrees, records["row"])
 
 
 class Bucket:

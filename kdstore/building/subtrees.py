@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from kdstore._native import kernels
-from kdstore.building.new_points import Block
+from kdstore.building.records import Block
 from kdstore.format.schema import DEGREE_SECTIONS, TREE_SECTIONS, Schema
 from kdstore.index.row_order import ORDERING_BYTES, positions_in_row_order
 from kdstore.storage.draft import Draft

@@ -5,13 +5,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from kdstore.building.budget import Budget
 from kdstore.building.column_writer import ColumnWriter
 from kdstore.building.external import ExternalBuild, Spool
-from kdstore.building.new_points import Block
-from kdstore.building.scratch import record_dtype, to_block, to_records
+from kdstore.building.records import Block, record_dtype, to_block, to_records
 from kdstore.building.subtrees import TreeWriter
-from kdstore.building.workspace import Site
+from kdstore.building.workspace import Shares, Workspace
 from kdstore.format.columns import ColumnLayout
 from kdstore.format.geometry import Geometry
 from kdstore.format.history import History
@@ -32,32 +30,34 @@ class PointSource(Protocol):
 
     @property
     def n(self) -> int: ...
-    def in_place(self, budget: Budget) -> Block | None: ...
-    def blocks(self, budget: Budget) -> Iterator[Block]: ...
+    def in_place(self, shares: Shares) -> Block | None: ...
+    def blocks(self, shares: Shares) -> Iterator[Block]: ...
 
 
 class TreeBuild:
-    def __init__(self, source: PointSource, leafsize: int | None, split: str, site: Site) -> None:
-        self.source, self.site = source, site
+    def __init__(
+        self, source: PointSource, leafsize: int | None, split: str, workspace: Workspace
+    ) -> None:
+        self.source, self.workspace = source, workspace
         self.leafsize, self.split = leafsize or default_leafsize(source.geometry.dims), split
         self.record = record_dtype(source.geometry, source.dtype)
-        self.budget = Budget(site.budget_bytes, self.record, self.leafsize)
+        self.shares = workspace.shares(self.record, self.leafsize)
         self.indexed = 0
 
     def least_disk_bytes(self) -> int:
         """What the file and scratch will need, if no row is skipped."""
         rows = self.source.known_rows or 0
-        scratch = rows * self.record.itemsize if rows > self.budget.subtree else 0
+        scratch = rows * self.record.itemsize if rows > self.shares.subtree else 0
         schema = self._schema()._replace(n=rows, n_indexed=rows)
         return scratch + schema.to_header({}).file_bytes
 
     def gather(self, most_held: float = np.inf) -> Block | Spool:
         """Read all the input: into memory while it fits, else onto disk."""
-        known, budget, reporter = self.source.known_rows, self.budget, self.site.reporter
-        most_held = min(most_held, budget.subtree)
+        known, shares, reporter = self.source.known_rows, self.shares, self.workspace.reporter
+        most_held = min(most_held, shares.subtree)
         reporter.begin("reading", known)
         fits = known is None or known <= most_held
-        if fits and (whole := self.source.in_place(budget)):
+        if fits and (whole := self.source.in_place(shares)):
             self.indexed = len(whole.points)
             reporter.advance(self.indexed)
             return whole
@@ -67,9 +67,9 @@ class TreeBuild:
             held.append(records)
             if self.indexed > most_held:
                 break
-        if self.site.scratch is None or (fits and self.indexed <= most_held):
+        if self.workspace.scratch is None or (fits and self.indexed <= most_held):
             return self._joined(held)
-        spool = Spool(self.site.scratch, self.record, budget)
+        spool = Spool(self.workspace.scratch, self.record, shares)
         while held:
             spool.append(held.pop(0))
         for records in stream:
@@ -78,9 +78,9 @@ class TreeBuild:
 
     def _records(self) -> Iterator[Array]:
         counted = 0
-        for block in self.source.blocks(self.budget):
+        for block in self.source.blocks(self.shares):
             self.indexed += len(block.points)
-            self.site.reporter.advance(self.source.rows_read - counted)
+            self.workspace.reporter.advance(self.source.rows_read - counted)
             counted = self.source.rows_read
             yield to_records(block, self.record)
 
@@ -111,7 +111,7 @@ class TreeBuild:
 
         def fill(draft: Draft) -> None:
             tree.fill(draft)
-            columns.copy_to(draft, self.source.n, self.site.step_bytes)
+            columns.copy_to(draft, self.source.n)
             draft.fill(sections)
 
         return tree._replace(fill=fill)
@@ -142,15 +142,15 @@ class TreeBuild:
         unwritten = [points]  # so that their memory goes as soon as they are in the file
 
         def fill(draft: Draft) -> None:
-            writer = TreeWriter(schema, draft, self.site.workers)
+            writer = TreeWriter(schema, draft, self.workspace.workers)
             self._write(unwritten.pop(), writer, draft)
             if schema.has_row_order:
-                writer.write_row_order(self.site.budget_bytes // 4)
+                writer.write_row_order(self.workspace.budget_bytes // 4)
 
         return Blueprint(schema.to_header(others), fill, self.indexed)
 
     def _write(self, points: Block | Spool, writer: TreeWriter, draft: Draft) -> None:
-        reporter = self.site.reporter
+        reporter = self.workspace.reporter
         if isinstance(points, Spool):
             ExternalBuild(points, writer, reporter).run()
             return

@@ -5,7 +5,6 @@ from contextlib import closing, contextmanager
 from io import BytesIO
 from typing import IO, NamedTuple
 
-from kdstore.building.budget import memory_budget, step_bytes_within
 from kdstore.building.scratch import Scratch
 from kdstore.format.manifest import MANIFEST_FEATURES
 from kdstore.index.members import MEMBER_FEATURES
@@ -13,35 +12,66 @@ from kdstore.storage.container import Container, allocate
 from kdstore.storage.draft import Blueprint, Draft
 from kdstore.storage.publish import Publication
 from kdstore.support import system
+from kdstore.support.arrays import NO_LIMIT, DType
 from kdstore.support.progress import Listener, Reporter
-from kdstore.support.resources import require_memory
+from kdstore.support.resources import available_memory, parse_size, require_memory
 
-_UNLIMITED_BYTES = 1 << 62
+MIN_BUDGET_BYTES = 1_000_000
 _UNCHECKED_BYTES = 1 << 20  # writing less finds a full disk as soon as asking would
 
 
-class Site(NamedTuple):
+class Shares(NamedTuple):
+    """How many records of one size each step of a build may hold."""
+
+    block: int
+    sample: int
+    keys: int
+    subtree: int
+
+
+class Workspace(NamedTuple):
+    """The memory budget, the threads, the progress and the scratch of one write."""
+
     budget_bytes: int
     workers: int
     reporter: Reporter
-    scratch: Scratch | None
+    scratch: Scratch | None = None  # None for a tree in memory, and until a folder is known
 
     @classmethod
-    def in_memory(cls, workers: int) -> "Site":
-        return cls(_UNLIMITED_BYTES, workers, Reporter(None), None)
+    def in_memory(cls, workers: int) -> "Workspace":
+        return cls(NO_LIMIT, workers, Reporter(None))
 
     @classmethod
+    def of(cls, memory: str | float | None, workers: int, progress: Listener) -> "Workspace":
+        """Check the options of a write to the disk. `in_folder` then gives it its scratch."""
+        if memory is None:
+            # A power of two, so that the plan, and with it the file, does not follow every wobble.
+            budget = 1 << max(available_memory() // 2, MIN_BUDGET_BYTES * 2).bit_length() - 1
+        elif (budget := parse_size(memory)) < MIN_BUDGET_BYTES:
+            raise ValueError(f'memory must be at least "1MB", not {memory!r}')
+        return cls(budget, workers, Reporter(progress))
+
     @contextmanager
-    def on_disk(
-        cls, folder: str, memory: str | float | None, workers: int, progress: Listener
-    ) -> Iterator["Site"]:
-        budget_bytes = memory_budget(memory)
-        with closing(Reporter(progress)) as reporter, closing(Scratch(folder, workers)) as scratch:
-            yield cls(budget_bytes, workers, reporter, scratch)
+    def in_folder(self, folder: str) -> Iterator["Workspace"]:
+        with closing(self.reporter), closing(Scratch(folder, self.workers)) as scratch:
+            yield self._replace(scratch=scratch)
 
     @property
     def step_bytes(self) -> int:
-        return step_bytes_within(self.budget_bytes)
+        """How much of a file is written before its pages are let go."""
+        return min(self.budget_bytes // 4, 64 << 20)
+
+    @property
+    def block_bytes(self) -> int:
+        """How much input is converted at once. Larger blocks only fall out of the cache."""
+        return min(self.budget_bytes // 32, 8 << 20)
+
+    def shares(self, record: DType, leafsize: int) -> Shares:
+        size, budget = record.itemsize, self.budget_bytes
+        # A subtree needs its input, its pages of the file, at most a spare copy, and its boxes.
+        subtree = int(budget * 0.75 / (3 * size + 5 * size / leafsize + 8))
+        sample = max(16, min(budget // 16 // size, 1 << 21))
+        return Shares(max(1, self.block_bytes // size), sample, budget // 8 // 16, subtree)
 
     def new_scratch(self) -> IO[bytes]:
         return self.scratch.new_file() if self.scratch else BytesIO()
@@ -60,7 +90,7 @@ class Site(NamedTuple):
         return Container(draft.bytes, draft.finish(self.step_bytes))
 
     def write(self, blueprint: Blueprint, output: Publication, path: str) -> Container:
-        """All but the commit."""
+        """Write the file under its temporary name, and open it. The caller commits it."""
         header, points = blueprint.header, blueprint.points
         draft = Draft(header, output.reserve(header.file_bytes), self.workers)
         blueprint.fill(draft)
@@ -72,13 +102,13 @@ class Site(NamedTuple):
 
 
 def write_held(held: Container, output: Publication, path: str) -> Container:
-    """All but the commit."""
+    """Write a file that is in memory under its temporary name, and open it."""
     with output.stream() as file:
         file.write(held.bytes.data)
     return _opened(output, path)
 
 
 def _opened(output: Publication, path: str) -> Container:
-    """Before the rename, so that it is this writer's file even if another races it."""
+    """Open it before the rename, so that it is this writer's file even if another races it."""
     features = (*MEMBER_FEATURES, *MANIFEST_FEATURES)
     return Container.open(output.temporary_path, features, known_as=path)

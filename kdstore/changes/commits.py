@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from kdstore.building.one_file import require_unlisted_index
 from kdstore.building.options import Options
 from kdstore.building.saving import as_one_index
-from kdstore.building.workspace import Site
+from kdstore.building.workspace import Workspace
 from kdstore.changes import folder as folders
 from kdstore.changes.change import Change, changeable, first_contents
 from kdstore.changes.conflicts import Version, rebuilt_or_restored, require_no_conflict
@@ -25,25 +25,20 @@ from kdstore.storage.publish import Publication
 from kdstore.support import system
 from kdstore.support.cleanup import on_failure
 from kdstore.support.errors import ReplacedError
-from kdstore.support.progress import Listener
 
 
-class Means(NamedTuple):
-    memory: str | float | None
-    workers: int
-    progress: Listener
+class Destination(NamedTuple):
+    """The index that a change is for."""
 
-
-class Target(NamedTuple):
     path: str
     given: Version | None = None  # if the caller gave a tree
 
 
-def build_folder(data: Any, folder: str, options: Options, means: Means) -> Snapshot:
+def build_folder(data: Any, folder: str, options: Options, workspace: Workspace) -> Snapshot:
     if not os.path.lexists(folder):
         on_failure(partial(os.rmdir, folder))
     folders.prepare(folder)
-    with _store_in(folder, means) as store:
+    with _store_in(folder, workspace) as store:
         contents = folders.placed(first_contents(data, options, repr(folder), store), store)
         with folders.folder_lock(folder):
             access = Access.of(folders.manifest_in(folder))
@@ -54,37 +49,37 @@ def build_folder(data: Any, folder: str, options: Options, means: Means) -> Snap
     return snapshot
 
 
-def update(target: Target, change: Change, means: Means) -> Snapshot:
-    with _lock_on(target):
-        latest = _latest(target)
-        change = change.with_rows_below(target.given.n if target.given else latest.n)
-        if target.given and target.given.digest != latest.digest:
-            require_no_conflict(change, target.given, latest)
+def update(destination: Destination, change: Change, workspace: Workspace) -> Snapshot:
+    with _lock_on(destination):
+        latest = _latest(destination)
+        change = change.with_rows_below(destination.given.n if destination.given else latest.n)
+        if destination.given and destination.given.digest != latest.digest:
+            require_no_conflict(change, destination.given, latest)
         if not latest.is_folder:
-            return _commit_to_file(latest, change, means)
+            return _commit_to_file(latest, change, workspace)
 
         def changed(before: Contents, store: FolderStore) -> Contents:
             after = change.applied(before, store)
             return after if after is before else tidied(after, before, store)
 
-        return _commit_to_folder(latest, changed, means)
+        return _commit_to_folder(latest, changed, workspace)
 
 
-def compact(target: Target, means: Means) -> Snapshot:
-    with _lock_on(target):
-        latest = _latest(target)
-        return _commit_to_folder(latest, compacted, means) if latest.is_folder else latest
+def compact(destination: Destination, workspace: Workspace) -> Snapshot:
+    with _lock_on(destination):
+        latest = _latest(destination)
+        return _commit_to_folder(latest, compacted, workspace) if latest.is_folder else latest
 
 
-def _lock_on(target: Target) -> WritersLock:
-    os.stat(target.path)  # or the error would be about a lock
-    return WritersLock(own_file(head_file(target.path)), required=True)
+def _lock_on(destination: Destination) -> WritersLock:
+    os.stat(destination.path)  # or the error would be about a lock
+    return WritersLock(own_file(head_file(destination.path)), required=True)
 
 
-def _latest(target: Target) -> Snapshot:
+def _latest(destination: Destination) -> Snapshot:
     """Open what the path holds, and refuse it unless commits led there from the caller's tree."""
-    given = target.given
-    latest = Snapshot.latest_at(target.path, given and given.snapshot)
+    given = destination.given
+    latest = Snapshot.latest_at(destination.path, given and given.snapshot)
     if given is None or given.digest == latest.digest:
         return latest
     if not latest.contents.summary.history.follows(given.history, given.digest):
@@ -93,9 +88,9 @@ def _latest(target: Target) -> Snapshot:
 
 
 @contextmanager
-def _store_in(folder: str, means: Means) -> Iterator[FolderStore]:
-    with Site.on_disk(folder, *means) as site:
-        store = FolderStore(site, folder, Access.of(folders.manifest_in(folder)))
+def _store_in(folder: str, workspace: Workspace) -> Iterator[FolderStore]:
+    with workspace.in_folder(folder) as workspace:
+        store = FolderStore(workspace, folder, Access.of(folders.manifest_in(folder)))
         # After a failure, even one whose outcome is unknown, the manifest says what stays.
         on_failure(partial(folders.sweep, folder, store.build))
         yield store
@@ -104,11 +99,11 @@ def _store_in(folder: str, means: Means) -> Iterator[FolderStore]:
 
 
 def _commit_to_folder(
-    latest: Snapshot, make: Callable[[Contents, FolderStore], Contents], means: Means
+    latest: Snapshot, make: Callable[[Contents, FolderStore], Contents], workspace: Workspace
 ) -> Snapshot:
     assert latest.file is not None
     folder, before = folder_of(latest.file), changeable(latest)
-    with _store_in(folder, means) as store:
+    with _store_in(folder, workspace) as store:
         after = make(before, store)
         if after is before:
             system.sync_folder(folder)  # what is acknowledged here may be another's unsynced commit
@@ -124,23 +119,23 @@ def _commit_to_folder(
     return snapshot
 
 
-def _commit_to_file(latest: Snapshot, change: Change, means: Means) -> Snapshot:
+def _commit_to_file(latest: Snapshot, change: Change, workspace: Workspace) -> Snapshot:
     assert latest.file is not None
     path, before = str(latest.file.path), changeable(latest)
     for name in {path, os.path.realpath(path)}:
         require_unlisted_index(name, os.stat(path))
     with (
         Publication(path) as output,
-        Site.on_disk(output.folder, *means) as site,
+        workspace.in_folder(output.folder) as workspace,
     ):
-        store = SpillingStore(site, path)
+        store = SpillingStore(workspace, path)
         after = change.applied(before, store)
         if after is before:
             system.sync_folder(output.folder)
             return latest
         history = after.summary.history.committed(latest.digest)
         snapshot = Snapshot.of_file(
-            store.site.write(as_one_index(after, history, store.site), output, path)
+            store.workspace.write(as_one_index(after, history, store.workspace), output, path)
         )
         _require_still(latest)
         output.commit()

@@ -9,10 +9,11 @@ import numpy as np
 from kdstore.arguments.row_numbers import rising_pieces
 from kdstore.changes.change import Change
 from kdstore.changes.deleting import live_among
+from kdstore.columns.values import Values
 from kdstore.format.history import History
 from kdstore.index.snapshot import Snapshot
-from kdstore.ingest.frames import frame_of
-from kdstore.support.arrays import Array, Ints, missing_in
+from kdstore.ingest.adapters import frame_of
+from kdstore.support.arrays import Ints
 from kdstore.support.errors import ConflictError, ReplacedError
 
 _STEP_ROWS = 1 << 18
@@ -52,7 +53,7 @@ def require_no_conflict(change: Change, given: Version, latest: Snapshot) -> Non
         if len(gone) and not _is_empty(change.append):
             raise ConflictError(
                 f"row {gone[0]} has been deleted or moved since this tree was opened, so nothing "
-                "was changed: work the change out again from tree.latest()"
+                "was changed: look for it again in tree.latest(), where it has another row or none"
             )
 
 
@@ -60,22 +61,22 @@ def _are_same(rows: Ints, given: Version, latest: Snapshot) -> bool:
     """Whether the rows have the same coordinates and values in both versions."""
     if given.snapshot is None:
         return not len(rows)
-    sides = given.snapshot.by_row().native, latest.by_row().native
+    ours, theirs = given.snapshot.by_row(), latest.by_row()
     for start in range(0, len(rows), _COMPARED_ROWS):
         part = rows[start : start + _COMPARED_ROWS]
-        ours, theirs = ([side.points(part).ravel(), *side.columns(part)] for side in sides)
-        if not all(map(_are_equal, ours, theirs)):
+        if not np.array_equal(ours.native.points(part), theirs.native.points(part), equal_nan=True):
+            return False
+        if not all(map(_are_equal, ours.columns(part), theirs.columns(part))):
             return False
     return True
 
 
-def _are_equal(first: Array, second: Array) -> bool:
-    missing = missing_in(first)
-    if (missing != missing_in(second)).any():
-        return False
-    ours, theirs = np.asarray(first)[~missing], np.asarray(second)[~missing]
-    # A column that had no value may since have got a type.
-    return not len(ours) or np.array_equal(ours, theirs, equal_nan=ours.dtype.kind == "f")
+def _are_equal(first: Values, second: Values) -> bool:
+    """A column that had no value may since have got another type."""
+    present = ~first.blank_flags()
+    return not (present == second.blank_flags()).any() and (
+        not present.any() or np.array_equal(first.to_numpy()[present], second.to_numpy()[present])
+    )
 
 
 def _is_empty(data: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kdstore.changes.member_stores import Store
+from kdstore.changes.member_stores import MemberStore
 from kdstore.changes.merge_policy import MERGED_MEMBERS, smallest_to_merge
 from kdstore.format.manifest import deletions_header
 from kdstore.format.schema import needs_wide_rows
@@ -53,12 +53,12 @@ def _live_slots(contents: Contents, rows: Ints) -> Iterator[_Found]:
             yield _Found(part, own[live], slots[live])
 
 
-def without_rows(contents: Contents, rows: Ints, store: Store) -> Contents:
+def without_rows(contents: Contents, rows: Ints, store: MemberStore) -> Contents:
     """Delete the rising `rows`. The same object comes back if all are gone already."""
     for shard in () if store.is_on_disk else contents.shards:
         if len(_within(rows, shard)):
             shard.file.row_finder.expect_more()
-    in_shards = list(_live_points(contents, rows, store.site.budget_bytes // 8))
+    in_shards = list(_live_points(contents, rows, store.workspace.budget_bytes // 8))
     in_parts = list(_live_slots(contents, rows))
     points, values = ([_NONE, *(x.rows for x in found)] for found in (in_shards, in_parts))
     places = {x.member: x.places for x in in_shards + in_parts if len(x.places)}
@@ -84,7 +84,7 @@ def _within(rows: Ints, member: Member) -> Ints:
     return rows[start:stop]
 
 
-def relisted(contents: Contents, added: Mapping[Member, Ints], store: Store) -> Contents:
+def relisted(contents: Contents, added: Mapping[Member, Ints], store: MemberStore) -> Contents:
     """With one new list: of what is added, and of the lists that are small or mostly out of use."""
     members = [*contents.shards, *contents.parts]
     used: Counter[MemberFile] = Counter()
@@ -92,7 +92,7 @@ def relisted(contents: Contents, added: Mapping[Member, Ints], store: Store) -> 
         used[stretch.file] += (stretch.stop - stretch.start) * _PLACE_BYTES
     added_bytes = sum(map(len, added.values())) * _PLACE_BYTES
     # A member's stretches are sorted in memory, at some six times their size.
-    most_bytes = min(store.limits.member_bytes, store.site.budget_bytes / 16 / MERGED_MEMBERS)
+    most_bytes = min(store.limits.member_bytes, store.workspace.budget_bytes / 16 / MERGED_MEMBERS)
     limits = store.limits._replace(member_bytes=most_bytes)
     merged = set(smallest_to_merge(used, limits, added_bytes))
     merged |= {file for file in used if _is_mostly_unused(file, used[file])}

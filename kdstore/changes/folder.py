@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 
-from kdstore.building.workspace import Site, write_held
+from kdstore.building.workspace import Workspace, write_held
 from kdstore.changes.member_stores import FolderStore
 from kdstore.format.manifest import MANIFEST_NAME, MEMBER_NAME
 from kdstore.index.contents import Contents
@@ -95,7 +95,7 @@ def write_manifest(
     path = manifest_in(folder)
     embedded = {x.entry.section: x.container.bytes for x in contents.files() if not x.entry.name}
     packed = contents.to_manifest().pack(contents.sources.sections() | embedded)
-    held = Site.in_memory(workers=1).hold(Blueprint.of_sections(*packed))
+    held = Workspace.in_memory(workers=1).hold(Blueprint.of_sections(*packed))
     with Publication(path, access=access, replaces_link=True) as output:
         head = write_held(held, output, path)
         snapshot = Snapshot.of_contents(replace(contents, name=head.name), head)

@@ -6,10 +6,10 @@ import os
 
 from kdstore.building.cutting import Pile, cut
 from kdstore.building.external import Spool
-from kdstore.building.new_points import Block
 from kdstore.building.one_file import unlisted_publication
+from kdstore.building.records import Block
 from kdstore.building.tree_blueprint import PointSource, TreeBuild
-from kdstore.building.workspace import Site, write_held
+from kdstore.building.workspace import Workspace, write_held
 from kdstore.changes import merge_policy
 from kdstore.changes.merge_policy import Limits
 from kdstore.format.manifest import member_name
@@ -27,25 +27,25 @@ MEMBER_BYTES = 128 << 20
 _MOST_HELD_BYTES = 16 << 20
 
 
-class Store:
-    """In memory."""
+class MemberStore:
+    """Keeps new members in memory. Its subclasses put some on the disk."""
 
     limits = Limits(merge_policy.RATIO_IN_MEMORY, math.inf)
     outlasts_the_change = True  # so that merging its members is worth the while
     is_on_disk = False
 
-    def __init__(self, site: Site) -> None:
-        self.site = site
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
 
     def keep(self, kind: str, blueprint: Blueprint) -> MemberFile:
-        return MemberFile.of(self.site.hold(blueprint))
+        return MemberFile.of(self.workspace.hold(blueprint))
 
     def may_rewrite(self, member: Member) -> bool:
         """For its deletions alone. Copying one from a file to memory would save nothing."""
         return self.is_on_disk or member.file.watch is None
 
     def gather(self, source: PointSource, style: Style) -> tuple[TreeBuild, Block | Spool]:
-        build = TreeBuild(source, style.leafsize, style.split, self.site)
+        build = TreeBuild(source, style.leafsize, style.split, self.workspace)
         return build, build.gather(self._most_points(build))
 
     def _most_points(self, build: TreeBuild) -> float:
@@ -60,9 +60,9 @@ class Store:
             return [self._shard(blueprint, layer)] if build.indexed else []
         assert isinstance(points, Spool)
         shards = []
-        for pile in cut(points, most_points, self.site.workers):
+        for pile in cut(points, most_points, self.workspace.workers):
             own = TreeBuild(
-                Pile(pile, points, build.source), build.leafsize, build.split, self.site
+                Pile(pile, points, build.source), build.leafsize, build.split, self.workspace
             )
             blueprint = own.as_shard(own.gather(), with_row_order=with_row_order)
             shards.append(self._shard(blueprint, layer))
@@ -72,16 +72,16 @@ class Store:
         return Member.of_shard(self.keep("points", blueprint), layer)
 
 
-class SpillingStore(Store):
+class SpillingStore(MemberStore):
     """What the budget cannot hold goes to files that have no name, beside `path`."""
 
     outlasts_the_change, is_on_disk = False, True
 
-    def __init__(self, site: Site, path: str) -> None:
+    def __init__(self, workspace: Workspace, path: str) -> None:
         # The rest is for what is held meanwhile, and for the flags of deleted points.
-        super().__init__(site._replace(budget_bytes=site.budget_bytes * 3 // 4))
+        super().__init__(workspace._replace(budget_bytes=workspace.budget_bytes * 3 // 4))
         self._path = path
-        self._room = site.budget_bytes // 8
+        self._room = workspace.budget_bytes // 8
 
     def keep(self, kind: str, blueprint: Blueprint) -> MemberFile:
         size = blueprint.header.file_bytes
@@ -92,7 +92,7 @@ class SpillingStore(Store):
 
     def _spill(self, kind: str, blueprint: Blueprint) -> MemberFile:
         with Publication(self._path) as output:
-            return MemberFile.of(self.site.write(blueprint, output, output.temporary_path))
+            return MemberFile.of(self.workspace.write(blueprint, output, output.temporary_path))
 
 
 class FolderStore(SpillingStore):
@@ -100,8 +100,8 @@ class FolderStore(SpillingStore):
 
     outlasts_the_change = True
 
-    def __init__(self, site: Site, folder: str, access: Access | None) -> None:
-        super().__init__(site, folder)
+    def __init__(self, workspace: Workspace, folder: str, access: Access | None) -> None:
+        super().__init__(workspace, folder)
         self.folder, self.access = folder, access
         self.limits = Limits(merge_policy.RATIO, MEMBER_BYTES)
         self.build = os.urandom(6).hex()
@@ -123,7 +123,7 @@ class FolderStore(SpillingStore):
     def _spill(self, kind: str, blueprint: Blueprint) -> MemberFile:
         name, path = self._next(kind)
         with unlisted_publication(path, self.access) as output:
-            container = self.site.write(blueprint, output, path)
+            container = self.workspace.write(blueprint, output, path)
             output.commit()
         return MemberFile.of(container, name)
 

@@ -8,10 +8,11 @@ from itertools import pairwise
 import numpy as np
 
 from kdstore.building.copying import CopiedPoints, copied_columns
-from kdstore.building.new_points import Block, Source
+from kdstore.building.new_points import NewPoints
+from kdstore.building.records import Block
 from kdstore.changes import merge_policy as policy
 from kdstore.changes.deleting import relisted
-from kdstore.changes.member_stores import Store
+from kdstore.changes.member_stores import MemberStore
 from kdstore.index.categories import lists_forgotten_categories, without_unused_categories
 from kdstore.index.contents import Contents
 from kdstore.index.members import Member, MemberFile
@@ -24,7 +25,7 @@ def next_layer(contents: Contents) -> int:
     return 1 + max((shard.extent.layer for shard in contents.shards), default=0)
 
 
-def tidied(contents: Contents, before: Contents, store: Store) -> Contents:
+def tidied(contents: Contents, before: Contents, store: MemberStore) -> Contents:
     """After the merges that a change from `before` calls for."""
     old_files, limit = set(before.files()), store.limits.member_bytes
     added, deleted = (
@@ -57,7 +58,7 @@ def tidied(contents: Contents, before: Contents, store: Store) -> Contents:
     return relisted(_with_parts(contents, groups, stale_parts | oversized, store), {}, store)
 
 
-def compacted(contents: Contents, store: Store) -> Contents:
+def compacted(contents: Contents, store: MemberStore) -> Contents:
     """The same object, if there is nothing to gain."""
     shards, limit = contents.shards, store.limits.member_bytes
     layers = {shard.extent.layer for shard in shards}
@@ -80,11 +81,11 @@ def compacted(contents: Contents, store: Store) -> Contents:
             return contents
 
 
-def with_points(contents: Contents, source: Source, store: Store) -> Contents:
+def with_points(contents: Contents, source: NewPoints, store: MemberStore) -> Contents:
     """A new layer. A few points join the layers that they have outgrown at once, unbuilt."""
     build, points = store.gather(source, contents.style)
     layer, size = next_layer(contents), build.indexed * build.record.itemsize
-    is_few = isinstance(points, Block) and 0 < size <= build.budget.block_bytes
+    is_few = isinstance(points, Block) and 0 < size <= store.workspace.block_bytes
     if (
         is_few
         and store.outlasts_the_change
@@ -97,7 +98,7 @@ def with_points(contents: Contents, source: Source, store: Store) -> Contents:
 
 
 def _with_merged(
-    contents: Contents, shards: Sequence[Member], layer: int, store: Store
+    contents: Contents, shards: Sequence[Member], layer: int, store: MemberStore
 ) -> Contents:
     source = CopiedPoints(contents, shards, max(shard.extent.rows[1] for shard in shards))
     return _replaced(
@@ -111,7 +112,7 @@ def _replaced(contents: Contents, old: Sequence[Member], new: list[Member]) -> C
 
 
 def _with_less_overlap(
-    contents: Contents, old_files: Collection[MemberFile], merges: int, store: Store
+    contents: Contents, old_files: Collection[MemberFile], merges: int, store: MemberStore
 ) -> Contents:
     for _ in range(merges):
         large = policy.large_ones(contents.shards, store.limits.member_bytes)
@@ -124,7 +125,10 @@ def _with_less_overlap(
 
 
 def _with_parts(
-    contents: Contents, groups: Sequence[list[Member]], rewritten: Collection[Member], store: Store
+    contents: Contents,
+    groups: Sequence[list[Member]],
+    rewritten: Collection[Member],
+    store: MemberStore,
 ) -> Contents:
     """Each group of several becomes one, and a lone part is rewritten only if it is named."""
     parts: list[Member] = []
@@ -140,13 +144,15 @@ def _with_parts(
     return contents if parts == list(contents.parts) else replace(contents, parts=parts)
 
 
-def _part_of(contents: Contents, pieces: list[tuple[Member, range]], store: Store) -> list[Member]:
+def _part_of(
+    contents: Contents, pieces: list[tuple[Member, range]], store: MemberStore
+) -> list[Member]:
     """None, if no row is left."""
     first, span = pieces[0]
     first_row = first.extent.rows[0]
     if span and span.start:
         first_row += int(contents.columns(first).rows_at(np.array([span.start]))[0])
-    writer = copied_columns(contents, pieces, first_row, store.site)
+    writer = copied_columns(contents, pieces, first_row, store.workspace)
     if not writer.n:
         return []
-    return [Member.of_part(store.keep("columns", writer.as_part(store.site.step_bytes)), first_row)]
+    return [Member.of_part(store.keep("columns", writer.as_part()), first_row)]

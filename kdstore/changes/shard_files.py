@@ -4,13 +4,13 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from kdstore.building.budget import block_bytes_within
 from kdstore.building.column_writer import ColumnWriter
-from kdstore.building.new_points import Source
+from kdstore.building.new_points import NewPoints
 from kdstore.building.options import Options
 from kdstore.building.tree_blueprint import TreeBuild
-from kdstore.building.workspace import Site
-from kdstore.format.column_types import ColumnType, within_header
+from kdstore.building.workspace import Workspace
+from kdstore.columns.cast import unify
+from kdstore.format.column_types import UNTYPED, ColumnType, within_header
 from kdstore.format.geometry import Geometry
 from kdstore.format.history import History
 from kdstore.format.manifest import MEMBER_NAME, Summary, check_size
@@ -18,24 +18,24 @@ from kdstore.format.sources import Sources
 from kdstore.index.contents import Contents, common_style
 from kdstore.index.members import MEMBER_FEATURES, Member, MemberFile
 from kdstore.index.verify import repeated_row
-from kdstore.ingest.points import check_comparable
+from kdstore.ingest.conforming import check_comparable
 from kdstore.storage.container import Container
 from kdstore.storage.draft import Blueprint
 
 
-def plan_shard(points: Any, options: Options, m: int, site: Site) -> Blueprint:
-    source = Source(points, options, ColumnWriter(site.new_scratch), site.require_room)
+def plan_shard(points: Any, options: Options, m: int, workspace: Workspace) -> Blueprint:
+    source = NewPoints(points, options, workspace)
     if source.geometry.m != m:
         raise ValueError(f"points must have {m} coordinates each, not {source.geometry.m}")
-    build = TreeBuild(source, options.leafsize, options.split, site)
+    build = TreeBuild(source, options.leafsize, options.split, workspace)
     return build.as_shard(build.gather(), with_row_order=True)
 
 
-def plan_part(columns: dict[Any, Any], site: Site) -> Blueprint:
-    writer, count = ColumnWriter(site.new_scratch), len(next(iter(columns.values()), ()))
-    site.require_room(count * len(columns), f"{count:,} rows of columns")
-    writer.append(columns, count, block_bytes_within(site.budget_bytes))
-    return writer.as_part(site.step_bytes, with_details=True)
+def plan_part(columns: dict[Any, Any], workspace: Workspace) -> Blueprint:
+    writer, count = ColumnWriter(workspace), len(next(iter(columns.values()), ()))
+    workspace.require_room(count * len(columns), f"{count:,} rows of columns")
+    writer.append(columns, count)
+    return writer.as_part(with_details=True)
 
 
 def describe(
@@ -84,10 +84,9 @@ def describe(
 def describe_columns(
     folder: str, part_names: Sequence[str]
 ) -> tuple[dict[str, ColumnType], list[Member]]:
-    """The columns' types, on which the parts must agree, and the parts."""
+    """Return the columns' types, on which the parts must agree, and the parts."""
     declared: dict[str, ColumnType] = {}
-    settled: dict[str, ColumnType] = {}
-    units: dict[str, str] = {}
+    settled: set[str] = set()  # by a value
     parts: list[Member] = []
     for name in part_names:
         file = _open(folder, name)
@@ -95,24 +94,22 @@ def describe_columns(
         declared = declared or {x.name: x.type for x in part.specs.values()}
         if part.specs.keys() != declared.keys():
             raise ValueError(f"{name!r} has columns {list(part.specs)}, not {list(declared)}")
-        for column, own, has_missing, *_ in part.specs.values():
-            if own.unit and units.setdefault(column, own.unit) != own.unit:
-                raise ValueError(
-                    f"column {column!r} is in {own.unit} in {name!r}, but in {units[column]} before"
-                )
-            declared[column] = own if declared[column].untyped else declared[column]
-            if not part.n or (has_missing and part.is_all_missing(column)):
-                continue  # no value has given it a type
-            before = settled.setdefault(column, own)
-            if _essence(before) != _essence(own):
+        for column, own, *_ in part.specs.values():
+            missing = part.missing_run(column, range(part.n))
+            is_blank = not part.n or (missing is not None and missing.all())
+            before = declared[column]
+            if column in settled and not is_blank and _essence(before) != _essence(own):
                 raise ValueError(
                     f"column {column!r} is {own} in {name!r}, but {before} before; "
                     "it must have one type throughout"
                 )
-            settled |= within_header({column: before.with_categories_of(own)})
+            if not is_blank and column not in settled:
+                before = UNTYPED._replace(unit=before.unit)
+                settled.add(column)
+            own = UNTYPED._replace(unit=own.unit) if is_blank and not before.untyped else own
+            declared |= within_header({column: unify(column, before, own)})
         parts.append(Member.of_part(file, parts[-1].extent.rows[1] if parts else 0))
-    types = {name: x._replace(unit=units.get(name)) for name, x in (declared | settled).items()}
-    return within_header(types), parts
+    return within_header(declared), parts
 
 
 def _essence(own: ColumnType) -> tuple[Any, ...]:

@@ -4,26 +4,24 @@ import argparse
 
 import kdstore
 from kdstore.cli.index import input_files, rows_in_words, size_of
-from kdstore.cli.terminal import ProgressLine, say
+from kdstore.cli.terminal import say, shows_progress
 from kdstore.index.source_files import matching
 
 
 def run(options: argparse.Namespace) -> None:
     tree = kdstore.open(options.index)
-    options.keep = list(tree.columns)
-    files = input_files(options, tree)
+    files = input_files(options)
     for path in files.paths:
         if matching(tree._live().contents.sources, path):
             say(f"the index already has rows from a file called {path}")
-    with ProgressLine() as line:
-        tree = kdstore.update(
-            tree,
-            append=files,
-            dtype=options.dtype,
-            memory=options.memory,
-            progress=line.reading(files),
-            workers=options.workers,
-        )
+    tree = kdstore.update(
+        tree,
+        append=files,
+        dtype=options.dtype,
+        memory=options.memory,
+        progress=shows_progress(),
+        workers=options.workers,
+    )
     count = sum(rows for _, rows, _ in files.counts)
     added = rows_in_words(range(tree.n - count, tree.n)) if count else "no rows"
     say(f"added {added} to {options.index}, which has {size_of(tree)}")

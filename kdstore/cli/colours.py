@@ -8,9 +8,9 @@ from matplotlib import colormaps, dates
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.lines import Line2D
 
-from kdstore.cli.terminal import printable
 from kdstore.format.column_types import ColumnType
-from kdstore.support.arrays import Array, missing_in
+from kdstore.support.arrays import Array
+from kdstore.support.terminal import printable
 
 # Grey is for the values that have no colour of their own.
 _COLOURS: list[Any] = [colormaps["tab10"](i) for i in (0, 1, 2, 3, 4, 5, 6, 8, 9)]
@@ -25,8 +25,10 @@ _MOST_LABEL_CHARACTERS = 24
 def scatter_by_value(
     panel: Any, points: Array, values: Array, own: ColumnType, label: str, style: dict[str, Any]
 ) -> None:
-    kind, plain, missing = values.dtype.kind, np.asarray(values), missing_in(values)
-    missing = missing | ~np.isfinite(plain) if kind == "f" else missing
+    kind, plain = values.dtype.kind, np.asarray(values)
+    missing = np.ma.getmaskarray(values) | (
+        np.equal(plain, np.array(None)) if kind == "O" else ~np.isfinite(plain)
+    )
     panel.scatter(*points[missing].T, color=_MISSING, **style)
     points, plain = points[~missing], plain[~missing]
     is_few = kind in "iu" and len(np.unique(plain)) <= len(_COLOURS)

@@ -4,12 +4,11 @@ import argparse
 
 import kdstore
 from kdstore.cli.index import size_of
-from kdstore.cli.terminal import ProgressLine, say
+from kdstore.cli.terminal import say, shows_progress
 
 
 def run(options: argparse.Namespace) -> None:
-    with ProgressLine() as line:
-        tree = kdstore.compact(
-            options.index, memory=options.memory, progress=line, workers=options.workers
-        )
+    tree = kdstore.compact(
+        options.index, memory=options.memory, progress=shows_progress(), workers=options.workers
+    )
     say(f"{options.index} has {size_of(tree)}, in {len(tree.segments):,} segment(s)")

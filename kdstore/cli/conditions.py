@@ -8,11 +8,12 @@ from contextlib import suppress
 from typing import Any
 
 import kdstore
-from kdstore.arguments.units import Measured, known_unit
+from kdstore.arguments.units import Measured
 from kdstore.cli.index import axes_of
 from kdstore.columns.cells import number_in, truth_in
 from kdstore.ingest.names import listing, matches
 from kdstore.support.arrays import Flags
+from kdstore.support.unit_names import known_unit
 
 _OPERATORS = {
     ">=": operator.ge,

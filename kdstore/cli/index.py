@@ -24,13 +24,13 @@ def geometry_of(tree: kdstore.KDTree) -> Geometry:
     return geometry._replace(axes=axis_names(geometry))
 
 
-def input_files(options: argparse.Namespace, tree: kdstore.KDTree | None = None) -> Any:
+def input_files(options: argparse.Namespace) -> Any:
     from kdstore.ingest.options import ReadOptions
     from kdstore.readers.files import Files
 
     given = {"coords": None, "keep": (), **vars(options), "notes": say, "on_command_line": True}
     reading = ReadOptions(*(given[name] for name in ReadOptions._fields))
-    return Files(options.inputs, reading, None if tree is None else geometry_of(tree))
+    return Files(options.inputs, reading)
 
 
 def size_of(tree: kdstore.KDTree) -> str:

@@ -7,8 +7,8 @@ from typing import Any
 
 import kdstore
 from kdstore.cli.index import axes_of, rows_in_words
-from kdstore.cli.terminal import printable
 from kdstore.ingest.crs import name_of
+from kdstore.support.terminal import printable
 
 
 def run(options: argparse.Namespace) -> None:

@@ -11,12 +11,12 @@ import kdstore
 from kdstore.arguments.scalars import distance
 from kdstore.cli.conditions import column_called, narrowed, type_advice
 from kdstore.cli.index import axes_of, geometry_of, typed_points
-from kdstore.cli.terminal import printable, say
+from kdstore.cli.terminal import say
 from kdstore.format.column_types import ColumnType
 from kdstore.ingest.names import matches
 from kdstore.readers.text.numbers import is_number
-from kdstore.support.arrays import missing_in
 from kdstore.support.extras import needs
+from kdstore.support.terminal import printable
 from kdstore.writers.destination import output_file
 
 with needs("plot"):
@@ -159,7 +159,7 @@ class _Picture:
         """Cells would say nothing of values."""
         tree, name, sample = self._tree, self._options.color, self._sampled_rows()
         headings = list(sample)
-        has_point = ~missing_in(sample[headings[0]])
+        has_point = ~np.ma.getmaskarray(sample[headings[0]])
         points = self._flat(np.stack([sample[x][has_point] for x in headings[: tree.m]], axis=1))
         if not tree.n_indexed and self._options.where:
             say("no row meets --where")

@@ -8,13 +8,13 @@ import numpy as np
 
 import kdstore
 from kdstore.arguments.row_numbers import rising_pieces, rows_to_delete
-from kdstore.arguments.scalars import local_path
 from kdstore.cli.conditions import flags_for
 from kdstore.cli.index import axes_of, size_of, typed_points
-from kdstore.cli.terminal import ProgressLine, say
+from kdstore.cli.terminal import say, shows_progress
 from kdstore.index.source_files import rows_from
 from kdstore.ingest.names import listing
 from kdstore.support.arrays import STEP_VALUES
+from kdstore.support.paths import local_path
 
 
 def run(options: argparse.Namespace) -> None:
@@ -30,18 +30,21 @@ def run(options: argparse.Namespace) -> None:
         flags = flags_for(before, options.where)
         named = rising_pieces(rows_to_delete(found, "--rows", before.n), STEP_VALUES)
         found = [rows[flags[rows]] for rows in named] if found else [np.flatnonzero(flags)]
-    with ProgressLine() as line:
-        after = kdstore.update(
-            before, delete=found, memory=options.memory, progress=line, workers=options.workers
-        )
+    after = kdstore.update(
+        before,
+        delete=found,
+        memory=options.memory,
+        progress=shows_progress(),
+        workers=options.workers,
+    )
     # Others may have deleted meanwhile.
     removed = min(sum(map(len, found)), after.n_deleted - before.n_deleted)
     say(f"removed {removed:,} point(s) from {options.index}, which has {size_of(after)}")
 
 
 def _rows_from(tree: kdstore.KDTree, name: str) -> list[range]:
-    path, folder = local_path(name), os.path.dirname(str(tree.path))
-    if not (found := rows_from(tree._live().contents.sources, path, folder)):
+    path = local_path(name)
+    if not (found := rows_from(tree._live().contents.sources, path)):
         names = list(dict.fromkeys(source.name for source in tree.sources))
         alike = [x for x in names if os.path.basename(x).startswith(os.path.basename(path))]
         known = f"its sources include {listing(alike or names)}" if names else "it has no sources"

@@ -3,7 +3,8 @@
 import argparse
 import re
 
-from kdstore.arguments.units import Measured, known_unit
+from kdstore.arguments.units import Measured
+from kdstore.support.unit_names import known_unit
 
 
 def names(text: str) -> list[str]:

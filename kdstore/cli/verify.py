@@ -4,11 +4,11 @@ import argparse
 
 import kdstore
 from kdstore.cli.index import size_of
-from kdstore.cli.terminal import ProgressLine, printable
+from kdstore.cli.terminal import shows_progress
+from kdstore.support.terminal import printable
 
 
 def run(options: argparse.Namespace) -> None:
     tree = kdstore.open(options.index)
-    with ProgressLine() as line:
-        tree.verify(progress=line)
+    tree.verify(progress=shows_progress())
     print(f"{printable(options.index)} is intact: {size_of(tree)}")

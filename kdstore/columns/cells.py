@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from kdstore.columns.time_text import duration_in, moment_in, tick_of
+from kdstore.columns.values import Values
 from kdstore.format.column_types import ColumnType
-from kdstore.support.arrays import Array, Flags, with_missing
+from kdstore.support.arrays import Flags
 from kdstore.support.errors import RowError
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,400}(?:\.0*)?")
@@ -25,13 +26,14 @@ _PLAIN = {
 }
 
 
-def from_cells(cells: Sequence[str | None], own: ColumnType, skipped: Flags) -> Array:
-    """A cell that makes no sense is a RowError, or in a skipped row missing."""
+def from_cells(cells: Sequence[str | None], own: ColumnType, skipped: Flags) -> Values:
+    """Read cells as a type. One that makes no sense is a RowError, or in a skipped row missing."""
     dtype, plain = own.dtype, _PLAIN.get(own.name)
     if plain and None not in cells:
         joined = "\0".join([*cells, ""])  # type: ignore[list-item]
         if plain.fullmatch(joined) and joined.count("\0") == len(cells):
-            return np.fromiter(map(int if dtype.kind == "i" else float, cells), dtype)  # type: ignore[arg-type]
+            parse: Any = int if dtype.kind == "i" else float
+            return Values(own, np.fromiter(map(parse, cells), dtype))
     stored = np.dtype(np.int64) if dtype.kind in "mM" else dtype
     values, missing = np.zeros(len(cells), stored), np.ones(len(cells), bool)
     for row, cell in enumerate(cells):
@@ -43,7 +45,7 @@ def from_cells(cells: Sequence[str | None], own: ColumnType, skipped: Flags) -> 
             if not skipped[row]:
                 cause = f"{own} cannot hold {cell!r:.80}{f': {error}' if str(error) else ''}"
                 raise RowError(cause, row, cause) from None
-    return with_missing(values.view(dtype), missing)
+    return Values(own, values.view(dtype)).without(missing)
 
 
 def truth_in(cell: str) -> bool:
@@ -72,7 +74,7 @@ def _value(cell: str, own: ColumnType) -> Any:
     if own.name == "bool":
         return truth_in(cell)
     if own.name.startswith("float"):
-        return _float(number_in(cell), own.name)
+        return _float(number_in(cell), "float16" if own.half else own.name)
     if own.name.startswith(("datetime", "timedelta")):
         return _ticks(cell, own)
     number, limits = number_in(cell), np.iinfo(own.name)
@@ -84,16 +86,17 @@ def _value(cell: str, own: ColumnType) -> Any:
 
 
 def _float(number: float, dtype: str) -> float:
-    """The digits that a float32 is written with stand for it."""
+    """Return the float of that type which is written with these digits."""
     if isinstance(number, int) and (abs(number) > 1e308 or float(number) != number):
         raise ValueError
-    if dtype == "float32":
+    narrow = number
+    if dtype != "float64":
         with np.errstate(over="ignore"):
-            narrow = float(short := np.float32(number))
+            narrow = float(short := np.dtype(dtype).type(number))
         spellings = () if isinstance(number, int) else (str(short), f"{narrow:.9g}")
         if number != narrow and number not in map(float, spellings):
             raise ValueError
-    return number
+    return narrow
 
 
 def _ticks(cell: str, own: ColumnType) -> int:

@@ -1,4 +1,4 @@
-"""A table's arrays as other libraries hold them."""
+"""Columns as other libraries hold them, and as text."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -7,90 +7,176 @@ from typing import Any
 import numpy as np
 
 from kdstore._native import kernels
+from kdstore.columns.cast import coded
 from kdstore.columns.time_text import time_texts
 from kdstore.columns.times import zone_called
+from kdstore.columns.values import Values
 from kdstore.format.column_types import DATE, ColumnType
-from kdstore.support.arrays import Array, missing_in
+from kdstore.support.arrays import Array, is_missing_type
 from kdstore.support.extras import needs
 
-Arrays = Mapping[str, Array]
-Types = Mapping[str, ColumnType]
+Columns = Mapping[str, Values]
 
 
-def to_dicts(arrays: dict[str, Array], types: Types, count: int) -> list[dict[str, Any]]:
-    def as_list(name: str) -> Any:
-        values = arrays[name]
-        return (
-            time_texts(values, types[name].zone) if values.dtype.kind in "mM" else values.tolist()
-        )
+def to_dicts(columns: Columns, count: int) -> list[dict[str, Any]]:
+    # The kernel reads the commonest arrays as they lie, and asks for a list of any other's values.
+    arrays = {
+        name: x.to_numpy() if x.type.name in ("text", "int64", "float64") else None
+        for name, x in columns.items()
+    }
+    return kernels.dict_lines(arrays, count, lambda name: json_items(columns[name]))
 
-    return kernels.dict_lines(arrays, count, as_list)
+
+def json_items(values: Values) -> list[Any]:
+    """Return each value as JSON can hold it. Times, decimals and binary are text."""
+    own = values.type
+    if own.dtype.kind in "mM" and not own.length:
+        return time_texts(values.to_numpy(), own.zone)
+    items: list[Any] = values.to_numpy().tolist()
+    if own.length:
+        items = [None if gone else x for x, gone in zip(items, values.missing_flags(), strict=True)]
+    return items if own.is_known else list(map(_for_json, items))
 
 
-def to_pandas(arrays: Arrays, types: Types) -> Any:
+def _for_json(item: Any) -> Any:
+    import base64
+    from decimal import Decimal
+
+    item = item.tolist() if isinstance(item, np.ndarray | np.generic) else item
+    if isinstance(item, list | tuple | set):
+        return list(map(_for_json, item))
+    if isinstance(item, Mapping):
+        return {str(key): _for_json(x) for key, x in item.items()}
+    if isinstance(item, bytes):
+        return base64.b64encode(item).decode()
+    if is_missing_type(type(item)) or (isinstance(item, float) and item - item != 0):
+        return None
+    if isinstance(item, str | int | float):
+        return item
+    return (
+        item.isoformat()
+        if hasattr(item, "isoformat")
+        else format(item, "f" * isinstance(item, Decimal))
+    )
+
+
+def as_text(values: Values) -> Values:
+    """Spell each value out. A list or a mapping is spelled as JSON."""
+    if values.type.name == "text":
+        return values
+    if values.type.dtype.kind in "biuf" and not values.type.length:
+        return Values.of_texts(list(map(str, values.data))).without(values.missing_flags())
+    import json
+
+    items = json_items(values)
+    return Values.of_texts([x if isinstance(x, str | None) else json.dumps(x) for x in items])
+
+
+def to_pandas(columns: Columns) -> Any:
     with needs("pandas"):
         import pandas as pd
 
-    def column(values: Array, own: ColumnType) -> Any:
-        kind, plain = values.dtype.kind, np.asarray(values)
+    def column(values: Values) -> Any:
+        own, kind = values.type, values.type.dtype.kind
         if own.categories is not None:
-            codes, categories = _coded(values, own)
-            listed = pd.Index(categories, dtype="str" if kind == "O" else values.dtype)
+            codes, categories = _in_categories(values)
+            listed = pd.Index(categories, dtype="str" if kind == "O" else own.dtype)
             return pd.Categorical.from_codes(codes, listed, own.ordered)
+        if own.is_foreign:
+            return values.data.to_pandas() if hasattr(values.data, "to_pylist") else values.data
+        if own.length:
+            rows = zip(values.data, values.missing_flags(), strict=True)
+            return pd.Series([None if gone else row for row, gone in rows], dtype=object)
+        array = values.to_numpy()
         if kind == "O":
-            return pd.Series(values, dtype="str")
+            return pd.Series(array, dtype="str" if own.name == "text" else object)
         if own.name == DATE:  # pandas has no type for them, and Python none for far years
-            dates = values.astype(object)
+            dates = array.astype(object)
             is_far = int in set(map(type, dates))
-            return values.astype("M8[s]") if is_far else pd.Series(dates, dtype=object)
+            return array.astype("M8[s]") if is_far else pd.Series(dates, dtype=object)
         if own.zone:
             zone = zone_called(own.zone)
             # By name, so that pandas 2 gets pytz's zone, as in its own columns.
-            return pd.Series(values).dt.tz_localize("UTC").dt.tz_convert(getattr(zone, "key", zone))
-        if kind in "biu" and (missing := missing_in(values)).any():
-            return (pd.arrays.BooleanArray if kind == "b" else pd.arrays.IntegerArray)(
-                plain, missing
-            )
-        return plain
+            return pd.Series(array).dt.tz_localize("UTC").dt.tz_convert(getattr(zone, "key", zone))
+        if kind in "biu" and type(array) is not np.ndarray:
+            nullable = pd.arrays.BooleanArray if kind == "b" else pd.arrays.IntegerArray
+            return nullable(values.data, values.missing)
+        return np.asarray(array)
 
-    return pd.DataFrame({name: column(values, types[name]) for name, values in arrays.items()})
+    return pd.DataFrame({name: column(values) for name, values in columns.items()})
 
 
-def to_arrow(arrays: Arrays, types: Types) -> Any:
+def to_astropy(columns: Columns) -> Any:
+    with needs("astropy"):
+        from astropy.table import Column, MaskedColumn, Table
+
+    def column(values: Values) -> Any:
+        array, missing = values.to_numpy(), values.missing_flags()
+        if values.type.name == "text":
+            array = np.ma.MaskedArray(np.where(missing, "", array).astype(str), missing)
+        elif missing.any() and type(array) is np.ndarray:
+            array = np.ma.MaskedArray(array, missing)
+        return (MaskedColumn if missing.any() else Column)(array, unit=values.type.unit)
+
+    return Table({name: column(values) for name, values in columns.items()})
+
+
+def to_arrow(columns: Columns) -> Any:
     with needs("parquet"):
         import pyarrow as pa
 
-    def plain(values: Array, own: ColumnType) -> Any:
-        if own.name == "text":
-            return pa.array(values, pa.string())
-        if own.zone:
-            return pa.array(values, pa.timestamp(np.datetime_data(values.dtype)[0], own.zone))
-        mask = None if type(values) is np.ndarray else missing_in(values)
-        if values.dtype.kind not in "iuf":
-            return pa.array(np.asarray(values), mask=mask)
-        # pa.array would import pandas, which takes longer than matching 500,000 stars.
-        present = None if mask is None else pa.py_buffer(np.packbits(~mask, bitorder="little"))
-        buffers = [present, pa.py_buffer(np.ascontiguousarray(values))]
-        return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
-
-    def column(values: Array, own: ColumnType) -> Any:
-        if own.categories is None:
-            return plain(values, own)
-        codes, categories = _coded(values, own)
-        listed = plain(np.array(categories, values.dtype), own)
-        return pa.DictionaryArray.from_arrays(codes, listed, codes < 0, own.ordered)
-
-    columns = [column(values, types[name]) for name, values in arrays.items()]
+    arrays = [_arrow_array(pa, values) for values in columns.values()]
     fields = [
-        pa.field(name, x.type, metadata={"unit": unit} if (unit := types[name].unit) else None)
-        for name, x in zip(arrays, columns, strict=True)
+        pa.field(name, x.type, metadata={"unit": unit} if (unit := values.type.unit) else None)
+        for (name, values), x in zip(columns.items(), arrays, strict=True)
     ]
-    gappy = [field for field, x in zip(fields, columns, strict=True) if x.null_count]
-    return pa.Table.from_arrays(columns, schema=pa.schema(fields, kept_exact_in_pandas(gappy)))
+    gappy = [field for field, x in zip(fields, arrays, strict=True) if x.null_count]
+    return pa.Table.from_arrays(arrays, schema=pa.schema(fields, kept_exact_in_pandas(gappy)))
+
+
+def _arrow_array(pa: Any, values: Values) -> Any:
+    """Build it from buffers where possible: `pa.array` imports pandas, which takes long."""
+    own, data, missing = values.type, values.data, values.missing
+    if own.categories is not None:
+        codes, categories = _in_categories(values)
+        listed = pa.array(categories, _arrow_array(pa, _uncategorised(values[:0])).type)
+        return pa.DictionaryArray.from_arrays(codes, listed, codes < 0, own.ordered)
+    if own.is_foreign:
+        if len(data) and hasattr(data[0], "wkb"):
+            data = [shape and shape.wkb for shape in data]
+        return data if hasattr(data, "to_pylist") else pa.array(data, from_pandas=True)
+    present = None if missing is None else pa.py_buffer(np.packbits(~missing, bitorder="little"))
+    if own.length:
+        items = _arrow_array(pa, Values(own._replace(length=None), data.reshape(-1)))
+        kind = pa.list_(items.type, own.length)
+        return pa.Array.from_buffers(kind, len(values), [present], children=[items])
+    if own.has_bytes:
+        data, offsets = values.own_bytes()
+        is_large, name = len(data) >= 1 << 31, "binary" if own.name == "binary" else "string"
+        buffers = [
+            present,
+            *map(pa.py_buffer, (offsets if is_large else offsets.astype("i4"), data)),
+        ]
+        array = pa.Array.from_buffers(
+            pa.type_for_alias("large_" * is_large + name), len(values), buffers
+        )
+        decimal = own.digits and (pa.decimal128 if own.digits[0] <= 38 else pa.decimal256)
+        return array.cast(decimal(*own.digits)) if decimal and own.digits else array
+    kind = pa.from_numpy_dtype(own.dtype)
+    if own.name in ("bool", DATE):
+        data = (
+            np.packbits(data, bitorder="little")
+            if own.name == "bool"
+            else data.view("i8").astype("i4")
+        )
+    buffers = [present, pa.py_buffer(np.ascontiguousarray(data).view(np.uint8))]
+    return pa.Array.from_buffers(
+        pa.timestamp(kind.unit, own.zone) if own.zone else kind, len(values), buffers
+    )
 
 
 def kept_exact_in_pandas(fields: Iterable[Any]) -> dict[str, str] | None:
-    """An Arrow schema's metadata, without which pandas would make floats of integers with gaps."""
+    """Return the schema's metadata without which pandas would make floats of integers with gaps."""
     import json
 
     columns = []
@@ -103,10 +189,13 @@ def kept_exact_in_pandas(fields: Iterable[Any]) -> dict[str, str] | None:
     return {"pandas": json.dumps(described)} if columns else None
 
 
-def _coded(values: Array, own: ColumnType) -> tuple[Array, list[Any]]:
-    """Codes, with -1 where missing, into the declared categories and then any others."""
-    items, declared = values.tolist(), own.categories or ()
-    others = {x for x in set(items).difference(declared) if x is not None and x == x}
-    categories = [*declared, *sorted(others)]
-    codes = {category: code for code, category in enumerate(categories)}
-    return np.fromiter((codes.get(x, -1) for x in items), np.int32, len(items)), categories
+def _uncategorised(values: Values) -> Values:
+    return values.as_type(ColumnType(values.type.name))
+
+
+def _in_categories(values: Values) -> tuple[Array, list[Any]]:
+    """Return codes, with -1 where missing, and the declared categories followed by any others."""
+    (codes, found), declared = coded(values), values.type.categories or ()
+    categories = [*declared, *sorted(set(found).difference(declared))]
+    places = {category: code for code, category in enumerate(categories)}
+    return np.array([*map(places.get, found), -1], np.int32)[codes], categories

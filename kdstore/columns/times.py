@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from kdstore.arguments.numbers import is_missing_type
-from kdstore.format.column_types import TIME_UNITS
-from kdstore.support.arrays import Array
+from kdstore.columns.values import Values
+from kdstore.format.column_types import TIME_UNITS, ColumnType
+from kdstore.support.arrays import Array, is_missing_type
 
 MOMENTS, DURATIONS = (date, np.datetime64), (timedelta, np.timedelta64)
 
@@ -47,8 +47,8 @@ def time_of(item: Any) -> Any:
     return np.datetime64(item)
 
 
-def times_of(name: str, items: Sequence[Any]) -> tuple[Array, str | None]:
-    """Objects that are all moments or all durations, in the finest unit of any; and their zone."""
+def times_of(name: str, items: Sequence[Any]) -> Values:
+    """Convert objects that are all moments or all durations, in the finest unit of any."""
     places = [i for i, x in enumerate(items) if not is_missing_type(type(x)) and x == x]
     zones = {id(x): x for x in (getattr(items[i], "tzinfo", None) for i in places)}
     names = {zone_name(name, zone) for zone in zones.values()}
@@ -63,7 +63,11 @@ def times_of(name: str, items: Sequence[Any]) -> tuple[Array, str | None]:
         raise ValueError(f"column {name!r} has times too far apart for {present.dtype}")
     values = np.full(len(items), "NaT", present.dtype)
     values[places] = present[: len(places)]
-    return in_stored_unit(name, values), "UTC" if len(names) > 1 else next(iter(names), None)
+    values, zone = (
+        in_stored_unit(name, values),
+        "UTC" if len(names) > 1 else next(iter(names), None),
+    )
+    return Values.of_array(values, ColumnType(values.dtype.name, zone=zone))
 
 
 def zone_name(name: str, zone: Any) -> str | None:

@@ -17,38 +17,57 @@ TYPE_NAMES = (
     *(f"{kind}64[{unit}]" for kind in ("datetime", "timedelta") for unit in TIME_UNITS),
 )
 
+_DTYPES = {name: np.dtype(name) for name in TYPE_NAMES if name != "text"}
+_NAMES = {dtype: name for name, dtype in _DTYPES.items()}  # numpy is slow to tell
+_OBJECT = np.dtype(object)
+
 # They lie in a header, which is read at each opening and written at each commit.
 MOST_CATEGORY_BYTES = 128 << 10
 
 
 class ColumnType(NamedTuple):
-    name: str
+    name: str  # one of TYPE_NAMES; in memory also "binary", "decimal", or a description
     unit: str | None = None
     zone: str | None = None  # in which its times, which are UTC, are shown
     categories: tuple[Any, ...] | None = None  # empty if they are too many to list
     ordered: bool = False  # then it can have no others
     traces: bool = False  # it tells where each row came from, and is no column of the files
     untyped: bool = False  # it has had no value, and is text only for want of a type
+    half: bool = False  # its float32 values are all those of float16
+    length: int | None = None  # of its vectors
+    digits: tuple[int, int] | None = None  # of its decimals: in all, and after the point
 
     @classmethod
     def of(cls, dtype: DType) -> "ColumnType":
-        return cls("text" if dtype.kind == "O" else dtype.name)
+        """Return the type that holds numpy's numbers or times."""
+        return (
+            cls("float32", half=True) if dtype.char == "e" else cls(_NAMES.get(dtype) or dtype.name)
+        )
 
     @property
     def is_known(self) -> bool:
-        """A later release may have others."""
-        return self.name in TYPE_NAMES
+        """Whether this release can store it and read it. A later one may know others."""
+        return self.name in TYPE_NAMES and self.length is None
+
+    @property
+    def has_bytes(self) -> bool:
+        return self.name in ("text", "binary", "decimal")
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether its values can only be passed on as they are."""
+        return not (self.name in _DTYPES or self.has_bytes)
 
     @property
     def dtype(self) -> DType:
-        return np.dtype(object if self.name == "text" else self.name)
+        return _DTYPES.get(self.name, _OBJECT)
 
     @property
     def is_timestamp(self) -> bool:
-        return self.name.startswith("datetime64") and self.name != DATE
+        return self.dtype.kind == "M" and self.name != DATE
 
     def details(self) -> dict[str, Any]:
-        """All but its name, where they say anything."""
+        """Return its fields but the name, where they differ from their defaults."""
         fields = self._asdict()
         return {key: fields[key] for key, x in self._field_defaults.items() if fields[key] != x}
 
@@ -56,29 +75,29 @@ class ColumnType(NamedTuple):
     def from_details(cls, name: str, fields: Any) -> "ColumnType":
         unit, zone = (field(fields, key, str, type(None)) for key in ("unit", "zone"))
         listed = field(fields, "categories", list, type(None))
-        flags = (bool(field(fields, key, bool, type(None))) for key in cls._fields[-3:])
+        flags: dict[str, Any] = {key: bool(field(fields, key, bool, type(None))) for key in _FLAGS}
         if listed and not (
             set(map(type, listed)) <= {str, int, float, bool} and len(set(listed)) == len(listed)
         ):
             raise ValueError("a column's categories are not distinct values")
-        return cls(name, unit, zone, None if listed is None else tuple(listed), *flags)
-
-    def with_categories_of(self, other: "ColumnType") -> "ColumnType":
-        if self.categories is None or self.ordered or not other.categories:
-            return self
-        if isinstance(other.categories[0], str) != (self.name == "text"):  # and it has no value
-            return self
-        return self._replace(categories=tuple(dict.fromkeys(self.categories + other.categories)))
+        return cls(name, unit, zone, None if listed is None else tuple(listed), **flags)
 
     def __str__(self) -> str:
-        name = "date" if self.name == DATE else self.name
+        name = "date" if self.name == DATE else "float16" if self.half else self.name
+        if self.length:
+            return f"vectors of {self.length} {name}"
         if self.categories is not None:
             return f"{'ordered ' * self.ordered}categories of {name}"
         return f"{name} in {self.zone}" if self.zone else name
 
 
+_FLAGS = ("ordered", "traces", "untyped", "half")
+
+TEXT, BINARY, UNTYPED = ColumnType("text"), ColumnType("binary"), ColumnType("text", untyped=True)
+
+
 def within_header(types: Mapping[str, ColumnType]) -> dict[str, ColumnType]:
-    """Past the limit a column still has categories, but no list of them."""
+    """Fit the lists of categories into a header. Past the limit a column keeps no list."""
     room, fitted = MOST_CATEGORY_BYTES, dict(types)
     for name in sorted((x for x in types if types[x].categories), key=lambda x: -types[x].ordered):
         if (size := len(msgpack.packb(types[name].categories))) <= room:

@@ -9,6 +9,7 @@ from kdstore._native import kernels
 from kdstore.format.shape import MAX_DIMS
 from kdstore.storage.header import field
 from kdstore.support.arrays import Array
+from kdstore.support.unit_names import unit_shown_by
 
 EARTH_RADIUS_METRES = 6_371_008.8
 Coords = Literal["cartesian", "latlon", "lonlat", "radec"]
@@ -82,18 +83,15 @@ class Geometry(NamedTuple):
 
     @property
     def coordinate_unit(self) -> str | None:
-        return "deg" if self.spherical else self.unit
+        return (
+            "deg"
+            if self.spherical
+            else self.unit or (self.axes and unit_shown_by(self.axes)) or None
+        )
 
     @property
     def distance_unit(self) -> str | None:
         return "m" if self.coords in ("latlon", "lonlat") else self.coordinate_unit
-
-    def with_axes_from(self, metadata: dict[str, Any]) -> "Geometry":
-        """The command of kdstore 0.1 kept the names there."""
-        names = metadata.get("axes")
-        if self.axes or type(names) is not list or list(map(type, names)) != [str] * self.m:
-            return self
-        return self._replace(axes=tuple(names))
 
     @property
     def spherical(self) -> bool:

@@ -93,6 +93,7 @@ class Schema(NamedTuple):
         content = {
             "n": self.n,
             "n_indexed": self.n_indexed,
+            **({"axes": None} if "axes" in self.metadata else {}),
             **self.geometry.to_fields(),
             "leafsize": self.leafsize,
             "split": self.split,
@@ -111,7 +112,7 @@ class Schema(NamedTuple):
         schema = cls(
             n=field(content, "n", int),
             n_indexed=field(content, "n_indexed", int),
-            geometry=Geometry.from_fields(content),
+            geometry=_geometry_in(content),
             leafsize=field(content, "leafsize", int),
             split=field(content, "split", str),
             dtype="float32" if "float32" in header.requires else "float64",
@@ -142,3 +143,11 @@ def needs_wide_rows(n: int) -> bool:
 def default_leafsize(dims: int) -> int:
     """Bigger leaves waste distance computations; smaller ones cost boxes, steps and file space."""
     return 48 if dims <= 4 else 96
+
+
+def _geometry_in(content: dict[str, Any]) -> Geometry:
+    """Read a header's geometry. The command of kdstore 0.1 kept the axes' names in the metadata."""
+    geometry, names = Geometry.from_fields(content), field(content, "metadata", dict).get("axes")
+    if "axes" in content or type(names) is not list or list(map(type, names)) != [str] * geometry.m:
+        return geometry
+    return geometry._replace(axes=tuple(names))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kdstore._native import kernels
+from kdstore.columns.values import Values
 from kdstore.format.column_types import ColumnType
 from kdstore.index.contents import Contents
 from kdstore.index.members import Member
@@ -27,6 +28,11 @@ class ByRow:
             _Opener(contents, list(self.types)),
         )
         self.headings: dict[Any, Any] = {}  # for tables, which would work them out at each call
+
+    def columns(self, rows: Ints) -> list[Values]:
+        """Read every column at some rows, from 0 to `n`."""
+        read = zip(self.types.values(), self.native.columns(rows), strict=True)
+        return [Values(own, *parts) for own, parts in read]
 
 
 class _Opener(NamedTuple):

@@ -2,14 +2,11 @@
 
 from dataclasses import replace
 
-import numpy as np
-
+from kdstore.columns.cast import coded
 from kdstore.format.column_types import ColumnType
 from kdstore.index.contents import Contents
 from kdstore.index.members import Member
-from kdstore.support.arrays import Bytes, has_bits
-
-_STEP_SLOTS = 1 << 14
+from kdstore.support.arrays import Bytes
 
 
 def without_unused_categories(contents: Contents, kept: Bytes | None = None) -> Contents:
@@ -38,16 +35,7 @@ def lists_forgotten_categories(part: Member, types: dict[str, ColumnType]) -> bo
 def _used(contents: Contents, name: str, kept: Bytes | None) -> tuple[object, ...]:
     listed = contents.summary.columns[name].categories or ()
     unused = set(listed)
-    for part in contents.parts:
-        for start in range(0, part.extent.size, _STEP_SLOTS):
-            if not unused:
-                return listed
-            slots = np.arange(start, min(part.extent.size, start + _STEP_SLOTS))
-            slots = slots[~part.has_lost(slots)]
-            if kept is not None:
-                slots = slots[
-                    has_bits(kept, part.extent.rows[0] + contents.columns(part).rows_at(slots))
-                ]
-            unused -= set(contents.read_slots(part, name, slots).tolist())
-            part.file.container.release()
+    for values in contents.live_values(name, kept):
+        if not (unused := unused.difference(coded(values)[1])):
+            break
     return tuple(x for x in listed if x not in unused)

@@ -5,8 +5,10 @@ import numpy as np
 from kdstore._native import kernels
 from kdstore.format.columns import ColumnLayout, column_section, row_bytes_in
 from kdstore.storage.container import Container
-from kdstore.support.arrays import Array, Bytes, Flags, Ints
+from kdstore.support.arrays import Array, Flags, Ints
 from kdstore.support.forks import once
+
+_PARTS = ("missing", "values", "offsets", "text")  # in the order that the kernels take them
 
 
 class ColumnPart:
@@ -27,8 +29,7 @@ class ColumnPart:
             for section in ("run_rows", "run_slots")
         )
         self.slots = kernels.Slots(container.blocks, layout.slots, rows, slots, self._width)
-        self._columns: dict[str, kernels.Column] = {}
-        self._labels: dict[str, list[str]] = {}
+        self._columns: dict[tuple[str, bool], kernels.Column] = {}
 
     def rows_at(self, slots: Ints) -> Ints:
         if self.layout.runs is None or not len(slots):
@@ -43,57 +44,38 @@ class ColumnPart:
         raise container.damaged("its columns' runs of rows do not fit its slots")
 
     def column(self, name: str, type_name: str) -> kernels.Column:
-        """A run with no values has no type of its own. Any value of another type is damage."""
+        """Open a column. If a part has no values of it, and so another type, it reads as gaps."""
         spec = self.specs[name]
-        if spec.type.name != type_name:
-            return self._native(name, self.layout.slots, "missing")
-        return once(self._columns, name, lambda: self._whole(name))
 
-    def labels(self, name: str) -> list[str] | None:
-        """The texts that its codes stand for, if it has codes."""
-        if (count := self.specs[name].labels) is None:
-            return None
+        def opened(is_typed: bool) -> kernels.Column:
+            sections = {
+                x: column_section(self._numbers[name], x) for x in _PARTS[: 4 if is_typed else 1]
+            }
+            present = spec.section_sizes(self._numbers[name], self.layout.slots)
+            own = {
+                x: self.container.unchecked(sections[x]) for x in sections if sections[x] in present
+            }
+            width = spec.value_bytes if is_typed else 0
+            return kernels.Column(
+                self.container.blocks, repr(name), self.layout.slots, width, *map(own.get, _PARTS)
+            )
 
-        def decoded() -> list[str]:
-            texts = self._native(name, count, "offsets", "text")
-            return list(texts.read(np.arange(count), np.dtype(object)))
+        is_typed = spec.type.name == type_name
+        return once(self._columns, (name, is_typed), lambda: opened(is_typed))
 
-        return once(self._labels, name, decoded)
-
-    def stored_run(self, name: str, slots: range) -> tuple[Array, Flags | None]:
-        """The numbers or codes of consecutive slots, and flags for those that are missing."""
-        spec, number = self.specs[name], self._numbers[name]
+    def stored_run(self, name: str, slots: range) -> Array:
+        """Read the numbers or codes of consecutive slots."""
+        spec = self.specs[name]
         stored = spec.type.name if spec.labels is None else f"<u{spec.value_bytes}"
-
-        def read(part: str, dtype: str) -> Array:
-            return self.container.read(column_section(number, part), dtype, slots.start, slots.stop)
-
-        values = read("values", "u1") != 0 if stored == "bool" else read("values", stored)
-        return values, read("missing", "u1") != 0 if spec.has_missing else None
-
-    def is_all_missing(self, name: str) -> bool:
-        return bool(self.container.read(column_section(self._numbers[name], "missing"), "u1").all())
-
-    def _whole(self, name: str) -> kernels.Column:
-        parts = ["values"] if self.specs[name].value_bytes else ["offsets", "text"]
-        return self._native(name, self.layout.slots, "missing", *parts)
-
-    def _native(self, name: str, count: int, *parts: str) -> kernels.Column:
-        spec, has_values = self.specs[name], "values" in parts
-
-        def section(part: str) -> Bytes | None:
-            if part not in parts or (part == "missing" and not spec.has_missing):
-                return None
-            return self.container.unchecked(column_section(self._numbers[name], part))
-
-        return kernels.Column(
-            self.container.blocks,
-            repr(name),
-            count,
-            section("missing"),
-            section("values"),
-            spec.value_bytes if has_values else 0,
-            section("offsets"),
-            section("text"),
-            self.labels(name) if has_values else None,
+        return (
+            self._read(name, "values", slots) != 0
+            if stored == "bool"
+            else self._read(name, "values", slots, stored)
         )
+
+    def missing_run(self, name: str, slots: range) -> Flags | None:
+        return self._read(name, "missing", slots) != 0 if self.specs[name].has_missing else None
+
+    def _read(self, name: str, part: str, slots: range, dtype: str = "u1") -> Array:
+        section = column_section(self._numbers[name], part)
+        return self.container.read(section, dtype, slots.start, slots.stop)

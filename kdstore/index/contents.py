@@ -3,7 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from kdstore._native import kernels
+from kdstore.columns.values import Values
 from kdstore.format.column_types import ColumnType
 from kdstore.format.manifest import Entry, Extent, Manifest, Summary
 from kdstore.format.schema import SPLIT_RULES, Style, default_leafsize
@@ -12,8 +15,10 @@ from kdstore.index.columns import ColumnPart
 from kdstore.index.members import Member, MemberFile
 from kdstore.index.segment import Segment
 from kdstore.storage.header import damaged
-from kdstore.support.arrays import STEP_VALUES, Array, Bytes, Floats, Ints
+from kdstore.support.arrays import STEP_VALUES, Bytes, Floats, Ints, has_bits
 from kdstore.support.errors import FormatError
+
+_PIECE_BYTES, _STEP_SLOTS = 8 << 20, 1 << 16
 
 
 @dataclass(eq=False)
@@ -107,8 +112,33 @@ class Contents:
             raise self.misdescribes(part)
         return columns.column(name, self.summary.columns[name].name)
 
-    def read_slots(self, part: Member, name: str, slots: Ints) -> Array:
-        return self.column(part, name).read(slots, self.summary.columns[name].dtype)
+    def live_slots(
+        self, part: Member, span: range, step: int, kept: Bytes | None = None
+    ) -> Iterator[tuple[Ints, Ints]]:
+        """Give runs of a part's live slots and their rows; with `kept`, only rows that it has."""
+        for start in range(span.start, span.stop, step):
+            slots = np.arange(start, min(span.stop, start + step))
+            slots = slots[~part.has_lost(slots)]
+            rows = part.extent.rows[0] + self.columns(part).rows_at(slots)
+            own = slice(None) if kept is None else has_bits(kept, rows)
+            yield slots[own], rows[own]
+
+    def read_slots(
+        self, part: Member, name: str, slots: Ints, most_bytes: int = _PIECE_BYTES
+    ) -> Iterator[Values]:
+        """Give a column's values at some slots, in pieces of about `most_bytes` at most."""
+        column, own = self.column(part, name), self.summary.columns[name]
+        while len(slots):
+            values = Values(own, *column.read(slots, own.dtype, most_bytes))
+            yield values
+            slots = slots[len(values) :]
+
+    def live_values(self, name: str, kept: Bytes | None = None) -> Iterator[Values]:
+        """Give all of a column's live values, in pieces."""
+        for part in self.parts:
+            for slots, _ in self.live_slots(part, range(part.extent.size), _STEP_SLOTS, kept):
+                yield from self.read_slots(part, name, slots)
+                part.file.container.release()
 
 
 def common_style(segments: Sequence[Segment], dims: int) -> Style:

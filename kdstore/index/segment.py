@@ -18,7 +18,7 @@ class Segment:
             self.schema = schema = Schema.from_header(container.header)
         except ValueError as error:
             raise container.damaged(f"its header is malformed: {error}") from error
-        self.geometry = geometry = schema.geometry.with_axes_from(schema.metadata)
+        self.geometry = geometry = schema.geometry
         self.n, self.shape = schema.n, schema.shape
         searched = own = [container.unchecked(name) for name in TREE_SECTIONS]
         if geometry.spherical:

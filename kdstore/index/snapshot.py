@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,12 +14,26 @@ from kdstore.index.categories import without_unused_categories
 from kdstore.index.contents import Contents
 from kdstore.index.folder import holds, is_manifest, open_head, read_folder
 from kdstore.index.segment import Segment
-from kdstore.ingest.gate import Gate
 from kdstore.storage.container import Container
 from kdstore.support.arrays import STEP_VALUES, Bytes, Floats, Ints, read_only
 from kdstore.support.errors import FormatError, ReplacedError
-from kdstore.support.forks import late_import
+from kdstore.support.forks import LateModule, late_import
 from kdstore.support.resources import require_memory
+
+
+class LateGate(NamedTuple):
+    """Stands for the gate of `ingest`, which is not loaded while all arguments are plain."""
+
+    geometry: Geometry
+    n: int
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(_gate.Gate(self.geometry, self.n), name)
+
+
+_gate = LateModule("kdstore.ingest.gate")
 
 
 @dataclass(eq=False, slots=True)
@@ -71,7 +86,7 @@ class Snapshot:
         segment = Segment(container)
         geometry, n = segment.geometry, segment.n
         engine = kernels.Engine.of_one_segment(
-            Gate(geometry, n), container.name, geometry.kernel_arguments(), n, segment.native
+            LateGate(geometry, n), container.name, geometry.kernel_arguments(), n, segment.native
         )
         file = container if container.path else None
         return cls(engine, geometry, n, partial(Contents.of_segment, segment), file)
@@ -80,7 +95,7 @@ class Snapshot:
     def of_contents(cls, contents: Contents, manifest: Container | None) -> "Snapshot":
         geometry, n, shards = contents.summary.geometry, contents.summary.n, contents.shards
         engine = kernels.Engine.of_segments(
-            Gate(geometry, n),
+            LateGate(geometry, n),
             contents.name,
             geometry.kernel_arguments(),
             n,

@@ -33,17 +33,13 @@ def matching(sources: Sources, path: str) -> list[tuple[range, int]]:
     return [(file.rows, mark) for file, mark in listed if file.name == name or mark == wanted]
 
 
-def rows_from(sources: Sources, path: str, index_folder: str) -> list[range]:
+def rows_from(sources: Sources, path: str) -> list[range]:
     """Find the rows that came from a file, given its listed name or its path.
 
     Raises ValueError if that could mean two files.
     """
     found = matching(sources, path)
-    if os.path.isabs(path) and not found:
-        # The current folder says nothing of where a build was run; the index's own may.
-        beside = matching(sources, os.path.relpath(path, index_folder))
-        found = [(rows, mark) for rows, mark in beside if mark == NO_MARK]
-    elif os.path.isabs(path):
+    if os.path.isabs(path):
         return [rows for rows, _ in found]
     marks = {mark for _, mark in found}
     if len(found) > 1 and (len(marks) > 1 or NO_MARK in marks):

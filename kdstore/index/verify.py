@@ -1,5 +1,6 @@
 """Checks that an index is the tree it claims to be, beyond having the right checksums."""
 
+from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
@@ -49,7 +50,7 @@ def _check_columns(contents: Contents, part: Member) -> None:
         for name, kind in contents.column_types.items():
             spec = columns.specs.get(name)
             if kind.name == "text" or spec is None or spec.type.name != kind.name:
-                contents.read_slots(part, name, slots)
+                deque(contents.read_slots(part, name, slots), maxlen=0)
 
 
 def _check_deletions(contents: Contents, member: Member) -> None:

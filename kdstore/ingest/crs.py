@@ -23,6 +23,11 @@ def parsed(crs: str) -> Any:
         raise ValueError(f"the coordinate system {crs!r:.80} is not understood") from error
 
 
+def as_wkt(crs: Any) -> str:
+    """Return a system that is given as a code, as text or as pyproj's."""
+    return str(parsed(crs.to_wkt() if hasattr(crs, "to_wkt") else str(crs)).to_wkt())
+
+
 def local_system(name: str) -> str:
     """One that agrees only with another of its name."""
     axes = 'AXIS["x",east],AXIS["y",north],LENGTHUNIT["metre",1]'

@@ -12,7 +12,7 @@ from kdstore.arguments.coordinates import checked_degrees, checked_rows, require
 from kdstore.arguments.labels import parts_of, require_same_labels
 from kdstore.arguments.numbers import as_floats
 from kdstore.format.geometry import Geometry
-from kdstore.ingest.points import as_queries
+from kdstore.ingest.batches import as_queries
 from kdstore.support import resources
 from kdstore.support.arrays import Array, Flags, Floats
 from kdstore.support.errors import RowError
@@ -33,6 +33,19 @@ class Gate(NamedTuple):
         return (np.ascontiguousarray(rows) if len(shape) > 1 else rows).reshape(
             *shape, self.geometry.m
         )
+
+    def copied_points(self, x: Any) -> tuple[Floats, tuple[int, ...]]:
+        """Return checked rows that the caller cannot change, and the shape that they came in."""
+        rows, shape = as_queries(x, self.geometry)
+        resources.require_memory(
+            8 * rows.size, f"a copy of {len(rows):,} queries", "give fewer at a time"
+        )
+        return checked_rows(as_floats(rows, "x").copy(), self.geometry, "x", 0)[0], shape
+
+    def most_hits(self, max_hits: Any) -> int:
+        if (limit := arguments.whole_number(max_hits, "max_hits")) < 1:
+            raise ValueError(f"max_hits must be at least 1, not {limit}")
+        return limit
 
     def refuse_point(self, x: Any, row: int) -> None:
         point = as_floats(as_queries(x, self.geometry)[0][row : row + 1], "x", first_row=row)

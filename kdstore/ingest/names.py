@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
-from kdstore.arguments.units import angle_name, known_unit
+from kdstore.arguments.units import angle_name
 from kdstore.format.geometry import Geometry
 
 _SYNONYMS = {
@@ -75,15 +75,10 @@ def angle_unit_in(name: str) -> str | None:
     plain, *remark = re.split(r"[(\[]", _spaced(name), maxsplit=1)
     words = re.findall(r"[a-z°:]+", remark[0] if remark else plain)
     stuck = [] if remark else re.findall(r"(?:ra|dec?|lat|lon)(rad|deg)\b", plain)
+    words = [x for x in words if remark or x != "grad"]  # which is then a gradient
     found = (angle_name("h" if x == "hh" else x) for x in (*words, *stuck))
     understood = not remark or role(name) in _UPWARDS + _AROUND
     return next(filter(None, found), None if understood else "?")
-
-
-def length_unit_in(name: str) -> str | None:
-    """As in "x (km)" or "z_ft". Other columns are as often unlike things, and scaled on purpose."""
-    found = re.fullmatch(r"\s*[xyzXYZ](?:\s*[(\[]([^()\[\]]+)[)\]]|[_/ ](\w+))\s*", name)
-    return found and known_unit(found[1] or found[2])
 
 
 def _spaced(name: str) -> str:
@@ -197,10 +192,17 @@ def hold_a_sphere(names: Sequence[str]) -> bool:
     return any(roles.issuperset(axes) for axes in (*SPHERE_AXES.values(), GALACTIC_AXES))
 
 
-def check_order(names: Sequence[str], coords: str | None, as_given: str, axes_option: str) -> None:
-    takes = SPHERE_AXES.get(coords or "", ())
-    if takes and list(map(_direction, names)) == list(map(_direction, takes))[::-1]:
-        raise ValueError(f"{as_given} takes {listing(takes)}, but {axes_option} has the reverse")
+def check_order(names: Sequence[str], coords: str | None, taker: str, axes_option: str) -> None:
+    """Refuse names that put a sphere's coordinates the wrong way round. X is never a latitude."""
+    if not (takes := SPHERE_AXES.get(coords or "")) or len(names) != 2:
+        return
+    wanted = list(map(_direction, takes))
+    upwards = names[wanted.index("upwards")]
+    if role(upwards) == "x" or list(map(_direction, names)) == wanted[::-1]:
+        raise ValueError(
+            f"{taker} takes {listing(takes)}, but {listing(names)} is the reverse; "
+            f"the right order is {listing(names[::-1])}, in the table or in {axes_option}"
+        )
 
 
 def has_minutes_apart(name: str, names: Sequence[str]) -> bool:

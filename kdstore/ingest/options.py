@@ -1,25 +1,28 @@
-"""The options of `kdstore.read`, which are also the command's."""
+"""How a table is to be read, and what it is read for."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Mapping
+from typing import Literal, NamedTuple
 
 from kdstore.arguments.scalars import choice, column_names
-from kdstore.format.geometry import COORDS
+from kdstore.format.column_types import ColumnType
+from kdstore.format.geometry import COORDS, Geometry
 
 
 class ReadOptions(NamedTuple):
-    axes: Any
-    coords: str | None
-    keep: Any
-    skip_invalid: bool
-    encoding: str
-    decimal: str | None
-    header: bool | None
-    quotes: bool | None
-    table: str | int | None
-    withheld: bool
-    ignore_crs: bool
-    notes: Callable[[str], object] | None
+    """The options of `kdstore.read`. Only the first four apply to a table in memory."""
+
+    axes: tuple[str, ...] | None = None
+    coords: str | None = None
+    keep: tuple[str, ...] = ()
+    skip_invalid: bool = False
+    encoding: str = "utf-8-sig"
+    decimal: str | None = None
+    header: bool | None = None
+    quotes: bool | None = None
+    table: str | int | None = None
+    withheld: bool = False
+    ignore_crs: bool = False
+    notes: Callable[[str], object] | None = None
     on_command_line: bool = False
 
     def checked(self) -> "ReadOptions":
@@ -37,7 +40,7 @@ class ReadOptions(NamedTuple):
         )
 
     def spelled(self, name: str, value: str | bool | None = None) -> str:
-        """An option as whoever reads the message would write it."""
+        """Write an option as whoever reads the message would give it."""
         if not self.on_command_line:
             return f"{name}=" if value is None else f"{name}={value!r}"
         flag = f"--{'no-' if value is False else ''}{name.replace('_', '-')}"
@@ -49,3 +52,20 @@ class ReadOptions(NamedTuple):
     def note(self, message: str) -> None:
         if self.notes:
             self.notes(message)
+
+
+class Target(NamedTuple):
+    """What a table is read for, and what it must then agree with."""
+
+    use: Literal["build", "append", "match", "query"]
+    geometry: Geometry | None = None  # the index's; in a build, the first table settles it
+    options: ReadOptions = ReadOptions()
+    label: str = "data"  # what messages call a table that has no path
+    crs: str | None = None  # that a build states
+    stored: Mapping[str, ColumnType] = {}  # the columns of an index that is appended to
+    supplied: Collection[str] | None = None  # the columns that come apart from the table
+    may_round: bool = False  # coordinates to floats
+
+    @property
+    def is_storing(self) -> bool:
+        return self.use in ("build", "append")

@@ -19,7 +19,7 @@ from kdstore.readers.declarations import (
     take_description,
     take_keywords,
 )
-from kdstore.readers.file_source import CHUNK_VALUES, NamesAxes, TypedTable, reading
+from kdstore.readers.file_source import CHUNK_VALUES, NamesAxes, TypedFile, reading
 from kdstore.readers.formats import open_unpacked
 from kdstore.support.extras import needs
 
@@ -66,7 +66,7 @@ def _frame_keywords(header: Any) -> dict[str, Any]:
     return {card.keyword: card.value for card in cards}
 
 
-class FitsTable(TypedTable):
+class FitsFile(TypedFile):
     """astropy takes each block as a table of its own, so the rest of the file costs no memory."""
 
     rows: int
@@ -148,7 +148,7 @@ class FitsTable(TypedTable):
         return np.ma.MaskedArray(values, missing) if np.any(missing) else values
 
 
-class _WholeTable(TypedTable):
+class _WholeTable(TypedFile):
     def _take(self, table: Any) -> None:
         self._table, self.names = table, table.colnames
         self.width, self.rows = len(table.colnames), len(table)
@@ -158,7 +158,7 @@ class _WholeTable(TypedTable):
         yield {i: bare(self._table.columns[i])[0] for i in wanted}
 
 
-class VoTable(_WholeTable):
+class VoTableFile(_WholeTable):
     def __init__(self, path: str, options: ReadOptions, names_axes: NamesAxes) -> None:
         from astropy.io import votable
 
@@ -177,7 +177,7 @@ class VoTable(_WholeTable):
         self.frames = {i: frames.get(x.ref, sole) for i, x in enumerate(found[place].fields)}
 
 
-class IpacTable(_WholeTable):
+class IpacFile(_WholeTable):
     def __init__(self, path: str, options: ReadOptions, _: NamesAxes) -> None:
         from astropy.io import ascii
 

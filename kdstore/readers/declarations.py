@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from kdstore.arguments.units import known_unit
-from kdstore.readers.file_source import Table, reading
+from kdstore.readers.file_source import FileSource, reading
 from kdstore.support.extras import needs
 from kdstore.support.quiet import warnings_ignored
+from kdstore.support.unit_names import known_unit
 
 with needs("astropy"):
     from astropy import units
@@ -65,7 +65,7 @@ def frame_in(*headers: Mapping[str, Any]) -> str | None:
     return other_frame(system, year)
 
 
-def take_keywords(table: Table, width: int, keywords: Mapping[Any, Any]) -> None:
+def take_keywords(table: FileSource, width: int, keywords: Mapping[Any, Any]) -> None:
     if frame := frame_in({str(key).upper(): value for key, value in keywords.items()}):
         table.frames = dict.fromkeys(range(width), frame)
 
@@ -77,7 +77,7 @@ def read_description(lines: list[str]) -> Any:
     return get_header_from_yaml(lines)
 
 
-def take_description(table: Table, names: Sequence[str], description: Any) -> None:
+def take_description(table: FileSource, names: Sequence[str], description: Any) -> None:
     places = {name: place for place, name in enumerate(names)}
     for column in description["datatype"]:
         unit, place = declared_unit(column.get("unit")), places.get(str(column["name"]))

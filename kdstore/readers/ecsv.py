@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from kdstore.arguments.series import with_gaps
 from kdstore.ingest.options import ReadOptions
+from kdstore.ingest.source import Axis
+from kdstore.readers.chunks import Chunk
 from kdstore.readers.declarations import read_description, reading_quietly, take_description
-from kdstore.readers.file_source import Chunk, NamesAxes, reading
+from kdstore.readers.file_source import NamesAxes, reading
 from kdstore.readers.text.layout import Layout, split_lines
-from kdstore.readers.text.numbers import Axis
-from kdstore.readers.text.source import TextTable
+from kdstore.readers.text.source import TextFile
 
 _TRUTHS = {"True": True, "False": False, "true": True, "false": False, "1": True, "0": False}
 
 
-class EcsvTable(TextTable):
+class EcsvFile(TextFile):
     def __init__(self, path: str, options: ReadOptions, names_axes: NamesAxes) -> None:
         super().__init__(path, options._replace(decimal="point", quotes=True), names_axes)
 
@@ -37,10 +37,10 @@ class EcsvTable(TextTable):
 
     def chunks(self, axes: Sequence[Axis], keep: Sequence[int]) -> Iterator[Chunk]:
         for chunk in super().chunks(axes, keep):
-            kept = [self._typed(i, cells) for i, cells in zip(keep, chunk.kept, strict=True)]
+            kept = [self._parsed(i, cells) for i, cells in zip(keep, chunk.kept, strict=True)]
             yield chunk._replace(kept=kept)
 
-    def _typed(self, column: int, cells: list[str]) -> Any:
+    def _parsed(self, column: int, cells: list[str]) -> Any:
         kind = self._types[column]
         if kind == "string":
             return [cell or None for cell in cells]
@@ -49,4 +49,6 @@ class EcsvTable(TextTable):
         present = [cell for cell, gone in zip(cells, missing.tolist(), strict=True) if not gone]
         with reading(f"{self.path}: column {(self.names or ())[column]!r}", kind):
             parse: Any = _TRUTHS.__getitem__ if kind == "bool" else int if "int" in kind else float
-            return with_gaps(np.array(list(map(parse, present)), kind), missing)
+            values = np.zeros(len(cells), kind)
+            values[~missing] = np.array(list(map(parse, present)), kind)
+            return np.ma.MaskedArray(values, missing)

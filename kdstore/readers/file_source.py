@@ -1,18 +1,24 @@
 """What every reader offers."""
 
-from abc import ABC, abstractmethod
-from collections import Counter
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
+from kdstore.arguments.columns import values_of
 from kdstore.arguments.numbers import FLOAT32, FLOAT64, as_floats, natural_dtype
-from kdstore.ingest.names import listing, matches
+from kdstore.arguments.units import unit_name
+from kdstore.columns.values import Values
+from kdstore.ingest.names import axis_names, listing, role
 from kdstore.ingest.options import ReadOptions
-from kdstore.readers.text.numbers import Axis, NumberParser
-from kdstore.support.arrays import Array, Flags
+from kdstore.ingest.source import Axis, Batch, Plan, TableSource
+from kdstore.readers.chunks import Chunk, RowChecks
+from kdstore.readers.keeping import Keeping
+from kdstore.readers.text.numbers import NumberParser
+from kdstore.support.arrays import Array
 from kdstore.support.errors import RowError
 
 CHUNK_VALUES = 1 << 20  # numpy puts arrays of half as many in small pages, which fault more
@@ -21,87 +27,115 @@ CHUNK_VALUES = 1 << 20  # numpy puts arrays of half as many in small pages, whic
 NamesAxes = Callable[[Sequence[str]], bool]
 
 
-class Chunk(NamedTuple):
-    points: Array  # NaN where a row has no valid coordinate
-    kept: list[Any]
-    # Where a row is in its file, and what is wrong with it if the reader knows.
-    describe: Callable[[int], tuple[str, str | None]]
-    withheld: Flags | None = None
+@dataclass
+class Shared:
+    """What the files of one reading have in common."""
+
+    checks: RowChecks
+    keeping: Keeping | None = None
+    left_out: set[str] = field(default_factory=set)  # the columns that a note has named
 
 
-class Table(ABC):
-    names: Sequence[str] | None  # None if the columns are only numbered
-    width: int
-    rows: int | None = None
+class FileSource(TableSource):
+    """One file. A reader gives its schema and its `chunks`, which are checked and typed here."""
 
-    # A map's x, y and perhaps z, and the coordinate system that the file declares for them.
-    located: Sequence[int] = ()
-    crs: str | None = None
-    not_degrees: float | None = None  # a value that belies a geographic system
+    is_file = is_checked = True
+    shared: Shared
 
     def __init__(self, path: str, options: ReadOptions) -> None:
-        self.path, self.options = path, options
-        self.units: dict[int, Any] = {}  # those declared, by column
-        self.frames: dict[int, str | None] = {}  # on the sky, likewise; None for ICRS
-        self.saved_frames: dict[int, str | None] = {}  # of SkyCoords, which no name overrules
+        super().__init__()
+        self.path = self.label = path
+        self.options = options
 
     @abstractmethod
-    def chunks(self, axes: Sequence[Axis], keep: Sequence[int]) -> Iterator[Chunk]: ...
-
-    def unnamed_axes(self) -> list[int] | None:
-        """The coordinates of a table without names, if there can be no doubt."""
-        return list(range(self.width))
-
-    def listing(self) -> str:
-        if self.names is None:
-            return f"{self.width} unnamed columns, numbered from 1"
-        return f"the columns {listing(self.names)}"
-
-    def columns_called(self, name: str) -> Sequence[int]:
-        """Several only for the name of a column of points."""
-        return [self.column(name)]
-
-    def other_columns(self, left_out: Sequence[int]) -> list[str]:
-        """Names that `column` finds them by."""
-        headings = self._headings()
-        return [
-            name
-            for place, name in enumerate(headings)
-            if place not in left_out
-            and not (name.endswith(".mask") and name.removesuffix(".mask") in headings)
-        ]
-
-    def _headings(self) -> list[str]:
-        """Columns whose name is empty or shared are numbered among themselves."""
-        if self.names is None:
-            return [str(place + 1) for place in range(self.width)]
-        counts, seen, headings = Counter(self.names), Counter[str](), []
-        for name in self.names:
-            seen[name] += 1
-            heading = name if name and counts[name] == 1 else f"{name or 'unnamed'}_{seen[name]}"
-            while heading != name and heading in counts:
-                heading += "_"
-            headings.append(heading)
-        return headings
+    def chunks(self, axes: Sequence[Axis], keep: Sequence[int]) -> Iterator[Chunk]:
+        """Read the points and some columns, in one chunk or more. A RowError counts within one."""
 
     def with_decimal_points(self, cells: list[str | None]) -> list[str | None]:
         return cells
 
-    def column(self, name: str, advice: str = "") -> int:
-        found = matches(name, self.names or ())
-        if len(found) > 1:
-            numbers = " and ".join(str(i + 1) for i in found)
-            raise ValueError(f"{self.path}: columns {numbers} are both {name!r}; give the number")
-        if not found and name in (headings := self._headings()):
-            return headings.index(name)
-        if not found and name.isdecimal() and 1 <= int(name) <= self.width:
-            return int(name) - 1
-        if not found:
-            raise ValueError(f"{self.path} has no column {name!r}; it has {self.listing()}{advice}")
-        return found[0]
+    def all_columns(self) -> dict[str, int]:
+        headings = self.headings()
+        return {
+            x: i for x, i in headings.items() if not (x.endswith(".mask") and x[:-5] in headings)
+        }
+
+    def batches(self, plan: Plan, first_row: int) -> Iterator[Batch]:
+        shared, checks = self.shared, self.shared.checks
+        keeping = shared.keeping = shared.keeping or Keeping(plan)
+        places = {
+            name: self.column(name) for name, x in keeping.kept.items() if x.column is not None
+        }
+        self._note_plan(plan, [*(x.column for x in plan.axes), *places.values()])
+        chunks, start = self._masked_chunks(plan.axes, list(places.values())), checks.rows
+        while chunk := _next_of(chunks, checks.rows):
+            rows, is_first = (
+                range(checks.rows - start, checks.rows - start + len(chunk.points)),
+                not checks.rows,
+            )
+            checks.check(self.path, chunk, plan.geometry)
+            read = dict(zip(places, chunk.kept, strict=True))
+            columns = {
+                name: self._typed(keeping, name, read[name], places[name], chunk)
+                if name in read
+                else keeping.trace(name, self.path, rows)
+                for name in keeping.kept
+            }
+            if is_first and rows and plan.target.use == "build" and self.options.notes:
+                checks.note_if_degrees(chunk.points, plan.geometry)
+                cells = {name: columns[name] for name in read if isinstance(read[name], list)}
+                keeping.note_numbers_as_text(cells, self.options)
+            yield Batch(chunk.points, columns)
+
+    def _typed(self, keeping: Keeping, name: str, given: Any, column: int, chunk: Chunk) -> Values:
+        try:
+            return keeping.typed(
+                name, given, self.unit(column), chunk.points, self.with_decimal_points
+            )
+        except RowError as error:
+            line = f"{self.path}, {chunk.describe(error.row)[0]}"
+            raise ValueError(f"{line}: column {name!r}: {error.cause}") from None
+
+    def _note_plan(self, plan: Plan, used: Sequence[int]) -> None:
+        note, names = self.options.note, [self.heading(axis.column) for axis in plan.axes]
+        is_chosen = self.names and not self.options.axes and plan.target.use != "build"
+        if is_chosen and list(map(role, names)) != list(map(role, axis_names(plan.geometry))):
+            note(f"{self.path}: using {listing(names)} as coordinates")
+        for name, axis in zip(names if self.names else (), plan.axes, strict=False):
+            if axis.converts:
+                note(f"{self.path}: converting {name} from {unit_name(axis.unit)} to {axis.target}")
+        others = self.all_columns() if plan.target.use == "append" else {}
+        if new := [x for x, i in others.items() if i not in used and x not in self.shared.left_out]:
+            self.shared.left_out.update(new)
+            note(f"{self.path}: leaving out {listing(new)}, which the index does not store")
+
+    def _masked_chunks(self, axes: Sequence[Axis], kept: Sequence[int]) -> Iterator[Chunk]:
+        """Apply the mask that astropy may save beside a column, as "name.mask"."""
+        names, used = list(self.names or ()), [*(axis.column for axis in axes), *kept]
+        masks = {
+            place: names.index(f"{names[i]}.mask")
+            for place, i in enumerate(used if names else ())
+            if f"{names[i]}.mask" in names
+        }
+        for chunk in self.chunks(axes, [*kept, *masks.values()]):
+            values = chunk.kept[: len(kept)]
+            for place, flags in zip(masks, chunk.kept[len(kept) :], strict=True):
+                hidden = np.array([x in (True, "True") for x in np.asarray(flags).tolist()], bool)
+                if (at := place - len(axes)) < 0:
+                    chunk.points[hidden, place] = np.nan
+                else:
+                    values[at] = values_of(names[kept[at]], values[at]).without(hidden)
+            yield chunk._replace(kept=values)
 
 
-class TypedTable(Table):
+def _next_of(chunks: Iterator[Chunk], first_row: int) -> Chunk | None:
+    try:
+        return next(chunks, None)
+    except RowError as error:
+        raise RowError(str(error), first_row + error.row, error.cause) from None
+
+
+class TypedFile(FileSource):
     """A table whose columns come as arrays."""
 
     @abstractmethod

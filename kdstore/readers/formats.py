@@ -7,26 +7,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from kdstore.format.manifest import MANIFEST_NAME
 from kdstore.ingest.options import ReadOptions
-from kdstore.readers.file_source import NamesAxes, Table
+from kdstore.readers.file_source import FileSource, NamesAxes
 from kdstore.support.cleanup import open_file
-from kdstore.support.forks import late_import
 
 _START_BYTES = 2048
-_PARQUET = "parquet.ParquetTable"
+PARQUET = "parquet.ParquetFile"
 
 # Each reader, the ends of names that say so, and the start that does.
 _READ = [
-    ("npy.NpyTable", "npy", rb"\x93NUMPY"),
-    (_PARQUET, "parquet pq parq geoparquet", rb"PAR1[\x00-\x1f]"),
-    ("las.LasTable", "las laz", rb"LASF.{0,100}\x00"),
-    ("ply.PlyTable", "ply", rb"ply\s+(format|comment) "),
-    ("astronomy.FitsTable", "fits fit fts", rb"SIMPLE  = "),
-    ("ecsv.EcsvTable", "ecsv", rb"# %ECSV"),
-    ("astronomy.VoTable", "vot votable", rb"\s*(<.*)?<(\w+:)?VOTABLE"),
+    ("npy.NpyFile", "npy", rb"\x93NUMPY"),
+    (PARQUET, "parquet pq parq geoparquet", rb"PAR1[\x00-\x1f]"),
+    ("las.LasFile", "las laz", rb"LASF.{0,100}\x00"),
+    ("ply.PlyFile", "ply", rb"ply\s+(format|comment) "),
+    ("astronomy.FitsFile", "fits fit fts", rb"SIMPLE  = "),
+    ("ecsv.EcsvFile", "ecsv", rb"# %ECSV"),
+    ("astronomy.VoTableFile", "vot votable", rb"\s*(<.*)?<(\w+:)?VOTABLE"),
     (
-        "astronomy.IpacTable",
+        "astronomy.IpacFile",
         "ipac",
         rb"\\\w+ *=|(\\[^\n]*\n)*\|[^\n]*\n\|[ -]*(double|int|char|real|float|long)\b",
     ),
@@ -61,7 +59,7 @@ _REFUSED = [
 _OTHER_ENDINGS = "csv tsv txt xyz pts tbl gz gzip png svg jpg jpeg"
 
 
-class Member(NamedTuple):
+class InputFile(NamedTuple):
     path: str
     reader: str
     extras: tuple[Any, ...] = ()  # for its reader
@@ -70,23 +68,15 @@ class Member(NamedTuple):
     def may_declare_crs(self) -> bool:
         return self.reader.startswith(("las.", "parquet."))
 
-    def open(self, options: ReadOptions, names_axes: NamesAxes) -> Table:
+    def open(self, options: ReadOptions, names_axes: NamesAxes) -> FileSource:
         module, kind = self.reader.rsplit(".", 1)
-        with late_import:
-            make = getattr(importlib.import_module(f"{__package__}.{module}"), kind)
-        table: Table = make(self.path, options, names_axes, *self.extras)
+        make = getattr(importlib.import_module(f"{__package__}.{module}"), kind)
+        table: FileSource = make(self.path, options, names_axes, *self.extras)
         return table
 
 
-def members_at(path: str, options: ReadOptions) -> list[Member]:
-    """The file at a path, or those of a folder."""
-    if path != "-" and os.path.isdir(path):
-        if os.path.exists(os.path.join(path, MANIFEST_NAME)):
-            raise _refusal(path, "a kdstore index")
-        from kdstore.readers.parquet_folder import folder_members
-
-        return [Member(file, _PARQUET, (own,)) for file, own in folder_members(path, options)]
-    return [Member(path, _reader_for(path))]
+def input_file(path: str) -> InputFile:
+    return InputFile(path, _reader_for(path))
 
 
 def require_index_name(path: str) -> None:
@@ -102,7 +92,7 @@ def require_index_name(path: str) -> None:
 
 def is_parquet(path: str) -> bool:
     try:
-        return _reader_for(path) == _PARQUET
+        return _reader_for(path) == PARQUET
     except ValueError:
         return False
 
@@ -119,11 +109,11 @@ def _reader_for(path: str) -> str:
         if ending in endings.split():
             return reader
     if ending == "tbl" and _IPAC_START.match(start):
-        return "astronomy.IpacTable"
+        return "astronomy.IpacFile"
     for kind, endings, _ in _REFUSED:
         if ending in endings.split():
-            raise _refusal(path, f"{kind} (.{ending})")
-    return "text.source.TextTable"
+            raise refusal(path, f"{kind} (.{ending})")
+    return "text.source.TextFile"
 
 
 @contextmanager
@@ -151,7 +141,7 @@ def refuse_as_text(path: str, start: bytes) -> None:
     """Raises if what is about to be read as text starts as another format."""
     for kind, _, pattern in _REFUSED:
         if pattern and re.match(pattern, start[:_START_BYTES]):
-            raise _refusal(path, kind)
+            raise refusal(path, kind)
 
 
 def refuse_piped(path: str, start: bytes) -> None:
@@ -162,7 +152,7 @@ def refuse_piped(path: str, start: bytes) -> None:
             raise ValueError(f"{path} is in the .{ending} format, which is read only from a file")
 
 
-def _refusal(path: str, kind: str) -> ValueError:
+def refusal(path: str, kind: str) -> ValueError:
     return ValueError(
         f"{path} is {kind}, which is not read; convert it to CSV, Parquet, NPY, LAS, PLY or FITS"
     )

@@ -9,8 +9,9 @@ import numpy as np
 from kdstore._native import kernels
 from kdstore.ingest.crs import axis_units, is_geographic, local_system, name_of
 from kdstore.ingest.options import ReadOptions
-from kdstore.readers.file_source import CHUNK_VALUES, Chunk, NamesAxes, TypedTable, reading
-from kdstore.readers.text.numbers import Axis
+from kdstore.ingest.source import Axis
+from kdstore.readers.chunks import Chunk
+from kdstore.readers.file_source import CHUNK_VALUES, NamesAxes, TypedFile, reading
 from kdstore.support.cleanup import open_file
 from kdstore.support.extras import needs
 from kdstore.support.system import is_forked
@@ -29,7 +30,7 @@ _UNIT_CODES = {9001: "m", 9002: "ft", 9003: "ftUS"}
 _WITHHELD = -1  # among a block's columns
 
 
-class LasTable(TypedTable):
+class LasFile(TypedFile):
     located = (0, 1, 2)
 
     def __init__(self, path: str, options: ReadOptions, _: NamesAxes) -> None:

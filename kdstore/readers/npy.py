@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from kdstore.ingest.options import ReadOptions
-from kdstore.readers.file_source import CHUNK_VALUES, NamesAxes, TypedTable, read_items, reading
+from kdstore.readers.file_source import CHUNK_VALUES, NamesAxes, TypedFile, read_items, reading
 from kdstore.support.cleanup import open_file
 
 
-class NpyTable(TypedTable):
+class NpyFile(TypedFile):
     rows: int
 
     def __init__(self, path: str, options: ReadOptions, _: NamesAxes) -> None:

@@ -1,20 +1,23 @@
 """Parquet files, through pyarrow."""
 
 import uuid
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from kdstore._native import kernels
-from kdstore.arguments.series import arrow_unit, with_gaps
+from kdstore.arguments.columns import as_numpy
+from kdstore.arguments.libraries import arrow_unit
 from kdstore.ingest import crs as systems
 from kdstore.ingest.names import matches
 from kdstore.ingest.options import ReadOptions
-from kdstore.readers.file_source import CHUNK_VALUES, Chunk, NamesAxes, TypedTable, reading
+from kdstore.ingest.source import Axis
+from kdstore.readers.chunks import Chunk
+from kdstore.readers.file_source import CHUNK_VALUES, NamesAxes, TypedFile, reading
 from kdstore.readers.geoparquet import geometry_columns, points_in
-from kdstore.readers.text.numbers import Axis
 from kdstore.support.cleanup import on_failure
 from kdstore.support.extras import needs
 from kdstore.support.interrupts import interrupt_deferred
@@ -26,7 +29,7 @@ with needs("parquet"), interrupt_deferred():
 _SAMPLED_POINTS = 1024
 
 
-class ParquetTable(TypedTable):
+class ParquetFile(TypedFile):
     """Its columns are the file's own, its folders' partitions, then its points' coordinates."""
 
     def __init__(
@@ -42,7 +45,7 @@ class ParquetTable(TypedTable):
             self._file = pyarrow.parquet.ParquetFile(
                 path, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
             )
-            on_failure(self._file.close)
+            on_failure(partial(_close, weakref.ref(self._file)))  # which must not keep it open
             stored = self._file.schema_arrow.names
             geometries = geometry_columns(self._file)
         if partition or geometries or not self._file.metadata.num_rows:
@@ -54,7 +57,6 @@ class ParquetTable(TypedTable):
         }
         self.names = self._names = [*stored, *self._partition]
         self.rows = self._file.metadata.num_rows
-        self._geometry: str | None = None
         self._derived: Sequence[int] = ()
         for place, field in enumerate(self._file.schema_arrow):
             if unit := arrow_unit(field):
@@ -83,7 +85,7 @@ class ParquetTable(TypedTable):
                 and np.array_equal(first[name].to_numpy(zero_copy_only=False), x, equal_nan=True)
                 for name, x in zip(beside, sample.T, strict=False)
             )
-        self._geometry = geometry.name
+        self.geometry_name = geometry.name
         if repeated:  # its own x and y are the points, and so in their system
             self.located = own
         else:
@@ -97,12 +99,14 @@ class ParquetTable(TypedTable):
             if systems.is_geographic(self.crs) and extent > kernels.MAX_LONGITUDE:
                 self.not_degrees = extent
 
-    def columns_called(self, name: str) -> Sequence[int]:
-        return self.located if name == self._geometry else super().columns_called(name)
-
-    def other_columns(self, left_out: Sequence[int]) -> list[str]:
-        others = super().other_columns([*left_out, *self._derived])
-        return [x for x in others if x != self._geometry and not x.startswith("__index_level_")]
+    def all_columns(self) -> dict[str, int]:
+        return {
+            name: place
+            for name, place in super().all_columns().items()
+            if place not in self._derived
+            and name != self.geometry_name
+            and not name.startswith("__index_level_")
+        }
 
     def _batches(self, names: list[str], rows: int) -> Iterator[Any]:
         if not self.rows:
@@ -112,14 +116,16 @@ class ParquetTable(TypedTable):
         return batches
 
     def blocks(self, wanted: Sequence[int], axes: Sequence[int]) -> Iterator[dict[int, Any]]:
-        sources = {i: self._geometry if i in self._derived else self._names[i] for i in wanted}
+        sources = {i: self.geometry_name if i in self._derived else self._names[i] for i in wanted}
         stored = [x for x in dict.fromkeys(sources.values()) if x and x not in self._partition]
         batches = self._batches(stored, max(1, CHUNK_VALUES // len(wanted)))
         while True:
             with reading(self.path, "Parquet"):
                 if (batch := next(batches, None)) is None:
                     return
-                points = points_in(batch[self._geometry]) if self._geometry in stored else None
+                points = (
+                    points_in(batch[self.geometry_name]) if self.geometry_name in stored else None
+                )
             block = {}
             for i, name in sources.items():
                 if points is not None and i in self._derived:
@@ -144,10 +150,15 @@ class ParquetTable(TypedTable):
 
         def describe(row: int) -> tuple[str, str | None]:
             lacking = axes[0].column in self._derived and np.isnan(chunk.points[row, :2]).all()
-            cause = f"{self._geometry} is missing, empty or not a point" if lacking else None
+            cause = f"{self.geometry_name} is missing, empty or not a point" if lacking else None
             return chunk.describe(row)[0], cause
 
         return chunk._replace(describe=describe)
+
+
+def _close(file: "weakref.ref[Any]") -> None:
+    if (opened := file()) is not None:
+        opened.close()
 
 
 @cache
@@ -195,8 +206,4 @@ def _coordinates(column: Any) -> Any:
         column = column.cast("string") if whole else column.cast("string").cast("float64")
     elif pa.types.is_temporal(column.type):
         raise ValueError(f"it holds {column.type}")
-    column = _kept(column)
-    if not column.null_count:
-        return column.to_numpy(zero_copy_only=False)
-    missing = column.is_null().to_numpy(zero_copy_only=False)
-    return with_gaps(column.drop_null().to_numpy(zero_copy_only=False), missing)
+    return as_numpy(_kept(column))

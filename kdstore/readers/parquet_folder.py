@@ -3,15 +3,17 @@
 import glob
 import os
 import re
-from typing import Any
 from urllib.parse import unquote
 
+from kdstore.format.manifest import MANIFEST_NAME
 from kdstore.ingest.options import ReadOptions
-from kdstore.readers.formats import is_parquet
+from kdstore.readers.formats import PARQUET, InputFile, is_parquet, refusal
 
 
-def folder_members(folder: str, options: ReadOptions) -> list[tuple[str, dict[str, Any]]]:
-    """Each Parquet file, in the order of the numbers in its path, with its `name=value` folders."""
+def files_in_folder(folder: str, options: ReadOptions) -> list[InputFile]:
+    """List its files by the numbers in their paths, each with its `name=value` folders."""
+    if os.path.exists(os.path.join(folder, MANIFEST_NAME)):
+        raise refusal(folder, "a kdstore index")
     if any(os.path.isdir(os.path.join(folder, x)) for x in ("_delta_log", ".hoodie")) or glob.glob(
         os.path.join(glob.escape(folder), "metadata", "*.metadata.json")
     ):
@@ -55,7 +57,7 @@ def folder_members(folder: str, options: ReadOptions) -> list[tuple[str, dict[st
         {name: (value, "string" if name in texts else "int64") for name, value in own.items()}
         for own in written
     ]
-    return list(zip(found, partitions, strict=True))
+    return [InputFile(path, PARQUET, (own,)) for path, own in zip(found, partitions, strict=True)]
 
 
 def _is_integer(text: str) -> bool:

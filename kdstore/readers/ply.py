@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kdstore.ingest.options import ReadOptions
-from kdstore.readers.file_source import CHUNK_VALUES, NamesAxes, TypedTable, read_items, reading
+from kdstore.readers.file_source import CHUNK_VALUES, NamesAxes, TypedFile, read_items, reading
 from kdstore.readers.formats import open_unpacked
 from kdstore.support.arrays import Array, DType
 
@@ -38,7 +38,7 @@ class _Element(NamedTuple):
         return [x for x in self.properties if x.length is None]
 
 
-class PlyTable(TypedTable):
+class PlyFile(TypedFile):
     def __init__(self, path: str, options: ReadOptions, _: NamesAxes) -> None:
         super().__init__(path, options)
         with reading(path, "PLY"), open_unpacked(path) as file:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from kdstore.arguments.row_numbers import rows_to_read
+from kdstore.columns.values import Values
 from kdstore.format.column_types import ColumnType
 from kdstore.index.snapshot import Snapshot
 from kdstore.support.arrays import Array, DType, Flags
@@ -92,12 +92,22 @@ class Column:
     def __getitem__(self, key: Any) -> Any:
         snapshot = self._source()
         native = snapshot.by_row().native
-        if (values := native.values(self._number, key)) is not NotImplemented:
-            return values
+        if type(found := native.values(self._number, key)) is tuple:
+            return Values(self.column_type, *found).to_numpy()
+        if found is not NotImplemented:
+            return found
+        with late_import:
+            from kdstore.arguments.row_numbers import rows_to_read
+
         rows = rows_to_read(key, snapshot.n)
-        if not rows.ndim:
-            return native.values(self._number, int(rows))
-        return native.values(self._number, rows.reshape(-1)).reshape(rows.shape)
+        return self[rows.reshape(-1)].reshape(rows.shape) if rows.ndim else self[int(rows)]
+
+    def _values_at(self, rows: slice) -> Values:
+        """Read consecutive rows with their whole type, for a build that is given this column."""
+        read = (
+            self._source().by_row().native.values(self._number, np.arange(*rows.indices(len(self))))
+        )
+        return Values(self.column_type, *read)
 
     def __iter__(self) -> Iterator[Any]:
         for start in range(0, len(self), _ITERATED_AT_ONCE):

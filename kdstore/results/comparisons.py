@@ -6,24 +6,32 @@ import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set, Sized
 from fractions import Fraction
+from functools import cache
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kdstore.arguments.columns import whole_column
-from kdstore.arguments.numbers import FIRST_GAP, bare, is_missing_type
+from kdstore._native import kernels
+from kdstore.arguments.columns import values_of
+from kdstore.arguments.numbers import bare
 from kdstore.arguments.units import converted, unit_name, unit_of
 from kdstore.columns.time_text import duration_in, from_wall_clock, moment_in, tick_of, time_texts
 from kdstore.columns.times import DURATIONS, MOMENTS, in_stored_unit, time_of
+from kdstore.columns.values import Values
 from kdstore.format.column_types import ColumnType
+from kdstore.index.columns import ColumnPart
 from kdstore.index.members import Member
 from kdstore.index.snapshot import Snapshot
-from kdstore.support.arrays import Array, Flags, missing_in
+from kdstore.support.arrays import FIRST_GAP, Array, Bytes, Flags, is_missing_type
 from kdstore.support.resources import require_memory
 
 Operator = Callable[[Any, Any], Any]
-Test = Callable[[Array], Any]  # of values that are all there, with times as their ticks
+# Flags a run of one part's slots, whatever it says of those that are missing.
+Test = Callable[[ColumnPart, range], Any]
+
+# Writes a small number for each of a column's texts, from some slot on.
+Scan = Callable[[kernels.Column, int, Bytes], None]
 
 _STEP_SLOTS = 1 << 18
 _MOST_VALUES = 100_000_000
@@ -35,7 +43,9 @@ class Comparisons(NamedTuple):
     type: ColumnType
 
     def present(self) -> Flags:
-        return self._flags(lambda values: values == values)
+        if self.type.dtype.kind == "f":
+            return self._of_numbers(lambda values: values == values)
+        return self._flags(lambda *_: True)
 
     def compared(self, relation: Operator, value: Any) -> Flags:
         if is_missing_type(type(value)):
@@ -51,8 +61,13 @@ class Comparisons(NamedTuple):
             rank = listed.index(wanted)
             return self.among([x for i, x in enumerate(listed) if relation(i, rank)])
         if isinstance(wanted, str):
-            return self._flags(lambda texts: [relation(x, wanted) for x in texts.tolist()])
-        return self._flags(self._number_test(relation, wanted))
+            text, passes = wanted.encode(errors="surrogatepass"), relation(np.arange(3), 1)
+            if not is_order:
+                return self._of_texts(_among([text]), passes[[0, 1]])
+            return self._of_texts(
+                lambda own, first, out: own.order_against(first, text, out), passes
+            )
+        return self._of_numbers(self._number_test(relation, wanted))
 
     def among(self, values: Any) -> Flags:
         if isinstance(values, str | bytes) or not isinstance(values, Iterable):
@@ -66,8 +81,8 @@ class Comparisons(NamedTuple):
         values = bare(values)[0] if isinstance(values, range) else values
         dtype = self._compared_dtype()
         if dtype.kind == "O":
-            texts = set(self._operands(values))
-            return self._flags(lambda own: [x in texts for x in own.tolist()])
+            texts = [x.encode(errors="surrogatepass") for x in self._operands(values)]
+            return self._of_texts(_among(texts), np.array([False, True]))
         if type(values) is np.ndarray and values.dtype == self.type.dtype == dtype:
             wanted = np.unique(values)
         elif type(values) is np.ndarray and {values.dtype.kind, self.type.dtype.kind} <= set("iu"):
@@ -79,15 +94,17 @@ class Comparisons(NamedTuple):
             floors = map(self._floor, self._operands(values))
             wanted = np.unique(np.array([x for x, is_exact in floors if is_exact], dtype))
         if not len(wanted):
-            return self._flags(lambda _: False)
-        return self._flags(lambda own: wanted.take(wanted.searchsorted(own), mode="clip") == own)
+            return self._flags(lambda *_: False)
+        return self._of_numbers(
+            lambda own: wanted.take(wanted.searchsorted(own), mode="clip") == own
+        )
 
     def _operands(self, values: Any) -> Iterator[Any]:
         """Without those that are missing."""
         if hasattr(values, "__len__") and not isinstance(values, Sequence | Set | Mapping):
             flat = values.reshape(-1) if isinstance(values, np.ndarray) else values
-            array, own = whole_column(f"isin({self.name})", flat, len(flat))
-            values = np.asarray(array)[~missing_in(array)]
+            given = values_of(f"isin({self.name})", flat)
+            values, own = np.asarray(given.to_numpy())[~given.missing_flags()], given.type
             if own.unit:
                 values = self._converted(values, own.unit)
             # As text, times keep what their type says of a zone.
@@ -151,7 +168,7 @@ class Comparisons(NamedTuple):
 
     def _floor(self, number: Any) -> tuple[Any, bool]:
         """The column's greatest possible value that is not above it, or None; and if equal."""
-        dtype = self._compared_dtype()
+        dtype: Any = np.dtype(np.float16) if self.type.half else self._compared_dtype()
         if number != number:
             return None, False
         if dtype.kind in "iu":
@@ -171,7 +188,7 @@ class Comparisons(NamedTuple):
         with np.errstate(over="ignore"):
             return np.nextafter(near, dtype.type(-np.inf)) if float(near) > number else near, False
 
-    def _number_test(self, relation: Operator, number: Any) -> Test:
+    def _number_test(self, relation: Operator, number: Any) -> Callable[[Array], Any]:
         floor, is_exact = self._floor(number)
         if is_exact:
             return lambda values: relation(values, floor) & (values == values)
@@ -180,6 +197,33 @@ class Comparisons(NamedTuple):
         if floor is None:
             return lambda values: (values == values) & above
         return lambda values: (values <= floor) & below | (values > floor) & above
+
+    def _of_numbers(self, test: Callable[[Array], Any]) -> Flags:
+        """Flag the rows whose values pass, where times are given as their ticks."""
+        dtype = self._compared_dtype()
+        return self._flags(lambda part, slots: test(part.stored_run(self.name, slots).view(dtype)))
+
+    def _of_texts(self, scan: "Scan", passes: Flags) -> Flags:
+        """Flag the rows for which a scan gives a number that `passes`."""
+
+        def scanned(part: ColumnPart, texts: range) -> Flags:
+            found = np.empty(len(texts), np.uint8)
+            scan(part.column(self.name, "text"), texts.start, found)
+            # Comparing is much quicker than looking each up.
+            return np.asarray(found == passes[1]) if len(passes) == 2 else passes.take(found)
+
+        by_code = cache(scanned)
+
+        def test(part: ColumnPart, slots: range) -> Flags:
+            if (labels := part.specs[self.name].labels) is None:
+                return scanned(part, slots)
+            if (codes := part.stored_run(self.name, slots)).max() >= labels:
+                raise part.container.damaged(
+                    f"column {self.name!r} has a code that stands for no text"
+                )
+            return by_code(part, range(labels)).take(codes)
+
+        return self._flags(test)
 
     def _flags(self, test: Test) -> Flags:
         snapshot, contents = self.snapshot, self.snapshot.contents
@@ -205,28 +249,15 @@ class Comparisons(NamedTuple):
         contents, name, size = self.snapshot.contents, self.name, part.extent.size
         contents.column(part, name)
         columns = contents.columns(part)
-        is_typed = columns.specs[name].type.name == self.type.name
-        labels = columns.labels(name) if is_typed else None
-        by_code = None if labels is None else _tested(test, np.array(labels, object))
-        for start in range(0, size, _STEP_SLOTS):
+        is_typed = columns.specs[name].type.name == self.type.name  # if not, it has only gaps
+        for start in range(0, size if is_typed else 0, _STEP_SLOTS):
             slots = range(start, min(size, start + _STEP_SLOTS))
-            if not (is_typed and columns.specs[name].value_bytes):
-                values = contents.read_slots(part, name, np.arange(slots.start, slots.stop))
-                passes = ~missing_in(values)
-                passes[passes] = _tested(test, values[passes]) if is_typed else False
-                yield slots, passes
-                continue
-            values, missing = columns.stored_run(name, slots)
-            if by_code is None:
-                passes = _tested(test, values.view(self._compared_dtype()))
-            elif values.max() < len(by_code):
-                passes = by_code[values]
-            else:
-                raise columns.container.damaged(
-                    f"column {name!r} has a code that stands for no text"
-                )
+            passes = np.broadcast_to(np.asarray(test(columns, slots), bool), len(slots))
+            missing = columns.missing_run(name, slots)
             yield slots, passes if missing is None else passes & ~missing
 
 
-def _tested(test: Test, values: Array) -> Flags:
-    return np.broadcast_to(np.asarray(test(values), bool), len(values))
+def _among(texts: list[bytes]) -> Scan:
+    wanted, values = kernels.TextCodes(), Values.of_texts(texts)
+    wanted.add(values.data, values.offsets)
+    return lambda column, first, out: column.flag_among(first, wanted, out)

@@ -1,32 +1,46 @@
 """What a table's columns are called, and their types."""
 
 from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
 
 from kdstore.format.column_types import ColumnType
 from kdstore.format.geometry import Geometry
 from kdstore.ingest.names import axis_names
 
-Types = Mapping[str, ColumnType]
-
 MATCH_NAMES = ("query", "index", "distance")
 
 
-def of_rows(geometry: Geometry, columns: Types, *, in_match: bool, coordinates: bool) -> Types:
-    """Those of a match first, if it is one; then the coordinates, and the stored columns."""
-    types, reserved = {}, MATCH_NAMES if in_match else ()
-    if in_match:
-        whole, length = ColumnType("int64"), ColumnType("float64", geometry.distance_unit)
-        types = dict(zip(MATCH_NAMES, (whole, whole, length), strict=True))
-    axis = ColumnType("float64", geometry.coordinate_unit)
-    for own in (dict.fromkeys(axis_names(geometry) if coordinates else (), axis), columns):
-        types |= zip(free_names(own, types, "kept_", reserved), own.values(), strict=True)
-    return types
+class Headings(NamedTuple):
+    """Those of a match first, if it is one; then any coordinates, and the stored columns."""
+
+    types: dict[str, ColumnType]
+    geometry: Geometry | None  # whose axes are the coordinates' headings
+
+    @classmethod
+    def of(
+        cls,
+        geometry: Geometry,
+        columns: Mapping[str, ColumnType],
+        *,
+        in_match: bool,
+        coordinates: bool,
+    ) -> "Headings":
+        types, reserved = {}, MATCH_NAMES if in_match else ()
+        if in_match:
+            whole, length = ColumnType("int64"), ColumnType("float64", geometry.distance_unit)
+            types = dict(zip(MATCH_NAMES, (whole, whole, length), strict=True))
+        axes = tuple(
+            free_names(axis_names(geometry) if coordinates else (), types, "kept_", reserved)
+        )
+        types |= dict.fromkeys(axes, ColumnType("float64", geometry.coordinate_unit))
+        types |= zip(free_names(columns, types, "kept_", reserved), columns.values(), strict=True)
+        return cls(types, geometry._replace(axes=axes) if axes else None)
 
 
 def free_names(
     names: Collection[str], taken: Iterable[str], prefix: str, reserved: Collection[str]
 ) -> list[str]:
-    """One that clashes gets the prefix, as often as it needs. The `reserved` do in any case."""
+    """Put a prefix before each name that clashes or is `reserved`, as often as it needs."""
     used, free = set(taken), []
     for name in names:
         heading = name

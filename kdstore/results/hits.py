@@ -7,17 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from kdstore.arguments.coordinates import checked_rows
-from kdstore.arguments.numbers import as_floats
-from kdstore.arguments.scalars import whole_number
 from kdstore.index.snapshot import Snapshot
-from kdstore.ingest.gate import Gate
-from kdstore.ingest.points import as_queries
 from kdstore.support.arrays import Flags, Floats, Ints, offsets_of
-from kdstore.support.resources import require_memory
+from kdstore.support.forks import late_import
 
 # 16 MB of rows and distances.
 DEFAULT_PIECE_HITS = 1 << 20
+DEFAULT_PIECE_LINES = 1 << 17  # of a table
 
 _COUNTED_AT_ONCE = 1 << 20
 
@@ -61,19 +57,19 @@ def radius_pieces(
     return_points: bool,
     max_hits: Any,
 ) -> Iterator[tuple[slice, Hits]]:
-    """For the values at this call, whatever is written to the caller's arrays between pieces."""
+    """Give the hits in pieces, whatever is written to the caller's arrays in the meantime."""
+    with late_import:
+        from kdstore.ingest.gate import Gate
+
     engine, gate = snapshot.engine, Gate(snapshot.geometry, snapshot.n)
-    rows, shape = as_queries(x, snapshot.geometry)
-    require_memory(8 * rows.size, f"a copy of {len(rows):,} queries", "give fewer at a time")
-    points = checked_rows(as_floats(rows, "x").copy(), snapshot.geometry, "x", 0)[0]
+    points, shape = gate.copied_points(x)
     radii, norm, threads = (
         gate.radii(r, x, shape, False).copy(),
         gate.norm(p),
         gate.workers(workers),
     )
     hidden = None if mask is None else gate.mask(mask)
-    if (limit := whole_number(max_hits, "max_hits")) < 1:
-        raise ValueError(f"max_hits must be at least 1, not {limit}")
+    limit = gate.most_hits(max_hits)
 
     def balls(part: slice) -> tuple[Floats, Any, float, Flags | None, int]:
         return points[part], radii[0] if len(radii) == 1 else radii[part], norm, hidden, threads

@@ -5,15 +5,18 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kdstore.arguments.scalars import whole_number
 from kdstore.index.segment import Segment
 from kdstore.support.arrays import Floats, Ints, read_only
+from kdstore.support.forks import late_import
 
 # About how much of a file is fetched for each of a run of points, and for each of a few.
 _AROUND_POINT_BYTES, _AROUND_SAMPLE_BYTES = 200, 16 << 10
 
 
 def spread_over(positions: range, count: int) -> Ints:
+    with late_import:
+        from kdstore.arguments.scalars import whole_number
+
     count = max(0, min(whole_number(count, "count"), len(positions)))
     return np.linspace(positions.start, positions.stop, count, endpoint=False).astype(np.int64)
 

@@ -1,50 +1,63 @@
 """Named columns of one length: what `take` and `match` give."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-import numpy as np
-
-from kdstore.arguments.columns import first_misfit, named_columns, whole_column
+from kdstore.arguments.columns import values_of
 from kdstore.columns import exports
+from kdstore.columns.cast import cast_later, concat, unify
+from kdstore.columns.values import NamedValues, Values
 from kdstore.format.column_types import ColumnType
-from kdstore.support.arrays import Array, Flags, missing_in, with_missing
+from kdstore.format.geometry import Geometry
+from kdstore.support.arrays import Array, Ints
+from kdstore.support.forks import late_import
 
 if TYPE_CHECKING:
     import pandas
     import pyarrow
 
 
-class Table(Mapping[str, Array]):
-    """A mapping from names to arrays, which are as `tree.columns` gives them."""
+class Table(Mapping[str, Array], NamedValues):
+    """A mapping from names to arrays, which are as `tree.columns` gives them.
 
-    __slots__ = ("_arrays", "_types")
+    Text becomes Python's strings only when its array is asked for, and never on the way to Arrow.
+    """
+
+    __slots__ = ("_arrays",)
     _arrays: dict[str, Array]
-    _types: Mapping[str, ColumnType]
 
     def __init__(self, columns: Any) -> None:
-        """From a mapping of columns, or a frame."""
+        """Make one of a mapping of columns, or of a frame."""
+        with late_import:
+            from kdstore.ingest.adapters import named_columns
+
         given = named_columns(columns)
         count = len(next(iter(given.values()), ()))
-        both = {str(name): whole_column(name, x, count) for name, x in given.items()}
-        self._arrays = {name: array for name, (array, _) in both.items()}
-        self._types = {name: own for name, (_, own) in both.items()}
+        self._columns = {str(name): values_of(name, x, count) for name, x in given.items()}
+        self._arrays, self._geometry = {}, None
 
     @classmethod
-    def _of(cls, arrays: dict[str, Array], types: Mapping[str, ColumnType]) -> Self:
+    def _of(cls, columns: dict[str, Values], geometry: Geometry | None = None) -> Self:
         table = cls.__new__(cls)
-        table._arrays, table._types = arrays, types
+        table._columns, table._arrays, table._geometry = columns, {}, geometry
         return table
 
     def __getitem__(self, name: str) -> Array:
-        return self._arrays[name]
+        if (array := self._arrays.get(name)) is None:
+            array = self._arrays.setdefault(name, self._columns[name].to_numpy())
+        return array
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._columns
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._arrays)
+        return iter(self._columns)
 
     def __len__(self) -> int:
-        return len(self._arrays)
+        return len(self._columns)
 
     __eq__ = object.__eq__
 
@@ -56,97 +69,78 @@ class Table(Mapping[str, Array]):
         # pandas would make a frame of just the names.
         raise TypeError("a Table is a mapping of arrays; to_pandas() and to_arrow() convert it")
 
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """Give it to a library that takes Arrow's streams, as DuckDB and polars do."""
+        return self.to_arrow().__arrow_c_stream__(requested_schema)
+
     @property
     def column_types(self) -> Mapping[str, ColumnType]:
-        return MappingProxyType(self._types)
+        return MappingProxyType({name: values.type for name, values in self._columns.items()})
 
     @property
     def n_lines(self) -> int:
         """The length of each array. As for any mapping, `len` counts the names."""
-        return len(next(iter(self._arrays.values()), ()))
+        return len(next(iter(self._columns.values()), ()))
 
     @property
     def units(self) -> dict[str, str]:
-        """By name, for the arrays that have one."""
-        return {name: own.unit for name, own in self._types.items() if own.unit}
+        """The unit of each array that has one, by name."""
+        return {name: x.type.unit for name, x in self._columns.items() if x.type.unit}
 
-    def to_pandas(self) -> "pandas.DataFrame":
-        """A data frame. Integers and booleans with gaps get pandas's nullable types."""
-        return exports.to_pandas(self._arrays, self._types)
+    def to_pandas(self) -> pandas.DataFrame:
+        """Return a data frame. Integers and booleans with gaps get pandas's nullable types."""
+        return exports.to_pandas(self._columns)
 
-    def to_arrow(self) -> "pyarrow.Table":
-        """A pyarrow table, with any unit in its field's metadata."""
-        return exports.to_arrow(self._arrays, self._types)
+    def to_arrow(self) -> pyarrow.Table:
+        """Return a pyarrow table, with any unit in its field's metadata."""
+        return exports.to_arrow(self._columns)
+
+    def to_astropy(self) -> Any:
+        """Return an astropy table, whose columns have their units, and masks if they have gaps."""
+        return exports.to_astropy(self._columns)
 
     def to_dicts(self) -> list[dict[str, Any]]:
-        """One for each line, ready for JSON: times are ISO 8601, and NaN and infinity None."""
-        return exports.to_dicts(self._arrays, self._types, self.n_lines)
+        """Return each line, ready for JSON: times are ISO 8601, and NaN and infinity None."""
+        return exports.to_dicts(self._columns, self.n_lines)
 
     def __repr__(self) -> str:
-        return f"<Table of {self.n_lines:,} lines: {', '.join(map(repr, self._arrays))}>"
+        return f"<Table of {self.n_lines:,} lines: {', '.join(map(repr, self._columns))}>"
 
 
-def lines_of(table: Table, lines: Any) -> Table:
-    return Table._of({name: values[lines] for name, values in table.items()}, table._types)
+def lines_of(table: Table, lines: slice | Ints) -> Table:
+    return Table._of({name: x[lines] for name, x in table._columns.items()}, table._geometry)
+
+
+def with_float32_axes(table: Table) -> Table:
+    columns = table._columns.copy()
+    for name in (table._geometry and table._geometry.axes) or ():
+        own = columns[name]
+        columns[name] = Values(
+            own.type._replace(name="float32"), own.data.astype("f4"), own.missing
+        )
+    return Table._of(columns, table._geometry)
 
 
 def concatenated(tables: Sequence[Table]) -> Table:
-    if len(tables) == 1:
-        return tables[0]
-    types = {name: _common_type(name, tables) for name in tables[0]}
-    arrays, conforming = {}, [conformed(table, types) for table in tables]
-    for name in types:
-        pieces = [table[name] for table in conforming]
-        arrays[name] = np.concatenate(list(map(np.asarray, pieces)))
-        if any(type(piece) is not np.ndarray for piece in pieces):
-            arrays[name] = with_missing(arrays[name], np.concatenate(list(map(missing_in, pieces))))
-    return Table._of(arrays, dict(types))
+    """Join pieces, each column in the narrowest type that holds all its values."""
+    first = tables[0]
+    for table in tables[1:]:
+        _require_names(table, first)
+    joined = {name: concat(name, [x._columns[name] for x in tables]) for name in first}
+    return Table._of(joined, first._geometry)
 
 
 def conformed(table: Table, types: Mapping[str, ColumnType]) -> Table:
-    """A later piece in the types of the whole, which must hold its values exactly."""
-    if table.keys() != types.keys():
-        raise ValueError(f"some queries have the columns {list(table)}, and some {list(types)}")
-    arrays = {}
+    """Return a later piece in the types of the whole, which must hold its values exactly."""
+    _require_names(table, types)
+    columns = {}
     for name, wanted in types.items():
-        values, own = table[name], table.column_types[name]
-        arrays[name] = values
-        if _meaning(own) == _meaning(wanted):
-            continue
-        missing = _blank_in(values) if wanted.dtype.kind != "f" else missing_in(values)
-        present = np.asarray(values)[~missing]
-        means_other = _meaning(own)[1:] != _meaning(wanted)[1:]
-        if len(present) and (means_other or first_misfit(wanted.name, present) is not None):
-            kinds = (f"{x}{f' in {x.unit}' if x.unit else ''}" for x in (wanted, own))
-            raise ValueError(f"column {name!r} is {', and later '.join(kinds)}; it needs one type")
-        cast = np.zeros(len(values), wanted.dtype)
-        if len(present):
-            cast[~missing] = present
-        arrays[name] = with_missing(cast, missing)
-    return Table._of(arrays, dict(types))
+        if not (values := table._columns[name]).is_blank:
+            unify(name, wanted, values.type)
+        columns[name] = cast_later(name, values, wanted)
+    return Table._of(columns, table._geometry)
 
 
-def _blank_in(values: Array) -> Flags:
-    """pandas reads the empty cells of any column as NaN."""
-    missing = missing_in(values)
-    return missing | np.isnan(np.asarray(values)) if values.dtype.kind == "f" else missing
-
-
-def _meaning(own: ColumnType) -> tuple[Any, ...]:
-    return own.name, own.unit, own.zone is None
-
-
-def _common_type(name: str, tables: Sequence[Table]) -> ColumnType:
-    """That of the first with a value, widened to hold the others'."""
-    having = [x for x in tables if name in x]
-    types = [x.column_types[name] for x in having]
-    if len(set(map(_meaning, types))) > 1:
-        types = [x.column_types[name] for x in having if not _blank_in(x[name]).all()] or types
-    common = types[0]
-    for own in types[1:]:
-        kinds = {common.dtype.kind, own.dtype.kind}
-        if len(kinds) == 1 or ("f" in kinds and kinds <= set("iuf")):
-            widest = ColumnType.of(np.promote_types(common.dtype, own.dtype))
-            common = common._replace(name=widest.name)
-        common = common.with_categories_of(own)
-    return common
+def _require_names(table: Table, others: Mapping[str, Any]) -> None:
+    if table.keys() != others.keys():
+        raise ValueError(f"some queries have the columns {list(table)}, and some {list(others)}")

@@ -71,6 +71,11 @@ class WritersLock:
                 system.set_mode(self._file.descriptor, 0o666)
             except FileExistsError:
                 # Without O_CREAT, which a sticky folder refuses for another user's file.
+                if os.path.islink(self._path):
+                    message = (
+                        "The writers' lock is a link, as in a copy made during a commit; delete it"
+                    )
+                    raise OSError(errno.ELOOP, message, self._path) from None
                 with suppress(FileNotFoundError):
                     self._file.open(self._path, os.O_RDWR | os.O_NOFOLLOW)
             except OSError as error:  # the name would mean nothing to the caller

@@ -14,6 +14,11 @@ DType: TypeAlias = np.dtype[Any]
 # Values moved in one step of a long loop: small enough for Ctrl-C, big enough to be quick.
 STEP_VALUES = 1 << 21
 
+NO_LIMIT = 1 << 62  # on bytes or rows
+
+# From here up, float64 cannot hold every integer.
+FIRST_GAP = 2**53
+
 
 def offsets_of(counts: Any) -> Ints:
     offsets = np.zeros(len(counts) + 1, np.int64)
@@ -31,20 +36,6 @@ def read_only(array: Array) -> Array:
     return array
 
 
-def missing_in(values: Array) -> Flags:
-    """Of a column's values: text is None where it is missing, a time NaT, and a number masked."""
-    if values.dtype.kind == "O":
-        return np.fromiter((x is None for x in values.tolist()), bool, len(values))
-    if values.dtype.kind in "mM":
-        return np.isnat(values)
-    if type(values) is np.ndarray:
-        return np.zeros(len(values), bool)
-    return np.ma.getmaskarray(values)
-
-
-def with_missing(values: Array, missing: Flags) -> Array:
-    """The reverse, which writes to `values`. Floats are NaN there, for those who ignore a mask."""
-    if not missing.any():
-        return values
-    values[missing] = None if values.dtype.kind in "OfmM" else 0
-    return values if values.dtype.kind in "OmM" else np.ma.MaskedArray(values, missing)
+def is_missing_type(kind: type) -> bool:
+    """Whether it is that of None, of pandas's NA or NaT, or of a masked item."""
+    return kind.__name__ in ("NoneType", "NAType", "NaTType", "MaskedConstant")

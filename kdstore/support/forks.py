@@ -1,5 +1,6 @@
 """What one thread may be in the middle of when another forks, and the child must not inherit."""
 
+import importlib
 import os
 import threading
 from collections.abc import Callable
@@ -7,19 +8,29 @@ from typing import Any, TypeVar
 
 Made = TypeVar("Made")
 
-
-def fork_safe_lock() -> "threading.RLock":
-    """Make a lock that a fork waits for, so that no child finds it held for ever."""
-    lock = threading.RLock()
-    os.register_at_fork(
-        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-    )
-    return lock
-
-
 # Held to import a part of kdstore on first use, which lets programs that only read start sooner.
-# A forked child would otherwise wait for ever for a module that was half imported.
-late_import = fork_safe_lock()
+# A fork waits for it, as the child would otherwise wait for ever for a module that was half
+# imported. It is never held over another library's import, which may take locks of its own.
+late_import = threading.RLock()
+os.register_at_fork(
+    before=late_import.acquire,
+    after_in_parent=late_import.release,
+    after_in_child=late_import.release,
+)
+
+
+class LateModule:
+    """A part of kdstore that is imported on first use, for calls too quick for an `import`."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        with late_import:
+            found = vars(self)[name] = getattr(importlib.import_module(self._name), name)
+        return found
 
 
 def once(made: dict[Any, Any], key: Any, make: Callable[[], Made]) -> Made:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-_INTERVAL_SECONDS = 0.1
+_INTERVAL_SECONDS, _QUIET_SECONDS = 0.1, 0.3
 
 
 class Progress(NamedTuple):
@@ -56,6 +56,10 @@ class Reporter:
         self._started = time.monotonic()
         self._report(0, force=True)
 
+    def expect(self, total: int | None) -> None:
+        """Give the phase a total that was not known when it began."""
+        self._total = self._total or total
+
     def advance(self, points: int) -> None:
         self._done += points
         self._report(self._done, force=self._done == self._total)
@@ -65,7 +69,7 @@ class Reporter:
         self._report(self._done + points, force=False)
 
     def reach(self, fraction: float) -> None:
-        """Of a phase that has a total."""
+        """Advance to a fraction of the phase's total."""
         self.advance(int(fraction * (self._total or 0)) - self._done)
 
     def close(self) -> None:
@@ -83,15 +87,16 @@ class Reporter:
 
 
 class _Display:
-    """One line redrawn on a terminal; in a log, a line every few seconds."""
+    """Redraws one line on a terminal, once the work has proved long; in a log, adds lines."""
 
     def __init__(self) -> None:
         self._terminal = sys.stderr.isatty()
-        self._logged = 0.0
+        self._logged, self._started = 0.0, time.monotonic()
 
     def __call__(self, progress: Progress) -> None:
         if self._terminal:
-            print(f"\r{progress}\x1b[K", end="", file=sys.stderr, flush=True)
+            if time.monotonic() - self._started > _QUIET_SECONDS:
+                print(f"\r{progress}\x1b[K", end="", file=sys.stderr, flush=True)
         elif progress.done in (0, progress.total) or time.monotonic() - self._logged > 5:
             self._logged = time.monotonic()
             print(progress, file=sys.stderr, flush=True)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import BinaryIO
 
-from kdstore.arguments.scalars import absolute_path
+from kdstore.support.paths import absolute_path
 
 
 @contextmanager

@@ -6,18 +6,21 @@ Its header needs the longest text and a spare integer for gaps, so the lines wai
 import pickle
 import tempfile
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from kdstore import Table
-from kdstore.columns.time_text import time_texts
+from kdstore.columns.exports import as_text
+from kdstore.columns.values import Values
 from kdstore.format.column_types import ColumnType
-from kdstore.support.arrays import Array, missing_in
+from kdstore.results.table import Table
+from kdstore.support.arrays import Array
 from kdstore.support.extras import needs
 from kdstore.support.quiet import warnings_ignored
 
 with needs("astropy"):
+    from astropy import units
     from astropy.io import fits
 
 _RECORD_BYTES = 2880
@@ -34,9 +37,11 @@ def write_fits(file: BinaryIO, pieces: Iterable[Table], folder: str) -> None:
             fields = fields or {name: _Field(x) for name, x in piece.column_types.items()}
             if len(fields) > _MOST_COLUMNS:
                 raise ValueError(f"FITS holds at most {_MOST_COLUMNS} columns, not {len(fields)}")
-            pickle.dump([field.note(piece[name]) for name, field in fields.items()], scratch)
+            pickle.dump(
+                [field.note(piece._columns[name]) for name, field in fields.items()], scratch
+            )
             sizes.append(piece.n_lines)
-        record = np.dtype([(str(i), x.stored) for i, x in enumerate(fields.values())])
+        record = np.dtype([(str(i), x.stored, x.shape) for i, x in enumerate(fields.values())])
         with warnings_ignored():  # of names that are not just letters
             file.write(_headers(fields, sum(sizes)))
         scratch.seek(0)
@@ -64,6 +69,13 @@ def _headers(fields: dict[str, "_Field"], lines: int) -> bytes:
     return f"{fits.PrimaryHDU().header.tostring()}{header.tostring()}".encode()
 
 
+def _fits_unit(unit: str | None) -> str | None:
+    """Write a unit in FITS's own syntax, or as it is if FITS has no such unit."""
+    with suppress(ValueError):
+        unit = unit and units.Unit(unit).to_string("fits")
+    return unit and unit.encode("unicode_escape").decode()
+
+
 class _Field:
     """Unsigned integers, and narrow ones with gaps, widen. Times are text.
 
@@ -72,16 +84,17 @@ class _Field:
 
     def __init__(self, own: ColumnType) -> None:
         self.type, self._kind = own, own.dtype.kind
+        self.shape = (own.length,) if own.length else ()
         self._text_bytes, self._has_gaps, self._least, self._most = 1, False, 0, 0
 
-    def note(self, values: Array) -> Array:
-        """Returns what `encoded` takes."""
+    def note(self, column: Values) -> Array:
+        """Take note of a piece's range and gaps, and return what `encoded` takes."""
         if self._kind in "OmM":
-            texts = values.tolist() if self._kind == "O" else time_texts(values, self.type.zone)
+            texts = as_text(column).to_numpy().tolist()
             encoded = [(text or "").encode().replace(b"\0", rb"\x00") for text in texts]
             self._text_bytes = max(self._text_bytes, *map(len, encoded), 1)
             return np.fromiter(encoded, object, len(encoded))
-        missing = missing_in(values)
+        missing = np.ma.getmaskarray(values := column.to_numpy())
         self._has_gaps |= bool(missing.any())
         if self._kind in "iu":
             present = np.asarray(values)[~missing]
@@ -119,20 +132,19 @@ class _Field:
         )
 
     def described(self, label: str) -> Any:
-        stored, unit = (
-            self.stored,
-            self.type.unit and self.type.unit.encode("unicode_escape").decode(),
-        )
+        stored, unit, count = self.stored, _fits_unit(self.type.unit), self.type.length or 1
         if stored.kind == "S":
-            return fits.Column(label, "L" if self._kind == "b" else f"{stored.itemsize}A")
+            return fits.Column(
+                label, f"{count}L" if self._kind == "b" else f"{count * stored.itemsize}A"
+            )
         null = np.iinfo(stored).min if self._has_gaps and stored.kind == "i" else None
         zero = 1 << 63 if self._is_offset else None
-        return fits.Column(label, _FORMS[stored.str[1:]], unit, null, bzero=zero)
+        return fits.Column(label, f"{count}{_FORMS[stored.str[1:]]}", unit, null, bzero=zero)
 
     def encoded(self, values: Array) -> Array:
         if self._kind in "OmM":
             return values
-        missing, plain, stored = missing_in(values), np.asarray(values), self.stored
+        missing, plain, stored = np.ma.getmaskarray(values), np.asarray(values), self.stored
         if stored.kind == "S":
             texts = np.where(plain, b"T", b"F") if self._kind == "b" else plain.astype(stored)
             return np.where(missing, b"", texts)

@@ -86,6 +86,7 @@ void set_python_error(const std::exception_ptr& failure, void* unused);
 void bind_storage(nb::module_& module);
 void bind_segments(nb::module_& module);
 void bind_engine(nb::module_& module);
+void bind_texts(nb::module_& module);
 void bind_values(nb::module_& module);
 void bind_rows(nb::module_& module);
 void bind_lines(nb::module_& module);

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "bind/arrays.hpp"
+#include "bind/texts.hpp"
 
 namespace kd {
 namespace {
@@ -46,17 +46,21 @@ std::string_view utf8_of(nb::handle text) {
 }
 
 // Whether it starts with a letter or a digit, and has no control character of ASCII or Latin-1.
-bool is_plainly_inert(nb::handle text, std::string_view bytes) {
-  if (bytes.empty()) return true;
+bool is_plainly_inert(std::string_view text) {
+  if (text.empty()) return true;
+  const u8 lead = text[0];
+  const size_t size = lead < 0x80 ? 1 : lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
+  Py_UCS4 first = size == 1 ? lead : lead & 0x7F >> size;
+  for (size_t i = 1; i < std::min(size, text.size()); ++i) first = first << 6 | (text[i] & 0x3F);
   const auto is_control = [](u8 byte) { return byte < 0x20 || byte == 0x7f || byte == 0xc2; };
-  return Py_UNICODE_ISALNUM(PyUnicode_READ_CHAR(text.ptr(), 0)) &&
-         std::none_of(bytes.begin(), bytes.end(), is_control);
+  return Py_UNICODE_ISALNUM(first) && std::none_of(text.begin(), text.end(), is_control);
 }
 
-void append_text(std::string& out, nb::object text, nb::handle guard) {
-  if (text.is_none()) return;
-  std::string_view bytes = utf8_of(text);
-  if (!guard.is_none() && !is_plainly_inert(text, bytes)) bytes = utf8_of(text = guard(text));
+void append_text(std::string& out, std::string_view bytes, nb::handle guard) {
+  nb::object guarded;
+  if (!guard.is_none() && !is_plainly_inert(bytes)) {
+    bytes = utf8_of(guarded = guard(nb::str(bytes.data(), bytes.size())));
+  }
   const auto needs_quotes = [](char x) { return x == ',' || x == '"' || x == '\n' || x == '\r'; };
   if (std::none_of(bytes.begin(), bytes.end(), needs_quotes)) return void(out += bytes);
   out += '"';
@@ -65,17 +69,17 @@ void append_text(std::string& out, nb::object text, nb::handle guard) {
 }
 
 struct Cells {
-  Cells(nb::handle given, nb::handle mask, nb::handle guard, size_t count) : guard(guard) {
-    const auto plain = [&](nb::handle x) {
-      auto* array = reinterpret_cast<PyArrayObject*>(x.ptr());
-      require(PyArray_Check(x.ptr()) && PyArray_NDIM(array) == 1 && PyArray_ISCARRAY_RO(array) &&
-              size_t(PyArray_DIM(array, 0)) == count);
-      return array;
-    };
-    type = PyArray_TYPE(plain(given)), values = PyArray_DATA(plain(given));
-    if (mask.is_none()) return;
-    require(PyArray_TYPE(plain(mask)) == NPY_BOOL);
-    missing = static_cast<const u8*>(PyArray_DATA(plain(mask)));
+  Cells(nb::handle data, nb::handle mask, nb::handle offsets, nb::handle guard, size_t count)
+      : guard(guard), missing(flags_in(mask, count)) {
+    if (!offsets.is_none()) {
+      texts = texts_in(data, offsets);
+      require(texts.count == count);
+      return;
+    }
+    auto* array = reinterpret_cast<PyArrayObject*>(data.ptr());
+    require(PyArray_Check(data.ptr()) && PyArray_NDIM(array) == 1 && PyArray_ISCARRAY_RO(array) &&
+            size_t(PyArray_DIM(array, 0)) == count);
+    type = PyArray_TYPE(array), values = PyArray_DATA(array);
   }
 
   template <class T>
@@ -87,7 +91,7 @@ struct Cells {
     if (missing && missing[line]) return;
     if (type == NPY_INT64) return append_integer(out, at<i64>(line));
     if (type == NPY_FLOAT64) return append_float(out, at<double>(line));
-    if (type == NPY_OBJECT) return append_text(out, nb::borrow(at<PyObject*>(line)), guard);
+    if (texts.offsets) return append_text(out, texts[line], guard);
     if (type == NPY_FLOAT32) return append_float(out, at<float>(line));
     if (type == NPY_UINT64) return append_integer(out, at<u64>(line));
     require(type == NPY_BOOL);
@@ -95,19 +99,20 @@ struct Cells {
   }
 
   nb::handle guard;
-  int type;
-  const void* values;
-  const u8* missing = nullptr;
+  const u8* missing;
+  Texts texts = {};
+  int type = NPY_NOTYPE;
+  const void* values = nullptr;
 };
 
-// Each column is its values, flags for those that are missing or None, and a guard or None.
+// Each column is the data, missing flags and offsets of its `Values`, and a guard or None.
 // guard(text) gets any text that a spreadsheet or a terminal might act on.
 nb::bytes csv_lines(nb::tuple columns, size_t count) {
   std::vector<Cells> cells;
   for (nb::handle column : columns) {
     const auto own = nb::cast<nb::tuple>(column);
-    require(own.size() == 3);
-    cells.emplace_back(own[0], own[1], own[2], count);
+    require(own.size() == 4);
+    cells.emplace_back(own[0], own[1], own[2], own[3], count);
   }
   std::string out;
   for (size_t line = 0; line < count && !cells.empty(); ++line) {

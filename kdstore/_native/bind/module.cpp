@@ -57,6 +57,7 @@ KD_MODULE(KD_MODULE_NAME, module) {
   kd::bind_storage(module);
   kd::bind_segments(module);
   kd::bind_engine(module);
+  kd::bind_texts(module);
   kd::bind_values(module);
   kd::bind_rows(module);
   kd::bind_lines(module);

@@ -39,14 +39,14 @@ class Rows {
         is_in_files_(is_in_files),
         opener_(std::move(opener)) {}
 
-  // One column at one row or at plain rows; NotImplemented for any other key.
+  // One column's value at one row, or its parts at plain rows; NotImplemented for any other key.
   nb::object values(size_t column, nb::handle key) {
     const bool is_one = PyLong_CheckExact(key.ptr()) || PyArray_IsScalar(key.ptr(), Int64);
     std::vector<i64> rows;
     if (!(is_one ? read_row(key, rows) : read_rows(key, rows))) return nb::not_implemented();
     nb::object result;
     read_columns(rows, column, column + 1,
-                 [&](const Values& found) { result = is_one ? found.first() : found.array(); });
+                 [&](ColumnResult& found) { result = is_one ? found.first() : found.parts(); });
     return result;
   }
 
@@ -55,7 +55,7 @@ class Rows {
     if (!read_rows(key, rows)) return nb::not_implemented();
     nb::list result;
     read_columns(rows, 0, dtypes_.size(),
-                 [&](const Values& found) { result.append(found.array()); });
+                 [&](ColumnResult& found) { result.append(found.parts()); });
     return result;
   }
 
@@ -111,13 +111,27 @@ class Rows {
 
   // Calls found(values) for each column, once they are known to be right.
   void read_columns(const std::vector<i64>& rows, size_t first_column, size_t end_column,
-                    Callback<void(const Values&)> found) {
+                    Callback<void(ColumnResult&)> found) {
     require(end_column <= dtypes_.size());
     std::vector<size_t> places, starts;
-    group_by_part(rows, places, starts);
-    std::vector<Values> columns;
+    std::vector<ColumnResult> columns;
     std::vector<i64> slots;
-    Gathered scratch;
+    const auto read_run = [&](const i64* run, size_t count, Reading& reading) {
+      group_by_part(run, count, places, starts);
+      for (size_t part = 0; part < parts_.size(); ++part) {
+        const size_t* own = places.empty() ? nullptr : places.data() + starts[part];
+        slots.resize(own ? starts[part + 1] - starts[part] : count);
+        if (slots.empty()) continue;
+        for (size_t i = 0; i < slots.size(); ++i) {
+          slots[i] = std::max<i64>(run[own ? own[i] : i] - parts_[part].first, kNoRow);
+        }
+        find_slots(part, slots, slots.size() * (rows.size() / count), reading);
+        for (size_t column = first_column; column < end_column; ++column) {
+          columns[column - first_column].read(open_column(part, column), slots.data(), own,
+                                              slots.size(), reading);
+        }
+      }
+    };
     Reading::steadily(is_in_files_, [&](Reading& reading) {
       reading.is_brief = rows.size() <= kBriefRows;
       columns.clear();
@@ -125,49 +139,42 @@ class Rows {
       for (size_t column = first_column; column < end_column; ++column) {
         columns.emplace_back(PyTuple_GET_ITEM(dtypes_.ptr(), column), rows.size());
       }
-      for (size_t part = 0; part < parts_.size(); ++part) {
-        const size_t* own = places.empty() ? nullptr : places.data() + starts[part];
-        slots.resize(own ? starts[part + 1] - starts[part] : rows.size());
-        if (slots.empty()) continue;
-        for (size_t i = 0; i < slots.size(); ++i) {
-          slots[i] = std::max<i64>(rows[own ? own[i] : i] - parts_[part].first, kNoRow);
-        }
-        find_slots(part, slots, reading);
-        for (size_t column = first_column; column < end_column; ++column) {
-          columns[column - first_column].read(open_column(part, column), slots.data(), own,
-                                              slots.size(), scratch, reading);
-        }
+      for (size_t at = 0; at < rows.size() && !columns.empty(); at += ColumnResult::kRunRows) {
+        if (at && PyErr_CheckSignals()) throw nb::python_error();
+        read_run(&rows[at], std::min(ColumnResult::kRunRows, rows.size() - at), reading);
+        for (ColumnResult& values : columns) values.end_run();
       }
     });
-    for (const Values& values : columns) found(values);
+    for (ColumnResult& values : columns) found(values);
   }
 
   // A counting sort of the rows' places. It leaves both empty if there is one part.
-  void group_by_part(const std::vector<i64>& rows, std::vector<size_t>& places,
+  void group_by_part(const i64* rows, size_t count, std::vector<size_t>& places,
                      std::vector<size_t>& starts) const {
     if (parts_.size() <= 1) return;
     const auto part_of = [&](i64 row) -> size_t {
       const auto after = [](i64 x, const RowRange& part) { return x < i64(part.first); };
       return std::upper_bound(parts_.begin() + 1, parts_.end(), row, after) - parts_.begin() - 1;
     };
-    starts.resize(parts_.size() + 2), places.resize(rows.size());
-    for (const i64 row : rows) ++starts[part_of(row) + 2];
+    starts.assign(parts_.size() + 2, 0), places.resize(count);
+    for (size_t i = 0; i < count; ++i) ++starts[part_of(rows[i]) + 2];
     for (size_t i = 2; i < starts.size(); ++i) starts[i] += starts[i - 1];
-    for (size_t i = 0; i < rows.size(); ++i) places[starts[part_of(rows[i]) + 1]++] = i;
+    for (size_t i = 0; i < count; ++i) places[starts[part_of(rows[i]) + 1]++] = i;
   }
 
-  void find_slots(size_t part, std::vector<i64>& rows, Reading& reading) {
+  // About `expected` rows will be read from this part in all.
+  void find_slots(size_t part, std::vector<i64>& rows, size_t expected, Reading& reading) {
     const Slots& slots = opened<Slots>(slots_, part, [&] { return opener_.attr("slots")(part); });
-    expect_reads(reading, slots.body, rows.size());
+    expect_reads(reading, slots.body, expected);
     for (const Integers& stretch : slots.lost) {
       if (stretch.blocks) reading.footprint.add(static_cast<const Body&>(*stretch.blocks));
     }
     reading.run(1, [&](Job& job) { slots.find(rows.data(), rows.size(), job); });
   }
 
-  const LabelledColumn& open_column(size_t part, size_t column) {
+  const Column& open_column(size_t part, size_t column) {
     const auto open = [&] { return opener_.attr("column")(part, column); };
-    return opened<LabelledColumn>(columns_, part * dtypes_.size() + column, open);
+    return opened<Column>(columns_, part * dtypes_.size() + column, open);
   }
 
   // Another thread may get in while one is opened, and the first to finish is kept.

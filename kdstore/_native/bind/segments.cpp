@@ -90,7 +90,7 @@ nb::object copy_of_few_points(nb::handle data, size_t most_values) {
   return narrow.object;
 }
 
-Segment* build_from(nb::handle points, int depth, bool cycle_axes) {
+Segment* build_from(nb::handle points, nb::handle degrees, int depth, bool cycle_axes) {
   GivenPoints given;
   require(given.read(points, 0) && given.shape.count() == 1 && depth >= 0 && depth < 32);
   const Numbers& numbers = given.numbers;
@@ -98,10 +98,13 @@ Segment* build_from(nb::handle points, int depth, bool cycle_axes) {
   shape.single_precision = numbers.type == Numbers::kFloat32;
   require(numbers.type <= Numbers::kFloat32 && PyArray_Check(points.ptr()) &&
           PyArray_ISCARRAY_RO(reinterpret_cast<PyArrayObject*>(points.ptr())));
+  const auto [own, count] =
+      degrees.is_none() ? decltype(doubles_in(degrees))() : doubles_in(degrees);
+  require(!own || (count == 2 * numbers.rows && numbers.width == 3 && !shape.single_precision));
   Segment* segment = nullptr;
-  run_job(1, [&](Job& job) {
-    segment =
-        new Segment(build_segment(shape, {numbers.first, numbers.row_stride}, cycle_axes, job));
+  run_job(1, [&, own = own](Job& job) {
+    const PointRows rows = {numbers.first, numbers.row_stride};
+    segment = new Segment(build_segment(shape, rows, own, cycle_axes, job));
   });
   return segment;
 }
@@ -113,7 +116,7 @@ void bind_segments(nb::module_& module) {
       .def("__init__", make_segment, "body"_a, "count"_a, "dims"_a, "depth"_a, "coordinate_bytes"_a,
            "row_bytes"_a, exact("searched"), exact("own"), "m"_a, "row_limit"_a, "extreme"_a,
            nb::keep_alive<1, 2>())
-      .def_static("built", build_from)
+      .def_static("built", build_from, "points"_a, "degrees"_a.none(), "depth"_a, "cycle_axes"_a)
       .def("without", without, "pieces"_a, nb::keep_alive<0, 1>())
       .def("live_points", live_points, "start"_a, "stop"_a, exact_or_none("kept"))
       .def("live_extent", live_extent, "searched"_a)

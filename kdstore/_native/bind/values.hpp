@@ -1,35 +1,39 @@
-// Stored values as an array for Python.
+// Stored values as arrays for Python.
 #pragma once
 
-#include "bind/arrays.hpp"
 #include "bind/reading.hpp"
+#include "bind/texts.hpp"
 #include "tree/columns.hpp"
 
 namespace kd {
 
-// A column as Python holds it. `labels` is the list of texts that its values stand for, or None.
-struct LabelledColumn {
-  Column stored;
-  nb::object labels;
-};
-
-// Missing text is None and a missing time NaT. Numbers are masked if any is missing, over NaN or 0.
-class Values {
+// One column's values at some rows, which come in consecutive runs. A run may lie in several parts.
+class ColumnResult {
  public:
-  Values(nb::handle dtype, size_t count);
+  ColumnResult(nb::handle dtype, size_t count);
 
-  // Those of some slots go to `places`, or if that is null to the start. All others are missing.
-  void read(const LabelledColumn& column, const i64* slots, const size_t* places, size_t count,
-            Gathered& scratch, Reading& reading);
+  // Those of some slots go to `places` in the run, or if that is null to its start.
+  void read(const Column& column, const i64* slots, const size_t* places, size_t count,
+            Reading& reading);
+  // Any row that has not been read is missing. `most_bytes` may cut the result short.
+  void end_run(size_t most_bytes = ~size_t{0});
 
-  nb::object array() const;
+  // Its data, flags for the missing or None, and offsets or None, as `Values` takes them.
+  nb::tuple parts();
   nb::object first() const;  // or None
+
+  static constexpr size_t kRunRows = 1 << 14;
 
  private:
   PyArrayObject* numpy() const { return reinterpret_cast<PyArrayObject*>(array_.ptr()); }
 
-  const nb::object array_;
+  const bool is_text_;
+  const nb::object array_;  // of numbers, or of offsets
   std::vector<u8> missing_;
+  std::vector<std::string_view> texts_;
+  GrowingBytes bytes_;
+  const Column* last_read_ = nullptr;
+  size_t done_ = 0;
 };
 
 // So few are read with the interpreter's lock held.

@@ -44,8 +44,9 @@ void build_subtree(const Arrays& tree, Subtree subtree, PointRows source, Magnit
                    bool cycle_axes, Job& job);
 
 // A whole tree of this shape, in memory of its own that has no envelope and no checksums. `source`
-// is usable, and no one else writes to it.
-Segment build_segment(Arrays shape, PointRows source, bool cycle_axes, Job& job);
+// is usable, and no one else writes to it. On a sphere, `degrees` has the same points.
+Segment build_segment(Arrays shape, PointRows source, const double* degrees, bool cycle_axes,
+                      Job& job);
 
 // Writes `source` as the subtree's points, in the order that its rows already give.
 void arrange_points(const Arrays& tree, Subtree subtree, PointRows source, Job& job);

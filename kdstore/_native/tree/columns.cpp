@@ -7,42 +7,51 @@ namespace {
 constexpr size_t kAhead = 16;
 
 template <class Item>
-void gather_items(const Column& column, const i64* slots, size_t count, Gathered& out, Job& job) {
-  const Item* items = reinterpret_cast<const Item*>(column.values);
+KD_INLINE Item item_at(const Column& column, const void* section, u64 index) {
+  const Item* item = static_cast<const Item*>(section) + index;
+  column.body.check(item, sizeof(Item));
+  return read_once(item);
+}
+
+// Calls found(slot, place) for each that has a value. `section` has an Item for each slot.
+template <class Item, class Found>
+void for_each_present(const Column& column, const void* section, const i64* slots,
+                      const size_t* places, size_t count, u8* missing, Job& job, Found found) {
   Pacer pacer(job);
   for (size_t i = 0; i < count; ++i) {
+    const Item* items = static_cast<const Item*>(section);
     if (i + kAhead < count) __builtin_prefetch(items + std::max<i64>(slots[i + kAhead], 0));
-    if (out.missing[i]) continue;
+    if (u64(slots[i]) >= column.slots) continue;
     pacer.step();
-    column.body.check(items + slots[i], sizeof(Item));
-    const Item item = read_once(items + slots[i]);
-    std::memcpy(&out.bytes[i * sizeof(Item)], &item, sizeof(Item));
+    if (column.missing && item_at<u8>(column, column.missing, slots[i])) continue;
+    const size_t place = places ? places[i] : i;
+    missing[place] = false;
+    found(slots[i], place);
   }
 }
 
-void gather_text(const Column& column, const i64* slots, size_t count, Gathered& out, Job& job) {
-  std::vector<u64> starts(count);
-  out.text_ends.resize(count);
-  Pacer pacer(job);
-  for (size_t i = 0, end = 0; i < count; out.text_ends[i++] = end) {
-    if (i + kAhead < count) column.offsets.prefetch(std::max<i64>(slots[i + kAhead], 0));
-    if (out.missing[i]) continue;
-    pacer.step();
-    const u64 start = starts[i] = column.offsets[slots[i]], stop = column.offsets[slots[i] + 1];
-    if (start > stop || stop > column.text_bytes) {
-      column.body.fail("column " + column.name + " has offsets outside its text");
-    }
-    end += stop - start;
+KD_INLINE std::string_view text_at(const Column& column, u64 index) {
+  if (index + 1 >= column.offsets.count) {
+    column.body.fail("column " + column.name + " has a code that stands for no text");
   }
-  out.bytes.resize(count ? out.text_ends.back() : 0);
-  for (size_t i = 0, at = 0; i < count; at = out.text_ends[i++]) {
-    if (i + kAhead < count) __builtin_prefetch(column.text + starts[i + kAhead]);
-    const size_t size = out.text_ends[i] - at;
-    if (!size) continue;
-    pacer.step(1 + size / kBlockBytes);
-    column.body.check(column.text + starts[i], size);
-    std::memcpy(&out.bytes[at], column.text + starts[i], size);
+  const u64 start = item_at<u64>(column, column.offsets.first, index);
+  const u64 stop = item_at<u64>(column, column.offsets.first, index + 1);
+  if (start > stop || stop > column.text_bytes) {
+    column.body.fail("column " + column.name + " has offsets outside its text");
   }
+  if (start < stop) column.body.check(column.text + start, stop - start);
+  return {column.text + start, stop - start};
+}
+
+template <class Item>
+void gather_items(const Column& column, const i64* slots, const size_t* places, size_t count,
+                  Gathered out, Job& job) {
+  const auto found = [&](u64 slot, size_t place) KD_INLINE_LAMBDA {
+    const Item item = item_at<Item>(column, column.values, slot);
+    if (out.texts) return void(out.texts[place] = text_at(column, item));
+    std::memcpy(out.items + place * sizeof item, &item, sizeof item);
+  };
+  for_each_present<Item>(column, column.values, slots, places, count, out.missing, job, found);
 }
 
 }  // namespace
@@ -65,25 +74,28 @@ void Slots::find(i64* rows, size_t size, Job& job) const {
   }
 }
 
-void Column::gather(const i64* wanted, size_t count, Gathered& out, Job& job) const {
-  out.missing.resize(count);
-  Pacer pacer(job);
-  for (size_t i = 0; i < count; ++i) {
-    out.missing[i] = u64(wanted[i]) >= slots;
-    if (out.missing[i] || !missing) continue;
-    pacer.step();
-    body.check(missing + wanted[i], 1);
-    out.missing[i] = read_once(missing + wanted[i]) != 0;
-  }
-  if (offsets.count) return gather_text(*this, wanted, count, out, job);
-  out.bytes.assign(count * width, 0);
-  if (width == 1) return gather_items<u8>(*this, wanted, count, out, job);
-  if (width == 2) return gather_items<u16>(*this, wanted, count, out, job);
-  if (width == 4) return gather_items<u32>(*this, wanted, count, out, job);
-  if (width == 8) return gather_items<u64>(*this, wanted, count, out, job);
-  if (std::count(out.missing.begin(), out.missing.end(), 0)) {
-    body.fail("its column " + name + " has another type than in the other parts");
-  }
+void Column::gather(const i64* wanted, const size_t* places, size_t count, Gathered out,
+                    Job& job) const {
+  if (width == 1) return gather_items<u8>(*this, wanted, places, count, out, job);
+  if (width == 2) return gather_items<u16>(*this, wanted, places, count, out, job);
+  if (width == 4) return gather_items<u32>(*this, wanted, places, count, out, job);
+  if (width == 8) return gather_items<u64>(*this, wanted, places, count, out, job);
+  const auto found = [&](u64 slot, size_t place) KD_INLINE_LAMBDA {
+    if (!offsets.count) body.fail("its column " + name + " has another type than in other parts");
+    out.texts[place] = text_at(*this, slot);
+  };
+  const void* section = offsets.count ? offsets.first : body.data();
+  for_each_present<u64>(*this, section, wanted, places, count, out.missing, job, found);
+}
+
+Texts Column::texts(u64 begin, u64 end) const {
+  const i64* ends = reinterpret_cast<const i64*>(offsets.first) + begin;
+  body.check(ends, (end - begin + 1) * sizeof(i64));
+  const u64 start = offsets[begin], stop = offsets[end];
+  if (start > stop || stop > text_bytes)
+    body.fail("column " + name + " has offsets outside its text");
+  if (start < stop) body.check(text + start, stop - start);
+  return {text, stop, ends, end - begin};
 }
 
 }  // namespace kd

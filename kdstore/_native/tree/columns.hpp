@@ -6,6 +6,7 @@
 
 #include "base/body.hpp"
 #include "base/rising.hpp"
+#include "base/texts.hpp"
 
 namespace kd {
 
@@ -23,10 +24,11 @@ struct Slots {
   void find(i64* rows, size_t size, Job& job) const;
 };
 
-// The values of some slots, one after another. A slot with none has zeros, or empty text.
+// Where gathered values go. `missing` starts as all ones, and is cleared for each that is found.
 struct Gathered {
-  std::vector<u8> bytes, missing;
-  std::vector<size_t> text_ends;
+  u8* missing;
+  u8* items;                // for numbers
+  std::string_view* texts;  // or for text: checked, and still in the file
 };
 
 struct Column {
@@ -36,11 +38,15 @@ struct Column {
   const u8* missing;  // null if none is
   const u8* values;   // numbers, or codes of text
   size_t width;       // of each of those; 0 if there are none
-  Integers offsets;   // of text that has no codes
-  const u8* text;
+  Integers offsets;   // of its texts, or of the labels that its codes stand for
+  const char* text;
   size_t text_bytes;
 
-  void gather(const i64* slots, size_t count, Gathered& out, Job& job) const;
+  // The values of some slots go to `places`, or if that is null to the start.
+  void gather(const i64* slots, const size_t* places, size_t count, Gathered out, Job& job) const;
+
+  // A run of its texts or labels, checked.
+  Texts texts(u64 begin, u64 end) const;
 };
 
 }  // namespace kd

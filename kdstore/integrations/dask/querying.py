@@ -22,8 +22,8 @@ from kdstore.arguments.numbers import as_floats
 from kdstore.arguments.scalars import distance
 from kdstore.arguments.units import unit_of
 from kdstore.format.geometry import Geometry
-from kdstore.ingest.frames import frame_of
-from kdstore.ingest.points import as_queries
+from kdstore.ingest.adapters import frame_of
+from kdstore.ingest.batches import as_queries
 from kdstore.integrations.dask.sources import blocks_of
 from kdstore.results import headings
 
@@ -178,8 +178,8 @@ def _as_frame(hits: kdstore.Hits, start: int, tree: kdstore.KDTree) -> Any:
     queries = start + np.repeat(np.arange(len(hits)), np.diff(hits.offsets))
     columns = {"query": queries, "index": hits.indices, "distance": hits.distances}
     if hits.points is not None:
-        names = headings.of_rows(Geometry.of(tree), {}, in_match=True, coordinates=True)
-        columns |= zip(list(names)[len(columns) :], hits.points.T, strict=True)
+        names = tree.match(np.empty((0, tree.m)))
+        columns |= zip(list(names)[len(columns) :][: tree.m], hits.points.T, strict=True)
     return pd.DataFrame(columns)
 
 

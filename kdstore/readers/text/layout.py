@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
-from kdstore.arguments.units import angle_name, known_unit
+from kdstore.arguments.units import angle_name
 from kdstore.ingest.options import ReadOptions
 from kdstore.ingest.sexagesimal import is_sexagesimal
 from kdstore.readers.file_source import NamesAxes
@@ -15,6 +15,7 @@ from kdstore.readers.text.lines import LineError
 from kdstore.readers.text.numbers import is_number
 from kdstore.readers.text.private_csv import csv
 from kdstore.readers.text.quotes import weigh_quotes
+from kdstore.support.unit_names import known_unit
 
 # Where several fit, the first wins: a comma or a space may be part of a value.
 DELIMITERS = "\t;|, "

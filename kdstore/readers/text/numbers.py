@@ -4,38 +4,19 @@ import math
 import re
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from kdstore.arguments.numbers import FIRST_GAP, too_precise
-from kdstore.arguments.units import converted, unit_name
+from kdstore.arguments.numbers import too_precise
 from kdstore.ingest.options import ReadOptions
 from kdstore.ingest.sexagesimal import degrees_in, is_sexagesimal
-from kdstore.support.arrays import Array
+from kdstore.ingest.source import Axis
+from kdstore.support.arrays import FIRST_GAP, Array
 from kdstore.support.errors import RowError
 
 # Possessive, or a long cell that nearly matches would take quadratic time.
 _NUMBER = re.compile(r"\s*+[-+\N{MINUS SIGN}]?(\d++[.,]?+\d*+|[.,]\d++)([eE][-+]?\d++)?\s*+")
 _GROUPED = re.compile(r"\s*[-+\N{MINUS SIGN}]?[1-9]\d{0,2}[.,]\d{3}\s*")  # or is it 1 point 234?
-
-
-class Axis(NamedTuple):
-    """A column of coordinates, and how to take it."""
-
-    column: int
-    unit: Any
-    target: str | None
-    on_sphere: bool = False
-    upwards: bool = False
-    in_hours: bool = False  # if it is sexagesimal, and has no letters
-
-    @property
-    def converts(self) -> bool:
-        return unit_name(self.unit) not in (None, self.target)
-
-    def convert(self, numbers: Array) -> Array:
-        return converted(numbers, self.unit, self.target, "it")
 
 
 def is_number(cell: str) -> bool:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from kdstore.arguments.numbers import FIRST_GAP
-from kdstore.readers.text.numbers import Axis, NumberParser
-from kdstore.support.arrays import Array
+from kdstore.ingest.source import Axis
+from kdstore.readers.text.numbers import NumberParser
+from kdstore.support.arrays import FIRST_GAP, Array
 
 _COMMA_AS_POINT = str.maketrans(",.", ".?")
 

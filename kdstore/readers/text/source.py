@@ -8,7 +8,9 @@ from itertools import pairwise
 
 from kdstore.ingest.options import ReadOptions
 from kdstore.ingest.sexagesimal import is_sexagesimal
-from kdstore.readers.file_source import Chunk, NamesAxes, Table
+from kdstore.ingest.source import Axis
+from kdstore.readers.chunks import Chunk
+from kdstore.readers.file_source import FileSource, NamesAxes
 from kdstore.readers.text.layout import (
     Layout,
     filled_width,
@@ -21,7 +23,7 @@ from kdstore.readers.text.lines import (
     LineError,
     lines_in,
 )
-from kdstore.readers.text.numbers import Axis, NumberParser, is_number
+from kdstore.readers.text.numbers import NumberParser, is_number
 from kdstore.readers.text.quotes import weigh_quotes
 from kdstore.readers.text.regular import parse_regular
 from kdstore.readers.text.rows import Rows
@@ -31,7 +33,7 @@ HEAD_LINES = 500  # the header must be among them; comments and blank lines do n
 MAX_HEAD_CHARACTERS = 16 << 20
 
 
-class TextTable(Table):
+class TextFile(FileSource):
     def __init__(self, path: str, options: ReadOptions, names_axes: NamesAxes) -> None:
         super().__init__("standard input" if path == "-" else path, options)
         self._blocks = LineBlocks(path, self.path, options)

@@ -7,13 +7,9 @@ import sys
 from collections.abc import Iterable, Iterator
 from unicodedata import combining, east_asian_width
 
-import numpy as np
-
-from kdstore import Table
-from kdstore.cli.terminal import printable
-from kdstore.columns.time_text import time_texts
-from kdstore.results.table import lines_of
-from kdstore.support.arrays import missing_in
+from kdstore.columns.exports import as_text
+from kdstore.results.table import Table, lines_of
+from kdstore.support.terminal import printable
 
 _Line = tuple[str | None, ...]
 
@@ -48,13 +44,16 @@ def _columns(
     units, size = like.units, 1.0
     if distance_unit and "distance" in like:
         units["distance"], size = distance_unit
-    for (name, values), own in zip(like.items(), zip(*lines, strict=True), strict=True):
+    for (name, column), own in zip(
+        like.column_types.items(), zip(*lines, strict=True), strict=True
+    ):
         if name == "distance" and not any(own):  # as for a box
             continue
         above = [name, *([f"({units[name]})" if name in units else ""] if units else [])]
         cells = _distances(own, size) if name == "distance" else [x or "" for x in own]
-        cells = _on_their_points(cells) if values.dtype.kind == "f" else cells
-        yield _padded([*above, *cells], to_right=values.dtype.kind in "biuf")
+        kind = "O" if column.length else column.dtype.kind
+        cells = _on_their_points(cells) if kind == "f" else cells
+        yield _padded([*above, *cells], to_right=kind in "biuf")
 
 
 def _side_by_side(columns: Iterator[list[str]]) -> list[list[list[str]]]:
@@ -70,14 +69,7 @@ def _side_by_side(columns: Iterator[list[str]]) -> list[list[list[str]]]:
 
 
 def _lines(table: Table) -> list[_Line]:
-    columns = []
-    for name, values in table.items():
-        if values.dtype.kind in "mM":
-            columns.append(time_texts(values, table.column_types[name].zone))
-        else:
-            cells = zip(np.asarray(values), missing_in(values), strict=True)
-            columns.append([None if missing else str(x) for x, missing in cells])
-    return list(zip(*columns, strict=True))
+    return list(zip(*(as_text(x).to_numpy() for x in table._columns.values()), strict=True))
 
 
 def _distances(cells: Iterable[str | None], size: float) -> list[str]:

@@ -1,9 +1,7 @@
-"""Query results as CSV, JSON Lines or Parquet; and which form goes where."""
+"""Tables that come in pieces, as CSV, JSON Lines, Parquet or FITS."""
 
-import argparse
 import os
 import re
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain
@@ -11,17 +9,16 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from kdstore import Table
 from kdstore._native import kernels
-from kdstore.arguments.scalars import absolute_path
-from kdstore.cli.terminal import spelled_out
-from kdstore.columns.exports import kept_exact_in_pandas
-from kdstore.columns.time_text import time_texts
+from kdstore.columns.exports import as_text, kept_exact_in_pandas
+from kdstore.columns.values import Values
 from kdstore.format.column_types import ColumnType
-from kdstore.results.table import conformed, lines_of
-from kdstore.support.arrays import Array, missing_in
+from kdstore.results.table import Table, conformed, lines_of
 from kdstore.support.extras import needs
-from kdstore.writers.destination import output_file
+from kdstore.support.paths import absolute_path
+from kdstore.support.terminal import spelled_out
+
+Writer = Callable[[BinaryIO, Iterable[Table]], None]
 
 _FORMULA = re.compile(r"\s*[-+=@\uff0d\uff0b\uff1d\uff20]|[\t\r]")
 _PLAIN_NUMBER = re.compile(r"[-+]?(\d++[.,]?+\d*+|\.\d++)([eE][-+]?\d++)?")
@@ -32,33 +29,19 @@ _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]|\r(?!\n)")
 _STEP = 1 << 15
 
 
-def is_to_terminal(options: argparse.Namespace) -> bool:
-    return options.output in (None, "-") and sys.stdout.isatty() and not options.raw
-
-
-def write_results(options: argparse.Namespace, pieces: Iterable[Table]) -> None:
-    """There is at least one piece. Nothing is written before it, so an early error leaves none."""
-    if is_to_terminal(options):
-        from kdstore.cli.aligned import show
-
-        return show(pieces, options.distance_unit)
-    csv = partial(write_csv, raw=options.raw)
-    if options.output in (None, "-"):
-        return csv(sys.stdout.buffer, pieces)
-    folder = os.path.dirname(absolute_path(options.output))
-    writers: dict[str, Callable[[BinaryIO, Iterable[Table]], None]] = {
-        ".csv": csv,
+def writer_for(path: str, *, raw: bool, may_have_gaps: bool) -> Writer:
+    """Choose a format by a file's name. Its writer takes one piece or more."""
+    folder = os.path.dirname(absolute_path(path))
+    writers: dict[str, Writer] = {
+        ".csv": partial(write_csv, raw=raw),
         ".jsonl": _write_json_lines,
         ".ndjson": _write_json_lines,
-        ".parquet": partial(_write_parquet, folder=folder, is_left=options.how == "left"),
+        ".parquet": partial(_write_parquet, folder=folder, may_have_gaps=may_have_gaps),
         ".fits": partial(_write_fits, folder=folder),
     }
-    if (write := writers.get(os.path.splitext(options.output)[1].lower())) is None:
-        raise ValueError(
-            f"the name after -o must end in .csv, .jsonl, .parquet or .fits: {options.output}"
-        )
-    with output_file(options.output, [options.index, *options.inputs]) as file:
-        write(file, pieces)
+    if (write := writers.get(os.path.splitext(path)[1].lower())) is None:
+        raise ValueError(f"the name after -o must end in .csv, .jsonl, .parquet or .fits: {path}")
+    return write
 
 
 def _in_steps(table: Table) -> Iterator[Table]:
@@ -72,17 +55,16 @@ def _inert(text: str) -> str:
 
 
 def write_csv(file: BinaryIO, pieces: Iterable[Table], raw: bool) -> None:
-    def cells(values: Array, zone: str | None) -> tuple[Array, Array | None, Any]:
-        kind = values.dtype.kind
-        if kind in "mM":
-            return np.array(time_texts(values, zone), object), None, None
-        plain = np.ascontiguousarray(values, f"{kind}8" if kind in "iu" else None)
-        missing = None if type(values) is np.ndarray else np.ascontiguousarray(missing_in(values))
-        return plain, missing, None if raw else _inert
+    def cells(values: Values) -> tuple[Any, Any, Any, Any]:
+        kind = values.type.dtype.kind
+        if kind in "biuf" and not values.type.length:
+            data = np.ascontiguousarray(values.data, f"{kind}8" if kind in "iu" else None)
+            return data, values.missing, None, None
+        texts = as_text(values)  # no time is a formula, though a duration may start with a sign
+        return texts.data, texts.missing, texts.offsets, None if raw or kind in "mM" else _inert
 
     def write(table: Table) -> None:
-        columns = tuple(cells(x, table.column_types[name].zone) for name, x in table.items())
-        file.write(kernels.csv_lines(columns, table.n_lines))
+        file.write(kernels.csv_lines(tuple(map(cells, table._columns.values())), table.n_lines))
 
     for number, piece in enumerate(pieces):
         if not number:
@@ -97,14 +79,16 @@ def _write_json_lines(file: BinaryIO, pieces: Iterable[Table]) -> None:
     for step in (step for piece in pieces for step in _in_steps(piece)):
         lines = step.to_dicts()
         # By its own shortest digits, not float64's.
-        for name in (name for name, values in step.items() if values.dtype == np.float32):
+        for name in (
+            name for name, x in step.column_types.items() if x.name == "float32" and not x.length
+        ):
             for line in lines:
                 line[name] = line[name] and float(str(np.float32(line[name])))
         file.write("".join(f"{json.dumps(line)}\n" for line in lines).encode())
 
 
 def _in_one_set_of_types(pieces: Iterable[Table], folder: str) -> Iterator[Table]:
-    """Each column's first. Until all have had a value to give them one, pieces wait on the disk."""
+    """Give each column its first type. Until all have had one, the pieces wait on the disk."""
     import pickle
     import tempfile
 
@@ -122,7 +106,9 @@ def _in_one_set_of_types(pieces: Iterable[Table], folder: str) -> Iterator[Table
             yield conformed(piece, types)
 
 
-def _write_parquet(file: BinaryIO, pieces: Iterable[Table], folder: str, is_left: bool) -> None:
+def _write_parquet(
+    file: BinaryIO, pieces: Iterable[Table], folder: str, may_have_gaps: bool
+) -> None:
     from concurrent.futures import ThreadPoolExecutor
 
     with needs("parquet"):
@@ -132,7 +118,7 @@ def _write_parquet(file: BinaryIO, pieces: Iterable[Table], folder: str, is_left
     first = next(later)
     types, table = first.column_types, first.to_arrow()
     schema = table.schema
-    if is_left:  # any later piece may have gaps
+    if may_have_gaps:  # in a later piece, if not in this
         schema = schema.with_metadata(kept_exact_in_pandas(list(schema)[1:]))
     # Trying a dictionary on numbers that seldom repeat would take half the time.
     coded = [name for name, own in types.items() if own.dtype.itemsize < 8 or own.name == "text"]

@@ -1,0 +1,199 @@
+"""The columns of Arrow, pandas and polars as `Values`, with no library imported for them."""
+
+import importlib.util
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kdstore.columns.times import zone_name
+from kdstore.columns.values import Values
+from kdstore.format.column_types import BINARY, DATE, TEXT, UNTYPED, ColumnType
+
+# Converts all of any column, as `arguments.columns.values_of` does.
+Convert = Callable[[Any], Values]
+
+
+class Slices(NamedTuple):
+    """A column that is converted a slice at a time. `read` may give just the start of one."""
+
+    read: Callable[[slice], Values]
+    row_bytes: int = 64  # about what a value takes meanwhile
+
+
+def libraries_of(values: Any) -> set[str]:
+    return {kind.__module__.partition(".")[0] for kind in type(values).__mro__}
+
+
+def is_library_column(column: Any) -> bool:
+    is_flat = len(getattr(column, "shape", [0])) == 1 and hasattr(column, "__len__")
+    return is_flat and not libraries_of(column).isdisjoint(("pandas", "pyarrow", "polars"))
+
+
+def arrow_unit(field: Any) -> str | None:
+    """Return the unit that `Table.to_arrow` records for a field."""
+    return str((field.metadata or {}).get(b"unit", b""), "utf-8", "replace") or None
+
+
+def slices_of(name: str, column: Any, convert: Convert) -> Slices | Any:
+    """Say how to convert a library's column; or return it as numpy's array, if it is just that."""
+    libraries = libraries_of(column)
+    if "pandas" in libraries:
+        return _of_pandas(name, getattr(column, "array", column), convert)
+    if "polars" in libraries and not importlib.util.find_spec("pyarrow"):
+        return Slices(lambda rows: _of_polars(column[rows], convert))
+    if "polars" in libraries and column.dtype.is_object():
+        return np.fromiter(column, object, len(column))
+    if "polars" not in libraries:
+        return _of_arrow(name, column, convert)
+    if type(column.dtype).__name__ == "Categorical":  # whose list it shares with other columns
+        texts = _of_arrow(name, column.cast(str).to_arrow(), convert)
+        return Slices(lambda rows: texts.read(rows).as_type(TEXT._replace(categories=())))
+    return _of_arrow(name, column.to_arrow(), convert, type(column.dtype).__name__ == "Enum")
+
+
+def _of_pandas(name: str, array: Any, convert: Convert) -> Slices | Any:
+    pandas, dtype = sys.modules["pandas"], array.dtype
+    if isinstance(array, pandas.arrays.ArrowExtensionArray):
+        return _of_arrow(name, array.__arrow_array__(), convert)
+    if isinstance(dtype, pandas.CategoricalDtype):
+        labels = convert(dtype.categories)
+        own = _categorical(name, labels, [labels], dtype.ordered)
+        return Slices(lambda rows: _decoded(labels, array.codes[rows], own), _row_bytes(labels))
+    if isinstance(dtype, pandas.DatetimeTZDtype):
+        own = ColumnType(dtype.base.name, zone=zone_name(name, dtype.tz))
+        return Slices(lambda rows: Values.of_array(array[rows].to_numpy(dtype.base), own))
+    if isinstance(dtype, pandas.StringDtype):
+        return Slices(lambda rows: Values.of_texts(array[rows].tolist()), 1 << 10)
+    is_plain = isinstance(array, pandas.arrays.NumpyExtensionArray | pandas.arrays.SparseArray)
+    if is_plain or isinstance(dtype, np.dtype):
+        return np.asarray(array)
+    if dtype.kind not in "biuf" or not hasattr(dtype, "numpy_dtype"):
+        return Slices(lambda rows: Values(ColumnType(str(dtype)), array[rows]))
+
+    def masked(part: Any) -> Values:
+        return Values.of_array(part.to_numpy(dtype.numpy_dtype, na_value=0)).without(part.isna())
+
+    return Slices(lambda rows: masked(array[rows]))
+
+
+def _of_polars(column: Any, convert: Convert) -> Values:
+    """Convert without pyarrow. Its own conversion would make floats of integers with gaps."""
+    dtype, missing = column.dtype, column.is_null().to_numpy()
+    if not (dtype.is_integer() or dtype.is_float() or dtype.is_temporal()):
+        values = convert(column.to_list())
+        if type(dtype).__name__ == "Enum":
+            return values.as_type(TEXT._replace(categories=tuple(dtype.categories), ordered=True))
+        return values
+    values = convert(column.drop_nulls().to_numpy())
+    own = values.type._replace(zone=getattr(dtype, "time_zone", None))
+    return _decoded(values, np.where(missing, -1, np.cumsum(~missing) - 1), own)
+
+
+def _of_arrow(name: str, column: Any, convert: Convert, is_ordered: bool = False) -> Slices:
+    arrow = sys.modules["pyarrow"]
+    chunks = [x for x in getattr(column, "chunks", [column]) if len(x)] or [
+        arrow.nulls(0, column.type) if hasattr(column, "chunks") else column
+    ]
+    read, row_bytes = partial(_of_arrow_array, arrow), 64
+    if arrow.types.is_dictionary(column.type):
+        lists = [read(chunk.dictionary) for chunk in getattr(column, "chunks", chunks) or chunks]
+        own = _categorical(name, lists[0], lists, is_ordered or column.type.ordered)
+        row_bytes = max(map(_row_bytes, lists))
+
+        def read(part: Any) -> Values:  # type: ignore[misc]
+            codes = _of_arrow_array(arrow, part.indices)
+            places = np.where(codes.missing_flags(), -1, codes.data.astype(np.int64))
+            return _decoded(_of_arrow_array(arrow, part.dictionary), places, own)
+
+    whole = arrow.chunked_array(chunks)
+    return Slices(lambda rows: read((whole[rows].chunks or chunks)[0]), row_bytes)
+
+
+def _of_arrow_array(arrow: Any, array: Any) -> Values:
+    """Share its buffers where they are already as `Values` has them."""
+    kind, types, count = array.type, arrow.types, len(array)
+    if types.is_null(kind):
+        return Values.all_missing(UNTYPED, count)
+    missing = ~_bits(array.buffers()[0], array) if array.null_count and array.buffers()[0] else None
+    if types.is_decimal(kind):
+        own = ColumnType("decimal", digits=(kind.precision, kind.scale))
+        return _of_arrow_array(arrow, array.cast("large_string")).as_type(own)
+    plain = str(kind).removeprefix("large_").removesuffix("_view")
+    if plain in ("string", "binary") or types.is_fixed_size_binary(kind):
+        _, ends, data = (
+            array := array.cast("large_string" if plain == "string" else "large_binary")
+        ).buffers()
+        offsets = np.frombuffer(ends or bytes(8), np.int64)[array.offset :][: count + 1]
+        return Values(
+            TEXT if plain == "string" else BINARY,
+            np.frombuffer(data or b"", np.uint8),
+            missing,
+            offsets,
+        )
+    if types.is_fixed_size_list(kind) and kind.list_size:
+        size = kind.list_size
+        items = _of_arrow_array(arrow, array.values.slice(array.offset * size, count * size))
+        if items.type.dtype.kind in "biuf" and not items.type.length:
+            gaps = items.missing_flags().reshape(count, size).any(axis=1)
+            if not (gaps if missing is None else gaps & ~missing).any():
+                return Values(
+                    items.type._replace(length=size), items.data.reshape(count, size), missing
+                )
+    if types.is_boolean(kind):
+        return Values(ColumnType("bool"), _bits(array.buffers()[1], array), missing)
+    if types.is_date(kind):
+        days = _items(array.cast("date32"), "i4").astype("i8").view(DATE)
+        return Values(ColumnType(DATE), days, missing)
+    if types.is_timestamp(kind) or types.is_duration(kind):
+        times = _items(array, f"{'M' if types.is_timestamp(kind) else 'm'}8[{kind.unit}]")
+        return Values(ColumnType(times.dtype.name, zone=getattr(kind, "tz", None)), times, missing)
+    if types.is_integer(kind) or types.is_floating(kind):
+        letter = "f" if types.is_floating(kind) else "i" if types.is_signed_integer(kind) else "u"
+        numbers = _items(array, f"{letter}{kind.byte_width}")
+        own = ColumnType.of(numbers.dtype)
+        return Values(own, numbers.astype(own.dtype, copy=False), missing)
+    return Values(ColumnType(f"Arrow's {kind}"), array, missing)
+
+
+def _items(array: Any, dtype: str) -> Any:
+    start = array.offset * np.dtype(dtype).itemsize
+    return np.frombuffer(array.buffers()[1] or bytes(start), dtype, len(array), start)
+
+
+def _bits(buffer: Any, array: Any) -> Any:
+    packed = np.frombuffer(buffer or b"", np.uint8)[array.offset // 8 :]
+    bits = np.unpackbits(packed, count=array.offset % 8 + len(array), bitorder="little")
+    return bits[array.offset % 8 :].view(bool)
+
+
+def _row_bytes(labels: Values) -> int:
+    return 64 + (0 if labels.offsets is None else int(np.diff(labels.offsets).max(initial=0)))
+
+
+def _decoded(labels: Values, codes: Any, own: ColumnType) -> Values:
+    """Return the labels that codes stand for, where -1 stands for none."""
+    if not len(labels):
+        return Values.all_missing(own, len(codes))
+    return labels[codes.astype(np.int64).clip(0)].as_type(own).without(codes < 0)
+
+
+def _categorical(name: str, labels: Values, lists: list[Values], ordered: bool) -> ColumnType:
+    """Return the type of a column whose chunks have these lists of categories."""
+    own = TEXT if labels.type == BINARY else labels.type
+    if not any(map(len, lists)) and (ordered or own.untyped):  # its first values will settle it
+        return UNTYPED._replace(categories=())
+    items = [[x for x in some.as_type(own).to_numpy().tolist() if x is not None] for some in lists]
+    listed = max(items, key=len) if ordered else [x for some in items for x in some]
+    for some in items if ordered else ():
+        rest = iter(listed)
+        if not all(x in rest for x in some):
+            raise ValueError(f"the chunks of column {name!r} differ in their ordered categories")
+    if own.is_known and own.dtype.kind not in "mM":
+        return own._replace(categories=tuple(dict.fromkeys(listed)), ordered=ordered)
+    # Other categories are kept as their values, which must then have the same order.
+    if ordered and own.is_known and listed != sorted(listed):
+        raise TypeError(f"column {name!r} has ordered categories of {own} that do not rise")
+    return own

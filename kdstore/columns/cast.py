@@ -1,0 +1,165 @@
+"""Bringing columns to one type, with no value changed."""
+
+import sys
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from kdstore._native import kernels
+from kdstore.columns.cells import from_cells
+from kdstore.columns.time_text import tick_of, time_texts
+from kdstore.columns.values import Values
+from kdstore.format.column_types import MOST_CATEGORY_BYTES, ColumnType
+from kdstore.support.arrays import FIRST_GAP, Array, offsets_of
+from kdstore.support.errors import RowError
+
+
+def unify(name: str, first: ColumnType, later: ColumnType, *, widen: bool = False) -> ColumnType:
+    """Return the type of a column that had one type and gets values of another.
+
+    It is the first, with any unit and categories that the later adds. With `widen`, it grows to
+    hold the later's values too, if any type can.
+    """
+    if None not in (first.unit, later.unit) and first.unit != later.unit:
+        raise ValueError(f"column {name!r} is in {later.unit}, but was in {first.unit}")
+    own = (later if first.untyped else first)._replace(unit=first.unit or later.unit)
+    if first.untyped or later.untyped:
+        return own
+    if first.is_timestamp and later.is_timestamp and (first.zone is None) != (later.zone is None):
+        theirs = f"are in {later.zone}" if later.zone else "have no zone"
+        ours = f"are in {first.zone}" if first.zone else "have none"
+        raise ValueError(f"column {name!r} has times that {theirs}, but its others {ours}")
+    return with_categories(_widened(own, later) if widen else own, later.categories or ())
+
+
+def with_categories(own: ColumnType, more: Sequence[Any]) -> ColumnType:
+    """Add to an unordered list of categories those of `more` that its type can hold."""
+    listed = own.categories
+    if listed is None or own.ordered or len(listed) > MOST_CATEGORY_BYTES:
+        return own
+    known = set(listed)
+    return own._replace(
+        categories=(*listed, *(x for x in more if x not in known and _holds(own, x)))
+    )
+
+
+def cast(values: Values, wanted: ColumnType) -> Values:
+    """Convert values exactly. A RowError tells of the first that the type cannot hold."""
+    own = values.type
+    if (own.name, own.length) == (wanted.name, wanted.length) and own.half >= wanted.half:
+        return values.as_type(wanted)
+    absent = values.missing_flags() if wanted.dtype.kind == "f" else values.blank_flags()
+    if absent.all():
+        return Values.all_missing(wanted, len(values))
+    if {own.name, wanted.name} == {"text", "binary"} and (
+        own.name == "text" or kernels.are_utf8(values.data, values.offsets)
+    ):
+        return values.as_type(wanted)
+    if own.name == "text" and wanted.dtype.kind in "mM":  # as JSON and FITS hold times
+        return from_cells(values.to_numpy().tolist(), wanted, absent)
+    rows = np.flatnonzero(~absent)
+    is_plain = own.dtype.kind != "O" and own.length == wanted.length
+    misfit = _first_misfit(wanted, values.data[rows]) if is_plain else 0
+    if misfit is not None:
+        value = values[rows[misfit : misfit + 1]].to_numpy()
+        (shown,) = time_texts(value, own.zone) if value.dtype.kind in "mM" else value.tolist()
+        cause = f"{wanted} cannot hold the {own.name} {shown!r:.80}"
+        raise RowError(cause, int(rows[misfit]), cause)
+    data = np.zeros(values.data.shape, wanted.dtype)
+    data[rows] = values.data[rows]
+    return Values(wanted, data).without(absent)
+
+
+def cast_later(
+    name: str, values: Values, wanted: ColumnType, first_row: int | None = None
+) -> Values:
+    """Cast a later piece of a column to the type of the whole."""
+    try:
+        return cast(values, wanted)
+    except RowError as error:
+        place = "later" if first_row is None else f"at row {first_row + error.row}"
+        raise ValueError(
+            f"column {name!r} is {values.type} {place}, but was {wanted}; it needs one type, "
+            f"and {error.cause}"
+        ) from None
+
+
+def concat(name: str, pieces: Sequence[Values]) -> Values:
+    """Join pieces of a column, in the narrowest type that holds them all."""
+    if len(pieces) == 1:
+        return pieces[0]
+    types = [x.type for x in pieces if not x.is_blank] or [x.type for x in pieces]
+    if any(x.is_foreign for x in types):
+        return Values(next(x for x in types if x.is_foreign), _joined_foreign(pieces))
+    own = reduce(lambda a, b: unify(name, a, b, widen=True), dict.fromkeys(types))
+    pieces = [cast_later(name, piece, own) for piece in pieces]
+    missing = np.concatenate([piece.missing_flags() for piece in pieces])
+    if not own.has_bytes:
+        return Values(own, np.concatenate([piece.data for piece in pieces])).without(missing)
+    data = np.concatenate([piece.own_bytes()[0] for piece in pieces])
+    offsets = offsets_of(np.concatenate([np.diff(piece.offsets) for piece in pieces]))
+    return Values(own, data, None, offsets).without(missing)
+
+
+def coded(values: Values) -> tuple[Array, list[Any]]:
+    """Return a code for each value, -1 where it is blank, and the values that they number."""
+    codes, present = np.full(len(values), -1), np.flatnonzero(~values.blank_flags())
+    if values.offsets is None:
+        distinct, codes[present] = np.unique(values.data[present], return_inverse=True)
+        return codes, distinct.tolist()
+    labels, texts = kernels.TextCodes(), values if len(present) == len(codes) else values[present]
+    codes[present] = labels.add(texts.data, texts.offsets)
+    return codes, Values(values.type, *labels.labels()).to_numpy().tolist()
+
+
+def _holds(own: ColumnType, category: Any) -> bool:
+    if isinstance(category, str) or own.name == "text":
+        return isinstance(category, str) and own.name == "text"
+    return category == category and _first_misfit(own, np.array([category])) is None
+
+
+def _widened(own: ColumnType, later: ColumnType) -> ColumnType:
+    kinds = {own.dtype.kind, later.dtype.kind}
+    if own.digits and later.digits:
+        whole = max(precision - scale for precision, scale in (own.digits, later.digits))
+        scale = max(own.digits[1], later.digits[1])
+        return own._replace(digits=(whole + scale, scale))
+    if (own.name, later.name) == ("text", "binary"):
+        return own._replace(name="binary")
+    if "O" in kinds or (len(kinds) > 1 and not ("f" in kinds and kinds <= set("iuf"))):
+        return own
+    widest = np.promote_types(own.dtype, later.dtype)
+    return own._replace(name=widest.name, half=own.half and later.half)
+
+
+def _first_misfit(wanted: ColumnType, values: Array) -> int | None:
+    """Find where a type cannot hold a value exactly. A boolean is a number, but not the reverse."""
+    dtype, kind = np.dtype(np.float16) if wanted.half else wanted.dtype, values.dtype.kind
+    if dtype.kind != kind and (dtype.kind in "bOmM" or kind in "OmM"):
+        return 0
+    if kind in "mM":
+        ticks, own, tick = values.view(np.int64), tick_of(values.dtype), tick_of(dtype)
+        most = np.iinfo(np.int64).max // max(1, own // tick)
+        wrong = (ticks % max(1, tick // own) != 0) | (np.abs(ticks) > most)
+    else:
+        with np.errstate(all="ignore"):
+            narrowed = values.astype(dtype)
+        wrong = (narrowed != values) & (values == values)
+        large = np.abs(values.astype(np.float64)) >= FIRST_GAP
+        if kind != "f":  # Python compares an integer with a float exactly; numpy would round it
+            wrong[large] = narrowed[large].astype(object) != values[large].astype(object)
+        elif dtype.kind != "f":
+            wrong |= large  # it may have been rounded already
+    return int(np.argwhere(wrong)[0, 0]) if wrong.any() else None
+
+
+def _joined_foreign(pieces: Sequence[Values]) -> Any:
+    arrays, first = [piece.data for piece in pieces], pieces[0]
+    if isinstance(first.data, np.ndarray) or any(x.type != first.type for x in pieces):
+        items = [item for piece in pieces for item in piece.to_numpy().tolist()]
+        return np.fromiter(items, object, len(items))
+    if hasattr(first.data, "to_pylist"):
+        return sys.modules["pyarrow"].concat_arrays(arrays)
+    return type(first.data)._concat_same_type(arrays)  # which pandas documents for its arrays

@@ -1,0 +1,30 @@
+"""The caller's paths."""
+
+import os
+import re
+from typing import TypeAlias
+
+PathLike: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+# With one slash too, which is what pathlib makes of two; and chained, as in "cache::s3://".
+_URL = r"(?:[A-Za-z][A-Za-z0-9+.-]+::)*[A-Za-z][A-Za-z0-9+.-]+:/"
+
+
+def local_path(path: PathLike) -> str:
+    name = os.fsdecode(path)
+    if not name:
+        raise ValueError("the path is empty")
+    if ":" in name and re.match(_URL, name):
+        raise ValueError(
+            f"{name!r:.200} is a URL, but kdstore works on a file system: "
+            "give a local or mounted path, and copy the files to or from there"
+        )
+    return os.path.expanduser(name) if name[0] == "~" else name
+
+
+def absolute_path(path: PathLike) -> str:
+    name = local_path(path)
+    # Not abspath: it would cancel "link/.." as text, and so name another file.
+    if os.pardir in name.split(os.sep):
+        return os.path.join(os.path.realpath(os.path.dirname(name)), os.path.basename(name))
+    return os.path.abspath(name)

@@ -1,0 +1,60 @@
+"""The units that kdstore knows by name, and their sizes."""
+
+import math
+import re
+from functools import lru_cache
+
+# Whole numbers, so that the ratio of two is rounded only once.
+_DEGREE = 3_600_000
+_METRE = 3937 * 10_000
+_PARSEC = 30_856_775_814_913_673 * _METRE
+
+# Each unit's size, then its names, of which the first is the one that is stored.
+_ANGLES: list[tuple[float, str]] = [
+    (1, "mas milliarcsec milliarcsecond"),
+    (_DEGREE // 3600, 'arcsec arcsecond arcseconds " \N{DOUBLE PRIME}'),
+    (_DEGREE // 60, "arcmin arcminute arcminutes ' \N{PRIME}"),
+    (_DEGREE * 9 // 10, "grad gon"),
+    (_DEGREE, "deg degree degrees ° d:m:s dms degrees_north degrees_east degree_north degree_east"),
+    (_DEGREE * 15, "hourangle h:m:s hms"),
+    (_DEGREE * math.degrees(1), "rad radian radians"),
+]
+_LENGTHS: list[tuple[float, str]] = [
+    (_METRE // 1000, "mm millimeter millimetre"),
+    (_METRE // 100, "cm centimeter centimetre"),
+    (_METRE * 3048 // 10_000, "ft foot feet"),
+    (_METRE * 1200 // 3937, "ftUS us_survey_foot survey_foot foot_us"),
+    (_METRE, "m meter meters metre metres"),
+    (_METRE * 1000, "km kilometer kilometers kilometre kilometres"),
+    (_METRE * 16_093_440 // 10_000, "mi mile miles"),
+    (_METRE * 1852, "nmi nautical_mile"),
+    (_METRE * 149_597_870_700, "AU au"),
+    (_PARSEC, "pc parsec"),
+    (_PARSEC * 1000, "kpc kiloparsec"),
+    (_PARSEC * 1_000_000, "Mpc megaparsec"),
+]
+_USUAL_NAME = {x: names.split()[0] for _, names in _ANGLES + _LENGTHS for x in names.split()}
+SIZES = [{names.split()[0]: size for size, names in kind} for kind in (_ANGLES, _LENGTHS)]
+
+
+def known_unit(unit: object) -> str | None:
+    text = str(unit).strip().replace(" ", "_")
+    # Case tells "Mm" from "mm", but not "Degrees" from "degrees".
+    return _USUAL_NAME.get(text) or (_USUAL_NAME.get(text.lower()) if len(text) > 2 else None)
+
+
+@lru_cache(1024)
+def length_unit_in(name: str) -> str | None:
+    """Return the unit that an axis's name shows, as "x (km)" and "z_ft" do.
+
+    Other columns are as often unlike things, and scaled on purpose. "x_grad" is a gradient.
+    """
+    found = re.fullmatch(r"(?i)\s*[xyz](?:\s*[(\[]([^()\[\]]+)[)\]]|[_/ ](?!grad$)(\w+))\s*", name)
+    return found and known_unit(found[1] or found[2])
+
+
+@lru_cache(64)
+def unit_shown_by(axes: tuple[str, ...]) -> str | None:
+    """Return the unit of axes whose names show one, unless they show several."""
+    shown = set(map(length_unit_in, axes)) - {None}
+    return shown.pop() if len(shown) == 1 else None
