@@ -7,17 +7,18 @@ BUILD_INPUTS := pyproject.toml kdstore/_native/CMakeLists.txt $(NATIVE)
 NARROWER_KERNELS := -P -c "from kdstore._native import SUPPORTED; print(*SUPPORTED[:-1])"
 
 # The tests that spend their time in the kernels.
-KERNEL_TESTS := $(addprefix tests/test_,nearest.py together.py ranges.py sphere.py scipy.py nodes.py \
-  format.py shards.py views.py)
-KERNEL_TESTS += $(addprefix tests/test_updates.py::test_,any_dimension_and_magnitude_may_come_and_go \
-  rows_are_found_however_their_numbers_are_spread a_deleted_region_is_not_scanned)
-KERNEL_TESTS += $(addprefix tests/test_damage.py::test_kernels_survive_,any_content \
+tests_called = $(foreach name,$(1),$(wildcard tests/test_$(name).py tests/*/test_$(name).py))
+KERNEL_TESTS := tests/native $(call tests_called,scipy nodes specification shards views)
+KERNEL_TESTS += $(addprefix tests/changes/test_updates.py::test_,\
+  any_dimension_and_magnitude_may_come_and_go rows_are_found_however_their_numbers_are_spread \
+  a_deleted_region_is_not_scanned)
+KERNEL_TESTS += $(addprefix tests/storage/test_damage.py::test_kernels_survive_,any_content \
   any_content_in_dense_batches bytes_that_change_after_their_check)
-KERNEL_TESTS += tests/test_publishing.py::test_a_map_that_turns_to_zeros_under_the_builder_is_survived
+KERNEL_TESTS += tests/storage/test_publishing.py::test_a_map_that_turns_to_zeros_under_the_builder_is_survived
 
 # Those that need no extra but scipy and pandas.
-CORE_TESTS := $(filter-out tests/test_damage.py::% tests/test_publishing.py::%,$(KERNEL_TESTS)) \
-  $(addprefix tests/test_,frozen.py damage.py large.py overwriting.py publishing.py sharing.py)
+CORE_TESTS := $(filter-out tests/storage/%,$(KERNEL_TESTS)) \
+  $(call tests_called,frozen damage beyond_memory overwriting publishing sharing)
 
 # $(call compiled_in,folder under build,kernels): pip's arguments for a build that keeps its objects,
 # and so compiles only what has changed. pip's own build environment would have new paths each time.
@@ -73,13 +74,14 @@ preload = export LD_PRELOAD="$$($(CXX) -print-file-name=$(1)) $$($(CXX) -print-f
 SANITIZE := --config-settings=install.strip=false --config-settings=cmake.define.KDSTORE_SANITIZE
 SANITIZED := --capture=sys -m "not unsanitized"
 ADDRESS := address,undefined
+FOR_FILES := pandas pyarrow matplotlib laspy pyproj
 
 sanitize: $(VENV)/with-tools
-	$(call isolated,address,$(call compiled_in,address,$(RUNNABLE)) $(SANITIZE)=$(ADDRESS),pandas pyarrow)
+	$(call isolated,address,$(call compiled_in,address,$(RUNNABLE)) $(SANITIZE)=$(ADDRESS),$(FOR_FILES))
 	$(call preload,libasan.so); \
-	.venv-address/bin/$(PYTEST) $(SANITIZED) $(filter-out tests/test_damage.py::%,$(KERNEL_TESTS)) \
-	  $(addprefix tests/test_,damage.py damaged_folders.py large.py overwriting.py columns.py \
-	  tables.py command_output.py) || exit 1; \
+	.venv-address/bin/$(PYTEST) $(SANITIZED) $(filter-out tests/storage/test_damage.py::%,$(KERNEL_TESTS)) \
+	  $(call tests_called,damage damaged_folders beyond_memory overwriting stored_columns tables \
+	  comparisons query_command) || exit 1; \
 	$(call on_narrower_kernels,.venv-address/bin,$(SANITIZED))
 
 # Other files may need extras, even to be collected.
@@ -95,12 +97,12 @@ FLOORS = $(shell sed -n '/^dependencies/,/^sklearn/p' pyproject.toml | grep -o '
 
 test-oldest: $(BUILT)
 	$(call isolated,oldest,$(USUAL_BUILD),$(FLOORS) geopandas pint polars xarray)
-	.venv-oldest/bin/$(PYTEST) $(addprefix --ignore=tests/test_,xarray.py examples.py types.py \
-	  together.py merging.py overwriting.py) -k "not every_flipped_byte"
+	.venv-oldest/bin/$(PYTEST) $(addprefix --ignore=,$(call tests_called,xarray examples types \
+	  together merging overwriting)) -k "not every_flipped_byte"
 
 # $(call same_bytes,python): it must write and answer as the usual build does.
-same_bytes = $(BIN)/python -P tests/fingerprints.py > build/fingerprints && \
-  $(1) -P tests/fingerprints.py | diff build/fingerprints -
+same_bytes = $(BIN)/python -P tests/helpers/fingerprints.py > build/fingerprints && \
+  $(1) -P tests/helpers/fingerprints.py | diff build/fingerprints -
 
 test-clang: $(BUILT)
 	export CXX=clang++ CXXFLAGS=-stdlib=libc++; \
@@ -112,12 +114,12 @@ test-clang: $(BUILT)
 test-arm: $(BUILT)
 	.ci/build-for-arm build/arm $(BIN)
 	$(call same_bytes,build/arm/python)
-	build/arm/python -P -m $(PYTEST) -m "not unsanitized" $(KERNEL_TESTS) tests/test_frozen.py
+	build/arm/python -P -m $(PYTEST) -m "not unsanitized" $(KERNEL_TESTS) $(call tests_called,frozen)
 
 test-free-threaded:
 	$(MAKE) PYTHON=python3.14t VENV=.venv-free KERNELS=native .venv-free/built-native
 	.venv-free/bin/pip install -q pytest pytest-xdist scipy joblib pandas
-	.venv-free/bin/$(PYTEST) $(CORE_TESTS) tests/test_forks.py
+	.venv-free/bin/$(PYTEST) $(CORE_TESTS) $(call tests_called,forks)
 
 dist: $(BIN)/pip
 	$(BIN)/pip install -q build

@@ -10,6 +10,7 @@ import numpy as np
 from kdstore.arguments.numbers import bare
 from kdstore.ingest.names import listing
 from kdstore.ingest.options import ReadOptions
+from kdstore.readers.compression import open_unpacked
 from kdstore.readers.declarations import (
     declared_unit,
     frame_in,
@@ -20,7 +21,6 @@ from kdstore.readers.declarations import (
     take_keywords,
 )
 from kdstore.readers.file_source import CHUNK_VALUES, NamesAxes, TypedFile, reading
-from kdstore.readers.formats import open_unpacked
 from kdstore.support.extras import needs
 
 with needs("astropy"):

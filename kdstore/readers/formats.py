@@ -3,13 +3,11 @@
 import importlib
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from kdstore.ingest.options import ReadOptions
+from kdstore.readers.compression import open_unpacked
 from kdstore.readers.file_source import FileSource, NamesAxes
-from kdstore.support.cleanup import open_file
 
 _START_BYTES = 2048
 PARQUET = "parquet.ParquetFile"
@@ -114,15 +112,6 @@ def _reader_for(path: str) -> str:
         if ending in endings.split():
             raise refusal(path, f"{kind} (.{ending})")
     return "text.source.TextFile"
-
-
-@contextmanager
-def open_unpacked(path: str) -> Iterator[Any]:
-    """Open a binary file, through gzip if it is so packed."""
-    import gzip
-
-    with open_file(path, "rb") as file:
-        yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
 
 
 def _start_of(path: str) -> bytes:

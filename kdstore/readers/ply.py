@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kdstore.ingest.options import ReadOptions
+from kdstore.readers.compression import open_unpacked
 from kdstore.readers.file_source import CHUNK_VALUES, NamesAxes, TypedFile, read_items, reading
-from kdstore.readers.formats import open_unpacked
 from kdstore.support.arrays import Array, DType
 
 _MAX_HEADER_BYTES = 1 << 20

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from mishaps import IO_CALLS
 from oracle import python, run_python
 
 import kdstore
@@ -77,13 +78,6 @@ def test_a_symbolic_link_is_followed(tmp_path, path):
     for size in (2, 3):
         kdstore.build(np.eye(size), link)
         assert (link.is_symlink(), rows_in(path)) == (True, size)
-
-
-IO_CALLS = {
-    *("open", "read", "write", "pread", "preadv", "pwrite", "seek", "ftruncate", "close"),
-    *("flock", "stat", "fstat", "statvfs", "listdir", "posix_fallocate", "getxattr"),
-    *("fchown", "fchmod", "fsync", "replace"),
-}
 
 
 @pytest.mark.parametrize(

@@ -9,29 +9,17 @@ import stat
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
-from oracle import python, run_python
+from mishaps import MOUNTS, SHARED_LOCKS, failing, finishes, kill, on_a_small_disk, waiting
+from oracle import run_python
 from trees import sharded
 
 import kdstore
 from kdstore import ShardWriter
 from kdstore.support import system
-
-# A file system's type and options, as the system reports them.
-MOUNTS = {
-    "disk": ("ext4", ["rw"]),
-    "nfs": ("nfs4", ["rw", "local_lock=none"]),
-    "nfs, local locks": ("nfs", ["rw", "local_lock=all"]),
-    "lustre": ("lustre", ["rw", "flock"]),
-    "lustre, local locks": ("lustre", ["rw", "localflock"]),
-    "smb": ("cifs", ["rw"]),
-    "fuse": ("fuse.sshfs", ["rw"]),
-}
-SHARED_LOCKS = ("disk", "nfs", "lustre")
 
 BUILD = """
 def chunks():
@@ -45,36 +33,6 @@ name = writer.write_points(0, np.eye(2), [0, 1])
 input("waiting\\n")
 writer.publish(2, [name]).verify()
 """
-
-
-def failing(code):
-    def call(*_):
-        raise OSError(code, os.strerror(code))
-
-    return call
-
-
-@contextmanager
-def waiting(code, folder, *settings):
-    """Another process, in the middle of its writing."""
-    prelude = "import fcntl\nfrom kdstore.support import system\n" + "\n".join(settings)
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(python(prelude + code, folder), **pipes) as writer:
-        try:
-            assert writer.stdout.readline() == "waiting\n"
-            yield writer
-        finally:
-            writer.kill()
-
-
-def finishes(writer):
-    writer.communicate("\n", timeout=60)
-    return writer.returncode == 0
-
-
-def kill(writer):
-    writer.kill()
-    writer.wait()
 
 
 def litter_after_a_write(folder):
@@ -283,24 +241,6 @@ def test_nothing_is_cleared_that_an_unreadable_manifest_may_list(tmp_path):
     ShardWriter(tmp_path, 3)
     assert len(os.listdir(tmp_path)) == 4
     assert len(sharded(tmp_path, np.eye(2), np.arange(2)).shards) + 1 == len(os.listdir(tmp_path))
-
-
-def on_a_small_disk(code, folder):
-    mount = [
-        "unshare",
-        "-rm",
-        "sh",
-        "-c",
-        'mount -t tmpfs -o size=3M none "$0" && exec "$@"',
-        folder,
-    ]
-    if subprocess.run([*mount, "true"], capture_output=True).returncode:
-        pytest.skip("this user may not mount a file system")
-    done = subprocess.run(
-        [*mount, *python(code, folder)], capture_output=True, text=True, timeout=120
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout.split()
 
 
 @pytest.mark.parametrize("memory", ["1MB", None])

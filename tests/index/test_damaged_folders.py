@@ -7,7 +7,7 @@ from contextlib import suppress
 import msgpack
 import numpy as np
 import pytest
-from test_damage import Forgery
+from forgery import Forgery
 
 import kdstore
 from kdstore import FormatError, VersionError

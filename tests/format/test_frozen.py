@@ -14,7 +14,7 @@ import kdstore
 from kdstore.format.manifest import MANIFEST_FEATURES
 from kdstore.index.members import MEMBER_FEATURES
 
-FOLDER = Path(__file__).parents[1] / "formats" / "samples"
+FOLDER = Path(__file__).parents[2] / "formats" / "samples"
 SAMPLES = sorted(FOLDER.glob("*.kds"))
 
 needs_numpy_2 = pytest.mark.skipif(np.__version__ < "2", reason="the pickles hold numpy 2's arrays")

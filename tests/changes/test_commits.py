@@ -15,13 +15,21 @@ from contextlib import nullcontext
 
 import numpy as np
 import pytest
+from mishaps import (
+    IO_CALLS,
+    MOUNTS,
+    SHARED_LOCKS,
+    failing,
+    finishes,
+    kill,
+    litter,
+    on_a_small_disk,
+    waiting,
+)
 from oracle import python, run_python
-from test_litter import MOUNTS, SHARED_LOCKS, failing, finishes, kill, on_a_small_disk, waiting
-from test_publishing import IO_CALLS
 
 import kdstore
 from kdstore import FormatError, ReplacedError
-from kdstore.index import folder as folder_module
 from kdstore.support import system
 
 BOTH = pytest.mark.parametrize("folder", [False, True], ids=["file", "folder"])
@@ -29,12 +37,6 @@ BOTH = pytest.mark.parametrize("folder", [False, True], ids=["file", "folder"])
 
 def line(start, stop):
     return np.arange(start, stop, dtype=float)[:, None]
-
-
-def litter(path):
-    """Whatever is in or beside an index, and no part of it."""
-    own = folder_module.published_names(str(path)) if path.is_dir() else set()
-    return {x.name for x in path.parent.rglob("*")} - own - {path.name}
 
 
 def state_of(tree):

@@ -8,8 +8,8 @@ import sys
 
 import numpy as np
 import pytest
+from mishaps import litter
 from oracle import run_python
-from test_commits import litter
 
 import kdstore
 
@@ -145,7 +145,8 @@ CROWD = """
         if len(backups) % 2:
             return kdstore.open(path).save(backup)
         while True:  # as docs/updates.md has it
-            subprocess.run(["cp", "-al", path, backup], stderr=subprocess.DEVNULL)
+            os.mkdir(backup)
+            subprocess.run(["cp", "-al", f"{path}/.", backup], stderr=subprocess.DEVNULL)
             try:
                 return kdstore.open(backup).verify()
             except kdstore.FormatError:

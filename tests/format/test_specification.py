@@ -101,5 +101,7 @@ def test_every_instruction_set_gives_the_same_bytes_and_answers(monkeypatch):
     outputs = set()
     for name in SUPPORTED:
         monkeypatch.setenv("KDSTORE_KERNEL", name)
-        outputs.add(run_python((Path(__file__).parent / "fingerprints.py").read_text()))
+        outputs.add(
+            run_python((Path(__file__).parents[1] / "helpers" / "fingerprints.py").read_text())
+        )
     assert len(outputs) == 1

@@ -124,7 +124,7 @@ def test_info_and_verify(command):
 
 
 def test_a_folder_of_shards_is_an_index(command):
-    folder = Path(__file__).parents[1] / "formats" / "samples" / "v1-folder.kds"
+    folder = Path(__file__).parents[2] / "formats" / "samples" / "v1-folder.kds"
     assert json.loads(command(f"info '{folder}' --json")[0])["shards"] == 2
     assert "intact" in command(f"verify '{folder}'")[0]
     assert (
