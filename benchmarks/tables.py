@@ -9,9 +9,12 @@ from typing import Any
 import geopandas
 import numpy as np
 import pandas as pd
+import polars
 import pyarrow
 import pyarrow.csv
+import pyarrow.feather
 import pyarrow.parquet
+import pycanopy
 
 import kdstore
 from benchmarks.command import COMMAND
@@ -41,7 +44,9 @@ def tables(settings: Settings) -> None:
     cities = pd.read_csv(settings.data / "cities.csv", keep_default_na=False)
     _join(settings, cities, rng)
     tree = kdstore.build(cities, settings.folder / "cities.kds", **_OPTIONS)
+    _matches(settings, cities, rng)
     _filter(settings, tree, cities)
+    _texts(settings)
     _csv(settings, tree, rng)
     _requests(settings, "file", tree, rng)
     folder = kdstore.build(cities, settings.folder / "cities", folder=True, **_OPTIONS)
@@ -53,6 +58,8 @@ def tables(settings: Settings) -> None:
     points = cities[_OPTIONS["axes"]]
     tree = kdstore.build(points, settings.folder / "wide.kds", coords="latlon", columns=wide)
     _one_value(settings, "file of 501 columns", tree, rng)
+    _small_trees(settings, rng)
+    _first_query(settings)
     _memory(settings, rng)
 
 
@@ -60,6 +67,14 @@ _OPTIONS: dict[str, Any] = {
     "axes": ["latitude", "longitude"],
     "coords": "latlon",
     "columns": ["geonameid", "name", "countrycode", "population"],
+}
+_FLAT = _OPTIONS | {"coords": "cartesian"}
+
+_RADIUS_DEGREES = 0.1
+_JOINS: dict[str, dict[str, Any]] = {
+    "k=1": {"k": 1},
+    "k=10": {"k": 10},
+    f"radius={_RADIUS_DEGREES}": {"k": None, "radius": _RADIUS_DEGREES},
 }
 
 
@@ -109,18 +124,20 @@ def _cross_match(settings: Settings, rng: np.random.Generator) -> None:
     _report(f"Cross-match of 2M and 500k stars, {len(found):,} matches, whole process", times)
 
 
+def _visits(cities: Any, rng: np.random.Generator) -> Any:
+    near = cities.iloc[rng.integers(len(cities), size=500_000)]
+    points = {x: near[x].to_numpy() + rng.normal(0, 0.1, len(near)) for x in _OPTIONS["axes"]}
+    return pd.DataFrame(points | {"visit": np.arange(len(near))})
+
+
 def _join(settings: Settings, cities: Any, rng: np.random.Generator) -> None:
     """geopandas measures in the plane, so both do."""
-    near = cities.iloc[rng.integers(len(cities), size=500_000)]
-    visits = pd.DataFrame(
-        {x: near[x].to_numpy() + rng.normal(0, 0.1, len(near)) for x in _OPTIONS["axes"]}
-    )
-    visits["visit"] = np.arange(len(visits))
+    visits = _visits(cities, rng)
     left, right = (
         geopandas.GeoDataFrame(x, geometry=geopandas.points_from_xy(x.longitude, x.latitude))
         for x in (visits, cities)
     )
-    options, distances = _OPTIONS | {"coords": None}, {}
+    options, distances = _FLAT, {}
     entrants = {
         OURS: lambda: kdstore.KDTree(cities, **options).match(visits).to_pandas(),
         # A copy has no spatial index yet.
@@ -133,6 +150,123 @@ def _join(settings: Settings, cities: Any, rng: np.random.Generator) -> None:
     times = race(entrants, settings.rounds, note)
     np.testing.assert_allclose(*distances.values(), rtol=1e-9)
     _report("`match` of 500k points to the cities, with the build, as a frame", times)
+
+
+def by_match(tree: kdstore.KDTree, _: Any, visits: Any, join: dict[str, Any]) -> Any:
+    return tree.match(visits, **join).to_arrow()
+
+
+def by_hand(tree: kdstore.KDTree, cities: Any, visits: Any, join: dict[str, Any]) -> Any:
+    """Make the same table with a query and Arrow's `take`, from the cities in memory."""
+    points = np.column_stack([visits[name] for name in _OPTIONS["axes"]])
+    if join["k"]:
+        distances, rows = (x.ravel() for x in tree.query(points, join["k"]))
+        queries = np.arange(len(points)).repeat(join["k"])
+    else:
+        hits = tree.query_radius(points, join["radius"], sort=True)
+        distances, rows = hits.distances, hits.indices
+        queries = np.arange(len(points)).repeat(np.diff(hits.offsets))
+    columns = [queries, rows, distances, *cities.take(rows).columns, *visits.take(queries).columns]
+    own = [f"query_{x}" if x in cities.column_names else x for x in visits.column_names]
+    return pyarrow.table(columns, ["query", "index", "distance", *cities.column_names, *own])
+
+
+def _matches(settings: Settings, frame: Any, rng: np.random.Generator) -> None:
+    """pycanopy measures in the plane, so all do."""
+    code = """
+        import ast, pyarrow.feather, benchmarks.tables
+        tables = [pyarrow.feather.read_table(path) for path in sys.argv[2:4]]
+        way, tree = getattr(benchmarks.tables, sys.argv[4]), kdstore.open(sys.argv[1])
+        tree.warm()
+        open("/proc/self/clear_refs", "w").write("5")
+        before = process_counter("status", "VmRSS")
+        way(tree, *tables, ast.literal_eval(sys.argv[5]))
+        print(process_counter("status", "VmHWM") - before)
+    """
+    cities = pyarrow.table({x: frame[x].to_numpy() for x in (*_OPTIONS["axes"], "name")})
+    visits, options = pyarrow.table(_visits(frame, rng)), _FLAT | {"columns": ["name"]}
+    paths = [settings.folder / x for x in ("flat.kds", "cities.arrow", "visits.arrow")]
+    tree = kdstore.build(cities, paths[0], **options)
+    for own, path in zip((cities, visits), paths[1:], strict=True):
+        pyarrow.feather.write_feather(own, path, "uncompressed")
+    ways, against = (by_match, by_hand), "`query` and Arrow's `take`"
+    for name, join in _JOINS.items():
+        ours, theirs = (partial(way, tree, cities, visits, join) for way in ways)
+        assert ours().equals(theirs())
+        work = f"`match(..., {name}).to_arrow()` of 500k points to the cities' names"
+        _report(work, race({OURS: ours, against: theirs}, 3 * settings.rounds), as_cost=True)
+        (most,), (least,) = (numbers_from(code, *paths, way.__name__, join) for way in ways)
+        sizes = (f"{x / 1e6:.0f} MB" for x in (most, least))
+        row(
+            "Its peak memory",
+            next(sizes),
+            against,
+            next(sizes),
+            f"{most / least:.2f} times as much",
+        )
+    left, right = polars.DataFrame(visits), polars.DataFrame(cities)
+    entrants = {
+        OURS: lambda: by_match(
+            kdstore.KDTree(right, **options), None, left, {**join, "workers": -1}
+        ),
+        "pycanopy": lambda: (
+            pycanopy.SpatialFrame(right, *_OPTIONS["axes"], coordinate_system="planar")
+            .lazy()
+            .within_distance_join(left, *_OPTIONS["axes"], _RADIUS_DEGREES)
+            .collect()
+        ),
+    }
+    pairs = {}
+
+    def note(name: str, joined: Any) -> None:
+        pairs[name] = polars.DataFrame(joined).select("visit", "name").sort("visit", "name")
+
+    times = race(entrants, 3 * settings.rounds, note)
+    assert pairs[OURS].equals(pairs["pycanopy"])
+    _report("The same radius join of polars frames, with the build, on every core", times)
+
+
+def _texts(settings: Settings) -> None:
+    texts = pd.Series(np.char.add("place ", np.arange(5_000_000).astype(str)), dtype="str")
+    tree = kdstore.build(
+        np.zeros((len(texts), 1)), settings.folder / "texts.kds", columns={"c": texts}
+    )
+    column, wanted = tree.columns["c"], texts[4_000_000]
+    entrants = {OURS: lambda: column == wanted, "pandas": lambda: texts == wanted}
+    assert np.array_equal(*(compare() for compare in entrants.values()))
+    _report("`==` on 5M distinct texts", race(entrants, 5 * settings.rounds))
+
+
+def _small_trees(settings: Settings, rng: np.random.Generator) -> None:
+    points, repeats = rng.random((100, 2)), range(1000)
+    for what, options in (
+        ("a column of numbers", {"columns": {"id": np.arange(100)}}),
+        ("a column of text", {"columns": {"name": [f"place {i}" for i in range(100)]}}),
+        ("named axes", {"axes": ["east", "north"]}),
+        ("a sphere", {"coords": "latlon"}),
+    ):
+        entrants = {
+            name: lambda own=own: [kdstore.KDTree(points, **own).n for _ in repeats]
+            for name, own in ((OURS, options), ("a plain one", {}))
+        }
+        times = race(entrants, 5 * settings.rounds)
+        _report(f"A tree of 100 points with {what}", times, as_cost=True, per=len(repeats))
+
+
+def _first_query(settings: Settings) -> None:
+    code = """if True:
+        import sys, time
+        start = time.perf_counter()
+        import numpy
+        middle = time.perf_counter()
+        import kdstore
+        kdstore.open(sys.argv[1]).query([48.85, 2.35])
+        print(time.perf_counter() - middle, middle - start)
+    """
+    line = [sys.executable, "-P", "-c", code, settings.folder / "cities.kds"]
+    best = np.min([list(map(float, subprocess.check_output(line).split())) for _ in range(31)], 0)
+    times = dict(zip((OURS, "`import numpy`"), best, strict=True))
+    _report("`import kdstore`, opening the cities and one query", times, as_cost=True)
 
 
 def _filter(settings: Settings, tree: kdstore.KDTree, cities: Any) -> None:

@@ -3,19 +3,25 @@
 from typing import TYPE_CHECKING
 
 from kdstore.operations import build, compact, open, read, update
-from kdstore.results.column import Column
-from kdstore.results.hits import Hits
 from kdstore.results.node import Node
 from kdstore.support.errors import ConflictError, FormatError, ReplacedError, RowError, VersionError
 from kdstore.support.forks import LateModule
-from kdstore.support.progress import Progress
 from kdstore.tree import KDTree, ShardedTree
 
 if TYPE_CHECKING:
+    from kdstore.results.column import Column
+    from kdstore.results.hits import Hits
     from kdstore.results.table import Table
     from kdstore.shard_writer import ShardWriter
+    from kdstore.support.progress import Progress
 else:
-    _LATE = {"ShardWriter": "shard_writer", "Table": "results.table"}
+    _LATE = {
+        "ShardWriter": "shard_writer",
+        "Table": "results.table",
+        "Column": "results.column",
+        "Hits": "results.hits",
+        "Progress": "support.progress",
+    }
 
     def __getattr__(name: str) -> object:
         if name not in _LATE:

@@ -1,12 +1,11 @@
 """A tree's life in a process: opened, shared, pickled and closed."""
 
-import copy
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, Self, TypeVar
 
 from kdstore.format.history import History
 from kdstore.format.schema import FEATURES
-from kdstore.index.folder import holds
+from kdstore.index.heads import holds
 from kdstore.index.snapshot import Snapshot
 from kdstore.storage.container import Container, allocate
 from kdstore.support.arrays import Bytes
@@ -192,6 +191,8 @@ class Handle:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """Shares the map, which never changes. Each copy is closed on its own."""
+        import copy  # whose own function is the caller
+
         twin = memo[id(self)] = self.__copy__()
         for name in vars(self).keys() - {"_snapshot"}:
             vars(twin)[name] = copy.deepcopy(vars(self)[name], memo)

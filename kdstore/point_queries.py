@@ -10,12 +10,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, SupportsIndex, TypeAlias, overload
 
 from kdstore.handle import Handle
-from kdstore.results.hits import DEFAULT_PIECE_HITS, Hits, radius_pieces
-from kdstore.support.arrays import Array, Floats, Ints
+from kdstore.support.arrays import DEFAULT_PIECE_HITS, Array, Floats, Ints
+from kdstore.support.forks import LateModule
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import ArrayLike
+
+    from kdstore.results import hits
+    from kdstore.results.hits import Hits
+else:
+    hits = LateModule("kdstore.results.hits")
 
 # A checker cannot see an array's shape, so only a list or a tuple is known to be one point.
 Point: TypeAlias = Sequence[float]
@@ -187,7 +192,7 @@ class PointQueries(Handle):
         and `r` in metres on the Earth and in degrees on the sky.
         """
         engine = self._opened().engine
-        return Hits(*engine.hits_in_balls(x, r, p, mask, workers, sort, return_points))
+        return hits.Hits(*engine.hits_in_balls(x, r, p, mask, workers, sort, return_points))
 
     def iter_radius(
         self,
@@ -206,7 +211,7 @@ class PointQueries(Handle):
         A piece has at most `max_hits`, or one query that has more.
         """
         options = p, mask, workers, bool(sort), bool(return_points), max_hits
-        return self._while_live(radius_pieces(self._live(), x, r, *options))
+        return self._while_live(hits.radius_pieces(self._live(), x, r, *options))
 
     @overload
     def count_radius(
@@ -255,7 +260,7 @@ class PointQueries(Handle):
         On a longitude or a periodic axis, `lo > hi` wraps round.
         """
         engine = self._opened().engine
-        return Hits(*engine.hits_in_boxes(lo, hi, mask, workers, sort, return_points))
+        return hits.Hits(*engine.hits_in_boxes(lo, hi, mask, workers, sort, return_points))
 
     @overload
     def count_box(

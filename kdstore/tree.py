@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -10,23 +9,15 @@ from typing import TYPE_CHECKING, Any, Self, SupportsFloat, SupportsIndex, TypeA
 
 import numpy as np
 
-from kdstore.format.geometry import Coords
-from kdstore.format.schema import Split
-from kdstore.format.sources import SourceFile
 from kdstore.handle import attribute
-from kdstore.index.segment import Segment
 from kdstore.index.snapshot import Snapshot
 from kdstore.pair_queries import PairQueries
 from kdstore.point_queries import PointQueries
-from kdstore.results.column import Column, Columns
-from kdstore.results.hits import DEFAULT_PIECE_LINES
 from kdstore.results.node import InnerNode, LeafNode, Node
-from kdstore.results.segments import SegmentInfo
-from kdstore.support.arrays import DType, Floats, Ints, read_only
+from kdstore.support.arrays import DEFAULT_PIECE_LINES, DType, Floats, Ints, read_only
 from kdstore.support.cleanup import releases_on_failure
 from kdstore.support.forks import LateModule, late_import
 from kdstore.support.paths import PathLike, absolute_path
-from kdstore.support.progress import Listener, Reporter
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
@@ -34,13 +25,22 @@ if TYPE_CHECKING:
     from kdstore.arguments import scalars
     from kdstore.arguments.scalars import How, Invalid
     from kdstore.building import in_memory, options
+    from kdstore.format.geometry import Coords
+    from kdstore.format.schema import Split
+    from kdstore.format.sources import SourceFile
+    from kdstore.index.segment import Segment
     from kdstore.ingest.source import TableSource
-    from kdstore.results import lines, matching
+    from kdstore.results import column, lines, matching
+    from kdstore.results.column import Column
+    from kdstore.results.segments import SegmentInfo
     from kdstore.results.table import Table
-else:
+    from kdstore.support.progress import Listener
+else:  # a program that only queries loads none of these
     scalars = LateModule("kdstore.arguments.scalars")
     in_memory, options = (LateModule(f"kdstore.building.{x}") for x in ("in_memory", "options"))
-    lines, matching = (LateModule(f"kdstore.results.{x}") for x in ("lines", "matching"))
+    column, lines, matching = (
+        LateModule(f"kdstore.results.{x}") for x in ("column", "lines", "matching")
+    )
 
 
 class KDTree(PointQueries, PairQueries):
@@ -220,6 +220,7 @@ class KDTree(PointQueries, PairQueries):
         """Check every byte and the tree's invariants. A FormatError says where it fails."""
         with late_import:
             from kdstore.index.verify import verify
+            from kdstore.support.progress import Reporter
 
         snapshot = self._live()
         with closing(Reporter(progress)) as reporter:
@@ -251,6 +252,9 @@ class KDTree(PointQueries, PairQueries):
     @attribute
     def segments(self) -> list[SegmentInfo]:
         """The trees that it is made of."""
+        with late_import:
+            from kdstore.results.segments import SegmentInfo
+
         shards = self._live().contents.shards
         return [SegmentInfo(self._live, i) for i, shard in enumerate(shards) if shard.live]
 
@@ -272,7 +276,7 @@ class KDTree(PointQueries, PairQueries):
     @attribute
     def coords(self) -> Coords:
         """What the coordinates mean."""
-        return cast(Coords, self._live().geometry.coords)
+        return cast("Coords", self._live().geometry.coords)
 
     @attribute
     def axes(self) -> tuple[str, ...] | None:
@@ -308,11 +312,14 @@ class KDTree(PointQueries, PairQueries):
     @attribute
     def columns(self) -> Mapping[str, Column]:
         """The stored values of each row, by name."""
-        return Columns(self._opened)
+        return column.Columns(self._opened)
 
     @attribute
     def metadata(self) -> dict[str, Any]:
         """A copy of the mapping that was stored with it."""
+        with late_import:
+            import copy
+
         return copy.deepcopy(self._live().contents.summary.metadata)
 
     @property
@@ -323,7 +330,7 @@ class KDTree(PointQueries, PairQueries):
     @attribute
     def split(self) -> Split:
         """How each node chose its axis."""
-        return cast(Split, self._live().contents.style.split)
+        return cast("Split", self._live().contents.style.split)
 
     @attribute
     def dtype(self) -> DType:

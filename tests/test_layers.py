@@ -1,33 +1,61 @@
 """Each folder uses only those below it, as docs/architecture.md shows them."""
 
 import ast
+import graphlib
 import re
 from pathlib import Path
 
 import pytest
+from oracle import run_python
+
+import kdstore
 
 PACKAGE = Path(__file__).parents[1] / "kdstore"
 
 LAYERS = [
     ["__main__"],
     ["cli", "integrations"],
-    ["writers"],
     ["__init__"],
     ["operations", "shard_writer"],
     ["tree"],
     ["point_queries", "pair_queries"],
     ["handle"],
+    ["writers"],
     ["results"],
     ["changes"],
     ["building"],
     ["index"],
-    ["readers", "ingest", "arguments", "columns"],
+    ["readers"],
+    ["ingest"],
+    ["arguments"],
+    ["columns"],
     ["format"],
     ["storage"],
     ["support"],
     ["_native"],
 ]
-TABLES = ["readers", "ingest", "arguments", "columns"]
+
+# The command and the integrations may use the checks of arguments, the writers and the plumbing.
+# Of all else that is not public, they use only these.
+OPEN_PARTS = {"cli", "integrations", "arguments", "writers", "support"}
+PRIVATE_NAMES = {
+    "building.partitioned": "BlockReader Cells",
+    "columns.cells": "number_in truth_in",
+    "format.column_types": "ColumnType",
+    "format.geometry": "Coords Geometry",
+    "index.source_files": "matching rows_from",
+    "ingest.adapters": "frame_of named_columns",
+    "ingest.batches": "as_queries",
+    "ingest.crs": "name_of",
+    "ingest.names": "axis_names listing matches",
+    "ingest.options": "ReadOptions",
+    "ingest.sexagesimal": "counts_hours degrees_in",
+    "readers.files": "Files",
+    "readers.text.numbers": "is_number",
+    "results.headings": "MATCH_NAMES free_names",
+    "results.matching": "Match counts_table",
+    "results.table": "with_float32_axes",
+}
 NATIVE_LAYERS = [["bind"], ["search", "build"], ["tree"], ["base"]]
 
 
@@ -37,7 +65,7 @@ def part_of(file, root):
 
 def allowed_for(part, layers):
     (level,) = (i for i, layer in enumerate(layers) if part in layer)
-    return {part}.union(*layers[level + (part not in TABLES) :])
+    return {part}.union(*layers[level + 1 :])
 
 
 def imported_parts(file):
@@ -57,6 +85,36 @@ def test_python_imports_only_from_below(part):
     assert files
     for file in files:
         assert set(imported_parts(file)) <= allowed_for(part, LAYERS), file
+
+
+def test_the_command_and_the_integrations_use_few_private_names():
+    used = set()
+    for file in (*PACKAGE.glob("cli/*.py"), *PACKAGE.glob("integrations/**/*.py")):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("kdstore."):
+                module = node.module.removeprefix("kdstore.")
+                if module.partition(".")[0] not in OPEN_PARTS:
+                    used |= {(module, x.name) for x in node.names}
+    assert used == {(module, x) for module, names in PRIVATE_NAMES.items() for x in names.split()}
+
+
+def test_no_modules_import_each_other():
+    imports = {}
+    for file in PACKAGE.rglob("*.py"):
+        name = ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts)
+        nodes = [x for x in ast.walk(ast.parse(file.read_text())) if isinstance(x, ast.ImportFrom)]
+        imports[name] = {
+            y for x in nodes for own in x.names for y in (x.module, f"{x.module}.{own.name}")
+        }
+    assert len(list(graphlib.TopologicalSorter(imports).static_order())) > len(imports)
+
+
+def test_a_query_of_a_file_loads_nothing_that_writes_or_takes_tables(path):
+    kdstore.build([[1, 2]], path)
+    code = "kdstore.open(sys.argv[1]).query([0, 0]); print(*sys.modules)"
+    loaded = {x.split(".")[1] for x in run_python(code, path).split() if x.startswith("kdstore.")}
+    assert loaded >= {"storage", "index"}
+    assert loaded.isdisjoint({"arguments", "building", "changes", "columns", "ingest", "readers"})
 
 
 def test_every_module_has_a_layer():

@@ -3,8 +3,6 @@ its bytes, as a file would have them, only if they are asked for."""
 
 from typing import Any
 
-import numpy as np
-
 from kdstore._native import kernels
 from kdstore.arguments.columns import values_of
 from kdstore.arguments.coordinates import checked_degrees, require_wrappable
@@ -20,8 +18,11 @@ from kdstore.format.shape import Shape
 from kdstore.index.contents import Contents
 from kdstore.index.segment import Segment
 from kdstore.index.snapshot import LateGate, Snapshot
-from kdstore.ingest.batches import with_periods
+from kdstore.ingest.adapters import as_table, frame_of
+from kdstore.ingest.batches import Batches, with_periods
 from kdstore.ingest.conforming import stated_coords
+from kdstore.ingest.frames import Frame
+from kdstore.ingest.options import ReadOptions
 from kdstore.storage.container import IN_MEMORY
 from kdstore.support.arrays import Array
 
@@ -30,26 +31,53 @@ _FEW_VALUES = 1 << 15
 
 
 def snapshot_in_memory(data: Any, options: Options) -> Snapshot:
-    is_plain = options.dtype is None and not (options.reading.keep or options.crs)
-    points = kernels.copy_of_few_points(data, _FEW_VALUES) if is_plain else None
-    # Wrapping may widen float32.
-    is_few = points is not None and (options.boxsize is None or points.dtype == FLOAT64)
-    small = _of_few_points(points, options) if points is not None and is_few else None
+    small = None
+    if options.dtype is None and options.crs is None:
+        if (points := kernels.copy_of_few_points(data, _FEW_VALUES)) is not None:
+            small = None if options.reading.keep else _of_array(points, options)
+        elif options.columns is None and (frame := frame_of(data)):
+            data = frame  # once: a lazy one is computed for it
+            small = (
+                _of_frame(frame, options)
+                if (frame.rows or 0) * frame.width <= _FEW_VALUES
+                else None
+            )
     return small or Snapshot.of_file(build_in_memory(data, options))
 
 
-def _of_few_points(points: Array, options: Options) -> Snapshot | None:
-    (n, m), reading, degrees = points.shape, options.reading, None
-    geometry, searched = Geometry(m, "cartesian", None), points
-    if reading.axes or reading.coords or options.boxsize is not None:
+def _of_array(points: Array, options: Options) -> Snapshot | None:
+    reading = options.reading
+    geometry = Geometry(points.shape[1], "cartesian", None)
+    if reading.axes or reading.coords:
         coords = stated_coords(reading, reading.axes or ())
-        geometry = with_periods(Geometry(m, coords, None, reading.axes), options.boxsize)
-        if geometry.spherical:
-            points = degrees = checked_degrees(points, geometry, "data", 0)
+        geometry = Geometry(geometry.m, coords, None, reading.axes).checked(None)
+    return _of_points(points, geometry, options, is_frame=False)
+
+
+def _of_frame(frame: Frame, options: Options) -> Snapshot | None:
+    ((unread, columns),) = batches = Batches(frame, options.target())
+    if (points := kernels.copy_of_few_points(unread[:], _FEW_VALUES)) is None:
+        return None
+    geometry = batches.plan.geometry.checked(None)
+    options = options._replace(reading=ReadOptions(coords=geometry.coords), columns=columns)
+    return _of_points(points, geometry, options, is_frame=True)
+
+
+def _of_points(
+    points: Array, geometry: Geometry, options: Options, *, is_frame: bool
+) -> Snapshot | None:
+    """Build the tree alone, of finite points that are its own."""
+    n, searched, degrees = len(points), points, None
+    if options.boxsize is not None:
+        if points.dtype != FLOAT64:  # wrapping may widen it
+            return None
+        geometry = with_periods(geometry, options.boxsize)
         require_wrappable(points, geometry, "data", range(n))
         searched = geometry.to_searched(points, 1)
-        if geometry.boxsize:
-            options = options._replace(boxsize=geometry.boxsize)  # the caller may change a list
+        options = options._replace(boxsize=geometry.boxsize)  # the caller may change a list
+    elif geometry.spherical:
+        degrees = checked_degrees(points, geometry, "data", 0)
+        searched = geometry.to_searched(degrees, 1)
     if options.columns:
         if (columns := _copied_columns(options.columns, n)) is None:
             return None
@@ -59,19 +87,24 @@ def _of_few_points(points: Array, options: Options) -> Snapshot | None:
     engine = kernels.Engine.of_one_segment(
         LateGate(geometry, n), IN_MEMORY, geometry.kernel_arguments(), n, native
     )
-    # The same points and options always give the same tree.
-    return Snapshot(
-        engine, geometry, n, lambda: Contents.of_segment(Segment(build_in_memory(points, options)))
-    )
+
+    def describe() -> Contents:
+        # The same points and options always give the same tree.
+        data = as_table(list(points.T), geometry) if is_frame else points
+        return Contents.of_segment(Segment(build_in_memory(data, options)))
+
+    return Snapshot(engine, geometry, n, describe)
 
 
 def _copied_columns(columns: dict[Any, Any], n: int) -> dict[Any, Any] | None:
-    """Check and copy arrays and lists. Others have more to check, which only a whole build does."""
+    """Check and copy columns, unless they have categories, which need more checks."""
     require_few_columns(len(columns))
     copies = {}
     for name, given in columns.items():
-        if type(given) not in (np.ndarray, list):
-            return None
         values = storable(name, values_of(name, given, n))
-        copies[name] = Values(values.type, values.data.copy(), values.missing, values.offsets)
+        if values.type.categories is not None:
+            return None
+        data, offsets = (values.data, None) if values.offsets is None else values.own_bytes()
+        parts: Any = [x if x is None else x.copy() for x in (data, values.missing, offsets)]
+        copies[name] = Values(values.type, *parts)
     return copies

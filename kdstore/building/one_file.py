@@ -11,7 +11,8 @@ from kdstore.building.options import Options
 from kdstore.building.tree_blueprint import TreeBuild
 from kdstore.building.workspace import Workspace
 from kdstore.format.history import History
-from kdstore.format.manifest import MANIFEST_NAME, MEMBER_NAME
+from kdstore.format.kinds import MANIFEST_NAME
+from kdstore.format.manifest import MEMBER_NAME
 from kdstore.format.sources import Sources
 from kdstore.index.folder import published_names
 from kdstore.index.snapshot import Snapshot

@@ -6,8 +6,7 @@ from io import BytesIO
 from typing import IO, NamedTuple
 
 from kdstore.building.scratch import Scratch
-from kdstore.format.manifest import MANIFEST_FEATURES
-from kdstore.index.members import MEMBER_FEATURES
+from kdstore.format.kinds import MANIFEST_FEATURES, MEMBER_FEATURES
 from kdstore.storage.container import Container, allocate
 from kdstore.storage.draft import Blueprint, Draft
 from kdstore.storage.publish import Publication

@@ -17,7 +17,7 @@ from kdstore.changes.conflicts import Version, rebuilt_or_restored, require_no_c
 from kdstore.changes.member_stores import FolderStore, SpillingStore
 from kdstore.changes.merging import compacted, tidied
 from kdstore.index.contents import Contents
-from kdstore.index.folder import folder_of, head_file, holds, own_file
+from kdstore.index.heads import folder_of, head_file, holds, own_file
 from kdstore.index.snapshot import Snapshot
 from kdstore.storage.access import Access
 from kdstore.storage.lock import WritersLock

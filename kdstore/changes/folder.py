@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from kdstore.building.workspace import Workspace, write_held
 from kdstore.changes.member_stores import FolderStore
-from kdstore.format.manifest import MANIFEST_NAME, MEMBER_NAME
+from kdstore.format.kinds import MANIFEST_NAME
+from kdstore.format.manifest import MEMBER_NAME
 from kdstore.index.contents import Contents
 from kdstore.index.folder import published_names
 from kdstore.index.members import Member, MemberFile

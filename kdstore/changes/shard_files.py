@@ -13,10 +13,11 @@ from kdstore.columns.cast import unify
 from kdstore.format.column_types import UNTYPED, ColumnType, within_header
 from kdstore.format.geometry import Geometry
 from kdstore.format.history import History
+from kdstore.format.kinds import MEMBER_FEATURES
 from kdstore.format.manifest import MEMBER_NAME, Summary, check_size
 from kdstore.format.sources import Sources
 from kdstore.index.contents import Contents, common_style
-from kdstore.index.members import MEMBER_FEATURES, Member, MemberFile
+from kdstore.index.members import Member, MemberFile
 from kdstore.index.verify import repeated_row
 from kdstore.ingest.conforming import check_comparable
 from kdstore.storage.container import Container

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from kdstore._native import kernels
 from kdstore.columns.cast import coded
 from kdstore.columns.time_text import time_texts
 from kdstore.columns.times import zone_called
@@ -16,15 +15,6 @@ from kdstore.support.arrays import Array, is_missing_type
 from kdstore.support.extras import needs
 
 Columns = Mapping[str, Values]
-
-
-def to_dicts(columns: Columns, count: int) -> list[dict[str, Any]]:
-    # The kernel reads the commonest arrays as they lie, and asks for a list of any other's values.
-    arrays = {
-        name: x.to_numpy() if x.type.name in ("text", "int64", "float64") else None
-        for name, x in columns.items()
-    }
-    return kernels.dict_lines(arrays, count, lambda name: json_items(columns[name]))
 
 
 def json_items(values: Values) -> list[Any]:

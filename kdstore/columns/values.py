@@ -10,6 +10,8 @@ from kdstore.format.column_types import TEXT, ColumnType
 from kdstore.format.geometry import Geometry
 from kdstore.support.arrays import NO_LIMIT, Array, Flags, Ints
 
+Parts = tuple[Any, Flags | None, Any]  # the data, missing flags and offsets of `Values`
+
 
 class Values:
     """A column's type, its data and which of its values are missing, in Arrow's shape.
@@ -124,11 +126,22 @@ class Values:
 
 
 class NamedValues:
-    """Columns of one length. If some are a tree's coordinates, the geometry's axes name them."""
+    """Columns of one length. If some are a tree's coordinates, the geometry's axes name them.
 
-    __slots__ = ("_columns", "_geometry")
-    _columns: dict[str, Values]
+    They are held in parts, as the kernels give and take them, which is quicker for a small table.
+    """
+
+    __slots__ = ("_geometry", "_parts", "_types")
+    _types: dict[str, ColumnType]
+    _parts: dict[str, Parts]
     _geometry: Geometry | None
+
+    def _column(self, name: str) -> Values:
+        return Values(self._types[name], *self._parts[name])
+
+    @property
+    def _columns(self) -> dict[str, Values]:
+        return {name: self._column(name) for name in self._types}
 
 
 def _decimals(texts: Array) -> Array:

@@ -12,14 +12,13 @@ from kdstore.format.column_types import ColumnType
 from kdstore.format.columns import WIDE_FEATURE
 from kdstore.format.geometry import Geometry
 from kdstore.format.history import History
+from kdstore.format.kinds import DELETIONS_FEATURE, MANIFEST_FEATURES, UPDATES_FEATURE
+from kdstore.format.kinds import MANIFEST_NAME as MANIFEST_NAME
 from kdstore.format.schema import SPLIT_RULES, Style
 from kdstore.format.shape import MAX_ROWS
 from kdstore.storage.container import Container
 from kdstore.storage.header import Header, field, plan_header, unpack
 
-MANIFEST_NAME = "manifest.kds"
-MANIFEST_FEATURE, UPDATES_FEATURE, DELETIONS_FEATURE = "manifest", "updates", "deletions"
-MANIFEST_FEATURES = (MANIFEST_FEATURE, UPDATES_FEATURE)
 MEMBER_NAME = re.compile(
     r"(points|columns|deletions)-(?P<build>[0-9a-f]{12})-(?P<number>[0-9]{5,12})\.kds"
 )

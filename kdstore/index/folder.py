@@ -2,21 +2,15 @@
 
 import os
 
-from kdstore.format.columns import PART_FEATURE
-from kdstore.format.manifest import (
-    DELETIONS_FEATURE,
-    MANIFEST_FEATURE,
-    MANIFEST_FEATURES,
+from kdstore.format.kinds import (
     MANIFEST_NAME,
-    Entry,
-    FileEntry,
-    Manifest,
 )
+from kdstore.format.manifest import Entry, FileEntry, Manifest
 from kdstore.format.sources import Sources
 from kdstore.index.contents import Contents
-from kdstore.index.members import MEMBER_FEATURES, Deleted, Member, MemberFile
-from kdstore.storage.container import Container, MappedFile, allocate, digest_at
-from kdstore.support.errors import FormatError
+from kdstore.index.heads import folder_of, open_head
+from kdstore.index.members import Deleted, Member, MemberFile
+from kdstore.storage.container import Container, MappedFile, allocate
 
 
 def read_folder(head: Container, earlier: Contents | None) -> Contents:
@@ -42,54 +36,6 @@ def read_folder(head: Container, earlier: Contents | None) -> Contents:
     lists = list(map(file_for, manifest.deletions))
     shards, parts = (list(map(member_for, x)) for x in (manifest.shards, manifest.column_parts))
     return Contents(head.name, manifest.summary, shards, parts, Sources.read(head))
-
-
-def folder_of(head: Container) -> str:
-    return os.path.dirname(own_file(str(head.path)))
-
-
-def own_file(path: str) -> str:
-    """The real path of an index's file or manifest, which is what a commit replaces.
-
-    A manifest belongs to the folder that it is in, even if it is a link, as in DVC's copies.
-    """
-    folder, name = os.path.split(path)
-    if name == MANIFEST_NAME:
-        return os.path.join(os.path.realpath(folder), name)
-    return os.path.realpath(path)
-
-
-def is_manifest(head: Container) -> bool:
-    return MANIFEST_FEATURE in head.header.requires
-
-
-def head_file(path: str) -> str:
-    return os.path.join(path, MANIFEST_NAME) if os.path.isdir(path) else path
-
-
-def holds(path: str, digest: bytes, head: Container | None) -> bool:
-    """Whether a path has the index of that digest, and if it is open, of its size too."""
-    try:
-        found, size = digest_at(head_file(path))
-    except (FormatError, IsADirectoryError):
-        return False
-    return found == digest and (head is None or size == len(head.bytes))
-
-
-def open_head(path: str) -> Container:
-    """An index file, or a folder's manifest."""
-    head, cause = head_file(path), None
-    if head != path and not os.path.exists(head):
-        cause = f"it is a folder with no {MANIFEST_NAME}"
-    else:
-        container = Container.open(head, (*MEMBER_FEATURES, *MANIFEST_FEATURES))
-        if head != path and not is_manifest(container):
-            cause = f"its {MANIFEST_NAME} is an index file, not a manifest"
-        elif {PART_FEATURE, DELETIONS_FEATURE} & set(container.header.requires):
-            cause = "it is one of a folder's files; open the folder"
-    if cause:
-        raise FormatError(f"{path!r} is not a kdstore index: {cause}")
-    return container
 
 
 def published_names(folder: str) -> set[str]:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kdstore._native import kernels
-from kdstore.format.columns import PART_FEATURE, WIDE_FEATURE, row_bytes_in
-from kdstore.format.manifest import DELETIONS_FEATURE, Extent, FileEntry
-from kdstore.format.schema import FEATURES
+from kdstore.format.columns import WIDE_FEATURE, row_bytes_in
+from kdstore.format.kinds import DELETIONS_FEATURE, MEMBER_FEATURES
+from kdstore.format.manifest import Extent, FileEntry
 from kdstore.index.columns import ColumnPart
 from kdstore.index.row_order import RowFinder
 from kdstore.index.segment import Segment
@@ -19,8 +19,6 @@ from kdstore.storage.container import Container, MappedFile
 from kdstore.support.arrays import Bytes, Flags, Ints
 from kdstore.support.errors import FormatError, ReplacedError
 from kdstore.support.forks import once
-
-MEMBER_FEATURES = (*FEATURES, PART_FEATURE, DELETIONS_FEATURE)
 
 _PIECE_PLACES = 1 << 16
 

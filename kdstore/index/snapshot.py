@@ -1,52 +1,50 @@
 """A tree as an unchanging list of segments. A file, a folder and a view are each one of these."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from kdstore._native import kernels
 from kdstore.format.geometry import Geometry
-from kdstore.index.by_row import ByRow
-from kdstore.index.categories import without_unused_categories
-from kdstore.index.contents import Contents
-from kdstore.index.folder import holds, is_manifest, open_head, read_folder
+from kdstore.index.heads import holds, is_manifest, open_head
 from kdstore.index.segment import Segment
 from kdstore.storage.container import Container
 from kdstore.support.arrays import STEP_VALUES, Bytes, Floats, Ints, read_only
 from kdstore.support.errors import FormatError, ReplacedError
 from kdstore.support.forks import LateModule, late_import
-from kdstore.support.resources import require_memory
+
+if TYPE_CHECKING:
+    from kdstore.index import contents as described
+    from kdstore.index import folder
+    from kdstore.index.by_row import ByRow
+    from kdstore.index.contents import Contents
+    from kdstore.ingest import gate
+    from kdstore.support import resources
+else:  # a query of one file needs none of these
+    described, folder = LateModule("kdstore.index.contents"), LateModule("kdstore.index.folder")
+    gate, resources = LateModule("kdstore.ingest.gate"), LateModule("kdstore.support.resources")
 
 
-class LateGate(NamedTuple):
+class LateGate:
     """Stands for the gate of `ingest`, which is not loaded while all arguments are plain."""
 
-    geometry: Geometry
-    n: int
+    __slots__ = ("_gate", "_geometry", "_n")
+
+    def __init__(self, geometry: Geometry, n: int) -> None:
+        self._geometry, self._n = geometry, n
+        self._gate: gate.Gate | None = None
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(_gate.Gate(self.geometry, self.n), name)
+        self._gate = self._gate or gate.Gate(self._geometry, self._n)
+        return getattr(self._gate, name)
 
 
-_gate = LateModule("kdstore.ingest.gate")
-
-
-@dataclass(eq=False, slots=True)
 class Snapshot:
-    engine: kernels.Engine
-    geometry: Geometry
-    n: int
-    describe: Callable[[], Contents]  # not until it is needed: a query needs only the engine
-    file: Container | None = None  # the one at its path: the index, or a manifest
-    is_listed: bool = False  # of a folder or an updated tree, however few its segments are
-
     # For a view: what it is a view of, and a bit for each row that it keeps.
-    whole: "Snapshot | None" = None
+    whole: Snapshot | None = None
     kept: Bytes | None = None
 
     # Not cached_property: before Python 3.12 it takes a lock, which a fork could find held.
@@ -56,15 +54,35 @@ class Snapshot:
     cached_indices: Ints | None = None
     cached_data: Floats | None = None
 
+    def __init__(
+        self,
+        engine: kernels.Engine,
+        geometry: Geometry,
+        n: int,
+        describe: Callable[[], Contents],  # not until it is needed: a query needs only the engine
+        file: Container | None = None,  # the one at its path: the index, or a manifest
+        is_listed: bool = False,  # as for a folder or an updated tree, however few its segments
+    ) -> None:
+        self.engine, self.geometry, self.n, self.describe = engine, geometry, n, describe
+        self.file, self.is_listed = file, is_listed
+
+    def narrowed(self, engine: kernels.Engine, kept: Bytes) -> Snapshot:
+        """Return a view, given an engine that finds only the rows that it keeps."""
+        view = Snapshot(
+            engine, self.geometry, self.n, lambda: self.contents, self.file, self.is_listed
+        )
+        view.whole, view.kept = self, kept
+        return view
+
     @classmethod
-    def open(cls, path: str, earlier: "Snapshot | None" = None) -> "Snapshot":
+    def open(cls, path: str, earlier: Snapshot | None = None) -> Snapshot:
         """It shares the segments of an `earlier` version that are still listed."""
         head = open_head(path)
         is_of_use = earlier is not None and earlier.is_listed and not earlier.is_spoiled()
         shared = earlier.contents if earlier and is_of_use else None
         while is_manifest(head):
             try:
-                return cls.of_contents(read_folder(head, shared), head)
+                return cls.of_contents(folder.read_folder(head, shared), head)
             except FileNotFoundError as error:
                 # A writer removes the old members only once the new manifest is in place.
                 before, head = head, open_head(path)
@@ -75,24 +93,24 @@ class Snapshot:
         return cls.of_file(head)
 
     @classmethod
-    def latest_at(cls, path: str, held: "Snapshot | None") -> "Snapshot":
+    def latest_at(cls, path: str, held: Snapshot | None) -> Snapshot:
         """`held` itself, if the path still has it."""
         if held and not held.is_spoiled() and holds(path, held.digest, held.file):
             return held
         return cls.open(path, held)
 
     @classmethod
-    def of_file(cls, container: Container) -> "Snapshot":
+    def of_file(cls, container: Container) -> Snapshot:
         segment = Segment(container)
         geometry, n = segment.geometry, segment.n
         engine = kernels.Engine.of_one_segment(
             LateGate(geometry, n), container.name, geometry.kernel_arguments(), n, segment.native
         )
         file = container if container.path else None
-        return cls(engine, geometry, n, partial(Contents.of_segment, segment), file)
+        return cls(engine, geometry, n, lambda: described.Contents.of_segment(segment), file)
 
     @classmethod
-    def of_contents(cls, contents: Contents, manifest: Container | None) -> "Snapshot":
+    def of_contents(cls, contents: Contents, manifest: Container | None) -> Snapshot:
         geometry, n, shards = contents.summary.geometry, contents.summary.n, contents.shards
         engine = kernels.Engine.of_segments(
             LateGate(geometry, n),
@@ -171,6 +189,10 @@ class Snapshot:
 
     def by_row(self) -> ByRow:
         if self.cached_by_row is None:
+            with late_import:
+                from kdstore.index.by_row import ByRow
+                from kdstore.index.categories import without_unused_categories
+
             is_in_files = self.is_listed or self.file is not None
             contents = self.contents
             if self.kept is not None:  # a category would tell of a hidden row
@@ -184,7 +206,9 @@ class Snapshot:
     def indices(self) -> Ints:
         if self.cached_indices is None:
             segment, end = self.only_segment, 0
-            require_memory(8 * segment.shape.size, "tree.indices", "walk tree.root for a part")
+            resources.require_memory(
+                8 * segment.shape.size, "tree.indices", "walk tree.root for a part"
+            )
             indices = np.empty(segment.shape.size, np.int64)
             for rows in segment.row_runs():
                 indices[end : (end := end + len(rows))] = rows
@@ -194,7 +218,9 @@ class Snapshot:
     def data(self) -> Floats:
         if self.cached_data is None:
             n, m = self.n, self.geometry.m
-            require_memory(8 * n * m, "tree.data", "return_points=True reads single points")
+            resources.require_memory(
+                8 * n * m, "tree.data", "return_points=True reads single points"
+            )
             data = np.empty((n, m))
             for start in range(0, data.size, STEP_VALUES):
                 data.reshape(-1)[start : start + STEP_VALUES] = np.nan

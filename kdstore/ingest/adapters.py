@@ -56,7 +56,7 @@ def frame_of(values: Any) -> Frame | None:
 def named_columns(columns: Any) -> dict[Any, Any]:
     """Return the columns of a mapping or a frame, by the labels that it has for them."""
     if isinstance(columns, NamedValues):
-        return dict(columns._columns)
+        return columns._columns
     if isinstance(columns, Mapping):
         require_same_labels(parts_of(columns, "columns"))
         return dict(columns)
@@ -160,7 +160,12 @@ def _only_points(frame: Frame, *, on_sky: bool) -> Frame:
 def _of_sky(sky: Any) -> Frame:
     @cache
     def columns() -> list[Any]:
-        position = sky.transform_to(sys.modules["astropy.coordinates"].ICRS()).spherical
+        # With a distance, a change of origin would change the direction too.
+        astropy = sys.modules["astropy.coordinates"]
+        direction = sky.data.without_differentials().represent_as(
+            astropy.UnitSphericalRepresentation
+        )
+        position = sky.realize_frame(direction).transform_to(astropy.ICRS()).spherical
         return [position.lon.reshape(-1), position.lat.reshape(-1)]
 
     return _only_points(Frame(("ra", "dec"), lambda i: columns()[i], sky.shape), on_sky=True)
@@ -206,7 +211,7 @@ def _of_pandas(table: Any, libraries: set[str]) -> Frame:
             str(name) if name is not None else f"level_{level}" if index.nlevels > 1 else "label"
         )
         if heading not in frame.names:
-            frame.add(heading, partial(index.get_level_values, level))
+            frame.row_labels.append(frame.add(heading, partial(index.get_level_values, level)))
     if "geopandas" in libraries and (active := _active_geometry(table)) is not None:
         frame.add_points(frame.labels.index(active.name), _of_geometries(active))
     return frame

@@ -1,6 +1,7 @@
 """Which of a table's columns are the coordinates, and in which order."""
 
 from collections.abc import Collection, Sequence
+from itertools import product
 
 from kdstore.format.geometry import Geometry
 from kdstore.ingest import crs as systems
@@ -84,7 +85,9 @@ def _stated(source: TableSource, m: int | None = None) -> list[int]:
         columns = [i for name in axes for i in source.columns_called(name)]
     if len(set(columns)) < len(columns):
         raise ValueError(f"{option} names a column of {source.label} twice")
-    if m is not None and len(columns) > len(axes) and source.located:  # perhaps with heights
+    if (
+        m is not None and len(columns) > len(axes) and source.is_on_map(columns)
+    ):  # perhaps with heights
         columns = columns[:m]
     if m not in (None, len(columns)):
         raise ValueError(f"the index has {m} axes, but {option} names {len(columns)}")
@@ -154,13 +157,30 @@ def _named(source: TableSource, geometry: Geometry, kept: Collection[int]) -> li
     groups = [[i for i in own if i not in kept], own] if kept and not source.is_file else [own]
     # A table's own columns come before its geometries, unless the index was made from such.
     groups.insert(0 if geometry.crs else len(groups), list(source.located))
-    for group in (*groups, *[list(range(source.width))] * (source.is_file and not geometry.crs)):
-        is_in_degrees = bool(group and source.crs and systems.is_geographic(source.crs))
-        for in_degrees in dict.fromkeys((geometry.spherical, geometry.spherical or is_in_degrees)):
-            names = names_at(source, group, in_degrees)
-            if found := group and naming.matched_columns(wanted, geometry.coords, names):
-                return [group[i] for i in found]
-    return _x_and_y(source) or None if geometry.coords in _ON_EARTH else None
+    if source.is_file and not geometry.crs:
+        groups.append(list(range(source.width)))
+    # Geometries in degrees answer both to x and y, and to longitude and latitude.
+    is_geographic = bool(source.located and source.crs and systems.is_geographic(source.crs))
+    for group, in_degrees in product(
+        groups, {geometry.spherical, geometry.spherical or is_geographic}
+    ):
+        names = names_at(source, group, in_degrees)
+        if found := naming.matched_columns(wanted, geometry.coords, names):
+            return [group[i] for i in found]
+    if geometry.coords in _ON_EARTH and (plain := _x_and_y(source)):
+        return plain
+    return _vector(source, wanted or ())
+
+
+def _vector(source: TableSource, axes: Sequence[str]) -> list[int] | None:
+    """Find the column of vectors whose elements are called as the axes are: "v.0", "v.1"."""
+    name = axes[0].removesuffix(".0") if axes else ""
+    is_there = name in (source.names or ()) and list(axes) == [
+        f"{name}.{i}" for i in range(len(axes))
+    ]
+    return (
+        list(found) if is_there and len(found := source.columns_called(name)) == len(axes) else None
+    )
 
 
 def _by_position(

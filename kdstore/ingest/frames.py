@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,7 @@ class Frame(TableSource):
             ".".join(map(str, x)).strip(".") if type(x) is tuple else str(x) for x in labels
         ]
         self.width, self._fetch = len(labels), fetch
+        self.row_labels: list[int] = []  # the columns made of a pandas index
         self._added: dict[int, Callable[[], Any]] = {}
         self._fetched: dict[int, Any] = {}
 
@@ -59,6 +60,19 @@ class Frame(TableSource):
         self.units |= {self.located[i]: unit for i, unit in points.units.items()}
         self.crs, self.on_sky = points.crs, points.on_sky
         self.has_other_shapes = points.has_other_shapes
+
+    def columns_called(self, name: str) -> Sequence[int]:
+        """Find a column. One of vectors gives a new column for each of their elements."""
+        found = super().columns_called(name)
+        if name == self.geometry_name or not (length := _vector_length(self.values(found[0]))):
+            return found
+        vectors = cache(partial(_as_matrix, name, self.values(found[0]), length))
+        elements = [
+            self.add(f"{name}.{i}", partial(lambda i: vectors()[:, i], i)) for i in range(length)
+        ]
+        self.units |= dict.fromkeys(elements, self.unit(found[0]))
+        self.taken_apart = found
+        return elements
 
     def values(self, column: int) -> Any:
         if column not in self._fetched:
@@ -85,7 +99,7 @@ class Frame(TableSource):
     def all_columns(self) -> dict[str, int]:
         """Its labels of rows come first, and its points' coordinates stand for the points."""
         headings = {place: name for name, place in self.headings().items()}
-        places = [x for x in self._added if x not in self.located]
+        places = list(self.row_labels)
         for place in self.by_position():
             is_points = self.names[place] == self.geometry_name and not self.has_other_shapes
             places += self.located if is_points else [place]
@@ -97,12 +111,19 @@ class Frame(TableSource):
         }
         yield Batch(self._points(plan, first_row), kept)
 
-    def _points(self, plan: Plan, first_row: int) -> Unread:
+    def _points(self, plan: Plan, first_row: int) -> Unread | Array:
         places, shape = [axis.column for axis in plan.axes], (math.prod(self.shape), len(plan.axes))
-        if self.uniform and not any(x.converts or x.column in self._added for x in plan.axes):
+        is_plain = not any(axis.converts for axis in plan.axes)
+        if self.uniform and is_plain and self._added.keys().isdisjoint(places):
             dtype, read = self.uniform
             return Unread(lambda rows: np.asarray(read(rows).take(places, axis=1)), shape, dtype)
         columns = list(map(self.values, places))
+        if (
+            is_plain
+            and not self.shape
+            and all(type(x) is list and type(x[0]) is float for x in columns)
+        ):
+            return np.array(columns).reshape(shape)
         if any(len(column) != shape[0] for column in columns):
             raise ValueError(
                 f"the columns {listing([self.names[i] for i in places])} differ in length"
@@ -124,17 +145,37 @@ class Frame(TableSource):
                 points.append(as_floats(values, label, dtype, may_round=may_round, first_row=first))
             return np.stack(points, axis=1)
 
-        is_single = not any(x.converts for x in plan.axes) and all(map(_is_float32, columns))
+        is_single = plan.target.is_storing and is_plain and all(map(_is_float32, columns))
         return Unread(read_each, shape, FLOAT32 if is_single else FLOAT64)
 
 
 def _part_of(column: Any, rows: slice) -> Any:
     """Slice a column by position, into something that `as_array` takes with its nulls masked."""
-    if type(column) is np.ndarray or not (isinstance(column, Values) or is_library_column(column)):
+    if type(column) in (np.ndarray, list) or not (
+        isinstance(column, Values) or is_library_column(column)
+    ):
         return column[rows]
     if hasattr(column, "iloc") and isinstance(column.dtype, np.dtype):
         return np.asarray(column)[rows]
     return as_numpy(getattr(column, "iloc", column)[rows])
+
+
+def _vector_length(column: Any) -> int:
+    """Return how many numbers its first value has, if that is a vector, and else 0."""
+    first = _part_of(column, slice(1))
+    first = first.numbers if isinstance(first, Measured) else first
+    if getattr(first, "ndim", 1) == 2:
+        return int(first.shape[1])
+    is_listed = getattr(first, "dtype", np.dtype(object)) == np.dtype(object) and len(first)
+    return len(first[0]) if is_listed and isinstance(first[0], list | tuple | np.ndarray) else 0
+
+
+def _as_matrix(name: str, column: Any, length: int) -> Array:
+    vectors = as_numpy(column) if hasattr(column, "dtype") or is_library_column(column) else column
+    if getattr(vectors, "ndim", 1) == 2:
+        return vectors
+    gap = np.full(length, np.nan, np.float32)
+    return as_array([x if hasattr(x, "__len__") else gap for x in vectors], f"column {name!r}")
 
 
 def _is_float32(column: Any) -> bool:

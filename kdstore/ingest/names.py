@@ -118,8 +118,15 @@ def matches(name: str, names: Sequence[str]) -> list[int]:
 
 def matched_columns(
     axes: Sequence[str] | None, coords: str, names: Sequence[str]
-) -> list[int] | None:
-    """The column for each of an index's axes, if the names settle them all."""
+) -> Sequence[int] | None:
+    """Find the column for each of an index's axes, if the names settle them all."""
+    return _matched_columns(axes and tuple(axes), coords, tuple(names))
+
+
+@lru_cache(64)  # a server asks the same at each request
+def _matched_columns(
+    axes: Sequence[str] | None, coords: str, names: Sequence[str]
+) -> Sequence[int] | None:
     keys: list[Callable[[str], str]] = [str, folded, role, likely_role]
     trials = [(axes, key) for key in keys] if axes else []
     if coords in SPHERE_AXES:
@@ -130,7 +137,7 @@ def matched_columns(
             places.setdefault(key(name), []).append(place)
         found = [places.get(key(name), []) for name in wanted]
         if all(len(x) == 1 for x in found) and len({x[0] for x in found}) == len(found):
-            columns = [x[0] for x in found]
+            columns = tuple(x[0] for x in found)
             if key is str or same_system(axes, coords, [names[i] for i in columns]):
                 return columns
     return None

@@ -36,7 +36,9 @@ def resolve(source: TableSource, target: Target) -> Plan:
     if has_all or (target.use == "match" and not source.is_file):
         kept = _with_all(keep, kept, source, target, axes)
     if target.use == "append" and (source.is_records or source.shape == ()):
-        _refuse_unknown_fields(source, target, {*columns, *taken})
+        _refuse_unknown_fields(
+            source, target, {*columns, *taken, *source.located, *source.taken_apart}
+        )
     return Plan(target, geometry, axes, kept)
 
 
@@ -99,9 +101,8 @@ def _with_all(
     rules = [x for x in keep if _is_rule(x, source, target)]
     left_out = {source.column(rule[1:]) for rule in rules if rule != "all"}
     if target.is_storing:  # an index has its coordinates anyway, but a match's lines lack a query's
-        left_out |= {axis.column for axis in axes} | set(
-            source.located if source.is_on_map([x.column for x in axes]) else ()
-        )
+        left_out |= {*source.taken_apart, *(axis.column for axis in axes)}
+        left_out |= set(source.located if source.is_on_map(left_out) else ())  # heights too
     plain = {axis.column: number for number, axis in enumerate(axes) if not axis.converts}
     asked = {kept.column: kept for kept in named.values()}
     covered = {
@@ -118,9 +119,7 @@ def _with_all(
 
 def _refuse_unknown_fields(records: TableSource, target: Target, used: set[int]) -> None:
     """A frame may be wider than the index, but a record's every field was meant to be kept."""
-    others = (
-        x for place, x in enumerate(records.names or ()) if place not in {*used, *records.located}
-    )
+    others = (x for place, x in enumerate(records.names or ()) if place not in used)
     if unknown := [name for name in others if name not in (target.supplied or ())]:
         raise ValueError(
             f"what is appended has the field(s) {naming.listing(unknown)}, which would be lost: "

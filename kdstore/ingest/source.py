@@ -71,6 +71,7 @@ class TableSource(ABC):
     # The columns that it has made of its geometries or positions on the sky, and what those are
     # called; and the coordinate system that it declares for them.
     located: Sequence[int] = ()
+    taken_apart: Sequence[int] = ()  # a column of vectors whose elements are the coordinates
     geometry_name: str | None = None
     on_sky = False
     crs: str | None = None

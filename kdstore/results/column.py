@@ -93,7 +93,8 @@ class Column:
         snapshot = self._source()
         native = snapshot.by_row().native
         if type(found := native.values(self._number, key)) is tuple:
-            return Values(self.column_type, *found).to_numpy()
+            is_plain = found[1] is None and found[2] is None
+            return found[0] if is_plain else Values(self.column_type, *found).to_numpy()
         if found is not NotImplemented:
             return found
         with late_import:

@@ -11,10 +11,6 @@ from kdstore.index.snapshot import Snapshot
 from kdstore.support.arrays import Flags, Floats, Ints, offsets_of
 from kdstore.support.forks import late_import
 
-# 16 MB of rows and distances.
-DEFAULT_PIECE_HITS = 1 << 20
-DEFAULT_PIECE_LINES = 1 << 17  # of a table
-
 _COUNTED_AT_ONCE = 1 << 20
 
 # So few queries are answered sooner than a large mask is copied.

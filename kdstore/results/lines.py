@@ -6,12 +6,12 @@ import numpy as np
 
 from kdstore._native import kernels
 from kdstore.arguments.row_numbers import rows_to_read
-from kdstore.columns.values import Values
+from kdstore.columns.values import Parts, Values
 from kdstore.index.snapshot import Snapshot
 from kdstore.results.headings import MATCH_NAMES, Headings, free_names
 from kdstore.results.hits import Hits
 from kdstore.results.table import Table
-from kdstore.support.arrays import Array, Floats, Ints
+from kdstore.support.arrays import Array, Flags, Floats, Ints
 from kdstore.support.resources import require_memory
 
 # What a value takes while it is read, if it is a short text.
@@ -27,9 +27,8 @@ def take(snapshot: Snapshot, key: Any) -> Table:
     if (points := by_row.native.points(rows)) is NotImplemented:
         points = by_row.native.points(rows := rows_to_read(rows, snapshot.n))
     lacking = np.isnan(points[:, 0])
-    lacking = lacking if np.count_nonzero(lacking) else None
-    axes = [Values(own, axis, lacking) for own, axis in zip(types.values(), points.T, strict=False)]
-    return Table._of(dict(zip(types, axes + by_row.columns(rows), strict=True)), geometry)
+    axes = _axes_of(points, lacking if np.count_nonzero(lacking) else None)
+    return Table._of_parts(types, axes + by_row.native.columns(rows), geometry)
 
 
 class Lines(NamedTuple):
@@ -68,21 +67,26 @@ class Lines(NamedTuple):
         types, geometry = _headings(snapshot, True, points is not None)
         _require_room(len(rows), len(types) + len(own), "iter_match gives pieces")
         lacking = rows == snapshot.n if may_lack else None
-        whole, _, length, *others = types.values()
-        columns = [
-            Values(whole, queries + first if first else queries),
-            Values(whole, rows, lacking),
-            Values.all_missing(length, len(rows))
+        parts: list[Parts] = [
+            (queries + first if first else queries, None, None),
+            (rows, lacking, None),
+            (np.zeros(len(rows)), np.ones(len(rows), bool), None)
             if distances is None
-            else Values(length, distances, lacking),
+            else (distances, lacking, None),
         ]
         if points is not None:
-            columns += [Values(others[0], axis, lacking) for axis in points.T]
-        named = dict(zip(types, columns + snapshot.by_row().columns(rows), strict=True))
+            parts += _axes_of(points, lacking)
+        parts += snapshot.by_row().native.columns(rows)
         if own:
+            taken = [values[queries] for values in own.values()]
             names = free_names(own, types, "query_", MATCH_NAMES)
-            named |= zip(names, (values[queries] for values in own.values()), strict=True)
-        return Table._of(named, geometry)
+            types = types | {name: x.type for name, x in zip(names, taken, strict=True)}
+            parts += [(x.data, x.missing, x.offsets) for x in taken]
+        return Table._of_parts(types, parts, geometry)
+
+
+def _axes_of(points: Floats, lacking: Flags | None) -> list[Parts]:
+    return [(points[:, axis], lacking, None) for axis in range(points.shape[1])]
 
 
 def _headings(snapshot: Snapshot, in_match: bool, coordinates: bool) -> Headings:

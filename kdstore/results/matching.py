@@ -24,10 +24,10 @@ from kdstore.index.snapshot import Snapshot
 from kdstore.ingest.batches import Batches
 from kdstore.ingest.options import ReadOptions, Target
 from kdstore.results.headings import MATCH_NAMES, free_names
-from kdstore.results.hits import DEFAULT_PIECE_LINES, Hits, radius_pieces
+from kdstore.results.hits import Hits, radius_pieces
 from kdstore.results.lines import Lines
 from kdstore.results.table import Table, concatenated
-from kdstore.support.arrays import Flags, Floats
+from kdstore.support.arrays import DEFAULT_PIECE_LINES, Flags, Floats
 from kdstore.support.cleanup import releases_on_failure
 from kdstore.support.resources import require_memory
 

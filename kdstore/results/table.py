@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
+from kdstore._native import kernels
 from kdstore.arguments.columns import values_of
 from kdstore.columns import exports
 from kdstore.columns.cast import cast_later, concat, unify
-from kdstore.columns.values import NamedValues, Values
+from kdstore.columns.values import NamedValues, Parts, Values
 from kdstore.format.column_types import ColumnType
 from kdstore.format.geometry import Geometry
 from kdstore.support.arrays import Array, Ints
@@ -36,28 +37,40 @@ class Table(Mapping[str, Array], NamedValues):
 
         given = named_columns(columns)
         count = len(next(iter(given.values()), ()))
-        self._columns = {str(name): values_of(name, x, count) for name, x in given.items()}
-        self._arrays, self._geometry = {}, None
+        self._hold({str(name): values_of(name, x, count) for name, x in given.items()}, None)
+
+    def _hold(self, columns: dict[str, Values], geometry: Geometry | None) -> Self:
+        self._types = {name: x.type for name, x in columns.items()}
+        self._parts = {name: (x.data, x.missing, x.offsets) for name, x in columns.items()}
+        self._arrays, self._geometry = {}, geometry
+        return self
 
     @classmethod
     def _of(cls, columns: dict[str, Values], geometry: Geometry | None = None) -> Self:
+        return cls.__new__(cls)._hold(columns, geometry)
+
+    @classmethod
+    def _of_parts(
+        cls, types: dict[str, ColumnType], parts: list[Parts], geometry: Geometry | None
+    ) -> Self:
         table = cls.__new__(cls)
-        table._columns, table._arrays, table._geometry = columns, {}, geometry
+        table._types, table._parts = types, dict(zip(types, parts))  # noqa: B905
+        table._arrays, table._geometry = {}, geometry
         return table
 
     def __getitem__(self, name: str) -> Array:
         if (array := self._arrays.get(name)) is None:
-            array = self._arrays.setdefault(name, self._columns[name].to_numpy())
+            array = self._arrays.setdefault(name, self._column(name).to_numpy())
         return array
 
     def __contains__(self, name: object) -> bool:
-        return name in self._columns
+        return name in self._types
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._columns)
+        return iter(self._types)
 
     def __len__(self) -> int:
-        return len(self._columns)
+        return len(self._types)
 
     __eq__ = object.__eq__
 
@@ -75,17 +88,18 @@ class Table(Mapping[str, Array], NamedValues):
 
     @property
     def column_types(self) -> Mapping[str, ColumnType]:
-        return MappingProxyType({name: values.type for name, values in self._columns.items()})
+        return MappingProxyType(self._types)
 
     @property
     def n_lines(self) -> int:
         """The length of each array. As for any mapping, `len` counts the names."""
-        return len(next(iter(self._columns.values()), ()))
+        data, _, offsets = next(iter(self._parts.values()), ((), None, None))
+        return len(data) if offsets is None else len(offsets) - 1
 
     @property
     def units(self) -> dict[str, str]:
         """The unit of each array that has one, by name."""
-        return {name: x.type.unit for name, x in self._columns.items() if x.type.unit}
+        return {name: own.unit for name, own in self._types.items() if own.unit}
 
     def to_pandas(self) -> pandas.DataFrame:
         """Return a data frame. Integers and booleans with gaps get pandas's nullable types."""
@@ -101,10 +115,13 @@ class Table(Mapping[str, Array], NamedValues):
 
     def to_dicts(self) -> list[dict[str, Any]]:
         """Return each line, ready for JSON: times are ISO 8601, and NaN and infinity None."""
-        return exports.to_dicts(self._columns, self.n_lines)
+        return kernels.dict_lines(self._types, self._parts, self.n_lines, self._json_items)
+
+    def _json_items(self, name: str) -> list[Any]:
+        return exports.json_items(self._column(name))
 
     def __repr__(self) -> str:
-        return f"<Table of {self.n_lines:,} lines: {', '.join(map(repr, self._columns))}>"
+        return f"<Table of {self.n_lines:,} lines: {', '.join(map(repr, self._types))}>"
 
 
 def lines_of(table: Table, lines: slice | Ints) -> Table:
@@ -112,7 +129,7 @@ def lines_of(table: Table, lines: slice | Ints) -> Table:
 
 
 def with_float32_axes(table: Table) -> Table:
-    columns = table._columns.copy()
+    columns = table._columns
     for name in (table._geometry and table._geometry.axes) or ():
         own = columns[name]
         columns[name] = Values(
@@ -123,10 +140,12 @@ def with_float32_axes(table: Table) -> Table:
 
 def concatenated(tables: Sequence[Table]) -> Table:
     """Join pieces, each column in the narrowest type that holds all its values."""
+    if len(tables) == 1:
+        return tables[0]
     first = tables[0]
     for table in tables[1:]:
         _require_names(table, first)
-    joined = {name: concat(name, [x._columns[name] for x in tables]) for name in first}
+    joined = {name: concat(name, [x._column(name) for x in tables]) for name in first}
     return Table._of(joined, first._geometry)
 
 
@@ -135,7 +154,7 @@ def conformed(table: Table, types: Mapping[str, ColumnType]) -> Table:
     _require_names(table, types)
     columns = {}
     for name, wanted in types.items():
-        if not (values := table._columns[name]).is_blank:
+        if not (values := table._column(name)).is_blank:
             unify(name, wanted, values.type)
         columns[name] = cast_later(name, values, wanted)
     return Table._of(columns, table._geometry)

@@ -1,7 +1,5 @@
 """A snapshot of just some rows of another."""
 
-from dataclasses import replace
-
 from kdstore.building.saving import points_in_memory
 from kdstore.index.snapshot import Snapshot
 from kdstore.support.arrays import Bytes
@@ -25,5 +23,4 @@ def view_of(whole: Snapshot, kept: Bytes) -> Snapshot:
         engine = Snapshot.of_file(points_in_memory(whole.contents, kept, count)).engine
     else:
         engine = whole.engine.with_only(kept)
-    uncached = replace(whole, cached_by_row=None, cached_indices=None, cached_data=None)
-    return replace(uncached, engine=engine, describe=lambda: whole.contents, whole=whole, kept=kept)
+    return whole.narrowed(engine, kept)

@@ -15,7 +15,7 @@ import numpy as np
 
 from kdstore._native import kernels
 from kdstore.storage.header import BLOCK_BYTES, PREFIX_BYTES, Head, damaged, digest_in, read_head
-from kdstore.support import system
+from kdstore.support import maps
 from kdstore.support.arrays import Array, Bytes, Ints, read_only
 from kdstore.support.cleanup import Result, with_descriptor
 from kdstore.support.errors import FormatError
@@ -51,7 +51,7 @@ class MappedFile(NamedTuple):
         def mapped(descriptor: int, size: int) -> MappedFile:
             if not size:
                 raise FormatError(f"{shown!r} is not a kdstore index: it is empty")
-            pages = system.map_file(descriptor, size, shown, writable=False)
+            pages = maps.map_file(descriptor, size, shown, writable=False)
             return cls(
                 shown, pages, kernels.Watch(pages, descriptor, os.fsencode(shown), repr(shown))
             )
@@ -188,7 +188,7 @@ class Container:
     def release(self) -> None:
         """Hand the pages read so far to the system, so that they stop counting as ours."""
         if self._file:
-            system.drop_pages(self._file.pages)
+            maps.drop_pages(self._file.pages)
 
 
 def digest_at(path: str) -> tuple[bytes | None, int]:

@@ -11,7 +11,7 @@ import numpy as np
 from kdstore._native import kernels
 from kdstore.storage.digest import content_digest
 from kdstore.storage.header import BLOCK_BYTES, Head, Header
-from kdstore.support import system
+from kdstore.support import maps
 from kdstore.support.arrays import Bytes
 
 
@@ -53,7 +53,7 @@ class Draft:
         if self._map is not None:
             if self._map.faulted():  # the rest would only fill memory
                 raise OSError(errno.EIO, "a page of the new file could not be written")
-            system.drop_pages(self._map)
+            maps.drop_pages(self._map)
 
     def finish(self, step_bytes: int) -> Head:
         """Sum the remaining blocks, `step_bytes` at a time, and write the head."""

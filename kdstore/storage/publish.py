@@ -11,7 +11,7 @@ from kdstore._native import kernels
 from kdstore.storage.access import Access
 from kdstore.storage.claims import Claim, clear_litter
 from kdstore.storage.header import MAGIC
-from kdstore.support import system
+from kdstore.support import maps, system
 from kdstore.support.cleanup import open_file
 
 # Short enough for Ctrl-C to get between two.
@@ -80,7 +80,7 @@ class Publication:
         """A zeroed map of the new file."""
         system.require_space(self.folder, size)
         system.reserve(self._claim.descriptor, size)
-        self._map = system.map_file(self._claim.descriptor, size, self._target, writable=True)
+        self._map = maps.map_file(self._claim.descriptor, size, self._target, writable=True)
         return self._map
 
     def stream(self) -> BinaryIO:
@@ -93,7 +93,7 @@ class Publication:
         if self._map is not None:
             size = len(self._map)
             for start in range(0, size, _SYNC_STEP_BYTES):
-                system.write_back(self._map, start, min(_SYNC_STEP_BYTES, size - start))
+                maps.write_back(self._map, start, min(_SYNC_STEP_BYTES, size - start))
                 report(min(1, (start + _SYNC_STEP_BYTES) / size))
             self._check_map()
             self._map = None

@@ -14,6 +14,9 @@ DType: TypeAlias = np.dtype[Any]
 # Values moved in one step of a long loop: small enough for Ctrl-C, big enough to be quick.
 STEP_VALUES = 1 << 21
 
+# In a piece of a result: hits, which take 16 MB with their distances, and lines of a table.
+DEFAULT_PIECE_HITS, DEFAULT_PIECE_LINES = 1 << 20, 1 << 17
+
 NO_LIMIT = 1 << 62  # on bytes or rows
 
 # From here up, float64 cannot hold every integer.

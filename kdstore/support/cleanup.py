@@ -5,9 +5,9 @@ the release itself, and a kept exception then keeps every frame alive. So each s
 registers its release before it acquires anything, and the outermost call runs those if it fails.
 """
 
+import _thread
 import functools
 import os
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, ParamSpec, TypeVar
@@ -16,7 +16,7 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
-class _Scope(threading.local):
+class _Scope(_thread._local):
     releases: list[Callable[[], object]] | None = None
 
 

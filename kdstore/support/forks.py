@@ -1,17 +1,19 @@
 """What one thread may be in the middle of when another forks, and the child must not inherit."""
 
+import _thread  # `threading` would add a twentieth to the time of importing kdstore
 import importlib
 import os
-import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 Made = TypeVar("Made")
 
+FIRST_PROCESS = os.getpid()
+
 # Held to import a part of kdstore on first use, which lets programs that only read start sooner.
 # A fork waits for it, as the child would otherwise wait for ever for a module that was half
 # imported. It is never held over another library's import, which may take locks of its own.
-late_import = threading.RLock()
+late_import = _thread.RLock()
 os.register_at_fork(
     before=late_import.acquire,
     after_in_parent=late_import.release,

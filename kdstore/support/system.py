@@ -8,23 +8,20 @@ import errno
 import fcntl
 import functools
 import math
-import mmap
 import os
 import resource
 import time
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
-from kdstore._native import kernels
 from kdstore.support.cleanup import open_into, with_descriptor
-
-# Old SMB clients refuse to sync a folder with EINVAL, and ZFS so refuses to reserve space.
-_UNSUPPORTED = frozenset((errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP))
+from kdstore.support.forks import FIRST_PROCESS
+from kdstore.support.maps import UNSUPPORTED, PassingOver
 
 # SMB and FAT take owners and modes from the mount, and only root may give a file away.
-_NOT_ALLOWED = _UNSUPPORTED | {errno.EPERM, errno.EACCES}
+_NOT_ALLOWED = UNSUPPORTED | {errno.EPERM, errno.EACCES}
 
 # NFS gives ENOLCK with no lock service, and EBADF unless the descriptor is open for writing.
 _NO_LOCKS = _NOT_ALLOWED | {errno.ENOLCK, errno.EBADF}
@@ -43,23 +40,10 @@ _HOST_VM_INFO64, _VM_STATISTICS_WORDS = 4, 38
 
 # Linux's PF_FORKNOEXEC, which also tells of a fork from before kdstore was imported.
 _FORKED_WITHOUT_EXEC = 0x40
-_FIRST_PROCESS = os.getpid()
 
 Answer = TypeVar("Answer")
 
 _held_locks: set[int] = set()
-
-
-class _PassingOver(NamedTuple):
-    """Not a generator: one that swallows an error leaves a cycle that keeps its callers' locals."""
-
-    codes: frozenset[int]
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: object, trace: object) -> bool:
-        return isinstance(error, OSError) and error.errno in self.codes
 
 
 def for_a_second(ask: Callable[..., Answer]) -> Callable[..., Answer]:
@@ -75,21 +59,9 @@ def text_of(path: str) -> str:
     return ""
 
 
-def map_file(descriptor: int, size: int, path: str, *, writable: bool) -> kernels.Map:
-    try:
-        return kernels.Map(descriptor, size, writable)
-    except OSError as error:
-        if error.errno == errno.ENOMEM:
-            raise MemoryError(
-                f"this process has no room to map the {size:,} bytes of {path!r}: it is out of "
-                "addresses, or has as many maps as the system allows (vm.max_map_count)"
-            ) from None
-        raise OSError(error.errno, f"{error.strerror}, on mapping it into memory", path) from None
-
-
 def require_space(folder: str, size: int) -> None:
     """Raise if the file system says that it has fewer bytes free."""
-    with _PassingOver(_UNSUPPORTED):
+    with PassingOver(UNSUPPORTED):
         status = os.statvfs(folder)
         if status.f_blocks and size > (free := status.f_bavail * status.f_frsize):
             message = f"{size:,} bytes of disk are needed and {free:,} are free"
@@ -99,37 +71,26 @@ def require_space(folder: str, size: int) -> None:
 def reserve(descriptor: int, size: int) -> None:
     """Grow a file. Where no blocks can be set aside, a full disk shows as a fault in its map."""
     if hasattr(os, "posix_fallocate"):
-        with _PassingOver(_UNSUPPORTED):
+        with PassingOver(UNSUPPORTED):
             for start in range(0, size, _RESERVE_STEP_BYTES):
                 os.posix_fallocate(descriptor, start, min(_RESERVE_STEP_BYTES, size - start))
             return
     os.ftruncate(descriptor, size)
 
 
-def write_back(pages: kernels.Map, start: int, size: int) -> None:
-    with _PassingOver(_UNSUPPORTED):
-        pages.write_back(start, size)
-
-
-def drop_pages(pages: kernels.Map) -> None:
-    """Hand a map's pages to the system, so that they stop counting as ours. Locked ones stay."""
-    with _PassingOver(_UNSUPPORTED):
-        pages.advise(mmap.MADV_DONTNEED)
-
-
 def sync(descriptor: int) -> None:
     """On NFS, this is where a full disk or quota may first be reported."""
     if hasattr(fcntl, "F_FULLFSYNC"):  # on macOS, fsync leaves the data in the drive's cache
-        with _PassingOver(_UNSUPPORTED | {errno.ENOTTY}):
+        with PassingOver(UNSUPPORTED | {errno.ENOTTY}):
             fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
             return
-    with _PassingOver(_UNSUPPORTED):
+    with PassingOver(UNSUPPORTED):
         os.fsync(descriptor)
 
 
 def sync_folder(folder: str) -> None:
     # One may be allowed to write in a folder, and not to open it.
-    with _PassingOver(_NOT_ALLOWED | {errno.EBADF}):
+    with PassingOver(_NOT_ALLOWED | {errno.EBADF}):
         with_descriptor(folder, os.O_RDONLY, sync)
 
 
@@ -156,18 +117,18 @@ def free_memory_on_macos() -> int | None:
 
 
 def set_owner(descriptor: int, owner: int, group: int) -> None:
-    with _PassingOver(_NOT_ALLOWED):
+    with PassingOver(_NOT_ALLOWED):
         os.fchown(descriptor, owner, group)
 
 
 def set_mode(descriptor: int, mode: int) -> None:
-    with _PassingOver(_NOT_ALLOWED):
+    with PassingOver(_NOT_ALLOWED):
         os.fchmod(descriptor, mode)
 
 
 def attribute(file: str | int, name: str) -> bytes | None:
     if hasattr(os, "getxattr"):
-        with _PassingOver(_UNSUPPORTED | {errno.ENODATA}):
+        with PassingOver(UNSUPPORTED | {errno.ENODATA}):
             return os.getxattr(file, name)
     return None
 
@@ -176,7 +137,7 @@ def set_attribute(descriptor: int, name: str, value: bytes | None) -> bool:
     """None removes it. Returns whether the file now has that value."""
     if attribute(descriptor, name) == value:
         return True
-    with _PassingOver(_NOT_ALLOWED):
+    with PassingOver(_NOT_ALLOWED):
         if value is None:
             os.removexattr(descriptor, name)
         else:
@@ -188,7 +149,7 @@ def set_attribute(descriptor: int, name: str, value: bytes | None) -> bool:
 def lock(descriptor: int) -> bool:
     """Wait for the only lock on a `LockableFile`. Returns False if the file system has none."""
     _held_locks.add(descriptor)
-    with _PassingOver(_NO_LOCKS):
+    with PassingOver(_NO_LOCKS):
         fcntl.flock(descriptor, fcntl.LOCK_EX)
         return True
     return False
@@ -196,7 +157,7 @@ def lock(descriptor: int) -> bool:
 
 def lock_at_once(descriptor: int) -> bool:
     """Returns False if another holds it."""
-    with _PassingOver(frozenset([errno.EWOULDBLOCK])):
+    with PassingOver(frozenset([errno.EWOULDBLOCK])):
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         return True
     return False
@@ -325,7 +286,7 @@ def birth_of(process: int) -> int | None:
 def is_forked() -> bool:
     """Whether this process is a copy of another, and so lacks the threads that the other had."""
     fields = text_of("/proc/self/stat").rpartition(")")[2].split()
-    return os.getpid() != _FIRST_PROCESS or bool(fields and int(fields[6]) & _FORKED_WITHOUT_EXEC)
+    return os.getpid() != FIRST_PROCESS or bool(fields and int(fields[6]) & _FORKED_WITHOUT_EXEC)
 
 
 @functools.cache

@@ -222,3 +222,12 @@ def test_a_record_with_an_unknown_field_is_refused(start, records):
     assert tree.latest() is tree
     wider = {name: [value] for name, value in (PLACE | {"phone": "555"}).items()}
     assert changed(tree, append=wider).n == 2
+
+
+def test_flags_of_another_version_and_lists_of_lists_are_no_rows(start):
+    tree = start(np.arange(40.0)[:, None])
+    with pytest.raises(ValueError, match="as flags do"):
+        changed(tree, delete=np.arange(39) % 2)
+    with pytest.raises(TypeError, match=r"np\.concatenate"):
+        changed(tree, delete=tree.query_ball_point([[0], [5]], 1))
+    assert changed(tree, delete=[np.uint64(1), 2]).n_indexed == 38

@@ -11,8 +11,7 @@ import reference_reader
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kdstore
-from kdstore.format.manifest import MANIFEST_FEATURES
-from kdstore.index.members import MEMBER_FEATURES
+from kdstore.format.kinds import MANIFEST_FEATURES, MEMBER_FEATURES
 
 FOLDER = Path(__file__).parents[2] / "formats" / "samples"
 SAMPLES = sorted(FOLDER.glob("*.kds"))

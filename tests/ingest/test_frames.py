@@ -93,11 +93,11 @@ def test_columns_are_matched_by_name(kind, coords):
     ):
         assert tree.query(make(query))[1].tolist() == [1]
     assert tree.count_box(make({"lon": [2], "lat": [48]}), make({"lat": [49], "lon": [3]})) == [2]
-    for query in (
-        {"lat": [2.3], "b": [48.8]},
-        {"a": [1], "b": [2]},
-        {"a": [1], "b": [2], "c": [3]},
-    ):
+    refused = [{"lon": [2.3], "b": [48.8]}, {"a": [1], "b": [2], "c": [3]}]
+    unrelated = [{"a": [48.8], "b": [2.3]}, {"lat": [48.8], "b": [2.3]}]
+    for query in unrelated if coords == "cartesian" else ():
+        assert tree.query(make(query))[1].tolist() == [1]
+    for query in refused + unrelated * (coords == "latlon"):
         with pytest.raises(ValueError, match="but the index has the axes latitude, longitude"):
             tree.query(make(query))
 
@@ -157,7 +157,7 @@ def test_names_are_stored_and_metadata_gives_none(path, tmp_path):
     with pytest.raises(ValueError, match="3 names for 2"):
         KDTree(np.eye(2), axes=["x", "y", "z"])
     with pytest.raises(ValueError, match="orders of axes"):
-        KDTree(np.eye(2), axes=["a", "b"]).count_neighbors(kdstore.open(path), 1)
+        KDTree(np.eye(2), axes=["a", "b"]).count_neighbors(KDTree(np.eye(2), axes=["b", "a"]), 1)
     writer = kdstore.ShardWriter(Path(tmp_path, "folder"), 2)
     names = [writer.write_points(i, {x: [i] for x in "xy"[:: 1 - 2 * i]}, [i]) for i in (0, 1)]
     with pytest.raises(ValueError, match="orders of axes"):

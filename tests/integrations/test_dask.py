@@ -210,7 +210,7 @@ def test_dasks_guess_of_a_type_rounds_nothing(rng, tmp_path):
 def test_columns_that_change_type_fail_before_any_shard_is_written(tmp_path, monkeypatch):
     parts = [pd.DataFrame({"x": [1.0], "n": [count]}) for count in (1, 0.5)]
     lazy = dd.from_map(lambda i: parts[i], [0, 1], meta=parts[0], enforce_metadata=False)
-    monkeypatch.setattr("kdstore.integrations.dask.building._Cells", None)
+    monkeypatch.setattr("kdstore.integrations.dask.building.Cells", None)
     with pytest.raises(ValueError, match=r"'n' is float64 .* but int64"):
         kd.build(lazy, tmp_path, columns=["n"])
 

@@ -122,17 +122,28 @@ nb::bytes csv_lines(nb::tuple columns, size_t count) {
   return nb::bytes(out.data(), out.size());
 }
 
-// One column of dictionaries. The commonest arrays are read where they lie.
+// One column of dictionaries. The commonest types are read where they lie.
 class Field {
  public:
-  Field(nb::handle name, nb::handle array, size_t count, nb::handle as_list) : name(name) {
-    auto* plain = reinterpret_cast<PyArrayObject*>(array.ptr());
-    if (PyArray_CheckExact(array.ptr()) && PyArray_NDIM(plain) == 1 &&
-        PyArray_ISBEHAVED_RO(plain)) {
+  Field(nb::handle name, nb::tuple type, nb::tuple parts, size_t count, nb::handle as_list)
+      : name(name) {
+    require(type.size() && parts.size() == 3);
+    const nb::handle data = parts[0], offsets = parts[2];
+    auto* plain = reinterpret_cast<PyArrayObject*>(data.ptr());
+    missing_ = flags_in(parts[1], count);
+    if (!offsets.is_none()) {
+      // A list of many shares the texts that repeat.
+      if (count < 1024 && utf8_of(type[0]) == "text") {
+        texts_ = texts_in(data, offsets);
+        require(texts_.count == count);
+        return;
+      }
+    } else if (PyArray_CheckExact(data.ptr()) && PyArray_NDIM(plain) == 1 &&
+               PyArray_ISBEHAVED_RO(plain)) {
       require(size_t(PyArray_DIM(plain, 0)) == count);
       type_ = PyArray_TYPE(plain), first_ = PyArray_BYTES(plain), step_ = PyArray_STRIDE(plain, 0);
+      if (type_ == NPY_INT64 || type_ == NPY_FLOAT64) return;
     }
-    if (type_ == NPY_INT64 || type_ == NPY_FLOAT64 || type_ == NPY_OBJECT) return;
     list_ = as_list(name);
     require(PyList_Check(list_.ptr()) && nb::len(list_) == count);
   }
@@ -145,8 +156,12 @@ class Field {
           PyFloat_Check(item.ptr()) && !std::isfinite(PyFloat_AS_DOUBLE(item.ptr()));
       return is_odd ? nb::none() : nb::borrow(item);
     }
+    if (missing_ && missing_[line]) return nb::none();
+    if (texts_.offsets) {
+      const std::string_view text = texts_[line];
+      return checked(PyUnicode_FromStringAndSize(text.data(), text.size()));
+    }
     const void* item = first_ + npy_intp(line) * step_;
-    if (type_ == NPY_OBJECT) return nb::borrow(*static_cast<PyObject* const*>(item));
     if (type_ == NPY_INT64) return checked(PyLong_FromLongLong(*static_cast<const i64*>(item)));
     const double value = *static_cast<const double*>(item);
     return std::isfinite(value) ? checked(PyFloat_FromDouble(value)) : nb::none();
@@ -155,22 +170,30 @@ class Field {
   nb::handle name;
 
  private:
+  const u8* missing_;
+  Texts texts_ = {};
   int type_ = NPY_NOTYPE;
   const char* first_ = nullptr;
   npy_intp step_ = 0;
   nb::object list_;
 };
 
-// as_list(name) gives the values of any other array.
-nb::list dict_lines(nb::dict arrays, size_t count, nb::handle as_list) {
+// Each column has a type, and the parts of its `Values`. as_list(name) gives the values of any that
+// is not read here.
+nb::list dict_lines(nb::dict types, nb::dict columns, size_t count, nb::handle as_list) {
   std::vector<Field> fields;
-  fields.reserve(arrays.size());
-  for (const auto [name, array] : arrays) fields.emplace_back(name, array, count, as_list);
+  fields.reserve(columns.size());
+  for (const auto [name, parts] : columns) {
+    const nb::object type = types[name];
+    require(PyTuple_Check(type.ptr()) && PyTuple_Check(parts.ptr()));
+    fields.emplace_back(name, nb::borrow<nb::tuple>(type), nb::borrow<nb::tuple>(parts), count,
+                        as_list);
+  }
   nb::list lines;
   for (size_t line = 0; line < count; ++line) {
     if (line % 4096 == 4095 && PyErr_CheckSignals()) throw nb::python_error();
     // A copy is refilled sooner than a new one grows.
-    const nb::object own = checked(PyDict_Copy(arrays.ptr()));
+    const nb::object own = checked(PyDict_Copy(columns.ptr()));
     for (const Field& field : fields) {
       if (PyDict_SetItem(own.ptr(), field.name.ptr(), field.at(line).ptr()))
         throw nb::python_error();

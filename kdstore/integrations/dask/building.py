@@ -16,10 +16,11 @@ import pandas as pd
 
 import kdstore
 from kdstore.arguments.scalars import Invalid
-from kdstore.building.medians import plan_brackets, route
-from kdstore.format.geometry import Geometry
-from kdstore.integrations.dask.sources import UNSTABLE, Partitions, Taking, partitions_of
+from kdstore.building.partitioned import BlockReader, Cells
+from kdstore.integrations.dask.sources import Partitions, partitions_of
 from kdstore.support.arrays import Array
+
+_UNSTABLE = "the input's rows differ each time it is computed; persist it, or save it, first"
 
 # Enough to keep shards within about a tenth of their planned size.
 _SAMPLE_PER_SHARD = 2000
@@ -59,14 +60,13 @@ def build(
     stated: dict[str, Any] = {
         key: options[key] for key in ("coords", "crs", "dtype") if key in options
     }
-    source, target = partitions_of(array, columns, axes=axes, invalid=invalid, **stated)
+    source = partitions_of(array, columns, stated | {"axes": axes, "invalid": invalid})
     # Bad arguments fail here, before any work.
     stated |= {"axes": axes, "boxsize": options.get("boxsize"), "metadata": metadata}
     empty = kdstore.KDTree(source.empty, columns=source.empty_columns, **stated)
     writer = kdstore.ShardWriter(folder, empty.m, **{**options, "coords": empty.coords})
-    taking = Taking(target._replace(geometry=Geometry.of(empty)), options.get("dtype"))
     try:
-        n, shards, parts = _write(source, taking, writer, shard_points)
+        n, shards, parts = _write(source, writer, shard_points)
         return writer.publish(n, shards, parts, metadata=metadata)
     except BaseException:
         with suppress(OSError):
@@ -75,12 +75,12 @@ def build(
 
 
 def _write(
-    source: Partitions, taking: Taking, writer: kdstore.ShardWriter, shard_points: int
+    source: Partitions, writer: kdstore.ShardWriter, shard_points: int
 ) -> tuple[int, list[str], list[str]]:
     """Write all the files, and return the number of rows and the shards' and parts' names."""
     sizes = source.sizes or dask.compute(*map(dask.delayed(len), source.blocks))
     starts = np.cumsum([0, *sizes]).tolist()
-    clean = dask.delayed(taking.clean)
+    clean = dask.delayed(partial(_points_of, reader=source.reader))
     cleaned = [
         clean(block, range(start, stop))
         for block, (start, stop) in zip(source.blocks, pairwise(starts), strict=True)
@@ -97,45 +97,27 @@ def _write(
     points, rows = (np.concatenate(pieces) for pieces in zip(*samples, strict=True))
     # After a shuffle or merge, Dask may order rows differently each time that it computes them.
     cleaned = [dask.delayed(_unchanged)(*pair) for pair in zip(cleaned, sums, strict=True)]
-    cells = _Cells(_records(points, rows), max(1, math.ceil(sum(counts) / shard_points)))
+    cells = Cells(points, rows, max(1, math.ceil(sum(counts) / shard_points)))
 
     shared = dask.delayed(cells, traverse=False)
     frames = [
-        dask.delayed(_labelled)(block, start, shared, points.dtype)
+        dask.delayed(_labelled)(block, start, shared)
         for block, size in zip(cleaned, sizes, strict=True)
         for start in range(0, max(size, 1), _PIECE_ROWS)
     ]
     labelled = dd.from_delayed(
-        frames, _labelled((points[:0], rows[:0]), 0, cells, points.dtype), verify_meta=False
+        frames, _labelled((points[:0], rows[:0]), 0, cells), verify_meta=False
     )
     shuffled = labelled.set_index("cell", divisions=list(range(cells.count + 1)))
-    write = partial(_write_shard, writer=writer, taking=taking)
+    write = partial(_write_shard, writer=writer, reader=source.reader)
     names = shuffled.map_partitions(write, meta=pd.Series(dtype=object)).compute()
     return starts[-1], list(names), list(parts)
 
 
-class _Cells:
-    """Cuts space into cells of about equal population, as a build does from its sample."""
-
-    def __init__(self, sample: Array, count: int) -> None:
-        levels = max(1, (count - 1).bit_length())
-        self._brackets = plan_brackets(sample, 0, levels, cycle=False, cells=count)
-        # A bucket that no sampled point reaches joins the cell before it.
-        self._numbers = (
-            np.cumsum(route(sample, self._brackets, 0, 1)[1] > 0, dtype=np.int32).clip(1) - 1
-        )
-        self.count = int(self._numbers[-1]) + 1
-
-    def sort(self, records: Array) -> tuple[Array, Array]:
-        """Return records in the order of their cells, and the cell of each."""
-        dealt, sizes = route(records, self._brackets, 0, 1)
-        return dealt, self._numbers.repeat(sizes)
-
-
-def _records(points: Array, rows: Array) -> Array:
-    records = np.empty(len(rows), [("point", points.dtype, points.shape[1:]), ("row", "<i8")])
-    records["point"], records["row"] = points, rows
-    return records
+def _points_of(block: Any, numbers: range, reader: BlockReader) -> tuple[Array, Array]:
+    if len(block) != len(numbers):
+        raise ValueError(_UNSTABLE)
+    return reader.points(block, numbers.start)
 
 
 def _checksum(block: tuple[Array, Array]) -> int:
@@ -144,7 +126,7 @@ def _checksum(block: tuple[Array, Array]) -> int:
 
 def _unchanged(block: tuple[Array, Array], checksum: int) -> tuple[Array, Array]:
     if _checksum(block) != checksum:
-        raise ValueError(UNSTABLE)
+        raise ValueError(_UNSTABLE)
     return block
 
 
@@ -155,17 +137,16 @@ def _sample(block: tuple[Array, Array], rate: float) -> tuple[Array, Array]:
     return points[chosen], rows[chosen]
 
 
-def _labelled(block: tuple[Array, Array], start: int, cells: _Cells, dtype: Any) -> Any:
-    points, rows = (array[start : start + _PIECE_ROWS] for array in block)
-    records, numbers = cells.sort(_records(points.astype(dtype, copy=False), rows))
-    axes = {f"x{axis}": column for axis, column in enumerate(records["point"].T)}
-    return pd.DataFrame({**axes, "row": records["row"], "cell": numbers})
+def _labelled(block: tuple[Array, Array], start: int, cells: Cells) -> Any:
+    points, rows, numbers = cells.sort(*(array[start : start + _PIECE_ROWS] for array in block))
+    axes = {f"x{axis}": column for axis, column in enumerate(points.T)}
+    return pd.DataFrame({**axes, "row": rows, "cell": numbers})
 
 
-def _write_shard(frame: Any, writer: kdstore.ShardWriter, taking: Taking) -> Any:
+def _write_shard(frame: Any, writer: kdstore.ShardWriter, reader: BlockReader) -> Any:
     if frame.empty:
         return pd.Series([], dtype=object)
     rows = frame["row"].to_numpy()
     order = np.argsort(rows, kind="stable")
-    points = taking.labelled([frame[name].to_numpy()[order] for name in frame.columns[:-1]])
+    points = reader.labelled([frame[name].to_numpy()[order] for name in frame.columns[:-1]])
     return pd.Series([writer.write_points(frame.index[0], points, rows[order])], dtype=object)

@@ -25,7 +25,7 @@ from kdstore.format.geometry import Geometry
 from kdstore.ingest.adapters import frame_of
 from kdstore.ingest.batches import as_queries
 from kdstore.integrations.dask.sources import blocks_of
-from kdstore.results import headings
+from kdstore.results.headings import MATCH_NAMES, free_names
 
 Index = kdstore.KDTree | str | os.PathLike[str]
 
@@ -89,13 +89,13 @@ def _match_template(tree: kdstore.KDTree, frame: Any, k: Any, options: dict[str,
     empty = tree.match(frame, k, **options)
     unnamed: dict[str, Any] = options | {"axes": None}
     meta, ours = empty.to_pandas(), list(tree.match(np.empty((0, tree.m)), k, **unnamed))
-    for name in ours[1 if options.get("how") == "left" else len(headings.MATCH_NAMES) :]:
+    for name in ours[1 if options.get("how") == "left" else len(MATCH_NAMES) :]:
         if meta[name].dtype.kind in "biu":
             meta[name] = pd.array(empty[name])
     # A frame's own unknown categories already have Dask's mark.
     for name in (x for x in ours if empty.column_types[x].categories == ()):
         meta[name] = meta[name].cat.set_categories([UNKNOWN_CATEGORIES])
-    theirs = headings.free_names(list(map(str, frame)), ours, "query_", headings.MATCH_NAMES)
+    theirs = free_names(list(map(str, frame)), ours, "query_", MATCH_NAMES)
     own = zip(theirs, frame.dtypes, strict=True)
     return meta.astype({name: x for name, x in own if name in meta and x.kind in "biuf"})
 

@@ -1,0 +1,125 @@
+"""Which columns are the coordinates, and which are kept."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from astropy.table import Table as AstropyTable
+from forgery import Forgery
+from trees import changed
+
+import kdstore
+from kdstore import KDTree
+
+TOWNS = {"name": ["Paris", "Lyon"], "lat": [48.75, 45.75], "lon": [2.25, 4.75], "size": [21, 5]}
+
+
+@pytest.mark.parametrize("make", [dict, pd.DataFrame, pl.DataFrame, pa.table, AstropyTable])
+def test_all_keeps_what_is_no_coordinate_but_what_is_left_out(make):
+    for columns, kept in (
+        ("all", ["name", "size"]),
+        (["all", "-name"], ["size"]),
+        (["size", "all", "lat"], ["size", "name", "lat"]),
+    ):
+        tree = KDTree(make(TOWNS), coords="latlon", columns=columns)
+        assert (tree.axes, list(tree.columns)) == (("lat", "lon"), kept)
+        assert list(tree.columns["size"]) == [21, 5]
+    with pytest.raises(ValueError, match="no column 'nome'"):
+        KDTree(make(TOWNS), coords="latlon", columns=["all", "-nome"])
+
+
+def test_all_never_guesses_the_coordinates_and_yields_to_a_column_of_its_name():
+    with pytest.raises(ValueError, match="axes="):
+        KDTree({"a": [1], "b": [2], "c": [3]}, columns="all")
+    assert list(KDTree({"a": [1], "b": [2], "c": [3]}, axes="b", columns="all").columns) == [
+        "a",
+        "c",
+    ]
+    tree = KDTree({"a": [1], "b": [2], "all": [3]}, columns="all")
+    assert (tree.axes, list(tree.columns)) == (("a", "b"), ["all"])
+    assert not KDTree(np.eye(2), columns="all").columns
+
+
+def test_a_column_that_cannot_be_stored_says_how_to_leave_it_out():
+    frame = pd.DataFrame({"x": [1.0], "y": [2.0], "tags": [["a"]], "n": [1]})
+    with pytest.raises(TypeError, match="all,-tags"):
+        KDTree(frame, columns="all")
+    assert list(KDTree(frame, columns=["all", "-tags"]).columns) == ["n"]
+
+
+def test_a_later_chunk_with_more_columns_is_not_cut_down():
+    with pytest.raises(ValueError, match=r"row 1 has columns \['a', 'b'\]"):
+        KDTree(
+            iter([{"x": [1], "y": [1], "a": [1]}, {"x": [2], "y": [2], "a": [1], "b": [2]}]),
+            columns="all",
+        )
+
+
+def test_names_out_of_order_are_refused_where_results_would_call_the_axes_otherwise(start):
+    tree, swapped = start([[0, 100], [100, 0]]), {"y": 100, "x": 0}
+    for call in (tree.match, lambda x: changed(tree, append=x)):
+        with pytest.raises(ValueError, match="columns y, x, but the index has the axes x, y"):
+            call(swapped)
+    assert tree.query(swapped) == (0, 1)
+    assert tree.match({"x": 0, "y": 100})["index"] == [0]
+
+
+def test_a_record_may_have_some_of_its_columns_given_apart(start):
+    tree = start({"x": [0], "y": [0], "a": [1], "b": [2]}, columns=["a", "b"])
+    tree = changed(tree, append={"x": 1, "y": 1, "a": 3}, columns={"b": [4]})
+    assert tree.take(1).to_dicts() == [{"x": 1, "y": 1, "a": 3, "b": 4}]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: {"v": x, "id": [7, 8, 9]},
+        lambda x: pd.DataFrame({"v": list(x), "id": [7, 8, 9]}),
+        lambda x: pl.DataFrame({"v": x, "id": [7, 8, 9]}),
+        lambda x: pa.table({"v": x.tolist(), "id": [7, 8, 9]}),
+        lambda x: AstropyTable({"v": x, "id": [7, 8, 9]}),
+    ],
+)
+def test_a_column_of_vectors_may_be_the_points(make, rng):
+    vectors = rng.random((3, 5), np.float32)
+    tree = KDTree(make(vectors), axes=["v"], columns="all")
+    assert (tree.axes[-1], list(tree.columns)) == ("v.4", ["id"])
+    assert np.array_equal(tree.data, vectors)
+    lines = tree.match(make(vectors[::-1]))
+    assert (lines["id"].tolist(), lines["query_id"].tolist()) == ([9, 8, 7], [7, 8, 9])
+    assert np.array_equal(np.array(lines["v"].tolist()), vectors[::-1])
+    assert np.array_equal(tree.updated(make(vectors)).data[3:], vectors)
+
+
+def test_a_files_axes_keep_their_case(tmp_path):
+    (tmp_path / "stars.csv").write_text("RAJ2000,DEJ2000\n10,20\n")
+    assert list(KDTree(kdstore.read(tmp_path / "stars.csv")).take(0)) == ["RAJ2000", "DEJ2000"]
+
+
+@pytest.mark.parametrize(
+    ("text", "is_suggested"), [("2.5,48.5", True), ("2.5,480.5", False), ("2,48", False)]
+)
+def test_the_command_suggests_a_sphere_for_x_and_y_in_degrees(
+    command, tmp_path, text, is_suggested
+):
+    (tmp_path / "a.csv").write_text(f"id,Y,X\n1,{text.split(',')[1]},{text.split(',')[0]}\n")
+    assert ("--coords lonlat" in command(f"build {tmp_path}/a.csv -o a.kds")[1]) == is_suggested
+    if is_suggested:
+        assert "order is Y, X" in command(f"build {tmp_path}/a.csv -o a.kds --coords latlon", 1)[1]
+        command(f"build {tmp_path}/a.csv -o a.kds --coords lonlat")
+        assert kdstore.open("a.kds").query({"lat": 48.5, "lon": 2.5}) == (0, 0)
+
+
+@pytest.mark.parametrize("folder", [False, True])
+def test_axes_in_new_metadata_mean_nothing(path, folder):
+    tree = kdstore.build(np.eye(2), path, metadata={"axes": ["b", "a"]}, folder=folder)
+    for own in (tree, kdstore.open(path), kdstore.update(path, append=[5, 5])):
+        assert (own.axes, own.query({"a": 1, "b": 0})[1]) == (None, 0)
+
+
+def test_the_first_release_kept_its_axes_in_metadata(path):
+    kdstore.build(np.eye(2), path, metadata={"axes": ["b", "a"]})
+    forgery = Forgery(path.read_bytes())
+    del forgery.header["content"]["axes"]
+    assert kdstore.open(forgery.write(path)).query({"a": 1, "b": 0}) == (0, 1)
