@@ -19,8 +19,12 @@ from kdstore.readers.declarations import (
     reading_quietly,
     take_description,
     take_keywords,
+    with_nan_elements,
 )
 from kdstore.readers.file_source import CHUNK_VALUES, NamesAxes, TypedFile, reading
+from kdstore.readers.fits_columns import ascii_column, binary_column, unsigned_null
+from kdstore.readers.saved_sky import SavedSkyFile
+from kdstore.support.arrays import Array
 from kdstore.support.extras import needs
 
 with needs("astropy"):
@@ -31,10 +35,10 @@ _RECORD_BYTES = 2880  # every part of a FITS file is padded to a multiple
 _DESCRIPTION = re.compile(r"--BEGIN-ASTROPY-SERIALIZED-COLUMNS--\n(.*?)\n--END-ASTROPY", re.DOTALL)
 
 
-def _chosen(
+def _choose_table(
     path: str, tables: list[tuple[str, list[str]]], options: ReadOptions, names_axes: NamesAxes
 ) -> int:
-    """The place of the wanted table, given each one's name and columns."""
+    """Return the place of the wanted table, given each one's name and columns."""
     if not tables:
         raise ValueError(f"{path} holds no table")
     labels = [(str(place + 1), name.casefold()) for place, (name, _) in enumerate(tables)]
@@ -66,26 +70,34 @@ def _frame_keywords(header: Any) -> dict[str, Any]:
     return {card.keyword: card.value for card in cards}
 
 
-class FitsFile(TypedFile):
-    """astropy takes each block as a table of its own, so the rest of the file costs no memory."""
+def _column_names(header: Any) -> list[str]:
+    return [str(header.get(f"TTYPE{i + 1}") or "") for i in range(header["TFIELDS"])]
+
+
+class FitsFile(SavedSkyFile, TypedFile):
+    """Streams a binary or ASCII table, by giving astropy each block as a table of its own."""
 
     rows: int
+    names: list[str]
 
     def __init__(self, path: str, options: ReadOptions, names_axes: NamesAxes) -> None:
         super().__init__(path, options)
         with reading_quietly(path, "FITS"), fits.open(path, memmap=False) as parts:
             found = [x for x in parts if type(x) in (fits.BinTableHDU, fits.TableHDU)]
-            tables = [(x.name, x.columns.names) for x in found]
+            tables = [(x.name, _column_names(x.header)) for x in found]
             offsets = [x.fileinfo()["datLoc"] for x in found]
             primary = _frame_keywords(parts[0].header)
-        place = _chosen(path, tables, options, names_axes)
+        place = _choose_table(path, tables, options, names_axes)
         self._kind, self._header = type(found[place]), found[place].header.copy()
         if self._header.get("ZTABLE"):
             raise ValueError(f"{path} is a compressed FITS table, which is not read; use funpack")
         self._offset, self.names = offsets[place], tables[place][1]
         self.width, self.rows = len(self.names), self._header["NAXIS2"]
         with reading_quietly(path, "FITS"):
-            self.units = _units_of(found[place].columns)
+            for i in range(self.width):  # FITS lets names be absent or repeat, but astropy does not
+                self._header[f"TTYPE{i + 1}"] = (f"c{i}", "")
+            self._columns = self._table_of(b"", 0).columns
+            self.units = _units_of(self._columns)
             own = _frame_keywords(found[place].header)
         for i in range(self.width):
             column = {"RADESYS": own.get(f"RADE{i + 1}"), "EQUINOX": own.get(f"EQUI{i + 1}")}
@@ -93,12 +105,13 @@ class FitsFile(TypedFile):
         self._take_description()
 
     def _take_description(self) -> None:
-        """Tools that copy a header may repeat its comments, or strip their indentation."""
+        """Read astropy's description of the columns from the header's comments."""
+        # Tools that copy a header may repeat its comments, or strip their indentation.
         for block in _DESCRIPTION.findall("\n".join(self._header.get("COMMENT", ()))):
             # A backslash continues a line that was too long for its card.
             lines = block.replace("\\\n", "").splitlines()
             with suppress(ValueError), reading_quietly(self.path, "FITS"):
-                take_description(self, self.names or (), read_description(lines))
+                take_description(self, self.names, read_description(lines))
                 return
             self.options.note(f"{self.path}: passed over astropy's damaged description of columns")
             if "SkyCoord" in block and set(re.findall(r"frame: *(\w+)", block)) != {"icrs"}:
@@ -106,6 +119,9 @@ class FitsFile(TypedFile):
                 self.frames = {i: own or unknown for i, own in self.frames.items()}
 
     def blocks(self, wanted: Sequence[int], axes: Sequence[int]) -> Iterator[dict[int, Any]]:
+        decode = ascii_column if self._kind is fits.TableHDU else binary_column
+        for place in wanted if decode is binary_column else ():
+            self._check_binary_column(place)
         row_bytes = max(1, self._header["NAXIS1"])
         # astropy copies a block several times, outside the build's budget.
         step = max(1, min(CHUNK_VALUES // 4 // len(wanted), _BLOCK_BYTES // row_bytes))
@@ -116,46 +132,51 @@ class FitsFile(TypedFile):
                 count = min(step, self.rows - start)
                 with reading_quietly(self.path, "FITS"):
                     data = file.read(count * row_bytes)
-                    block = self._columns(data, len(data) // row_bytes, wanted)
+                    table = self._table_of(data, len(data) // row_bytes)
+                    block = {i: decode(table, i) for i in wanted}
                 yield block
                 if len(data) < count * row_bytes:
                     return
 
-    def _columns(self, data: bytes, count: int, wanted: Sequence[int]) -> dict[int, Any]:
+    def _check_binary_column(self, place: int) -> None:
+        about, name = self._columns[place], self.names[place] or str(place + 1)
+        if about.format.format in "PQ":
+            raise ValueError(
+                f"{self.path}: column {name!r} holds arrays of varying length, which are not read; "
+                f"leave it out, as all,-{name} does"
+            )
+        if (null := unsigned_null(about)) is not None:
+            self.options.note(
+                f"{self.path}: taking the unsigned {null} in {name} as missing, "
+                "as astropy writes TNULL"
+            )
+
+    def _table_of(self, data: bytes, count: int) -> Any:
         self._header["NAXIS2"], self._header["PCOUNT"] = count, 0
         self._header.remove("THEAP", ignore_missing=True)
         padding = bytes(-len(data) % _RECORD_BYTES)
         whole = b"".join((self._header.tostring().encode(), data, padding))
-        table = self._kind.fromstring(whole, uint=True)
-        return {i: self._column(table, i) for i in wanted}
-
-    def _column(self, table: Any, place: int) -> Any:
-        about = table.columns[place]
-        if "P" in about.format or "Q" in about.format:
-            raise ValueError(f"column {about.name!r} holds arrays of varying length")
-        stored = table.data.view(np.ndarray)[table.data.dtype.names[place]]
-        if self._kind is fits.TableHDU:
-            stored = np.char.strip(stored)
-            null = str(about.null).strip().encode()
-            missing = (stored == null) | ((stored == b"") & ("A" not in about.format))
-        elif about.format.endswith("L"):
-            missing = stored == 0
-        else:
-            missing = stored == about.null if stored.dtype.kind in "iu" else np.False_
-        values = np.array(table.data.field(place))
-        if values.dtype.kind in "SU":
-            values = np.char.rstrip(values)
-        return np.ma.MaskedArray(values, missing) if np.any(missing) else values
+        return self._kind.fromstring(whole, uint=True)
 
 
 class _WholeTable(TypedFile):
-    def _take(self, table: Any) -> None:
+    """A file that astropy can only read all at once."""
+
+    def _hold(self, table: Any) -> None:
         self._table, self.names = table, table.colnames
         self.width, self.rows = len(table.colnames), len(table)
         self.units = _units_of(table.itercols())
 
     def blocks(self, wanted: Sequence[int], axes: Sequence[int]) -> Iterator[dict[int, Any]]:
-        yield {i: bare(self._table.columns[i])[0] for i in wanted}
+        yield {i: _plain(bare(self._table.columns[i])[0]) for i in wanted}
+
+
+def _plain(column: Array) -> Array:
+    """Make lists of a column's arrays of varying length, and NaN of its vectors' gaps."""
+    if column.dtype.kind != "O":
+        return with_nan_elements(column)
+    items = (x.tolist() if isinstance(x, np.ndarray) else x for x in column.tolist())
+    return np.fromiter(items, object, len(column))
 
 
 class VoTableFile(_WholeTable):
@@ -166,15 +187,31 @@ class VoTableFile(_WholeTable):
         with reading_quietly(path, "VOTable"), open_unpacked(path) as file:
             parsed = votable.parse(file)
             found = list(parsed.iter_tables())
+        self._check_status([*parsed.iter_info(), *parsed.iter_fields_and_params()])
         tables = [(x.name or "", [field.name for field in x.fields]) for x in found]
-        place = _chosen(path, tables, options, names_axes)
+        place = _choose_table(path, tables, options, names_axes)
         with reading_quietly(path, "VOTable"):
-            self._take(found[place].to_table(use_names_over_ids=True))
+            self._hold(found[place].to_table(use_names_over_ids=True))
             frames = {x.ID: other_frame(x.system, x.equinox) for x in parsed.iter_coosys()}
         # One that some fields refer to says nothing of the others.
         unclaimed = frames.keys() - {field.ref for x in found for field in x.fields}
         sole = frames[unclaimed.pop()] if unclaimed and len(frames) == 1 else None
         self.frames = {i: frames.get(x.ref, sole) for i, x in enumerate(found[place].fields)}
+
+    def _check_status(self, elements: Iterable[Any]) -> None:
+        """Refuse a service's reply that says it failed, and note one that says it was cut off."""
+        # A status after the table overrules the OK before it, so every one counts.
+        for element in (x for x in elements if x.name == "QUERY_STATUS"):
+            status = str(getattr(element, "value", "")).strip().upper()
+            if status == "ERROR":
+                said = getattr(element, "content", None) or getattr(element, "description", None)
+                reason = " ".join(str(said or "it gives no reason").split())
+                raise ValueError(f"{self.path} is the reply to a query that failed: {reason:.300}")
+            if status == "OVERFLOW":
+                self.options.note(
+                    f"{self.path}: the service cut this reply off at its limit of rows "
+                    "(QUERY_STATUS is OVERFLOW), so some may be lacking"
+                )
 
 
 class IpacFile(_WholeTable):
@@ -184,6 +221,6 @@ class IpacFile(_WholeTable):
         super().__init__(path, options)
         with reading_quietly(path, "IPAC"), open_unpacked(path) as file:
             lines = file.read().decode(options.encoding).splitlines()
-            self._take(ascii.read(lines, format="ipac", guess=False))
+            self._hold(ascii.read(lines, format="ipac", guess=False))
         keywords = self._table.meta.get("keywords", {})
         take_keywords(self, self.width, {key: x["value"] for key, x in keywords.items()})

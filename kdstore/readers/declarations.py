@@ -1,11 +1,15 @@
-"""What astronomers' files declare about their columns: units, and frames on the sky."""
+"""What astronomers' files declare about their columns: units, frames on the sky and gaps."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from kdstore.readers.file_source import FileSource, reading
+from kdstore.readers.saved_sky import SavedSkyFile
+from kdstore.support.arrays import Array
 from kdstore.support.extras import needs
 from kdstore.support.quiet import warnings_ignored
 from kdstore.support.unit_names import known_unit
@@ -18,21 +22,35 @@ _PLACEHOLDER = re.compile(r"\W*|N/?A|NAN|NONE|NULL|UNKNOWN|UNDEF(INED)?|INDEF|-?
 
 @contextmanager
 def reading_quietly(path: str, kind: str) -> Iterator[None]:
-    """astropy warns of every departure from a standard, and few files have none."""
+    """Name the file in any error, and silence astropy's warnings, which most files would raise."""
     with reading(path, kind), warnings_ignored():
         yield
 
 
-def declared_unit(text: Any) -> Any:
-    """A name that kdstore knows, so that it converts alike from every format; or astropy's unit."""
-    if not (text := str(text or "").strip(' "[]')).strip("-"):
+def declared_unit(declared: Any) -> Any:
+    """Return a declared unit: by kdstore's name if it has one, and else as astropy's unit.
+
+    A name converts alike from every format.
+    """
+    text = str(declared or "").strip(' "')
+    if not (inner := text.strip("[] ")).strip("-"):
         return None
-    return known_unit(text.partition("(")[0]) or units.Unit(text, parse_strict="silent")
+    if name := known_unit(text):
+        return name
+    if text.startswith("["):
+        # To the CDS, brackets mean a logarithm. Nobody takes that of a position on the sky.
+        if (name := known_unit(inner)) in ("deg", "rad", "hourangle"):
+            return name
+        return units.Unit(text, format="cds", parse_strict="silent")
+    unit = units.Unit(text, parse_strict="silent")
+    # Parentheses hold a power in "cm(-2)", but a remark in "deg (ICRS)" and "deg(2000)".
+    may_be_remark = isinstance(unit, units.UnrecognizedUnit) or re.search(r"\(\d{4}", text)
+    return (may_be_remark and known_unit(text.partition("(")[0])) or unit
 
 
 def other_frame(system: Any, equinox: Any) -> str | None:
-    """Its name, unless it is ICRS or J2000, which catalogues do not tell apart."""
-    system, year = _said(system).removeprefix("EQ_"), _year(equinox)
+    """Name a frame, or return None for ICRS and J2000, which catalogues do not tell apart."""
+    system, year = _stated(system).removeprefix("EQ_"), _year(equinox)
     if re.fullmatch(r"ICR[SF]\d?", system):
         return None
     if year not in (None, 2000) and system != "GALACTIC":
@@ -40,22 +58,23 @@ def other_frame(system: Any, equinox: Any) -> str | None:
     return None if re.fullmatch(r"(FK5)?\W*(J?2000(\.0*)?)?", system) else system
 
 
-def _said(value: Any) -> str:
+def _stated(value: Any) -> str:
+    """Return a keyword's value in capitals, or nothing if it is only a placeholder."""
     text = str(value).strip().upper()
     return "" if _PLACEHOLDER.fullmatch(text) else text
 
 
 def _year(equinox: Any) -> float | None:
-    """Rounded, as a Time gives B1950 as the Julian year 1949.9998."""
-    found = re.search(r"\d{4,}(\.\d+)?", _said(getattr(equinox, "jyear", equinox)))
+    """Return an equinox's year, rounded because a Time gives B1950 as 1949.9998."""
+    found = re.search(r"\d{4,}(\.\d+)?", _stated(getattr(equinox, "jyear", equinox)))
     return round(float(found[0]), 2) if found else None
 
 
 def frame_in(*headers: Mapping[str, Any]) -> str | None:
-    """By FITS's keywords, which other formats borrow. The nearest header comes first."""
+    """Name the frame that FITS's keywords declare. The nearest header comes first."""
     system, year = "", None
     for header in headers:
-        system = system or _said(header.get("RADESYS")) or _said(header.get("RADECSYS"))
+        system = system or _stated(header.get("RADESYS")) or _stated(header.get("RADECSYS"))
         # EPOCH once meant the equinox; any other year is likelier that of the observations.
         year = _year(header.get("EQUINOX")) or (
             1950 if _year(header.get("EPOCH")) == 1950 else None
@@ -66,18 +85,20 @@ def frame_in(*headers: Mapping[str, Any]) -> str | None:
 
 
 def take_keywords(table: FileSource, width: int, keywords: Mapping[Any, Any]) -> None:
+    """Give all of a table's columns the frame that keywords borrowed from FITS declare."""
     if frame := frame_in({str(key).upper(): value for key, value in keywords.items()}):
         table.frames = dict.fromkeys(range(width), frame)
 
 
 def read_description(lines: list[str]) -> Any:
-    """The YAML that astropy writes beside a table."""
+    """Parse the YAML that astropy writes beside a table."""
     from astropy.table.meta import get_header_from_yaml
 
     return get_header_from_yaml(lines)
 
 
 def take_description(table: FileSource, names: Sequence[str], description: Any) -> None:
+    """Give a table the units, frames and SkyCoords that astropy's YAML describes."""
     places = {name: place for place, name in enumerate(names)}
     for column in description["datatype"]:
         unit, place = declared_unit(column.get("unit")), places.get(str(column["name"]))
@@ -87,7 +108,15 @@ def take_description(table: FileSource, names: Sequence[str], description: Any) 
     take_keywords(table, len(names), meta)
     for name, sky in meta.get("__serialized_columns__", {}).items():
         if "frame" in sky:
+            converts = isinstance(table, SavedSkyFile) and table.declare_sky(name, sky, places)
+            frame = None if converts else other_frame(sky["frame"], sky.get("equinox"))
             parts = (places[x] for part in sky if (x := f"{name}.{part}") in places)
-            table.saved_frames |= dict.fromkeys(
-                parts, other_frame(sky["frame"], sky.get("equinox"))
-            )
+            table.saved_frames |= dict.fromkeys(parts, frame)
+
+
+def with_nan_elements(values: Array) -> Array:
+    """Put NaN for a vector's missing floats, so that only whole vectors are masked."""
+    if values.ndim != 2 or values.dtype.kind != "f" or not isinstance(values, np.ma.MaskedArray):
+        return values
+    gaps = np.ma.getmaskarray(values)
+    return np.ma.MaskedArray(values.filled(np.nan), gaps & gaps.all(axis=1, keepdims=True))

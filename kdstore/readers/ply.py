@@ -25,7 +25,7 @@ _TYPES = {
 class _Property(NamedTuple):
     name: str
     dtype: DType
-    length: DType | None  # a list starts with one
+    length: DType | None  # if it is a list: the type of the count that it starts with
 
 
 class _Element(NamedTuple):
@@ -63,11 +63,16 @@ class PlyFile(TypedFile):
                         pass
                 blocks = _binary_blocks(file, self._vertex)
             for block in blocks:
-                yield {i: block[str(i)] for i in wanted}
+                yield {i: _normalised(block[str(i)]) for i in wanted}
+
+
+def _normalised(column: Array) -> Array:
+    """Take any byte of a boolean but 0 as true, since numpy expects only 0 and 1."""
+    return column.view(np.uint8) != 0 if column.dtype.kind == "b" else column
 
 
 def _parse_header(start: bytes) -> tuple[bool, list[_Element], int]:
-    """Whether the body is text, its elements, and where it starts. Other lines are remarks."""
+    """Return whether the body is text, its elements, and where it starts."""
     first = re.match(rb"(?:\xef\xbb\xbf)?ply[ \t]*(\r\n|\n|\r)", start, re.IGNORECASE)
     if not first:
         raise ValueError("it does not start with 'ply'")
@@ -95,23 +100,23 @@ def _parse_header(start: bytes) -> tuple[bool, list[_Element], int]:
 
 
 def _dtype(name: str, encoding: str) -> DType:
-    if not re.fullmatch(r"u?int(8|16|32|64)|float(32|64)", name := _TYPES.get(name, name)):
+    if not re.fullmatch(r"bool|u?int(8|16|32|64)|float(32|64)", name := _TYPES.get(name, name)):
         raise ValueError(f"its header has the type {name!r:.40}")
     # Text may have more digits than the type that it declares.
     wide = encoding == "ascii" and name == "float32"
     return np.dtype("float64" if wide else name).newbyteorder(_ORDERS[encoding])  # type: ignore[arg-type]
 
 
-def _steps(element: _Element) -> tuple[DType, Iterator[int]]:
-    """The type of a row's scalars, and the number of rows in each block."""
+def _record_and_counts(element: _Element) -> tuple[DType, Iterator[int]]:
+    """Return the type of a row's scalars, and the number of rows in each block."""
     record = np.dtype([(str(i), x.dtype) for i, x in enumerate(element.scalars)])
     step = max(1, CHUNK_VALUES // 4 // max(1, len(element.properties)))
     return record, (min(step, element.rows - x) for x in range(0, max(1, element.rows), step))
 
 
 def _binary_blocks(file: Any, element: _Element) -> Iterator[Array]:
-    record, steps = _steps(element)
-    for count in steps:
+    record, counts = _record_and_counts(element)
+    for count in counts:
         if element.scalars == element.properties:
             block = read_items(file, record, count) if element.scalars else np.empty(count, record)
         else:
@@ -135,12 +140,14 @@ def _binary_row(file: Any, element: _Element) -> tuple[Any, ...]:
 
 
 def _text_blocks(lines: Iterator[str], element: _Element) -> Iterator[Array]:
-    record, steps = _steps(element)
+    record, counts = _record_and_counts(element)
     done = 0
-    for count in steps:
+    for count in counts:
         block = list(islice(lines, count))
         if element.scalars != element.properties:
             block = [_without_lists(line, element) for line in block]
+        if any(x.dtype.kind == "b" for x in element.scalars):  # pyntcloud writes them as words
+            block = [x.lower().replace("true", "1").replace("false", "0") for x in block]
         records = _parsed(block, record)
         if records is None:
             place = next(i for i, line in enumerate(block) if _parsed([line], record) is None)
@@ -155,6 +162,7 @@ def _text_blocks(lines: Iterator[str], element: _Element) -> Iterator[Array]:
 
 
 def _parsed(lines: list[str], record: DType) -> Array | None:
+    """Read lines as records, or return None if any does not fit."""
     if not lines:
         return np.empty(0, record)
     with suppress(ValueError):
@@ -170,6 +178,7 @@ def _parsed(lines: list[str], record: DType) -> Array | None:
 
 
 def _without_lists(line: str, element: _Element) -> str:
+    """Return a line with only its scalars, and any words that it has too many."""
     words, scalars = iter(line.split()), []
     for entry in element.properties:
         word = next(words, "?")

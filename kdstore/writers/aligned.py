@@ -7,9 +7,9 @@ import sys
 from collections.abc import Iterable, Iterator
 from unicodedata import combining, east_asian_width
 
-from kdstore.columns.exports import as_text
 from kdstore.results.table import Table, lines_of
 from kdstore.support.terminal import printable
+from kdstore.writers.digits import cell_texts
 
 _Line = tuple[str | None, ...]
 
@@ -17,7 +17,7 @@ _MOST_LINES, _LINES_AT_EACH_END = 50, 15
 
 
 def show(pieces: Iterable[Table], distance_unit: tuple[str, float] | None) -> None:
-    """`distance_unit` is a name and its size, if another than the index's is wanted."""
+    """Print a table. `distance_unit` is the name and size of a unit to show distances in."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     count, head, tail = 0, list[_Line](), list[_Line]()
@@ -51,13 +51,13 @@ def _columns(
             continue
         above = [name, *([f"({units[name]})" if name in units else ""] if units else [])]
         cells = _distances(own, size) if name == "distance" else [x or "" for x in own]
-        kind = "O" if column.length else column.dtype.kind
-        cells = _on_their_points(cells) if kind == "f" else cells
+        kind = "O" if column.length else "f" if column.name == "decimal" else column.dtype.kind
+        cells = _aligned_on_points(cells) if kind == "f" else cells
         yield _padded([*above, *cells], to_right=kind in "biuf")
 
 
 def _side_by_side(columns: Iterator[list[str]]) -> list[list[list[str]]]:
-    """What is too wide for the terminal goes on below, after `query` and `index` again."""
+    """Group columns into blocks that fit the terminal, each starting with `query` and `index`."""
     leading = [next(columns), next(columns)]
     blocks, room = [leading.copy()], shutil.get_terminal_size().columns
     for column in columns:
@@ -69,18 +69,18 @@ def _side_by_side(columns: Iterator[list[str]]) -> list[list[list[str]]]:
 
 
 def _lines(table: Table) -> list[_Line]:
-    return list(zip(*(as_text(x).to_numpy() for x in table._columns.values()), strict=True))
+    return list(zip(*(cell_texts(x).to_numpy() for x in table._columns.values()), strict=True))
 
 
 def _distances(cells: Iterable[str | None], size: float) -> list[str]:
-    """The same decimals all the way down, for six digits of the largest."""
+    """Write distances with one number of decimals, which gives the largest six digits."""
     values = [None if x is None else float(x) / size for x in cells]
     largest = max((x for x in values if x), default=1)
     style = f".{max(0, 5 - math.floor(math.log10(largest)))}f" if 1e-6 < largest < 1e12 else ".5e"
     return ["" if x is None else format(x, style) for x in values]
 
 
-def _on_their_points(cells: list[str]) -> list[str]:
+def _aligned_on_points(cells: list[str]) -> list[str]:
     decimals = [len(cell) - len(cell.partition(".")[0]) for cell in cells]
     return [cell + " " * (max(decimals) - own) for cell, own in zip(cells, decimals, strict=True)]
 

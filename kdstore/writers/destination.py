@@ -12,6 +12,7 @@ from kdstore.support.paths import absolute_path
 
 @contextmanager
 def output_file(path: str, sources: Sequence[str]) -> Iterator[BinaryIO]:
+    """Open a file that takes the name `path` on success, unless that is one of the `sources`."""
     from kdstore.storage.publish import Publication, has_signature
 
     inputs = [os.stat(sys.stdin.fileno() if x == "-" else absolute_path(x)) for x in sources]

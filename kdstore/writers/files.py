@@ -4,19 +4,18 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import chain
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from kdstore._native import kernels
-from kdstore.columns.exports import as_text, kept_exact_in_pandas
+from kdstore.columns.exports import kept_exact_in_pandas
 from kdstore.columns.values import Values
-from kdstore.format.column_types import ColumnType
-from kdstore.results.table import Table, conformed, lines_of
+from kdstore.results.table import Table, lines_of
 from kdstore.support.extras import needs
 from kdstore.support.paths import absolute_path
 from kdstore.support.terminal import spelled_out
+from kdstore.writers.digits import cell_texts, with_short_digits
 
 Writer = Callable[[BinaryIO, Iterable[Table]], None]
 
@@ -49,18 +48,22 @@ def _in_steps(table: Table) -> Iterator[Table]:
 
 
 def _inert(text: str) -> str:
+    """Escape text that a spreadsheet would take as a formula, or a terminal as a command."""
     if _FORMULA.match(text) and not _PLAIN_NUMBER.fullmatch(text):
         text = f"'{text}"
     return _CONTROL.sub(spelled_out, text)
 
 
 def write_csv(file: BinaryIO, pieces: Iterable[Table], raw: bool) -> None:
+    """Write CSV, whose text is made safe to open unless it is to be `raw`."""
+
     def cells(values: Values) -> tuple[Any, Any, Any, Any]:
         kind = values.type.dtype.kind
         if kind in "biuf" and not values.type.length:
             data = np.ascontiguousarray(values.data, f"{kind}8" if kind in "iu" else None)
             return data, values.missing, None, None
-        texts = as_text(values)  # no time is a formula, though a duration may start with a sign
+        texts = cell_texts(values)
+        # No time is a formula, though a duration may start with a sign.
         return texts.data, texts.missing, texts.offsets, None if raw or kind in "mM" else _inert
 
     def write(table: Table) -> None:
@@ -77,33 +80,8 @@ def _write_json_lines(file: BinaryIO, pieces: Iterable[Table]) -> None:
     import json
 
     for step in (step for piece in pieces for step in _in_steps(piece)):
-        lines = step.to_dicts()
-        # By its own shortest digits, not float64's.
-        for name in (
-            name for name, x in step.column_types.items() if x.name == "float32" and not x.length
-        ):
-            for line in lines:
-                line[name] = line[name] and float(str(np.float32(line[name])))
+        lines = Table._of({x: with_short_digits(y) for x, y in step._columns.items()}).to_dicts()
         file.write("".join(f"{json.dumps(line)}\n" for line in lines).encode())
-
-
-def _in_one_set_of_types(pieces: Iterable[Table], folder: str) -> Iterator[Table]:
-    """Give each column its first type. Until all have had one, the pieces wait on the disk."""
-    import pickle
-    import tempfile
-
-    later, types, waiting = iter(pieces), dict[str, ColumnType](), 0
-    with tempfile.TemporaryFile(dir=folder) as scratch:
-        for piece in later:
-            types = {**piece.column_types, **{x: y for x, y in types.items() if not y.untyped}}
-            if not any(own.untyped for own in types.values()):
-                later = chain([piece], later)
-                break
-            pickle.dump(piece, scratch)
-            waiting += 1
-        scratch.seek(0)
-        for piece in chain((pickle.load(scratch) for _ in range(waiting)), later):
-            yield conformed(piece, types)
 
 
 def _write_parquet(
@@ -111,10 +89,12 @@ def _write_parquet(
 ) -> None:
     from concurrent.futures import ThreadPoolExecutor
 
+    from kdstore.writers.settling import with_arrow_objects, with_settled_types
+
     with needs("parquet"):
         import pyarrow.parquet
 
-    later = _in_one_set_of_types(pieces, folder)
+    later = with_arrow_objects(pyarrow, with_settled_types(pieces, folder), folder)
     first = next(later)
     types, table = first.column_types, first.to_arrow()
     schema = table.schema
@@ -128,12 +108,15 @@ def _write_parquet(
     ):
         writing = beside.submit(writer.write_table, table)
         for table in (piece.to_arrow() for piece in later if piece.n_lines):
+            # A piece with only gaps in a column of lists does not know their type.
+            typed = table if table.schema == schema else table.cast(schema)
             writing.result()
-            writing = beside.submit(writer.write_table, table)
+            writing = beside.submit(writer.write_table, typed)
         writing.result()
 
 
 def _write_fits(file: BinaryIO, pieces: Iterable[Table], folder: str) -> None:
     from kdstore.writers.fits import write_fits
+    from kdstore.writers.settling import with_settled_types
 
-    write_fits(file, _in_one_set_of_types(pieces, folder), folder)
+    write_fits(file, with_settled_types(pieces, folder), folder)

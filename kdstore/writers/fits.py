@@ -11,13 +11,13 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from kdstore.columns.exports import as_text
 from kdstore.columns.values import Values
 from kdstore.format.column_types import ColumnType
 from kdstore.results.table import Table
 from kdstore.support.arrays import Array
 from kdstore.support.extras import needs
 from kdstore.support.quiet import warnings_ignored
+from kdstore.writers.digits import cell_texts
 
 with needs("astropy"):
     from astropy import units
@@ -26,10 +26,11 @@ with needs("astropy"):
 _RECORD_BYTES = 2880
 _STEP_BYTES = 8 << 20
 _MOST_COLUMNS, _MOST_NAME_CHARACTERS = 999, 68
-_FORMS = {"u1": "B", "i2": "I", "i4": "J", "i8": "K", "f4": "E", "f8": "D"}
+_FORMS = {"S1": "L", "u1": "B", "i2": "I", "i4": "J", "i8": "K", "f4": "E", "f8": "D"}
 
 
 def write_fits(file: BinaryIO, pieces: Iterable[Table], folder: str) -> None:
+    """Write pieces that all have the same types. The scratch file goes in `folder`."""
     fields: dict[str, _Field] = {}
     sizes = []
     with tempfile.TemporaryFile(dir=folder) as scratch:
@@ -38,7 +39,7 @@ def write_fits(file: BinaryIO, pieces: Iterable[Table], folder: str) -> None:
             if len(fields) > _MOST_COLUMNS:
                 raise ValueError(f"FITS holds at most {_MOST_COLUMNS} columns, not {len(fields)}")
             pickle.dump(
-                [field.note(piece._columns[name]) for name, field in fields.items()], scratch
+                [field.measure(piece._columns[name]) for name, field in fields.items()], scratch
             )
             sizes.append(piece.n_lines)
         record = np.dtype([(str(i), x.stored, x.shape) for i, x in enumerate(fields.values())])
@@ -63,7 +64,7 @@ def _headers(fields: dict[str, "_Field"], lines: int) -> bytes:
         label = name.encode("unicode_escape").decode().replace("'", "\\x27").rstrip()
         while len(label) > _MOST_NAME_CHARACTERS or not label or label.upper() in columns:
             label = f"{label[: _MOST_NAME_CHARACTERS - 8]}_{len(columns) + 1}"
-        columns[label.upper()] = field.described(label)
+        columns[label.upper()] = field.fits_column(label)
     header = fits.BinTableHDU.from_columns(list(columns.values()), nrows=0).header
     header["NAXIS2"] = lines
     return f"{fits.PrimaryHDU().header.tostring()}{header.tostring()}".encode()
@@ -77,8 +78,10 @@ def _fits_unit(unit: str | None) -> str | None:
 
 
 class _Field:
-    """Unsigned integers, and narrow ones with gaps, widen. Times are text.
+    """Chooses how FITS stores one column, and encodes its values.
 
+    A vector is a repeat count. What FITS has no type for, such as a time or a decimal, is text.
+    Unsigned integers widen, as do those whose gaps leave no value spare.
     Booleans with gaps are integers too, because astropy reads FITS's missing boolean as False.
     """
 
@@ -87,10 +90,10 @@ class _Field:
         self.shape = (own.length,) if own.length else ()
         self._text_bytes, self._has_gaps, self._least, self._most = 1, False, 0, 0
 
-    def note(self, column: Values) -> Array:
-        """Take note of a piece's range and gaps, and return what `encoded` takes."""
+    def measure(self, column: Values) -> Array:
+        """Record a piece's range and gaps, and return what `encoded` takes."""
         if self._kind in "OmM":
-            texts = as_text(column).to_numpy().tolist()
+            texts = cell_texts(column).to_numpy().tolist()
             encoded = [(text or "").encode().replace(b"\0", rb"\x00") for text in texts]
             self._text_bytes = max(self._text_bytes, *map(len, encoded), 1)
             return np.fromiter(encoded, object, len(encoded))
@@ -104,12 +107,13 @@ class _Field:
 
     @property
     def stored(self) -> np.dtype[Any]:
+        """The type of one element in the file, once all pieces have been measured."""
         dtype = self.type.dtype
         if self._kind == "b" and self._has_gaps:
             return np.dtype(">i2")
         if self._kind in "OmMb":
             return np.dtype(f"S{self._text_bytes}")
-        if self._is_spelled:
+        if self._needs_digits:
             return np.dtype("S20")
         if self._kind == "f" or (dtype == np.uint8 and not self._has_gaps):
             return dtype.newbyteorder(">")
@@ -125,21 +129,25 @@ class _Field:
         return self._most >= 1 << 63
 
     @property
-    def _is_spelled(self) -> bool:
-        """Readers disagree on a gap among offset integers."""
+    def _needs_digits(self) -> bool:
+        """Whether its integers must be text: no value is spare, or readers disagree on TNULL."""
         return (self._is_offset and self._has_gaps) or (
             self._lacks_a_spare and self._least == -(1 << 63)
         )
 
-    def described(self, label: str) -> Any:
-        stored, unit, count = self.stored, _fits_unit(self.type.unit), self.type.length or 1
-        if stored.kind == "S":
-            return fits.Column(
-                label, f"{count}L" if self._kind == "b" else f"{count * stored.itemsize}A"
-            )
-        null = np.iinfo(stored).min if self._has_gaps and stored.kind == "i" else None
-        zero = 1 << 63 if self._is_offset else None
-        return fits.Column(label, f"{count}{_FORMS[stored.str[1:]]}", unit, null, bzero=zero)
+    def fits_column(self, label: str) -> Any:
+        stored, count = self.stored, self.type.length or 1
+        if stored.kind == "S" and self._kind != "b":
+            shape = f"({stored.itemsize},{count})" if self.shape else None
+            return fits.Column(label, f"{count * stored.itemsize}A", dim=shape)
+        return fits.Column(
+            label,
+            f"{count}{_FORMS[stored.str[1:]]}",
+            unit=_fits_unit(self.type.unit),
+            null=np.iinfo(stored).min if self._has_gaps and stored.kind == "i" else None,
+            bzero=1 << 63 if self._is_offset else None,
+            dim="(1)" if self.shape == (1,) else None,  # or it would be read as a scalar
+        )
 
     def encoded(self, values: Array) -> Array:
         if self._kind in "OmM":

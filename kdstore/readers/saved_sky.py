@@ -1,0 +1,99 @@
+"""Converts a SkyCoord that astropy saved in a file, as one in memory is converted."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kdstore.ingest.names import axis_names, stated_system
+from kdstore.ingest.source import Batch, Plan
+from kdstore.readers.file_source import FileSource, reading
+from kdstore.support.arrays import Array
+from kdstore.support.quiet import warnings_ignored
+
+# astropy's frame for each system that an index's names can state.
+_FRAMES = {"ICRS": "icrs", "B1950": "fk4", "galactic": "galactic"}
+
+
+class _Sky(NamedTuple):
+    name: str
+    frame: Any  # astropy's, without data
+
+
+class SavedSkyFile(FileSource):
+    """A file whose SkyCoords are brought into the index's frame, which is usually ICRS."""
+
+    _skies: Mapping[tuple[int, ...], _Sky] = {}  # by the columns of longitude and latitude
+
+    def declare_sky(self, name: str, saved: Mapping[str, Any], places: Mapping[str, int]) -> bool:
+        """Take astropy's description of a SkyCoord, and return whether it will be converted."""
+        frame = None if self.options.ignore_crs else _convertible_frame(saved)
+        if frame is None:
+            return False
+        parts = {role: part for part, role in frame.representation_component_names.items()}
+        columns = [places.get(f"{name}.{parts.get(role)}", -1) for role in ("lon", "lat")]
+        if -1 in columns:
+            return False
+        self._skies = {**self._skies, tuple(columns): _Sky(name, frame)}
+        # Names such as "pos.l" and "pos.lon" would not be found, or be taken as terrestrial.
+        axes, coords = self.options.axes, self.options.coords
+        is_meant = list(axes) == [name] if axes else parts["lon"] != "ra"
+        if is_meant and coords in (None, "radec") and not self.located:
+            self.located, self.geometry_name, self.on_sky = columns, name, True
+        return True
+
+    def batches(self, plan: Plan, first_row: int) -> Iterator[Batch]:
+        batches, columns = super().batches(plan, first_row), tuple(x.column for x in plan.axes)
+        sky = self._sky_among(columns) if plan.geometry.spherical else None
+        if sky is None:
+            return batches
+        if plan.geometry.coords != "radec" or columns not in self._skies:
+            raise ValueError(
+                f"{self.path}: {sky.name} is a position on the sky, which needs "
+                f"{self.options.spelled('coords', 'radec')}, with its longitude first; "
+                f"{self.options.spelled('ignore_crs', True)} takes its numbers as they are"
+            )
+        system = stated_system(axis_names(plan.geometry)[0]) or "ICRS"
+        if sky.frame.is_equivalent_frame(_frame(_FRAMES[system])):
+            return batches
+        self.options.note(
+            f"{self.path}: converting {sky.name} from {sky.frame.name.upper()} to {system}"
+        )
+        return (x._replace(points=self._converted(x.points, sky, system)) for x in batches)
+
+    def _sky_among(self, columns: Sequence[int]) -> _Sky | None:
+        return next((sky for own, sky in self._skies.items() if set(own) == set(columns)), None)
+
+    def _converted(self, points: Array, sky: _Sky, system: str) -> Array:
+        converted, valid = points.astype(np.float64), ~np.isnan(points).any(axis=1)
+        with reading(self.path, "positions on the sky"):
+            converted[valid] = _transformed(converted[valid], sky.frame, _FRAMES[system])
+        return converted
+
+
+def _frame(name: str, saved: Mapping[str, Any] | None = None) -> Any:
+    from astropy.coordinates import frame_transform_graph
+
+    kind = frame_transform_graph.lookup_name(name)
+    return kind(**{key: x for key, x in (saved or {}).items() if key in kind.frame_attributes})
+
+
+def _convertible_frame(saved: Mapping[str, Any]) -> Any:
+    """Return the saved frame, or None if it differs by row or a direction does not settle it."""
+    with suppress(Exception):  # astropy has many kinds of error for these
+        if saved.get("representation_type", "spherical") in ("spherical", "unitspherical"):
+            frame = _frame(saved["frame"], saved)
+            _transformed(np.zeros((1, 2)), frame, "icrs")
+            return frame
+    return None
+
+
+def _transformed(degrees: Array, frame: Any, target: str) -> Array:
+    from astropy import units
+    from astropy.coordinates import UnitSphericalRepresentation
+
+    with warnings_ignored():
+        directions = frame.realize_frame(UnitSphericalRepresentation(*(degrees.T * units.deg)))
+        found = directions.transform_to(_frame(target)).spherical
+    return np.stack([found.lon.deg, found.lat.deg], axis=1)
