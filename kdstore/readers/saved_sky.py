@@ -60,12 +60,12 @@ class SavedSkyFile(FileSource):
         self.options.note(
             f"{self.path}: converting {sky.name} from {sky.frame.name.upper()} to {system}"
         )
-        return (x._replace(points=self._converted(x.points, sky, system)) for x in batches)
+        return (x._replace(points=self._in_system(x.points, sky, system)) for x in batches)
 
     def _sky_among(self, columns: Sequence[int]) -> _Sky | None:
         return next((sky for own, sky in self._skies.items() if set(own) == set(columns)), None)
 
-    def _converted(self, points: Array, sky: _Sky, system: str) -> Array:
+    def _in_system(self, points: Array, sky: _Sky, system: str) -> Array:
         converted, valid = points.astype(np.float64), ~np.isnan(points).any(axis=1)
         with reading(self.path, "positions on the sky"):
             converted[valid] = _transformed(converted[valid], sky.frame, _FRAMES[system])
