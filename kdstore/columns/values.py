@@ -58,10 +58,11 @@ class Values:
         """Return consecutive values, which share their data, or those at some places."""
         missing = None if self.missing is None else self.missing[rows]
         if self.offsets is None:
-            is_indexed = isinstance(rows, slice) or isinstance(self.data, np.ndarray)
-            return Values(
-                self.type, self.data[rows] if is_indexed else self.data.take(rows), missing
-            )
+            is_strided = isinstance(self.data, np.ndarray) and not self.data.flags.c_contiguous
+            if isinstance(rows, slice) or is_strided:  # whose `take` would copy it all first
+                return Values(self.type, self.data[rows], missing)
+            along = {"axis": 0} if self.type.length else {}
+            return Values(self.type, self.data.take(rows, **along), missing)
         if isinstance(rows, slice):
             start, stop, _ = rows.indices(len(self))
             return Values(self.type, self.data, missing, self.offsets[start : max(start, stop) + 1])

@@ -1,11 +1,13 @@
 """Rows of an index as tables, with all that is stored for them."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kdstore._native import kernels
 from kdstore.arguments.row_numbers import rows_to_read
+from kdstore.arguments.scalars import worker_count
 from kdstore.columns.values import Parts, Values
 from kdstore.index.snapshot import Snapshot
 from kdstore.results.headings import MATCH_NAMES, Headings, free_names
@@ -16,6 +18,8 @@ from kdstore.support.resources import require_memory
 
 # What a value takes while it is read, if it is a short text.
 _VALUE_BYTES = 32
+
+_MANY_LINES = 1 << 15
 
 
 def take(snapshot: Snapshot, key: Any) -> Table:
@@ -37,7 +41,7 @@ class Lines(NamedTuple):
     queries: Ints
     rows: Ints
     distances: Floats | None  # which a box has not
-    points: Floats | None
+    points: Floats | None  # of the rows, if the search has given them
 
     @classmethod
     def of_hits(cls, hits: Hits) -> "Lines":
@@ -60,29 +64,76 @@ class Lines(NamedTuple):
         return Lines(*arrays)
 
     def table(
-        self, snapshot: Snapshot, may_lack: bool, own: dict[str, Values], first: int = 0
+        self, snapshot: Snapshot, wanted: "Wanted", own: dict[str, Values], first: int
     ) -> Table:
         """Add the rows' columns and the queries' `own`, and number the queries from `first`."""
         queries, rows, distances, points = self
-        types, geometry = _headings(snapshot, True, points is not None)
+        types, geometry = _headings(snapshot, True, wanted.coordinates)
         _require_room(len(rows), len(types) + len(own), "iter_match gives pieces")
-        lacking = rows == snapshot.n if may_lack else None
+        lacking = rows == snapshot.n if wanted.unmatched else None
         parts: list[Parts] = [
             (queries + first if first else queries, None, None),
             (rows, lacking, None),
-            (np.zeros(len(rows)), np.ones(len(rows), bool), None)
-            if distances is None
-            else (distances, lacking, None),
+            (distances, lacking, None)
+            if distances is not None
+            else (np.zeros(len(rows)), np.ones(len(rows), bool), None),
         ]
+        by_row, takes = snapshot.by_row(), []
         if points is not None:
             parts += _axes_of(points, lacking)
-        parts += snapshot.by_row().native.columns(rows)
+        if repeats_rows(len(rows), snapshot):
+            stored = _each_once(snapshot, rows, wanted.coordinates and points is None)
+            takes = [
+                (Values(x, *y), rows)
+                for x, y in zip(list(types.values())[len(parts) :], stored, strict=True)
+            ]
+        else:
+            if wanted.coordinates and points is None:
+                parts += _axes_of(by_row.native.points(rows), lacking)
+            parts += by_row.native.columns(rows)
         if own:
-            taken = [values[queries] for values in own.values()]
             names = free_names(own, types, "query_", MATCH_NAMES)
-            types = types | {name: x.type for name, x in zip(names, taken, strict=True)}
-            parts += [(x.data, x.missing, x.offsets) for x in taken]
+            types = types | {name: x.type for name, x in zip(names, own.values(), strict=True)}
+            takes += [(values, queries) for values in own.values()]
+        if takes:
+            parts += [(x.data, x.missing, x.offsets) for x in _taken(takes, wanted.workers)]
         return Table._of_parts(types, parts, geometry)
+
+
+class Wanted(NamedTuple):
+    coordinates: bool  # of the neighbours
+    unmatched: bool  # a line for a query that has no neighbour
+    workers: Any
+
+
+def repeats_rows(lines: int, snapshot: Snapshot) -> bool:
+    """Whether so many lines are made sooner by reading each row once, and copying from that."""
+    return lines >= _MANY_LINES and lines >= 2 * snapshot.n
+
+
+def _each_once(snapshot: Snapshot, rows: Ints, coordinates: bool) -> list[Parts]:
+    """Return columns with a place for every row up to `n`, of which only `rows` are read."""
+    native, is_wanted = snapshot.by_row().native, np.zeros(snapshot.n + 1, bool)
+    is_wanted[rows] = True
+    wanted = np.where(is_wanted, np.arange(len(is_wanted)), snapshot.n)
+    axes = (
+        _axes_of(np.asfortranarray(native.points(wanted)), wanted == snapshot.n)
+        if coordinates
+        else []
+    )
+    return [
+        (data, missing if missing is not None and missing[is_wanted].any() else None, offsets)
+        for data, missing, offsets in axes + native.columns(wanted)
+    ]
+
+
+def _taken(takes: list[tuple[Values, Ints]], workers: Any) -> Iterable[Values]:
+    if len(takes[0][1]) < _MANY_LINES or (threads := worker_count(workers)) == 1:
+        return [values[places] for values, places in takes]
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(Values.__getitem__, *zip(*takes, strict=True)))
 
 
 def _axes_of(points: Floats, lacking: Flags | None) -> list[Parts]:

@@ -25,7 +25,7 @@ from kdstore.ingest.batches import Batches
 from kdstore.ingest.options import ReadOptions, Target
 from kdstore.results.headings import MATCH_NAMES, free_names
 from kdstore.results.hits import Hits, radius_pieces
-from kdstore.results.lines import Lines
+from kdstore.results.lines import Lines, Wanted, repeats_rows
 from kdstore.results.table import Table, concatenated
 from kdstore.support.arrays import DEFAULT_PIECE_LINES, Flags, Floats
 from kdstore.support.cleanup import releases_on_failure
@@ -51,8 +51,7 @@ class Match:
         coordinates: bool,
     ) -> None:
         self._snapshot, self._p, self._workers = snapshot, p, workers
-        self._coordinates = bool(coordinates)
-        self._is_left = choice(how, "how", JOINS) == "left"
+        self._wanted = Wanted(bool(coordinates), choice(how, "how", JOINS) == "left", workers)
         if (
             radius is not None
             and not (radius := distance(radius, "radius", snapshot.geometry)) >= 0
@@ -114,7 +113,9 @@ class Match:
         engine = self._snapshot.engine
         for number, box in enumerate(zip(lows, highs, strict=True)):
             lines = Lines.of_hits(
-                Hits(*engine.hits_in_boxes(*box, None, self._workers, True, self._coordinates))
+                Hits(
+                    *engine.hits_in_boxes(*box, None, self._workers, True, self._wanted.coordinates)
+                )
             )
             for start in range(0, max(1, len(lines.rows)), DEFAULT_PIECE_LINES):
                 yield self._table(
@@ -137,18 +138,15 @@ class Match:
             for start in range(0, len(points), step := max(1, most_lines // self._k)):
                 yield everything[start : start + step], self._search(points[start:][:step])[1]
         else:
-            options = self._p, None, self._workers, True, self._coordinates, most_lines
+            options = self._p, None, self._workers, True, self._wanted.coordinates, most_lines
             for part, hits in radius_pieces(self._snapshot, points, self._radius, *options):
                 yield everything[part], Lines.of_hits(hits)
 
     def _search(self, x: Any) -> tuple[int, Lines]:
         """Return how many queries there are, and a line for each neighbour."""
-        engine, k, radius, with_points = (
-            self._snapshot.engine,
-            self._k,
-            self._radius,
-            self._coordinates,
-        )
+        engine, k, radius = self._snapshot.engine, self._k, self._radius
+        is_dense = type(x) is np.ndarray and repeats_rows(len(x) * (k or 1), self._snapshot)
+        with_points = self._wanted.coordinates and not is_dense
         if not k:
             hits = Hits(
                 *engine.hits_in_balls(x, radius, self._p, None, self._workers, True, with_points)
@@ -172,8 +170,9 @@ class Match:
         return count, lines
 
     def _table(self, lines: Lines, span: range, own: dict[str, Values], first: int) -> Table:
-        whole = lines.with_unmatched(span, self._snapshot.n) if self._is_left else lines
-        return whole.table(self._snapshot, whole is not lines, own, first)
+        if self._wanted.unmatched:
+            lines = lines.with_unmatched(span, self._snapshot.n)
+        return lines.table(self._snapshot, self._wanted, own, first)
 
 
 def queries_in(

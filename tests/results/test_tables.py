@@ -262,3 +262,19 @@ def test_a_closed_tree_has_no_tables(towns):
     for use in (lambda: column[0], lambda: column > 0, lambda: towns.take(0), lambda: next(pieces)):
         with pytest.raises(ValueError, match="closed"):
             use()
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("join", [{"k": 3}, {"k": None, "radius": 0.1}, {"radius": 0.001}])
+@pytest.mark.parametrize("how", ["inner", "left"])
+def test_many_more_lines_than_rows_are_as_they_are_in_pieces(rng, start, workers, join, how):
+    columns = {"name": [f"é{i}" * (i % 20) if i % 7 else None for i in range(99)], "n": range(99)}
+    tree = changed(start(rng.random((99, 2)), columns=columns), delete=[5])
+    queries = {
+        "x": rng.random(40_000),
+        "y": rng.random(40_000),
+        "own": list(map(str, range(40_000))),
+    }
+    options = {**join, "how": how, "workers": workers, "axes": ["x", "y"]}
+    pieces = [x.to_arrow() for x in tree.iter_match(queries, max_lines=9999, **options)]
+    assert tree.match(queries, **options).to_arrow().equals(pa.concat_tables(pieces))
