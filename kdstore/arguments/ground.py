@@ -29,7 +29,7 @@ def other_body_radius(crs: str) -> float | None:
 
 @lru_cache(64)
 def is_world_map(crs: str) -> bool:
-    """Return whether a system is a projection whose scale changes widely, as Web Mercator's does."""
+    """Return whether a system is a projection whose scale varies widely, like Web Mercator."""
     method, area = _METHOD.search(crs), _LATITUDES.search(crs)
     if method is None or "PROJCRS[" not in crs:
         return False

@@ -11,6 +11,7 @@ import msgpack
 import numpy as np
 
 from kdstore.arguments.columns import as_numpy
+from kdstore.arguments.ground import is_world_map, other_body_radius
 from kdstore.arguments.labels import require_row_order
 from kdstore.arguments.numbers import as_array, as_floats
 from kdstore.arguments.units import is_angle, noted_unit, unit_of
@@ -28,7 +29,7 @@ _MOST_NAMES = 1 << 16  # more than any table has
 
 
 def whole_number(value: Any, name: str) -> int:
-    """An integer, or as scipy allows a float that equals one."""
+    """Return an integer. As in scipy, a float that equals one will do."""
     if isinstance(value, float | np.floating):
         if not float(value).is_integer():
             raise ValueError(f"{name} must be a whole number, not {value}")
@@ -52,9 +53,11 @@ def real_number(value: Any, name: str, least: float = -math.inf) -> float:
 
 
 def distances(values: Any, name: str, geometry: Geometry) -> Floats:
-    """In the unit that the geometry reports. On the Earth, an angle stands for its arc."""
+    """Convert distances to the unit that a geometry reports. On the Earth, an angle is its arc."""
     if isinstance(values, list | tuple) and unit_of(values) is not None:
         return np.array([distances(value, name, geometry) for value in values])
+    if geometry.crs and (unit_of(values) is not None or noted_unit(values)):
+        _require_true_scale(name, geometry, geometry.crs)
     unit, scale = geometry.distance_unit, 1.0
     if geometry.spherical and unit == "m" and is_angle(unit_of(values)):
         unit, scale = "rad", geometry.sphere_radius
@@ -62,7 +65,23 @@ def distances(values: Any, name: str, geometry: Geometry) -> Floats:
     return found if scale == 1 else np.asarray(found * scale)
 
 
+def _require_true_scale(name: str, geometry: Geometry, crs: str) -> None:
+    """Refuse a distance with a unit where the index's own distances are not those on the ground."""
+    if is_world_map(crs):
+        raise ValueError(
+            f"{name} has a unit, but the index is in a projection of the world, such as Web "
+            "Mercator, whose distances are not those on the ground; build it from longitude and "
+            "latitude, or give a plain number for a distance on the map"
+        )
+    if geometry.spherical and geometry.distance_unit == "m" and other_body_radius(crs):
+        raise ValueError(
+            f"{name} has a unit, but the index measures another body as if it were the Earth; "
+            "build it again with coords='radec', for distances in degrees of arc"
+        )
+
+
 def distance(value: Any, name: str, geometry: Geometry) -> float:
+    """Convert one distance to the unit that a geometry reports."""
     plain = type(value) in (int, float) or (unit_of(value) is None and not noted_unit(value))
     return real_number(value if plain else distances(value, name, geometry), name)
 
@@ -85,6 +104,7 @@ def choice(value: Any, name: str, allowed: tuple[str, ...]) -> str:
 
 
 def worker_count(workers: Any) -> int:
+    """Return the number of threads to use, where -1 asks for every CPU."""
     count = 1 if workers is None else whole_number(workers, "workers")
     if count == -1:
         return usable_cpus()
@@ -94,7 +114,7 @@ def worker_count(workers: Any) -> int:
 
 
 def row_flags(given: Any, name: str, meaning: str, n: int) -> tuple[Flags, bool]:
-    """False where one is missing, and whether any is."""
+    """Return a flag for each row, which is False where it is missing, and whether any is."""
     flags = as_numpy(None if isinstance(given, range) and len(given) > 2 else given)
     if flags.shape != (n,):
         found = f"shape {flags.shape}" if flags.ndim else f"be a {type(given).__name__}"
@@ -113,6 +133,7 @@ def row_flags(given: Any, name: str, meaning: str, n: int) -> tuple[Flags, bool]
 
 
 def plain_metadata(metadata: Any) -> dict[str, Any]:
+    """Return a copy of metadata in the types that an index can store."""
     if metadata is None:
         return {}
     if not isinstance(metadata, Mapping):

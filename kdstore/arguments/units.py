@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kdstore.support.arrays import Array
-from kdstore.support.unit_names import SIZES, known_unit
+from kdstore.support.unit_names import ANGLES, known_unit, size_of
 
 _HOURS = ("h", "hr", "hrs", "hour", "hours")  # of time, unless an angle is wanted
 
@@ -26,7 +26,7 @@ class Measured:
 
 
 def unit_of(values: Any) -> Any:
-    """That of the values, or of the first item of a list that has one; or None."""
+    """Return the unit of the values, or of the first item of a list that has one; or None."""
     if isinstance(values, Measured):
         return values.unit
     if isinstance(values, list | tuple):
@@ -39,19 +39,20 @@ def unit_of(values: Any) -> Any:
 
 
 def noted_unit(values: Any) -> str | None:
-    """xarray's `units` is a remark, and counts only where there is a unit to convert to."""
+    """Return the unit in xarray's `units`, which counts only if there is one to convert to."""
     attributes = getattr(values, "attrs", None)
     return known_unit(attributes.get("units")) if isinstance(attributes, dict) else None
 
 
 def unit_name(unit: Any) -> str | None:
+    """Return the name that a unit is stored under: the usual one, or else its own."""
     return None if unit is None else known_unit(unit) or str(unit)
 
 
 def angle_name(unit: Any) -> str | None:
-    """The usual name, if this is a known unit for a coordinate on a sphere."""
+    """Return the usual name of a unit that a coordinate on a sphere can have, or None."""
     name = "hourangle" if str(unit).strip().lower() in _HOURS else known_unit(unit)
-    return name if name in SIZES[0] else None
+    return name if name in ANGLES else None
 
 
 def is_angle(unit: Any) -> bool:
@@ -61,7 +62,7 @@ def is_angle(unit: Any) -> bool:
 
 
 def converted(numbers: Any, unit: Any, target: str | None, what: str) -> Array:
-    """Plain numbers in `unit` as numbers in `target`. With no unit, they are taken to be in it."""
+    """Convert plain numbers from `unit` to `target`. With no unit, they are taken to be in it."""
     name = unit_name(unit)
     if name is None or name == target:
         return np.asarray(numbers)
@@ -70,14 +71,15 @@ def converted(numbers: Any, unit: Any, target: str | None, what: str) -> Array:
             f"{what} is in {name}, but no unit applies to it: give plain numbers, "
             "or for coordinates and distances build the index from points that have a unit"
         )
-    numbers = np.asarray(numbers, np.float64)
-    if not isinstance(unit, str):
-        # Each library has its own errors for what it cannot read or convert.
-        with suppress(Exception):
-            quantity = (numbers * unit).to(target)
-            return np.asarray(getattr(quantity, "magnitude", quantity))
+    numbers, wanted = np.asarray(numbers, np.float64), size_of(target)
     name = (target == "deg" and angle_name(unit)) or name
-    for sizes in SIZES:
-        if name in sizes and target in sizes:
-            return np.asarray(numbers * (sizes[name] / sizes[target]))
+    if not isinstance(unit, str) and not (wanted and known_unit(name)):
+        # A library is given only names that all read alike: to pint, "AU" is an absorbance.
+        step = wanted[0] if wanted else target
+        with suppress(Exception):  # each has its own errors for what it cannot convert
+            quantity = (numbers * unit).to(step)
+            return converted(getattr(quantity, "magnitude", quantity), step, target, what)
+    own = size_of(name)
+    if own and wanted and own[0] == wanted[0]:
+        return np.asarray(numbers * (own[1] / wanted[1]))
     raise ValueError(f"{what} is in {name}, which cannot be converted to {target}")

@@ -22,11 +22,13 @@ _RANK_BYTES = 64  # as a Python integer, and in one query's answer
 
 
 class Gate(NamedTuple):
+    """Checks the arguments of one tree's queries. The engine calls these methods by name."""
+
     geometry: Geometry
     n: int
 
     def points(self, x: Any, name: str = "x") -> Array:
-        """Real numbers stay in their type, which the engine converts a batch at a time."""
+        """Return queries as an array. Real numbers keep their type, which the engine converts."""
         rows, shape = as_queries(x, self.geometry, name)
         is_real = rows.dtype.kind in "iu" or rows.dtype.char in "fd"
         rows = np.asarray(rows) if is_real and not np.ma.is_masked(rows) else as_floats(rows, name)
@@ -48,11 +50,13 @@ class Gate(NamedTuple):
         return limit
 
     def refuse_point(self, x: Any, row: int) -> None:
+        """Raise the error for a query that the engine found unusable."""
         point = as_floats(as_queries(x, self.geometry)[0][row : row + 1], "x", first_row=row)
         checked_rows(point, self.geometry, "x", row)
         require_wrappable(point, self.geometry, "x", [row])
 
     def corners(self, lo: Any, hi: Any) -> list[Array]:
+        """Return the low and high corners of boxes, checked and in one shape."""
         require_same_labels([*parts_of(lo, "lo"), *parts_of(hi, "hi")])
         both = [self._corner(self.points(x, name), name) for x, name in ((lo, "lo"), (hi, "hi"))]
         try:
@@ -63,19 +67,21 @@ class Gate(NamedTuple):
         return [np.ascontiguousarray(x) if x.ndim > 2 else x for x in matched]
 
     def _corner(self, corner: Array, name: str) -> Floats:
-        """An infinite end leaves that side open."""
+        """Check one corner of each box. An infinite end is allowed, and leaves that side open."""
         rows = as_floats(corner.reshape(-1, self.geometry.m), name)
         if np.isnan(rows).any():
             raise RowError.of(name, int(np.isnan(rows).any(axis=1).argmax()), "is NaN or masked")
         return checked_degrees(rows, self.geometry, name, 0).reshape(corner.shape)
 
     def refuse_box(self, lo: Any, hi: Any, row: int) -> None:
+        """Raise the error for a box that the engine found unusable."""
         geometry = self.geometry
         low, high = (x.reshape(-1, geometry.m)[row] for x in self.corners(lo, hi))
         wraps = np.array(geometry.boxsize or [0] * geometry.m, bool)
         if geometry.spherical:
             wraps[1 - geometry.latitude_axis] = True
-        for axis in np.flatnonzero((low > high) & ~wraps):
+        if (reversed_axes := (low > high) & ~wraps).any():
+            axis = reversed_axes.argmax()
             raise ValueError(
                 f"a box has lo {low[axis]} above hi {high[axis]} on axis {axis}, "
                 "which does not wrap round"
@@ -84,6 +90,7 @@ class Gate(NamedTuple):
             require_wrappable(corner[np.newaxis], geometry, name, [row])
 
     def ranks(self, k: Any) -> int | list[int]:
+        """Return `k` as a count of neighbours, or as a list of their ranks."""
         if k is None:
             raise ValueError("k must be an integer or a sequence of integers")
         listed = isinstance(k, range) or np.ndim(k) == 1

@@ -1,13 +1,13 @@
 """LAS and LAZ files, through laspy."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from kdstore._native import kernels
-from kdstore.ingest.crs import axis_units, is_geographic, local_system, name_of
+from kdstore.ingest.crs import is_geographic, name_of
 from kdstore.ingest.options import ReadOptions
 from kdstore.ingest.source import Axis
 from kdstore.readers.chunks import Chunk
@@ -21,16 +21,12 @@ with needs("las"):
 
 _LEGACY_COUNT = slice(107, 111)  # of the header
 _POINTWISE = b"\x01\x00"  # the compressor of LASzip 1, at the start of its record
-# GeoTIFF's keys, in which LAS before 1.4 declares its system.
-_PROJECTED_SYSTEM, _HORIZONTAL_UNIT, _VERTICAL_SYSTEM, _VERTICAL_UNIT = 3072, 3076, 4096, 4099
-_PROJECTION_KEYS = (3074, 3075)
-_USER_DEFINED = 32767
-_UNIT_CODES = {9001: "m", 9002: "ft", 9003: "ftUS"}
-
 _WITHHELD = -1  # among a block's columns
 
 
 class LasFile(TypedFile):
+    """Reads a point cloud, whose dimensions are its columns."""
+
     located = (0, 1, 2)
 
     def __init__(self, path: str, options: ReadOptions, _: NamesAxes) -> None:
@@ -58,46 +54,16 @@ class LasFile(TypedFile):
     def _find_crs(self, header: Any) -> None:
         if not any(x.user_id == "LASF_Projection" for x in (*header.vlrs, *(header.evlrs or ()))):
             return
-        with needs("las"):
-            import pyproj
+        from kdstore.readers.las_crs import declared_system  # only such a file needs pyproj
+
         try:
-            declared = header.parse_crs()
-        except pyproj.exceptions.CRSError:
+            self.crs, self.units = declared_system(header)
+        except ValueError:
             self._doubt = "its coordinate system is not understood"
-            return
-        self.crs = declared and declared.to_wkt()
-        if not any(
-            type(x).__name__.startswith("Wkt") for x in (*header.vlrs, *(header.evlrs or ()))
-        ):
-            self._add_what_laspy_leaves(header)
         extent = np.abs([*header.mins[:2], *header.maxs[:2]]).max()
         if self.crs and is_geographic(self.crs) and extent > kernels.MAX_LONGITUDE:
             self._doubt = f"it declares {name_of(self.crs)}, but its points are not in degrees"
             self.crs = None
-
-    def _add_what_laspy_leaves(self, header: Any) -> None:
-        records = header.vlrs.get("GeoKeyDirectoryVlr")
-        keys = {key.id: key.value_offset for record in records for key in record.geo_keys}
-        if keys.get(_PROJECTED_SYSTEM, _USER_DEFINED) == _USER_DEFINED and any(
-            key in keys for key in _PROJECTION_KEYS
-        ):
-            # No library reads these, but a name made of their numbers tells two apart.
-            doubles = [
-                x.value for record in header.vlrs.get("GeoDoubleParamsVlr") for x in record.doubles
-            ]
-            numbers = ", ".join(
-                f"{x:.9g}" for x in (*(keys.get(k, 0) for k in _PROJECTION_KEYS), *doubles)
-            )
-            self.crs = local_system(f"a user-defined projection ({numbers})")
-        if self.crs and is_geographic(self.crs):
-            return
-        across = _UNIT_CODES.get(keys.get(_HORIZONTAL_UNIT, 0))
-        upwards = _UNIT_CODES.get(keys.get(_VERTICAL_UNIT, 0))
-        if upwards is None and 1024 <= keys.get(_VERTICAL_SYSTEM, 0) < _USER_DEFINED:
-            with suppress(ValueError):
-                upwards = axis_units(f"EPSG:{keys[_VERTICAL_SYSTEM]}")[0]
-        if across or self.crs:  # a height's unit says nothing without the map's
-            self.units = {i: x for i, x in enumerate((across, across, upwards)) if x}
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
@@ -123,6 +89,7 @@ class LasFile(TypedFile):
                     return
 
     def _column(self, points: Any, name: str) -> Any:
+        """Return one dimension's values, masked where an extra dimension has no data."""
         values = np.array(points[name])
         if name in self._no_data:  # as stored, before any scale
             stored, marker = points.array[name], self._no_data[name]
@@ -139,6 +106,7 @@ class LasFile(TypedFile):
 
 
 def _decoders(header: Any) -> list[Any]:
+    """Return the backends that can safely decompress this file, the quickest first."""
     with needs("las"):
         if any(x.record_data.startswith(_POINTWISE) for x in header.vlrs.get("LasZipVlr")):
             import laszip  # noqa: F401

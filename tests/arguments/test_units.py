@@ -183,3 +183,24 @@ def test_a_masked_dask_array_keeps_its_mask():
 def test_scikit_learns_transformer_converts():
     fitted = KNeighborsTransformer(n_neighbors=1).fit([[0, 0], [1000, 0]] * u.m)
     assert fitted.transform([[1, 0]] * u.km).data.tolist() == [0, 1000]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "ratio"),
+    [
+        (u.AU, PINT.au, 1),
+        (PINT.au, u.AU, 1),
+        (u.AU, PINT.light_year, 63_241.077),
+        (PINT.survey_foot, u.imperial.yd, 2.999994),
+        (PINT.mile, u.lyr, 5.8786254e12),
+        (PINT.grade, u.uas, 1 / 3.24e9),
+    ],
+)
+def test_libraries_have_their_own_names_for_a_unit(ours, theirs, ratio):
+    tree = KDTree(np.zeros((1, 1)) * ours)
+    assert tree.query(np.ones(1) * theirs)[0] == pytest.approx(ratio, 1e-7, 0)
+
+
+def test_an_angle_is_no_astronomical_unit():
+    with pytest.raises(ValueError, match="cannot be converted to AU"):
+        KDTree(STARS * u.AU).count_radius([0, 0], 2 * PINT.degree)
