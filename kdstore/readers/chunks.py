@@ -14,6 +14,8 @@ from kdstore.support.errors import RowError
 
 
 class Chunk(NamedTuple):
+    """Consecutive rows as a reader gives them, before they are checked and typed."""
+
     points: Array  # NaN where a row has no valid coordinate
     kept: list[Any]  # a text file's cells as lists, and any other's columns in their own types
     # Where a row is in its file, and what is wrong with it if the reader knows.
@@ -22,7 +24,7 @@ class Chunk(NamedTuple):
 
 
 class RowChecks:
-    """Counts all the files' rows, and makes a bad one NaN or an error while its place is known."""
+    """Checks the coordinates of all the files' rows, and counts those that are skipped."""
 
     def __init__(self, options: ReadOptions) -> None:
         self._options, self._first_skipped = options, ""
@@ -33,6 +35,7 @@ class RowChecks:
         return self.rows - self._invalid - self._withheld
 
     def check(self, path: str, chunk: Chunk, geometry: Geometry) -> None:
+        """Raise for the first invalid row; or if such rows are skipped, make them NaN."""
         points, first_row, options = chunk.points, self.rows, self._options
         self.rows += len(points)
         limits, withheld = limits_of(geometry), chunk.withheld
@@ -69,6 +72,7 @@ class RowChecks:
                 self._options.note(f"these look like degrees; if they are, pass {option}")
 
     def sum_up(self) -> None:
+        """Note how many rows were skipped, or raise if all were."""
         include, note = self._options.spelled("withheld", True), self._options.note
         if self.rows and not self.points:
             reason = self._first_skipped or f"they are withheld; see {include}"

@@ -1,10 +1,11 @@
-"""What every reader offers."""
+"""The base classes of the readers, and the helpers that they share."""
 
+import os
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from kdstore.arguments.columns import values_of
 from kdstore.arguments.numbers import FLOAT32, FLOAT64, as_floats, natural_dtype
 from kdstore.arguments.units import unit_name
 from kdstore.columns.values import Values
-from kdstore.ingest.names import axis_names, listing, role
+from kdstore.ingest.names import axis_names, listing, matches, plain_choices, role
 from kdstore.ingest.options import ReadOptions
 from kdstore.ingest.source import Axis, Batch, Plan, TableSource
 from kdstore.readers.chunks import Chunk, RowChecks
@@ -23,8 +24,16 @@ from kdstore.support.errors import RowError
 
 CHUNK_VALUES = 1 << 20  # numpy puts arrays of half as many in small pages, which fault more
 
-# Says whether a row of names has the wanted coordinates.
-NamesAxes = Callable[[Sequence[str]], bool]
+
+class NamesAxes(NamedTuple):
+    """Tells whether a row of names has the wanted coordinates."""
+
+    wanted: Sequence[str] = ()  # if there are none, any plainly named coordinates will do
+
+    def __call__(self, cells: Sequence[str]) -> bool:
+        if self.wanted:
+            return all(matches(name, cells) for name in self.wanted)
+        return bool(plain_choices(cells, None))
 
 
 @dataclass
@@ -51,10 +60,12 @@ class FileSource(TableSource):
     def chunks(self, axes: Sequence[Axis], keep: Sequence[int]) -> Iterator[Chunk]:
         """Read the points and some columns, in one chunk or more. A RowError counts within one."""
 
-    def with_decimal_points(self, cells: list[str | None]) -> list[str | None]:
+    def with_decimal_points(self, cells: Values) -> Values:
+        """Rewrite cells that are meant as numbers with a point for the file's decimal mark."""
         return cells
 
     def all_columns(self) -> dict[str, int]:
+        """Return every column but the masks that astropy saves beside others."""
         headings = self.headings()
         return {
             x: i for x, i in headings.items() if not (x.endswith(".mask") and x[:-5] in headings)
@@ -62,7 +73,7 @@ class FileSource(TableSource):
 
     def batches(self, plan: Plan, first_row: int) -> Iterator[Batch]:
         shared, checks = self.shared, self.shared.checks
-        keeping = shared.keeping = shared.keeping or Keeping(plan)
+        keeping = shared.keeping = shared.keeping or Keeping(plan, self.options)
         places = {
             name: self.column(name) for name, x in keeping.kept.items() if x.column is not None
         }
@@ -140,7 +151,7 @@ class TypedFile(FileSource):
 
     @abstractmethod
     def blocks(self, wanted: Sequence[int], axes: Sequence[int]) -> Iterator[dict[int, Any]]:
-        """The wanted columns, in one block or more. Those of `axes` are numpy's, or masked."""
+        """Give the wanted columns, in one block or more. Those of `axes` are numpy's arrays."""
 
     def chunks(self, axes: Sequence[Axis], keep: Sequence[int]) -> Iterator[Chunk]:
         places, start = [axis.column for axis in axes], 0
@@ -178,9 +189,37 @@ class TypedFile(FileSource):
             raise RowError(message, error.row, error.cause) from None
 
 
+def chosen_table(
+    path: str, tables: list[tuple[str, list[str]]], options: ReadOptions, names_axes: NamesAxes
+) -> int:
+    """Return the place of the wanted table in a file, given each one's name and columns."""
+    if not tables:
+        raise ValueError(f"{path} holds no table")
+    labels = [(str(place + 1), name.casefold()) for place, (name, _) in enumerate(tables)]
+    if options.table is not None:
+        fitting = [i for i, own in enumerate(labels) if str(options.table).casefold() in own]
+    else:
+        fitting = [
+            i for i, (_, names) in enumerate(tables) if len(tables) == 1 or names_axes(names)
+        ]
+    if len(fitting) != 1:
+        names = listing([f"{place + 1} {name}".strip() for place, (name, _) in enumerate(tables)])
+        raise ValueError(
+            f"{path} has the tables {names}; choose one with {options.spelled('table')}"
+        )
+    if len(tables) > 1:
+        options.note(f"{path}: reading table {fitting[0] + 1} of {len(tables)}")
+    return fitting[0]
+
+
+def require_regular_file(path: str, kind: str) -> None:
+    if not os.path.isfile(path):
+        raise ValueError(f"{path} is a pipe, but {kind} is read only from a file")
+
+
 @contextmanager
 def reading(path: str, kind: str) -> Iterator[None]:
-    """The libraries raise many types of error, and seldom name the file."""
+    """Turn whatever a library raises into a ValueError that names the file and its format."""
     try:
         yield
     except (GeneratorExit, KeyboardInterrupt, MemoryError, ModuleNotFoundError, SystemExit):
@@ -193,6 +232,7 @@ def reading(path: str, kind: str) -> Iterator[None]:
 
 
 def read_items(file: Any, dtype: Any, count: int) -> Array:
-    """As many as there are. Read, not mapped: a map would stay resident, and fault if cut short."""
+    """Read up to `count` items from an open file."""
+    # Not mapped: a map would stay resident, and fault if the file were cut short.
     data = file.read(count * dtype.itemsize)
     return np.frombuffer(data, dtype, len(data) // dtype.itemsize)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from kdstore.ingest.conforming import check_agreement
 from kdstore.ingest.options import ReadOptions, Target
 from kdstore.ingest.source import TableStream
 from kdstore.readers.chunks import RowChecks
-from kdstore.readers.file_source import FileSource, Shared
+from kdstore.readers.file_source import FileSource, NamesAxes, Shared
 from kdstore.readers.formats import InputFile, input_file
 from kdstore.readers.parquet_folder import files_in_folder
 from kdstore.support.arrays import Array
@@ -23,7 +22,10 @@ from kdstore.support.paths import local_path
 
 
 class Files(TableStream):
-    """What `kdstore.read` gives. Iterating gives `(points, columns)`, with NaN in skipped rows."""
+    """The files that `kdstore.read` was given, as one table.
+
+    Iterating gives `(points, columns)`, with NaN in skipped rows.
+    """
 
     def __init__(self, paths: Any, options: ReadOptions) -> None:
         given = [paths] if isinstance(paths, str | bytes | os.PathLike) else paths
@@ -63,7 +65,7 @@ class Files(TableStream):
         self.counts = list(zip(self.paths, *np.diff(ends, axis=0).T.tolist(), strict=True))
 
     def _options_for(self, target: Target) -> ReadOptions:
-        """Add to its own options what a call says of the same things."""
+        """Merge the options of `read` with those of the call that takes the files."""
         own, given = self.options, target.options
         coords = target.geometry.coords if target.geometry else given.coords
         for name, ours, theirs in (("axes", own.axes, given.axes), ("coords", own.coords, coords)):
@@ -81,7 +83,7 @@ class Files(TableStream):
             if file.path in self._pipes_read:
                 raise ValueError(f"{file.path!r} is a pipe, which can be read only once")
             self._pipes_read.add(file.path)
-        return file.open(options, partial(_names_axes, options.axes, geometry))
+        return file.open(options, NamesAxes(_wanted_names(options.axes, geometry)))
 
     def _check_systems(self, files: Sequence[InputFile], options: ReadOptions) -> None:
         """Compare the files' systems before any is read."""
@@ -95,12 +97,8 @@ class Files(TableStream):
         return f"<Files {naming.listing(self.paths)}>"
 
 
-def _names_axes(
-    axes: Sequence[str] | None, geometry: Geometry | None, cells: Sequence[str]
-) -> bool:
-    """Whether a row of names has the coordinates that are wanted."""
-    if axes and not are_numbers(axes):
-        return all(naming.matches(name, cells) for name in axes)
-    if geometry and not axes:
-        return all(naming.matches(name, cells) for name in naming.axis_names(geometry))
-    return bool(naming.plain_choices(cells, None))
+def _wanted_names(axes: Sequence[str] | None, geometry: Geometry | None) -> Sequence[str]:
+    """Return the names that the coordinates should have, if the options or an index say."""
+    if axes:
+        return () if are_numbers(axes) else axes
+    return naming.axis_names(geometry) if geometry else ()

@@ -1,4 +1,4 @@
-"""Which format a file is in: by its name, or else by how it starts."""
+"""Telling a file's format by how it starts, or else by its name."""
 
 import importlib
 import os
@@ -12,10 +12,10 @@ from kdstore.readers.file_source import FileSource, NamesAxes
 _START_BYTES = 2048
 PARQUET = "parquet.ParquetFile"
 
-# Each reader, the ends of names that say so, and the start that does.
+# Each reader, the endings of its files' names, and how those files start.
 _READ = [
     ("npy.NpyFile", "npy", rb"\x93NUMPY"),
-    (PARQUET, "parquet pq parq geoparquet", rb"PAR1[\x00-\x1f]"),
+    (PARQUET, "parquet pq parq geoparquet", rb"PAR1[\x00-\x08\x0e-\x1f]"),  # not by a tab
     ("las.LasFile", "las laz", rb"LASF.{0,100}\x00"),
     ("ply.PlyFile", "ply", rb"ply\s+(format|comment) "),
     ("astronomy.FitsFile", "fits fit fts", rb"SIMPLE  = "),
@@ -26,9 +26,21 @@ _READ = [
         "ipac",
         rb"\\\w+ *=|(\\[^\n]*\n)*\|[^\n]*\n\|[ -]*(double|int|char|real|float|long)\b",
     ),
+    ("feather.FeatherFile", "feather arrow arrows ipc", rb"ARROW1\0\0|\xff{4}...\0"),
+    ("json_lines.JsonLinesFile", "jsonl ndjson", rb'\s*\{\s*"[^\n]*\}[ \r]*\n\s*\{'),
+    (
+        "gis.GeoJsonFile",
+        "geojson",
+        rb'(\xef\xbb\xbf)?\s*\{(?=.*"type"\s*:\s*"FeatureCollection").*"features"\s*:',
+    ),
+    ("gis.GeoPackageFile", "gpkg", rb"SQLite format 3\0.{52}GP(KG|1\d)"),
+    ("gis.Shapefile", "shp", None),  # its .shx starts in the same way
+    ("gis.FlatGeobufFile", "fgb", rb"fgb\x03fgb"),
+    ("gis.ExcelFile", "xlsx xlsm", None),
 ]
 _IPAC_START = re.compile(rb"\s*(\\|\|.*\|\s*[\r\n]\|)")  # for .tbl, which other tables end in too
 
+# Likewise for the formats that are refused by name.
 _REFUSED = [
     (
         "PTX",
@@ -38,33 +50,35 @@ _REFUSED = [
     ("E57", "e57", rb"ASTM-E57"),
     ("PCD", "pcd", rb"# \.PCD"),
     ("a mesh format", "obj stl off vtk vtp vtu glb gltf dxf dwg", None),
-    ("a spreadsheet's own format", "xlsx xlsm xls ods numbers", rb"\xd0\xcf\x11\xe0"),
+    ("a spreadsheet other than .xlsx", "xls xlsb ods numbers", rb"\xd0\xcf\x11\xe0"),
     ("an archive", "zip npz tar tgz 7z rar", rb"PK\x03\x04"),
-    ("a compression other than gzip", "bz2 xz zst lz4", rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd"),
+    ("packed by LZ4", "lz4", rb"\x04\x22\x4d\x18"),
     ("HDF5 or NetCDF", "h5 hdf5 hdf nc nc4", rb"\x89HDF|CDF[\x01\x02\x05]"),
-    ("JSON", "json jsonl ndjson geojson geojsonl topojson", rb'\s*(\[\s*)?\{\s*"'),
-    ("a GIS format", "shp dbf gpkg gdb fgb kml kmz gpx gml osm pbf tif tiff", None),
+    ("JSON other than GeoJSON or JSON Lines", "json geojsonl topojson", rb'\s*(\[\s*)?\{\s*"'),
+    ("a part of a shapefile other than its .shp", "dbf shx", None),
+    ("a GIS format", "gdb vrt kml kmz gpx gml osm pbf tif tiff", None),
     ("an ESRI grid", "", rb"(?i)ncols\s+\d+\s+nrows"),
     ("XML or HTML", "xml html htm", rb"\s*<(\?xml|!DOCTYPE|html)"),
     ("a database", "sqlite duckdb", rb"SQLite format"),
-    ("Arrow, ORC or Avro", "arrow feather ipc orc avro", rb"ARROW1"),
+    ("ORC or Avro", "orc avro", None),
     ("another program's own format", "pkl pickle mat rds rdata sav dta pdf", rb"%PDF"),
     ("a kdstore index", "kds", rb"\x89KDS"),
 ]
 
-
-# Of text, and of what the command writes.
-_OTHER_ENDINGS = "csv tsv txt xyz pts tbl gz gzip png svg jpg jpeg"
+_PACKED_ENDINGS = "gz gzip bz2 xz zst"
+_OTHER_ENDINGS = "csv tsv txt xyz pts tbl png svg jpg jpeg"  # of text, and of the command's output
 
 
 class InputFile(NamedTuple):
+    """A file that is not yet open. Its reader is named, as importing one may need an extra."""
+
     path: str
     reader: str
     extras: tuple[Any, ...] = ()  # for its reader
 
     @property
     def may_declare_crs(self) -> bool:
-        return self.reader.startswith(("las.", "parquet."))
+        return self.reader.startswith(("las.", "parquet.", "feather.", "gis."))
 
     def open(self, options: ReadOptions, names_axes: NamesAxes) -> FileSource:
         module, kind = self.reader.rsplit(".", 1)
@@ -80,7 +94,7 @@ def input_file(path: str) -> InputFile:
 def require_index_name(path: str) -> None:
     """Refuse to write an index under a name that says it is something else."""
     ending = os.path.splitext(path)[1][1:].lower()
-    others = [_OTHER_ENDINGS, *(endings for _, endings, _ in _READ + _REFUSED)]
+    others = [_PACKED_ENDINGS, _OTHER_ENDINGS, *(endings for _, endings, _ in _READ + _REFUSED)]
     if ending != "kds" and any(ending in endings.split() for endings in others):
         raise ValueError(
             f"{path!r} would be a kdstore index, not a .{ending} file: end its name in .kds. "
@@ -96,12 +110,12 @@ def is_parquet(path: str) -> bool:
 
 
 def _reader_for(path: str) -> str:
-    name = re.sub(r"\.(gz|gzip)$", "", os.path.basename(path).lower())
+    name = re.sub(rf"\.({'|'.join(_PACKED_ENDINGS.split())})$", "", os.path.basename(path).lower())
     ending = os.path.splitext(name)[1][1:]
     start = _start_of(path)
     # A start says more than a name: archives send ECSV as .csv, and VOTable as .xml.
     for reader, _, pattern in _READ:
-        if re.match(pattern, start, re.DOTALL):
+        if pattern and re.match(pattern, start, re.DOTALL):
             return reader
     for reader, endings, _ in _READ:
         if ending in endings.split():
@@ -115,28 +129,28 @@ def _reader_for(path: str) -> str:
 
 
 def _start_of(path: str) -> bytes:
-    """Nothing for a pipe, which can be read only once; or for damage, which its reader reports."""
+    """Return a file's first bytes, unpacked. A pipe gives none, as it can be read only once."""
     if path == "-" or not os.path.isfile(path):
         return b""
     with open_unpacked(path) as file:
         try:
             start: bytes = file.read(_START_BYTES)
-        except Exception:
+        except Exception:  # damage, which its reader will report
             return b""
     return start
 
 
 def refuse_as_text(path: str, start: bytes) -> None:
-    """Raises if what is about to be read as text starts as another format."""
+    """Raise if what is about to be read as text starts as another format."""
     for kind, _, pattern in _REFUSED:
         if pattern and re.match(pattern, start[:_START_BYTES]):
             raise refusal(path, kind)
 
 
 def refuse_piped(path: str, start: bytes) -> None:
-    """Raises if a pipe starts as a format that is read only from a file."""
+    """Raise if a pipe starts as a format that is read only from a file."""
     for _, endings, pattern in _READ:
-        if re.match(pattern, start[:_START_BYTES], re.DOTALL):
+        if pattern and re.match(pattern, start[:_START_BYTES], re.DOTALL):
             ending = endings.split()[0]
             raise ValueError(f"{path} is in the .{ending} format, which is read only from a file")
 

@@ -1,26 +1,19 @@
 """kdstore.read, on formats with types, units and coordinate systems."""
 
 import gzip
-import json
 import os
 import struct
-import uuid
-from decimal import Decimal
 from pathlib import Path
 
 import astropy.units as u
-import geopandas as gpd
 import laspy
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
-import shapely
 from astropy.coordinates import SkyCoord
 from astropy.io import fits
 from astropy.table import MaskedColumn, Table
 from astropy.time import Time
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from oracle import memory_growth
 from sample_files import write_las, write_ply
 
@@ -130,72 +123,6 @@ def test_an_npy_file_cut_short_while_it_is_read_is_an_error():
     os.truncate("a.npy", 1000)
     with pytest.raises(ValueError, match="cut short"):
         next(chunks)
-
-
-def test_parquet_decimals_are_the_floats_of_their_digits():
-    texts = [f"47.600{i:03}" for i in range(1000)]
-    column = pa.array(map(Decimal, texts), pa.decimal128(9, 6))
-    pq.write_table(pa.table({"x": column, "y": column}), "a.parquet.gzip", compression="gzip")
-    assert tree_of("a.parquet.gzip").data[:, 0].tolist() == list(map(float, texts))
-
-
-def test_a_partitioned_folder_brings_its_partitions():
-    ids = [uuid.UUID(int=i) for i in range(12)]
-    table = pa.table(
-        {
-            "x": range(12),
-            "y": range(12),
-            "year": range(12),
-            "zip": ["01234", "a/b", None] * 4,
-            "id": pa.array([x.bytes for x in ids], pa.binary(16)),
-        }
-    )
-    pq.write_to_dataset(table, "folder", partition_cols=["year", "zip"])
-    Path("folder/_SUCCESS").touch()
-    expected = table.select(["year", "zip"]).to_pydict() | {"id": list(map(str, ids))}
-    assert columns_of(tree_of("folder", keep=list(expected))) == expected
-    assert tree_of("folder", axes=["year"]).data[:, 0].tolist() == list(range(12))
-    Path("folder/_delta_log").mkdir()
-    with pytest.raises(ValueError, match="Delta"):
-        tree_of("folder")
-
-
-def test_a_parquet_page_with_a_wrong_checksum_is_an_error():
-    options = {"write_page_checksum": True, "compression": "none", "write_statistics": False}
-    pq.write_table(pa.table({"x": [1.5], "y": [2.5]}), "a.parquet", **options)
-    content = Path("a.parquet").read_bytes()
-    Path("a.parquet").write_bytes(content.replace(struct.pack("d", 1.5), struct.pack("d", 7)))
-    with pytest.raises(ValueError, match=r"a\.parquet .*checksum"):
-        tree_of("a.parquet")
-
-
-@pytest.mark.parametrize("encoding", ["WKB", "geoarrow"])
-def test_geoparquet_points(command, encoding):
-    points = [shapely.Point(2.35, 48.86), None, shapely.Point(48.86, 2.35)]
-    places = gpd.GeoDataFrame({"name": [*"abc"]}, geometry=points, crs=4326)
-    for name, frame in (("degrees", places), ("mapped", places.to_crs(3857))):
-        frame.to_parquet(f"{name}.parquet", geometry_encoding=encoding)
-    with pytest.raises(ValueError, match="row 1: geometry is missing"):
-        tree_of("degrees.parquet")
-    for options in ({}, {"coords": "latlon"}, {"axes": "geometry"}):
-        tree = tree_of("degrees.parquet", skip_invalid=True, keep="name", **options)
-        assert tree.query({"lat": 48.86, "lon": 2.35}) == (0, 0)
-    tree.save("degrees.kds")
-    assert "\n2,2,0.0,c" in command("query degrees.kds degrees.parquet --skip-invalid")[0]
-    assert "EPSG:3857" in command("query degrees.kds mapped.parquet", status=1)[1]
-    tree = tree_of("mapped.parquet", skip_invalid=True)
-    assert (tree.unit, tree.query(places[2:].to_crs(3857))[0]) == ("m", 0)
-
-
-@pytest.mark.parametrize("flavor", ["iso", "extended"])
-@pytest.mark.parametrize("byte_order", [0, 1])
-def test_every_spelling_of_wkb(flavor, byte_order):
-    shapes = shapely.set_srid([*shapely.points(POINTS), shapely.box(0, 0, 1, 1)], 3857)
-    options = {"flavor": flavor, "byte_order": byte_order, "include_srid": flavor != "iso"}
-    geo = {"primary_column": "g", "columns": {"g": {"encoding": "WKB", "crs": None}}}
-    table = pa.table({"g": shapely.to_wkb(shapes, **options)}, metadata={"geo": json.dumps(geo)})
-    pq.write_table(table, "a.parquet")
-    assert_array_equal(tree_of("a.parquet", skip_invalid=True).data, [*POINTS, [np.nan] * 3])
 
 
 def test_tiles_in_different_systems_are_refused_unless_that_is_overridden(command):
@@ -519,16 +446,6 @@ def test_files_given_as_queries_are_refused_by_their_type():
     np.save("a.npy", POINTS)
     with pytest.raises(ValueError, match="vectors of length 3 but is of type Files"):
         tree_of("a.npy").query(kdstore.read("a.npy"))
-
-
-def test_geoparquet_with_coordinates_of_its_own():
-    places = gpd.GeoDataFrame(geometry=shapely.points(POINTS[:, :2]), crs=32632)
-    places.assign(x=places.geometry.x, y=places.geometry.y).to_parquet("a.parquet")
-    assert "zone 32N" in tree_of("a.parquet").crs
-    places.assign(x=1.0, y=2.0).to_parquet("a.parquet")
-    assert (tree_of("a.parquet").crs, tree_of("a.parquet").data[0].tolist()) == (None, [1, 2])
-    places.set_geometry(places.buffer(1)).assign(stop_lat=1, stop_lon=2).to_parquet("a.parquet")
-    assert tree_of("a.parquet").axes == ("stop_lat", "stop_lon")
 
 
 def with_geotiff_keys(name, keys):

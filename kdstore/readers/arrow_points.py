@@ -1,0 +1,137 @@
+"""The points in an Arrow column of geometries: WKB, WKT, or GeoArrow's own layouts."""
+
+import re
+import struct
+from typing import Any
+
+import numpy as np
+
+from kdstore.arguments.columns import as_numpy
+from kdstore.readers.arrow_columns import BYTES, TEXTS, decoded, is_any
+from kdstore.readers.geoparquet import GeometryColumn
+from kdstore.support.arrays import Array, Floats
+
+# By their numbers in WKB, from 1.
+_SHAPES = (
+    *("Point", "LineString", "Polygon", "MultiPoint", "MultiLineString", "MultiPolygon"),
+    *("GeometryCollection", "CircularString", "CompoundCurve", "CurvePolygon", "MultiCurve"),
+    *("MultiSurface", "Curve", "Surface", "PolyhedralSurface", "TIN", "Triangle"),
+)
+_BY_NAME = {name.lower(): name for name in _SHAPES}
+_POINT, _MULTIPOINT = 1, 4
+
+# ISO adds 1000 to WKB's type for a height and 2000 for a measure. PostGIS sets flags instead.
+_FLAG_Z, _FLAG_SRID, _TYPE_BITS = 0x8000_0000, 0x2000_0000, 0x0FFF_FFFF
+_HEAD_BYTES = 5
+
+_WKT_START = r"(?i)^\s*(?:SRID=(?P<srid>\d{1,9});\s*)?"
+_WKT_SHAPE = re.compile(rf"{_WKT_START}([a-z]+?)\s*Z?M?\s*(?:\(|EMPTY)")
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
+_WKT_POINT = (
+    rf"{_WKT_START}(?:MULTI)?POINT\s*(?:ZM?|(?P<measured>M))?\s*\(\s*\(?\s*(?P<x>{_NUMBER})\s+"
+    rf"(?P<y>{_NUMBER})(?:\s+(?P<z>{_NUMBER}))?(?:\s+{_NUMBER})?\s*\)?\s*\)\s*$"
+)
+
+
+def shape_of(value: Any, encoding: str = "") -> str | None:
+    """Name the shape of one value, or return None if it is no geometry."""
+    if isinstance(value, str):
+        return _BY_NAME.get(found[2].lower()) if (found := _WKT_SHAPE.match(value)) else None
+    if not isinstance(value, bytes):
+        return None if value is None else _BY_NAME.get(encoding)
+    if len(value) < _HEAD_BYTES + 4 or value[0] > 1:
+        return None
+    kind = int.from_bytes(value[1:_HEAD_BYTES], "little" if value[0] else "big") & _TYPE_BITS
+    return _SHAPES[kind % 1000 - 1] if kind < 4000 and 0 < kind % 1000 <= len(_SHAPES) else None
+
+
+def srid_of(shape: str | bytes) -> int:
+    """Return the number of the system that PostGIS writes into a shape, or else 0."""
+    if isinstance(shape, str):
+        return int(found["srid"] or 0) if (found := _WKT_SHAPE.match(shape)) else 0
+    kind, srid = struct.unpack_from("<II" if shape[0] else ">II", shape, 1)
+    return int(srid) if kind & _FLAG_SRID else 0
+
+
+def why_no_point(value: Any, geometry: GeometryColumn) -> str:
+    """Finish a sentence that starts with the name of the value's column."""
+    shape = shape_of(value, geometry.encoding)
+    if shape is None:
+        return "is missing" if value is None else "is not a geometry in WKB or WKT"
+    if geometry.srid is not None and srid_of(value) != geometry.srid:
+        return f"has SRID {srid_of(value)}, but the first point has {geometry.srid}"
+    if shape == "MultiPoint":
+        return "is a MultiPoint that does not have exactly one point"
+    return "is an empty or damaged Point" if shape == "Point" else f"is a {shape}, not a point"
+
+
+def points_in(array: Any, geometry: GeometryColumn) -> Floats:
+    """Return rows of x, y and z, which are NaN where there is no such value or no one point."""
+    array = decoded(array)
+    if len(array) and is_any(array.type, *TEXTS):
+        return _from_wkt(array.cast("large_string"), geometry.srid)
+    points = np.full((len(array), 3), np.nan)
+    present = as_numpy(array.is_valid())
+    if not present.any():
+        return points
+    if is_any(array.type, *BYTES, "fixed_size_binary"):
+        array = array.cast("large_binary").drop_null()
+        _, offsets, data = array.buffers()
+        ends = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset)
+        points[present] = _from_wkb(np.frombuffer(data or b"", np.uint8), ends, geometry.srid)
+    elif is_any(array.type, "struct"):
+        for field, values in zip(array.type, array.flatten(), strict=True):
+            if field.name in ("x", "y", "z"):
+                points[:, "xyz".index(field.name)] = values.to_numpy(zero_copy_only=False)
+    elif is_any(array.type, "fixed_size_list"):
+        size = array.type.list_size
+        used = 2 if array.type.value_field.name == "xym" else min(size, 3)
+        values = array.drop_null().flatten().to_numpy(zero_copy_only=False).reshape(-1, size)
+        points[present, :used] = values[:, :used]
+    elif geometry.encoding == "multipoint":
+        is_single = as_numpy(array.value_lengths().fill_null(0)) == 1
+        points[is_single] = points_in(array.filter(is_single).flatten(), GeometryColumn())
+    return points
+
+
+def _from_wkt(texts: Any, srid: int | None) -> Floats:
+    import pyarrow.compute as pc
+
+    srids, measured, *parts = pc.extract_regex(texts, _WKT_POINT).flatten()
+    numbers = [pc.if_else(pc.equal(x, ""), None, x).cast("float64") for x in (srids, *parts)]
+    stated, *axes = (x.to_numpy(zero_copy_only=False) for x in numbers)
+    points = np.stack(axes, axis=1)
+    if srid is not None:
+        points[np.nan_to_num(stated) != srid] = np.nan
+    points[as_numpy(pc.not_equal(measured, "").fill_null(False)), 2] = np.nan
+    return points
+
+
+def _from_wkb(data: Array, ends: Array, srid: int | None) -> Floats:
+    starts, stops = ends[:-1], ends[1:]
+    padded = np.concatenate([data, np.zeros(64, np.uint8)])  # past anything read from a short one
+
+    def numbers(heads: Array, places: Array, kind: str) -> Array:
+        raw = np.lib.stride_tricks.sliding_window_view(padded, int(kind[1]))[places]
+        is_little = padded[heads] == 1
+        return np.where(is_little, raw.view(f"<{kind}")[:, 0], raw.view(f">{kind}")[:, 0])
+
+    def headers(heads: Array) -> tuple[Array, Array, Array]:
+        """Return each one's shape, whether it has a height, and where its body starts."""
+        kinds = numbers(heads, heads + 1, "u4")
+        extras, shapes = np.divmod(kinds & _TYPE_BITS, 1000)
+        has_z = (extras % 2 == 1) | (kinds & _FLAG_Z != 0)
+        shapes[(padded[heads] > 1) | (extras > 3)] = 0
+        return shapes, has_z, heads + _HEAD_BYTES + 4 * (kinds & _FLAG_SRID != 0)
+
+    shapes, has_z, bodies = headers(starts)
+    if srid is not None:
+        stated = numbers(starts, starts + _HEAD_BYTES, "u4") * (bodies > starts + _HEAD_BYTES)
+        stops = np.where(stated == srid, stops, starts)  # the others count as cut short
+    if (is_multiple := shapes == _MULTIPOINT).any():  # a count, and then whole points
+        starts = np.where(is_multiple & (numbers(starts, bodies, "u4") == 1), bodies + 4, starts)
+        shapes, has_z, bodies = headers(starts)
+    points = np.stack([numbers(starts, bodies + 8 * axis, "f8") for axis in range(3)], axis=1)
+    points[~has_z, 2] = np.nan
+    points[(shapes != _POINT) | (bodies + 8 * (2 + has_z) > stops)] = np.nan
+    return points

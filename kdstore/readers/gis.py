@@ -1,0 +1,149 @@
+"""GeoJSON, GeoPackage, shapefiles, FlatGeobuf and Excel workbooks, through pyogrio."""
+
+import os
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from kdstore.ingest.options import ReadOptions
+from kdstore.readers.arrow_columns import ArrowColumn
+from kdstore.readers.arrow_file import ArrowFile
+from kdstore.readers.file_source import (
+    CHUNK_VALUES,
+    NamesAxes,
+    chosen_table,
+    reading,
+    require_regular_file,
+)
+from kdstore.readers.geoparquet import GeometryColumn
+from kdstore.readers.gis_confinement import confined, parts_of, require_self_contained
+from kdstore.support.cleanup import open_file
+from kdstore.support.extras import needs
+from kdstore.support.interrupts import interrupt_deferred
+from kdstore.support.quiet import warnings_ignored
+
+with needs("gis"), interrupt_deferred():
+    import pyogrio
+
+
+class _GisFile(ArrowFile):
+    """One layer or sheet of a file that GDAL reads."""
+
+    ending: str
+    has_layers = False
+
+    def __init__(self, path: str, options: ReadOptions, names_axes: NamesAxes) -> None:
+        super().__init__(path, options, names_axes)
+        require_regular_file(path, self.kind)
+        with reading(path, self.kind):
+            require_self_contained(path, self.ending)
+        self._layer = self._chosen_layer() if self.has_layers or options.table is not None else 0
+        with reading(path, self.kind), self._opened(1) as (about, reader):
+            schema, shape = reader.schema, about["geometry_type"]
+        self._fields = len(schema)
+        geometry = GeometryColumn(about["crs"], says_heights=str(shape).endswith("Point Z"))
+        name = about["geometry_name"] or "wkb_geometry"
+        if shape and not about["geometry_name"] and "geometry" not in schema.names:
+            name = "geometry"  # as GeoJSON and geopandas call it
+            schema = schema.set(self._fields - 1, schema.field(-1).with_name(name))
+        self.take_schema(schema, {name: geometry} if shape else {})
+
+    def open_options(self) -> dict[str, Any]:
+        return {}
+
+    def _chosen_layer(self) -> int:
+        points, tables = list(self._names_axes.wanted or "xy"), []
+        with (
+            reading(self.path, self.kind),
+            confined(self.path, self.ending) as source,
+            warnings_ignored(),
+        ):
+            layers = pyogrio.list_layers(source)
+            for place, (name, shape) in enumerate(layers):
+                fields = pyogrio.read_info(source, place)["fields"] if len(layers) > 1 else ()
+                has_points = shape and ("Point" in shape or shape == "Unknown")
+                tables.append((name, points if has_points else list(fields)))
+        return chosen_table(self.path, tables, self.options, self._names_axes)
+
+    @contextmanager
+    def _opened(self, rows: int) -> Iterator[tuple[dict[str, Any], Any]]:
+        options = {"batch_size": rows, "use_pyarrow": True, **self.open_options()}
+        with confined(self.path, self.ending) as source, ExitStack() as stack:
+            with warnings_ignored():  # such as that measures are left out
+                opened = stack.enter_context(pyogrio.open_arrow(source, self._layer, **options))
+            yield opened
+
+    def read_arrays(self, columns: Sequence[ArrowColumn], width: int) -> Iterator[list[Any]]:
+        # GDAL allocates for a whole batch of every field, however few rows there are.
+        rows = max(1, CHUNK_VALUES // max(width, self._fields, 16))
+        with self._opened(rows) as (_, reader):
+            for batch in reader:
+                arrays = [x.within(batch.column(x.path[0])) for x in columns]
+                for array in arrays:
+                    array.validate(full=True)  # GDAL passes on text in an unknown encoding
+                yield arrays
+
+
+class GeoJsonFile(_GisFile):
+    kind, ending = "GeoJSON", "geojson"
+
+    def open_options(self) -> dict[str, Any]:
+        return {"DATE_AS_STRING": True}  # a guess would drop digits and mixed offsets
+
+
+class GeoPackageFile(_GisFile):
+    kind, ending, has_layers = "GeoPackage", "gpkg", True
+
+    def open_options(self) -> dict[str, Any]:
+        return {"return_fids": True}  # the primary key is one of the table's columns
+
+
+class Shapefile(_GisFile):
+    kind, ending = "a shapefile", "shp"
+
+    def __init__(self, path: str, options: ReadOptions, names_axes: NamesAxes) -> None:
+        super().__init__(path, options, names_axes)
+        # GDAL would give the lost shapes as missing, and stop quietly at the first lost record.
+        for part, name in parts_of(path, self.ending).items():
+            if part in ("shp", "dbf") and os.path.getsize(name) < _declared_size(name, part):
+                raise ValueError(f"{name} is cut short")
+
+    def open_options(self) -> dict[str, Any]:
+        is_stated = self.options.encoding != ReadOptions().encoding
+        return {"encoding": self.options.encoding} if is_stated else {}
+
+
+class FlatGeobufFile(_GisFile):
+    kind, ending = "FlatGeobuf", "fgb"
+
+    def __init__(self, path: str, options: ReadOptions, names_axes: NamesAxes) -> None:
+        super().__init__(path, options, names_axes)
+        with reading(path, self.kind), confined(path, self.ending) as source, warnings_ignored():
+            count = pyogrio.read_info(source)["features"]
+        self.rows = count if count > 0 else None  # which shows a file cut between two features
+
+
+class ExcelFile(_GisFile):
+    kind, ending, has_layers = "an Excel workbook", "xlsx", True
+
+    def __init__(self, path: str, options: ReadOptions, names_axes: NamesAxes) -> None:
+        super().__init__(path, options, names_axes)
+        has_header = any(name != f"Field{i + 1}" for i, name in enumerate(self.names))
+        if options.header not in (None, has_header):  # as for the last of several sheets
+            raise ValueError(
+                f"{path}: GDAL does not apply {options.spelled('header', options.header)} to this "
+                "sheet; save it in a workbook of its own"
+            )
+
+    def open_options(self) -> dict[str, Any]:
+        return {"HEADERS": {None: "AUTO", True: "FORCE", False: "DISABLE"}[self.options.header]}
+
+
+def _declared_size(path: str, part: str) -> int:
+    with open_file(path, "rb") as file:
+        header = file.read(28).ljust(28, b"\xff")
+    if part == "shp":
+        return 2 * int.from_bytes(header[24:], "big")  # it counts 16-bit words
+    records, header_bytes, record_bytes = struct.unpack_from("<IHH", header, 4)
+    return int(header_bytes + records * record_bytes)

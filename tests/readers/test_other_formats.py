@@ -1,0 +1,373 @@
+"""kdstore.read, on Feather, JSON Lines and the formats that GDAL reads."""
+
+import bz2
+import gzip
+import json
+import lzma
+import os
+import sqlite3
+import struct
+import tempfile
+import threading
+from contextlib import closing
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyogrio
+import pyproj
+import pytest
+import shapely
+
+import kdstore
+from kdstore import KDTree
+
+pytestmark = pytest.mark.usefixtures("command")  # for its scratch folder
+
+MAPS = ["geojson", "gpkg", "shp", "fgb"]
+COLUMNS = {"name": ["Évry", None, "c"], "count": [5, 6, 7]}
+POINTS = [[2.5, 48.5], [3.5, 47.5], [4.5, 46.5]]
+
+
+def tree_of(paths, **options):
+    return KDTree(kdstore.read(paths, **options))
+
+
+def columns_of(tree):
+    return {name: list(column) for name, column in tree.columns.items()}
+
+
+def write_map(name, shapes=None, crs=4326, **options):
+    shapes = shapely.points(POINTS) if shapes is None else shapes
+    places = gpd.GeoDataFrame(COLUMNS, geometry=shapes, crs=crs)
+    if name.endswith("feather"):
+        places.to_feather(name)
+    else:  # FlatGeobuf's index would reorder the rows
+        places.to_file(name, **options, **({"SPATIAL_INDEX": "NO"} if "fgb" in name else {}))
+    return name
+
+
+def write_arrow(name, table, new=pa.ipc.new_file):
+    with new(name, table.schema) as writer:
+        writer.write_table(table, max_chunksize=2)
+    return name
+
+
+def write_lines(name, records):
+    Path(name).write_text("".join(json.dumps(x) + "\n" for x in records))
+    return name
+
+
+@pytest.mark.parametrize("ending", [*MAPS, "feather"])
+def test_a_map_serves_builds_queries_and_appends(command, ending):
+    name = write_map(f"a.{ending}")
+    command(f"build {name} -o a.kds --keep all")
+    tree = kdstore.open("a.kds")
+    assert (tree.coords, tree.data.tolist()) == ("lonlat", POINTS)
+    assert columns_of(tree) == COLUMNS | ({"fid": [1, 2, 3]} if ending == "gpkg" else {})
+    found = tree.match(kdstore.read(name)).to_dicts()
+    assert [(x["count"], x["distance"]) for x in found] == [(5, 0), (6, 0), (7, 0)]
+    command(f"add a.kds {name}")
+    assert kdstore.open("a.kds").data.tolist() == POINTS * 2
+
+
+@pytest.mark.parametrize("ending", [*MAPS, "feather"])
+def test_a_maps_system_is_honoured(ending):
+    shapes = [shapely.MultiPoint([x]) for x in np.arange(9).reshape(3, 3)]
+    tree = tree_of(write_map(f"32.{ending}", shapes, 32632))
+    assert (pyproj.CRS(tree.crs).to_epsg(), tree.unit, tree.data[2].tolist()) == (
+        32632,
+        "m",
+        [6, 7, 8],
+    )
+    both = [f"32.{ending}", write_map(f"33.{ending}", shapes, 32633)]
+    with pytest.raises(ValueError, match=r"zone 33N.*zone 32N"):
+        tree_of(both)
+    assert tree_of(both, ignore_crs=True).n == 6
+
+
+@pytest.mark.parametrize("ending", MAPS)
+def test_a_map_of_other_shapes_is_refused_by_their_name(ending):
+    with pytest.raises(ValueError, match=r"row 0: geom\w* is a Polygon, not a point"):
+        tree_of(write_map(f"a.{ending}", [shapely.box(0, 0, 1, 1)] * 3))
+
+
+@pytest.mark.parametrize("ending", [*MAPS, "feather"])
+def test_a_map_that_is_cut_short_is_refused(ending):
+    name = write_map(f"a.{ending}")
+    os.truncate(name, os.path.getsize(name) - (10_000 if ending == "gpkg" else 20))
+    with pytest.raises(ValueError, match=f"^{name}") as caught:
+        tree_of(name, skip_invalid=True)
+    assert "layer." not in str(caught.value)
+
+
+@pytest.mark.parametrize(("name", "part"), [("a.fgb", "a.fgb"), ("a.shp", "a.dbf")])
+def test_no_cut_loses_rows_quietly(name, part):
+    write_map(name)
+    for size in range(os.path.getsize(part) - 2, os.path.getsize(part) - 150, -2):
+        os.truncate(part, size)
+        with pytest.raises(ValueError, match=r"cut short|cannot be read"):
+            tree_of(name, skip_invalid=True)
+
+
+@pytest.mark.parametrize("ending", ["geojson", "gpkg", "fgb", "feather"])
+def test_a_map_is_known_by_its_start(ending):
+    os.rename(write_map(f"a.{ending}"), "download.json")
+    assert tree_of("download.json").data.tolist() == POINTS
+
+
+def test_a_layer_is_chosen_by_its_points_or_by_table():
+    write_map("a.gpkg", [shapely.box(0, 0, 1, 1)] * 3, layer="areas")
+    write_map("a.gpkg", layer="towns")
+    assert tree_of("a.gpkg").data.tolist() == POINTS
+    write_map("a.gpkg", shapely.points([[1, 2]] * 3), layer="wells")
+    with pytest.raises(
+        ValueError, match="tables 1 areas, 2 towns, 3 wells; choose one with table="
+    ):
+        tree_of("a.gpkg")
+    assert [tree_of("a.gpkg", table=x).data[0].tolist() for x in ("Wells", 2)] == [
+        [1, 2],
+        POINTS[0],
+    ]
+
+
+def test_a_shapefiles_parts_and_encoding():
+    write_map("a.shp", encoding="cp1252")
+    for name in Path().glob("a.*"):
+        name.rename(name.name.upper())
+    assert columns_of(tree_of("A.SHP", keep="all")) == COLUMNS
+    os.remove("A.CPG")
+    assert columns_of(tree_of("A.SHP", keep="all", encoding="cp1252")) == COLUMNS
+    os.remove("A.SHX")
+    with pytest.raises(ValueError, match=r"A\.shx"):
+        tree_of("A.SHP")
+
+
+def test_excel_sheets():
+    towns = pd.DataFrame(COLUMNS).assign(lon=[2.5, 3.5, 4.5], lat=[48.5, 47.5, 46.5])
+    pyogrio.write_dataframe(pd.DataFrame({"year": [2024]}), "a.xlsx", layer="About")
+    pyogrio.write_dataframe(towns, "a.xlsx", layer="Towns", append=True)
+    for table in (None, "towns", 2):
+        tree = tree_of("a.xlsx", keep="all", table=table)
+        assert (tree.coords, tree.data[:, ::-1].tolist()) == ("latlon", POINTS)
+        assert columns_of(tree) == COLUMNS
+
+
+def test_a_sheets_header_may_be_stated():
+    texts = pd.DataFrame({"x": ["1.5"], "y": ["2"]})
+    pyogrio.write_dataframe(texts, "a.xlsx")
+    assert tree_of("a.xlsx", header=True).data.tolist() == [[1.5, 2]]
+    assert tree_of("a.xlsx", header=False, axes=[1, 2], skip_invalid=True).n == 2
+
+
+@pytest.fixture
+def server():
+    """A server on this machine, which records what it is asked for."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            own.asked.append(self.path)
+            self.send_error(404)
+
+        do_HEAD = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as own, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("no_proxy", "127.0.0.1")
+        own.asked, own.url = [], f"http://127.0.0.1:{own.server_port}"
+        thread = threading.Thread(target=own.serve_forever, args=[0.01])
+        thread.start()
+        yield own
+        own.shutdown()
+        thread.join()
+
+
+@pytest.mark.parametrize("ending", [*MAPS, "xlsx", "vrt"])
+@pytest.mark.parametrize(
+    "start",
+    [
+        b"",
+        b"{",
+        b"fgb\3fgb\1",
+        b"fgb\3fgb\1aaa\0",
+        b"\0\0\x27\x0a",
+        b"PK\3\4",
+        b"SQLite format 3\0",
+    ],
+)
+def test_a_link_to_another_source_is_not_followed_under_any_name(server, ending, start):
+    for target in (f"/vsicurl/{server.url}/b.geojson", os.path.abspath(write_map("b.geojson"))):
+        layer = f'<OGRVRTLayer name="b"><SrcDataSource>{target}</SrcDataSource></OGRVRTLayer>'
+        content = f"<OGRVRTDataSource>{layer}</OGRVRTDataSource>"
+        Path(f"a.{ending}").write_bytes(start + content.encode())
+        with pytest.raises(ValueError, match=r"cannot be read as|is not read"):
+            tree_of(f"a.{ending}")
+    assert server.asked == []
+
+
+@pytest.mark.parametrize(
+    "member",
+    [
+        '"crs": {"type": "link", "properties": {"href": "URL"}}',
+        '"CRS": {"properties": {"url": "URL"}, "Type": "Url"}',
+        r'"\u0063r\u0053": {"typ\u0065": "\u006cink", "properties": {"href": "URL"}}',
+        '"crs": {"type": "name", "type": "link", "properties": {"href": "URL"}}',
+        '"crs"' + " " * 20_000 + ': {"type": "link", "properties": {"href": "URL"}}',
+        "'crs' /**/ : {'type': 'link', 'properties': {'href': 'URL'}}",
+    ],
+    ids=range(6),
+)
+@pytest.mark.parametrize("in_geometry", [False, True])
+def test_a_geojson_crs_link_is_not_fetched(server, monkeypatch, member, in_geometry):
+    monkeypatch.setattr("kdstore.readers.gis_confinement._SCAN_BYTES", 3)
+    member = member.replace("URL", f"{server.url}/crs") + ","
+    outer, inner = ("", member) if in_geometry else (member, "")
+    point = f'{{"type": "Point", {inner} "coordinates": [1, 2]}}'
+    feature = f'{{"type": "Feature", "properties": {{}}, "geometry": {point}}}'
+    Path("a.geojson").write_text(
+        f'{{"type": "FeatureCollection", {outer} "features": [{feature}]}}'
+    )
+    with pytest.raises(ValueError, match="is a link, which is not followed"):
+        tree_of("a.geojson")
+    assert server.asked == []
+
+
+def test_geojson_properties_may_look_like_links(server):
+    own = {"type": "link", "url": server.url, "crs": "a", "at": "2020-01-01T10:00:00.123456+02:00"}
+    point = {"type": "Point", "coordinates": [1, 2]}
+    features = [{"type": "Feature", "properties": own, "geometry": point}]
+    write_lines("a.json", [{"type": "FeatureCollection", "crs": None, "features": features}])
+    assert columns_of(tree_of("a.json", keep="all")) == {name: [x] for name, x in own.items()}
+    assert server.asked == []
+
+
+@pytest.mark.parametrize("start", ["CREATE VIRTUAL TABLE", "create/**/virtual table"])
+def test_a_geopackages_virtual_table_is_not_opened(server, start):
+    statement = f"{start} b USING VirtualOGR('/vsicurl/{server.url}/b.geojson')"
+    with closing(sqlite3.connect(write_map("a.gpkg"))) as database, database:
+        database.execute(
+            "INSERT INTO gpkg_contents (table_name, data_type) VALUES ('b', 'attributes')"
+        )
+        database.execute("PRAGMA writable_schema = ON")
+        database.execute("INSERT INTO sqlite_master VALUES ('table', 'b', 'b', 0, ?)", [statement])
+    with pytest.raises(ValueError, match="table 'b' is virtual"):
+        tree_of("a.gpkg", table="b")
+    assert server.asked == []
+
+
+def test_a_name_is_only_ever_a_local_path(server):
+    write_map("b.geojson")
+    for name in (
+        f"/vsicurl/{server.url}/a.fgb",
+        f"GeoJSON:{server.url}/a.fgb",
+        "GeoJSON:b.geojson",
+    ):
+        with pytest.raises((FileNotFoundError, ValueError), match=r"No such file|is a URL"):
+            tree_of(name)
+    for name in (
+        f"WFS:{server.url}/a.fgb",
+        "b.zip!a.fgb",
+        "GPKG:a;b?.fgb",
+        os.fsdecode(b"\xe9.fgb"),
+    ):
+        os.renames(write_map("a.fgb"), name)
+        assert tree_of(name).data.tolist() == POINTS
+    assert server.asked == []
+
+
+def test_reading_a_map_leaves_no_files(monkeypatch):
+    os.mkdir("scratch")
+    monkeypatch.setattr(tempfile, "tempdir", os.path.abspath("scratch"))
+    assert tree_of(write_map("a.gpkg")).n == 3
+    with pytest.raises(ValueError, match="Polygon") as caught:
+        tree_of(write_map("a.fgb", [shapely.box(0, 0, 1, 1)] * 3))
+    assert (os.listdir("scratch"), sorted(os.listdir())) == ([], ["a.fgb", "a.gpkg", "scratch"])
+    assert caught.value.__traceback__  # which would keep alive whatever was not released
+
+
+@pytest.mark.parametrize("new", [pa.ipc.new_file, pa.ipc.new_stream])
+@pytest.mark.parametrize("name", ["a.arrow", "no-ending"])
+def test_arrow_files_and_streams(monkeypatch, new, name):
+    monkeypatch.setattr("kdstore.readers.feather.CHUNK_VALUES", 1)
+    kinds = pa.DictionaryArray.from_arrays([1, 0, 1], ["low", "high"], ordered=True)
+    raw = pa.array([b"a", None, b"b"], pa.binary_view())
+    table = pa.table({**COLUMNS, "unused": [[1]] * 3, "kind": kinds, "v": POINTS, "raw": raw})
+    tree = tree_of(write_arrow(name, table, new), axes="v", keep=["all", "-unused"])
+    assert (tree.axes, tree.data.tolist()) == (("v.0", "v.1"), POINTS)
+    assert columns_of(tree) == COLUMNS | {"kind": ["high", "low", "high"], "raw": ["a", None, "b"]}
+    assert list(tree.take([0]).to_pandas()["kind"].cat.categories) == ["low", "high"]
+
+
+def test_false_offsets_in_an_arrow_file_are_refused():
+    file = Path(write_arrow("a.arrow", pa.table({"x": [1, 2], "y": [1, 2], "t": ["abcde", "fg"]})))
+    true, false = struct.pack("3i", 0, 5, 7), struct.pack("3i", 0, 1 << 30, 7)
+    file.write_bytes(file.read_bytes().replace(true, false))
+    with pytest.raises(ValueError, match="cannot be read as Arrow"):
+        tree_of(file, keep="t")
+
+
+@pytest.mark.parametrize("block_bytes", [1, 1 << 20])
+def test_any_line_of_json_may_widen_the_types(monkeypatch, block_bytes):
+    monkeypatch.setattr("kdstore.readers.json_lines._BLOCK_BYTES", block_bytes)
+    records = [
+        {"x": 1, "y": 2, "name": None, "at": "2020-01-01T10:00:00+02:00", "never": None},
+        {"y": 4, "x": 3.5, "name": "b", "more": {"id": 2**62 + 1}},
+        {"x": 5, "y": 6, "at": "soon", "more": {"open": True}},
+    ]
+    file = Path(write_lines("a.jsonl", records))
+    file.write_text(f"\ufeff{file.read_text()}\n\n")
+    tree = tree_of(file, keep="all")
+    assert tree.data.tolist() == [[1, 2], [3.5, 4], [5, 6]]
+    assert columns_of(tree) == {
+        "name": [None, "b", None],
+        "at": ["2020-01-01T10:00:00+02:00", None, "soon"],
+        "never": [None] * 3,
+        "more.id": [None, 2**62 + 1, None],
+        "more.open": [None, None, True],
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "pack"),
+    [
+        ("part-0.json", bytes),
+        ("a.jsonl.gz", gzip.compress),
+        ("a.ndjson.bz2", bz2.compress),
+        ("a.jsonl.xz", lzma.compress),
+        ("a.jsonl.zst", lambda data: pa.compress(data, "zstd", asbytes=True)),
+    ],
+)
+def test_points_in_one_field_of_json_lines(name, pack):
+    records = [{"wkt": f"POINT ({x} {y})", "vector": [x, y]} for x, y in POINTS]
+    Path(name).write_bytes(pack(Path(write_lines(name, records)).read_bytes()))
+    for axes in (None, "vector"):
+        tree = tree_of(name, axes=axes)
+        assert tree.data.tolist() == POINTS
+        assert [x["index"] for x in tree.match(kdstore.read(name)).to_dicts()] == [0, 1, 2]
+
+
+def test_a_bad_line_of_json_is_placed(monkeypatch):
+    monkeypatch.setattr("kdstore.readers.json_lines._BLOCK_BYTES", 1)
+    Path("a.jsonl").write_text('{"x": 1, "y": 2}\n{"x": 1, "y": 2}\n{"x": 1, "y"\n')
+    with pytest.raises(ValueError, match=r"a\.jsonl cannot be read as JSON Lines.*line 3"):
+        tree_of("a.jsonl")
+
+
+@pytest.mark.parametrize("ending", [*MAPS, "xlsx", "jsonl", "feather"])
+def test_a_pipe_is_refused_without_waiting_for_it(ending):
+    os.mkfifo(f"a.{ending}")
+    with pytest.raises(ValueError, match="read only from a file"):
+        tree_of(f"a.{ending}")
+
+
+@pytest.mark.parametrize(
+    "ending", [*MAPS, "xlsx", "feather", "arrow", "jsonl", "ndjson", "bz2", "xz", "zst", "gz"]
+)
+def test_an_index_may_not_take_these_endings(ending):
+    with pytest.raises(ValueError, match=rf"not a \.{ending} file"):
+        kdstore.build(POINTS, f"a.{ending}")
