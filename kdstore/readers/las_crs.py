@@ -10,7 +10,7 @@ from kdstore.support.unit_names import unit_of_size
 
 with needs("las"):
     import pyproj
-    from pyproj.crs.datum import Datum, Ellipsoid
+    from pyproj.crs import Datum, Ellipsoid  # type: ignore[attr-defined]
 
 # GeoTIFF's keys, as OGC 19-008r4 numbers them.
 _MODEL, _GEOGRAPHIC_SYSTEM, _DATUM, _ELLIPSOID = 1024, 2048, 2050, 2056
