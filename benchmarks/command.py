@@ -1,9 +1,10 @@
 """The command's overheads, in time and in memory."""
 
 import compileall
+import resource
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -47,10 +48,9 @@ def command(settings: Settings) -> None:
         "Ours over that",
     )
     compileall.compile_dir(kdstore.__path__[0], quiet=1)  # as installing does, and did for numpy
-    parquet, text, index = (settings.folder / f"points.{x}" for x in ("parquet", "csv", "kds"))
+    parquet, index = (settings.folder / f"points.{x}" for x in ("parquet", "kds"))
     points = pyarrow.table(dict(zip("xyz", uniform(10_000_000, 3, 0)[0].T, strict=True)))
     pyarrow.parquet.write_table(points, parquet)
-    pyarrow.csv.write_csv(points[:1_000_000], text)
     python, build = [sys.executable, "-c"], [COMMAND, "build", "-o", index]
     _compare(
         "`build`, 10M rows of Parquet",
@@ -66,14 +66,71 @@ def command(settings: Settings) -> None:
         [*python, "import numpy"],
         31,
     )
-    by_arrow = _FROM_ARRAY.replace("parquet", "csv").replace("read_table", "read_csv")
-    _compare(
-        "`build`, 1M rows of CSV",
-        [*build, text],
-        "pyarrow's reader and the array",
-        [*python, by_arrow, text, index],
-        7,
+    _csv_builds(settings)
+
+
+_FROM_CSV = """
+import sys, numpy, pyarrow.csv, kdstore
+path, index, axes, keep = *sys.argv[1:3], *(x.split(",") for x in sys.argv[3:])
+kinds = {"": "string", "int": "int64", "float": "float64"}
+types = {name: kinds[kind] for name, _, kind in (x.partition(":") for x in keep) if name}
+options = pyarrow.csv.ConvertOptions(column_types=types, include_columns=[*axes, *types])
+table = pyarrow.csv.read_csv(path, convert_options=options)
+# to_numpy would import pandas, which takes longer than reading the cities.
+points = numpy.column_stack([numpy.from_dlpack(table[x].combine_chunks()) for x in axes])
+coords = "latlon" if axes[0] == "latitude" else "cartesian"
+kdstore.build(points, index, coords=coords, columns={x: table[x] for x in types}, workers=-1)
+"""
+
+
+def _wall_and_cpu(command: Sequence[object]) -> tuple[float, float]:
+    run = partial(subprocess.run, list(map(str, command)), check=True, capture_output=True)
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    return timed(run)[0], sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+
+def _csv_inputs(settings: Settings) -> Iterator[tuple[str, Path, str, str]]:
+    """Give each file's title, its path, its axes and the columns that may be kept."""
+    if (cities := settings.data / "cities.csv").exists():
+        yield "Cities", cities, "latitude,longitude", "name,countrycode,population:int"
+    path, rng, count = settings.folder / "points.csv", np.random.default_rng(0), 3_000_000
+    points = dict(zip("xyz", uniform(count, 3, 0)[0].T, strict=True))
+    pyarrow.csv.write_csv(pyarrow.table(points)[:1_000_000], path)
+    yield "1M rows of 17 digits", path, "x,y,z", ""
+    streets = np.array(["Rue de l'Église", "High Street, rear", 'The "Mews"', "Hauptstraße"])
+    columns = {name: (1000 * x).round(3) for name, x in points.items()} | {
+        "id": rng.permutation(count),
+        "address": np.char.add(
+            rng.choice(streets, count), rng.integers(9999, size=count).astype(str)
+        ),
+        "price": pyarrow.array(rng.lognormal(5, 1, count).round(2), mask=rng.random(count) < 0.1),
+    }
+    pyarrow.csv.write_csv(pyarrow.table(columns), path)
+    yield "3M rows with quoted text and gaps", path, "x,y,z", "id:int,address,price:float"
+
+
+def _csv_builds(settings: Settings) -> None:
+    table(
+        "`build` on CSV against pyarrow's reader and a build, as whole processes (medians)",
+        "File",
+        "Kept",
+        "Time",
+        "With pyarrow",
+        "Ours over that",
+        "In CPU time",
     )
+    compileall.compile_dir(kdstore.__path__[0], quiet=1)
+    index = settings.folder / "points.kds"
+    for title, path, axes, columns in _csv_inputs(settings):
+        for keep in dict.fromkeys(("", columns)):
+            ours = [COMMAND, "build", path, "-o", index, *(["--keep", keep] if keep else [])]
+            theirs = [sys.executable, "-c", _FROM_CSV, path, index, axes, keep]
+            runs = [
+                [_wall_and_cpu(x) for x in (ours, theirs)] for _ in range(2 * settings.rounds + 1)
+            ]
+            first, second = np.median(runs, axis=0)
+            ratios = (f"{x:.2f}" for x in first / second)
+            row(title, keep or "Nothing", duration(first[0]), duration(second[0]), *ratios)
 
 
 def streaming(settings: Settings) -> None:

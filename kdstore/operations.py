@@ -191,6 +191,7 @@ def read(
     skip_invalid: bool = False,
     encoding: str = "utf-8-sig",
     decimal: Literal["point", "comma"] | None = None,
+    date_order: Literal["dmy", "mdy"] | None = None,
     header: bool | None = None,
     quotes: bool | None = None,
     table: str | int | None = None,
@@ -198,19 +199,24 @@ def read(
     ignore_crs: bool = False,
     notes: Callable[[str], object] | None = None,
 ) -> Files:
-    """Files of points as `data` for `build`, which streams them with their names and geometry.
+    """Open files of points as `data` for `build`, which streams them with their names and geometry.
 
     Args:
-        paths: Text, NPY, Parquet, LAS, LAZ, PLY, FITS, ECSV, VOTable or IPAC files, in row order.
-        axes: The coordinate columns, by name or by number from 1. By default, found by name.
+        paths: The files, in row order: text, NPY, Parquet, Feather, JSON Lines, GeoJSON,
+            GeoPackage, shapefile, FlatGeobuf, Excel, LAS, LAZ, PLY, FITS, ECSV, VOTable or IPAC.
+            Text may be compressed with gzip, bz2, xz or zstd.
+        axes: The coordinate columns, or one column of points, by name or by number from 1. By
+            default they are found by name.
         coords: As for `build`. By default, what the names or the files imply.
-        keep: Columns to store: "all", names, or names with a type, as "population:int".
+        keep: Columns to store: "all", names, or names with a type, as "population:int". With
+            "all", "-NAME" leaves a column out.
         skip_invalid: Skip rows without valid coordinates. The others keep their numbers.
-        encoding: That of text.
+        encoding: The encoding of text.
         decimal: "point" or "comma", where text leaves it open.
-        header: Whether text has one, where that is unclear.
+        date_order: "dmy" or "mdy", where a column's dates, such as 01/02/2019, fit both.
+        header: Whether text has a header, where that is unclear.
         quotes: Whether quotes in text enclose fields, where that is unclear.
-        table: The name or number from 1 of a table, in a FITS or VOTable file that has several.
+        table: The name or number from 1 of a table, layer or sheet, in a file that has several.
         withheld: Index the points that a LAS file marks as withheld.
         ignore_crs: Disregard declared coordinate systems and units, except a sphere's angles.
         notes: Called with a line for each choice made and each kind of row passed over.
@@ -226,6 +232,7 @@ def read(
         skip_invalid=skip_invalid,
         encoding=encoding,
         decimal=decimal,
+        date_order=date_order,
         header=header,
         quotes=quotes,
         table=table,
@@ -233,4 +240,6 @@ def read(
         ignore_crs=ignore_crs,
         notes=notes,
     )
-    return Files(paths, options)
+    files = Files(paths, options)
+    files.options = files.options._replace(inputs=files.paths)
+    return files

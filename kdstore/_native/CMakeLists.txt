@@ -35,7 +35,7 @@ set(sources
   search/batch.cpp search/forest.cpp search/given.cpp search/neighbour.cpp search/weights.cpp
   bind/arguments.cpp bind/engine.cpp bind/interpreter.cpp bind/lines.cpp bind/module.cpp
   bind/nearest.cpp bind/pairs.cpp bind/ranges.cpp bind/reading.cpp bind/rows.cpp bind/segments.cpp
-  bind/storage.cpp bind/texts.cpp bind/values.cpp bind/writing.cpp)
+  bind/storage.cpp bind/texts.cpp bind/values.cpp bind/writing.cpp bind/cells.cpp)
 
 # Everything is compiled three times, and these gain nothing from slower compiling.
 set_source_files_properties(base/job.cpp base/map.cpp base/watch.cpp tree/snapshot.cpp

@@ -1,4 +1,4 @@
-"""The command line."""
+"""The command's options and help."""
 
 import argparse
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ _EXAMPLES = {
     "build": [
         "cities.csv -o cities.kds --axes latitude,longitude --keep name,population:int",
         "tile1.laz tile2.laz -o survey.kds --memory 1GB",
-        "cities.csv -o places --folder --keep name",
+        "cities.csv -o places --folder --keep all,-geonameid",
     ],
     "add": ["places towns.csv"],
     "remove": [
@@ -44,10 +44,11 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
-    # argparse would take "-33.87,151.21" for an option.
+    """Parse the command line. A mistake or a request for help ends the process."""
+    # argparse would take "-33.87,151.21", or the "-id" of "--keep all --keep -id", for an option.
     joined: list[str] = []
     for argument in arguments:
-        if joined and joined[-1] in ("--point", "--box") and not argument.startswith("--"):
+        if joined and _is_value_of(joined[-1], argument):
             joined[-1] += f"={argument}"
         else:
             joined.append(argument)
@@ -60,6 +61,12 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
             joined[1:], argparse.Namespace(command=joined[0])
         )
     return parser.parse_args(joined)
+
+
+def _is_value_of(option: str, argument: str) -> bool:
+    if option in ("--keep", "--carry") and argument in ("-o", "-h"):
+        return False
+    return option in ("--point", "--box", "--keep", "--carry") and not argument.startswith("--")
 
 
 def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
@@ -111,7 +118,8 @@ def _build(parser: _Parser) -> None:
         default=[],
         metavar="NAMES",
         help="columns to store, with commas: NAME, NAME:TYPE (int, float, bool, time, date or "
-        "text), all, or source and source_row for where each row came from",
+        "text), all (all,-NAME leaves one out), or source and source_row for where each row came "
+        "from",
     )
     add(
         "--coords",
@@ -272,7 +280,9 @@ def _inputs(parser: _Parser) -> None:
         "inputs",
         nargs="+",
         metavar="FILE",
-        help="text, NPY, Parquet, LAS, LAZ, PLY, FITS, ECSV, VOTable or IPAC; - is standard input",
+        help="text (also as gzip, bz2, xz or zstd), NPY, Parquet, Feather, JSON Lines, GeoJSON, "
+        "GeoPackage, shapefile, FlatGeobuf, Excel, LAS, LAZ, PLY, FITS, ECSV, VOTable or IPAC; "
+        "- is standard input",
     )
 
 
@@ -308,11 +318,16 @@ def _reading(parser: _Parser) -> None:
         "--axes",
         type=values.names,
         metavar="NAMES",
-        help="the coordinate columns, by name or number from 1",
+        help="the coordinate columns, or one column of points, by name or number from 1",
     )
     add("--skip-invalid", action="store_true", help="skip and count rows without valid coordinates")
     add("--encoding", default="utf-8-sig", metavar="NAME", help="of text (default: UTF-8)")
     add("--decimal", choices=["point", "comma"], help="the decimal mark, where text leaves it open")
+    add(
+        "--date-order",
+        choices=["dmy", "mdy"],
+        help="whether the day or the month is first, where dates such as 01/02/2019 fit both",
+    )
     add(
         "--header",
         action=argparse.BooleanOptionalAction,
@@ -323,7 +338,11 @@ def _reading(parser: _Parser) -> None:
         action=argparse.BooleanOptionalAction,
         help="whether quotes in text enclose fields, where that is unclear",
     )
-    add("--table", metavar="NAME", help="which of a FITS or VOTable file's, or its number from 1")
+    add(
+        "--table",
+        metavar="NAME",
+        help="which table, layer or sheet of a file: its name, or its number from 1",
+    )
     add("--withheld", action="store_true", help="keep the points that LAS marks as withheld")
     add(
         "--ignore-crs",

@@ -1,4 +1,4 @@
-"""The values of options, from what was typed."""
+"""Converters from what was typed to the values of the command's options."""
 
 import argparse
 import re
@@ -25,13 +25,14 @@ def numbers(text: str) -> list[float]:
 
 
 def point(text: str) -> str:
-    """Only the index can tell what it means, so this checks just that it may mean something."""
+    """Check that text may be a point. Only the index can tell what it means."""
     if not re.search(r"\d|inf", text, re.IGNORECASE):
         raise argparse.ArgumentTypeError(f"{text!r} is not numbers separated by commas")
     return text
 
 
 def rows(text: str) -> list[range]:
+    """Read row numbers and inclusive ranges, such as 17,100-199."""
     spans = []
     for part in re.split(r"\s*,\s*|\s+", re.sub(r"\s*[-\N{EN DASH}]\s*", "-", text.strip())):
         # 1,000 could be one number or two, so no number starts with a zero.
@@ -51,6 +52,7 @@ def count(text: str) -> int:
 
 
 def distance(text: str) -> Measured:
+    """Read a number that may have a unit, such as 5km."""
     match = re.fullmatch(
         r"\s*\+?((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf(?:inity)?)\s*(\D*)", text, re.IGNORECASE
     )

@@ -2,14 +2,16 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from kdstore._native import kernels
 from kdstore.columns.time_text import duration_in, moment_in, tick_of
 from kdstore.columns.values import Values
-from kdstore.format.column_types import ColumnType
+from kdstore.format.column_types import DATE, TEXT, ColumnType
 from kdstore.support.arrays import Flags
 from kdstore.support.errors import RowError
 
@@ -18,37 +20,61 @@ _TRUTHS = dict.fromkeys(("true", "t", "yes", "y"), True) | dict.fromkeys(
     ("false", "f", "no", "n"), False
 )
 _NOTHING = {"", "na", "n/a", "nan", "nat", "null", "none", "\\n", "--"}
-
-# Short runs of these need no closer look. Integers of 15 digits are exact as floats.
-_PLAIN = {
-    "int64": re.compile(r"(?:-?[0-9]{1,18}\0)*+"),
-    "float64": re.compile(r"(?:-?[0-9]{1,15}(?:\.[0-9]{1,30})?\0)*+"),
-}
+_PLAIN_READERS = {"int64": kernels.plain_integers, "float64": kernels.plain_floats}
 
 
-def from_cells(cells: Sequence[str | None], own: ColumnType, skipped: Flags) -> Values:
+class Cells(Sequence[str]):
+    """A text file's cells as bytes, which become strings only if they are used as a sequence."""
+
+    def __init__(self, texts: Values) -> None:
+        self.texts = texts
+
+    @cached_property
+    def _strings(self) -> list[str]:
+        return list(self.texts.to_numpy())
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def __getitem__(self, place: Any) -> Any:
+        return self._strings[place]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._strings)
+
+
+def from_cells(
+    cells: Values | list[str | None], own: ColumnType, skipped: Flags, date_order: str | None = None
+) -> Values:
     """Read cells as a type. One that makes no sense is a RowError, or in a skipped row missing."""
-    dtype, plain = own.dtype, _PLAIN.get(own.name)
-    if plain and None not in cells:
-        joined = "\0".join([*cells, ""])  # type: ignore[list-item]
-        if plain.fullmatch(joined) and joined.count("\0") == len(cells):
-            parse: Any = int if dtype.kind == "i" else float
-            return Values(own, np.fromiter(map(parse, cells), dtype))
-    stored = np.dtype(np.int64) if dtype.kind in "mM" else dtype
-    values, missing = np.zeros(len(cells), stored), np.ones(len(cells), bool)
-    for row, cell in enumerate(cells):
-        if cell is None or cell.strip().lower() in _NOTHING:
-            continue
-        try:
-            values[row], missing[row] = _value(cell.strip(), own), False
-        except ValueError as error:
-            if not skipped[row]:
-                cause = f"{own} cannot hold {cell!r:.80}{f': {error}' if str(error) else ''}"
-                raise RowError(cause, row, cause) from None
-    return Values(own, values.view(dtype)).without(missing)
+    texts = Values.of_texts(cells) if isinstance(cells, list) else cells
+    if read_plain := _PLAIN_READERS.get(own.name):
+        data, unread = read_plain(texts.data, texts.offsets)
+    else:
+        data = np.zeros(len(texts), np.int64 if own.dtype.kind in "mM" else own.dtype)
+        unread = np.ones(len(texts), bool)
+    missing = texts.missing_flags().copy()
+    if len(rows := np.flatnonzero(unread & ~missing)):
+        # Each distinct text is read once, as most are gaps, booleans or dates.
+        distinct, rest = kernels.TextCodes(), texts[rows]
+        codes = distinct.add(rest.data, rest.offsets)
+        values, absent = np.zeros(len(distinct), data.dtype), np.ones(len(distinct), bool)
+        causes = {}
+        for code, cell in enumerate(Values(TEXT, *distinct.labels()).to_numpy()):
+            try:
+                if cell.strip().lower() not in _NOTHING:
+                    values[code], absent[code] = _value(cell.strip(), own, date_order), False
+            except ValueError as error:
+                causes[code] = f"{own} cannot hold {cell!r:.80}{f': {error}' if str(error) else ''}"
+        if causes and (wrong := np.isin(codes, list(causes)) & ~skipped[rows]).any():
+            at = wrong.argmax()
+            raise RowError(causes[codes[at]], int(rows[at]), causes[codes[at]])
+        data[rows], missing[rows] = values[codes], absent[codes]
+    return Values(own, data.view(own.dtype)).without(missing)
 
 
 def truth_in(cell: str) -> bool:
+    """Read a boolean, written as a word or as 0 or 1."""
     if cell.lower() in _TRUTHS:
         return _TRUTHS[cell.lower()]
     if (number := number_in(cell)) not in (0, 1):
@@ -57,7 +83,7 @@ def truth_in(cell: str) -> bool:
 
 
 def number_in(cell: str) -> float:
-    """An int, if it is written as one."""
+    """Read a number, which is an int if it is written as one."""
     cell = cell.replace("\N{MINUS SIGN}", "-")
     if _INTEGER.fullmatch(cell):
         return int(cell.partition(".")[0])
@@ -70,13 +96,13 @@ def number_in(cell: str) -> float:
     return number
 
 
-def _value(cell: str, own: ColumnType) -> Any:
+def _value(cell: str, own: ColumnType, date_order: str | None) -> Any:
     if own.name == "bool":
         return truth_in(cell)
     if own.name.startswith("float"):
         return _float(number_in(cell), "float16" if own.half else own.name)
     if own.name.startswith(("datetime", "timedelta")):
-        return _ticks(cell, own)
+        return _ticks(cell, own, date_order)
     number, limits = number_in(cell), np.iinfo(own.name)
     if isinstance(number, float) and not (number.is_integer() and abs(number) < 2**53):
         raise ValueError
@@ -99,13 +125,16 @@ def _float(number: float, dtype: str) -> float:
     return narrow
 
 
-def _ticks(cell: str, own: ColumnType) -> int:
+def _ticks(cell: str, own: ColumnType, date_order: str | None) -> int:
     nanoseconds, has_offset = (
-        moment_in(cell) if own.name.startswith("datetime") else (duration_in(cell), False)
+        moment_in(cell, date_order) if own.dtype.kind == "M" else (duration_in(cell), False)
     )
-    if has_offset != bool(own.zone):
-        raise ValueError(f"its other times have {'an' if own.zone else 'no'} offset from UTC")
     ticks, rest = divmod(nanoseconds, tick_of(own.dtype))
+    if own.name == DATE:
+        if rest:
+            raise ValueError(f"it is not midnight{' UTC' if has_offset else ''}")
+    elif has_offset != bool(own.zone):
+        raise ValueError(f"its other times have {'an' if own.zone else 'no'} offset from UTC")
     if rest or abs(ticks) >= 1 << 63:
         raise ValueError
     return ticks

@@ -1,6 +1,7 @@
-"""Dates, timestamps and durations as ISO 8601 writes them."""
+"""Dates, timestamps and durations as text: ISO 8601, and dates as people write them."""
 
 import re
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from typing import Any
@@ -11,10 +12,22 @@ from kdstore.columns.times import offset_text, zone_called
 from kdstore.support.arrays import Array
 
 # Compiled on first use, as every program imports this.
-_MOMENT = (
-    r"(?a)(\d{4}-\d\d-\d\d)(?:[Tt ](\d\d:\d\d(?::\d\d)?)(?:(?<=:\d\d:\d\d)[.,](\d{1,9}))?"
-    r" ?([Zz]|UTC|[-+]\d\d(?::?\d\d)?)?)?"
+_CLOCK = (
+    r"(?:(?:T|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<part>\d{1,9}))?)?"
+    r"(?: ?(?P<half>[AP])M)? ?(?P<offset>Z|UTC|GMT|[-+]\d\d(?::\d\d:\d\d|:?\d\d)?)?)?"
 )
+_EITHER_WAY = r"(?P<first>\d\d?)(?P<gap>[-/.]) ?(?P<next>\d\d?)(?P=gap) ?(?P<year>\d{4})"
+_DAY, _WEEKDAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?", r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+_MOMENTS = [
+    f"(?ai){day}{_CLOCK}"
+    for day in (
+        r"(?P<year>\d{4})(?P<gap>[-/.])(?P<month>\d\d?)(?P=gap)(?P<day>\d\d?)",
+        _EITHER_WAY,
+        rf"{_WEEKDAY}{_DAY}\.?[-/ ]?(?P<month>[a-z]{{3,9}})\.?,?[-/ ]?(?P<year>\d{{4}})",
+        rf"{_WEEKDAY}(?P<month>[a-z]{{3,9}})\.?[-/ ]{_DAY},?[-/ ](?P<year>\d{{4}})",
+    )
+]
+_MONTHS = "january february march april may june july august september october november december"
 _DURATION = (
     r"(?a)(-)?P(?=\d|T\d)(?:(\d{1,14})D)?(?:T(?=\d)(?:(\d{1,15})H)?(?:(\d{1,17})M)?"
     r"(?:(\d{1,19})(?:\.(\d{1,9}))?S)?)?"
@@ -27,24 +40,79 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ZONED_SECONDS = (-62_135_000_000, 253_402_000_000)
 
 
+DATE_ORDERS = {"dmy": "day", "mdy": "month"}  # and what comes first in each
+EITHER_ORDER = "its day and month could be either way round"
+
+
 def tick_of(dtype: Any) -> int:
-    """In nanoseconds."""
+    """Return the length of a time type's unit, in nanoseconds."""
     return _NANOSECONDS[np.datetime_data(dtype)[0]]
 
 
-def moment_in(text: str) -> tuple[int, bool]:
-    """Nanoseconds from 1970, and whether it has an offset, in which case they are UTC's."""
-    if not (match := re.fullmatch(_MOMENT, text)):
-        raise ValueError("it is not written as 2024-05-31 or 2024-05-31T18:30:00+02:00")
-    day, time, fraction, offset = match.groups()
-    zone = zone_called(offset.upper()) if offset else UTC
-    whole = datetime.fromisoformat(f"{day}T{time or '00:00'}").replace(tzinfo=zone)
+def moment_in(text: str, order: str | None = None) -> tuple[int, bool]:
+    """Read a time as nanoseconds from 1970, and say if it has an offset, so that they are UTC's.
+
+    A date such as 01/02/2019 needs an `order`, which is one of DATE_ORDERS.
+    """
+    for pattern in _MOMENTS:
+        if match := re.fullmatch(pattern, text):
+            break
+    else:
+        raise ValueError(
+            "it is not written as 2024-05-31, 31/05/2024, 31 May 2024 or 2024-05-31T18:30:00+02:00"
+        )
+    hour, minute, second = (int(x or 0) for x in match.group("hour", "minute", "second"))
+    if match["half"]:
+        if not 1 <= hour <= 12:
+            raise ValueError("with AM or PM, the hour must be from 1 to 12")
+        hour = hour % 12 + 12 * (match["half"] in "Pp")
+    offset = match["offset"]
+    zone = zone_called(offset) if offset and offset[0] in "+-" else UTC
+    whole = datetime(
+        int(match["year"]), *_month_and_day(match, order), hour, minute, second, 0, zone
+    )
     seconds = (whole - _EPOCH) // timedelta(seconds=1)
-    return seconds * SECOND + int((fraction or "").ljust(9, "0")), bool(offset)
+    return seconds * SECOND + int((match["part"] or "").ljust(9, "0")), bool(offset)
+
+
+def _month_and_day(match: re.Match[str], order: str | None) -> tuple[int, int]:
+    if "first" in match.re.groupindex:
+        first, second = int(match["first"]), int(match["next"])
+        if order is None and first != second and max(first, second) <= 12:
+            raise ValueError(EITHER_ORDER)
+        is_day_first = order == "dmy" if order else first > 12
+        month, day = (second, first) if is_day_first else (first, second)
+        if order and day <= 12 < month:
+            raise ValueError(f"the column's dates have the {DATE_ORDERS[order]} first")
+        return month, day
+    if (name := match["month"].lower()).isdecimal():
+        return int(name), int(match["day"])
+    for month, full in enumerate(_MONTHS.split(), 1):
+        if full.startswith(name):
+            return month, int(match["day"])
+    raise ValueError(f"{match['month']!r} is not a month in English")
+
+
+def date_order_in(cells: Iterable[Any]) -> str | None:
+    """Return the order of the first date that fits only one.
+
+    It is EITHER_ORDER if the dates that need an order all fit both, and None if none needs one.
+    """
+    found, starts_so = None, re.compile(rf"\s*{_EITHER_WAY}").match
+    for cell in cells:
+        if isinstance(cell, str) and (match := starts_so(cell)):
+            try:
+                moment_in(cell.strip())
+            except ValueError as error:
+                found = EITHER_ORDER if str(error) == EITHER_ORDER else found
+                continue
+            if (first := int(match["first"])) != int(match["next"]):
+                return "dmy" if first > 12 else "mdy"
+    return found
 
 
 def duration_in(text: str) -> int:
-    """In nanoseconds."""
+    """Read an ISO 8601 duration as nanoseconds."""
     if not (match := re.fullmatch(_DURATION, text)):
         raise ValueError("it is not written as PT90S or P1DT12H")
     days, hours, minutes, seconds = (int(x or 0) for x in match.groups()[1:5])
@@ -53,7 +121,7 @@ def duration_in(text: str) -> int:
 
 
 def from_wall_clock(nanoseconds: int, zone: str) -> int:
-    """To UTC's."""
+    """Convert the time that a zone's clocks show to UTC."""
     wall = (_EPOCH + timedelta(seconds=nanoseconds // SECOND)).replace(tzinfo=zone_called(zone))
     offset = wall.utcoffset()
     if offset is None or offset != wall.replace(fold=1).utcoffset():
@@ -62,7 +130,7 @@ def from_wall_clock(nanoseconds: int, zone: str) -> int:
 
 
 def time_texts(values: Array, zone: str | None) -> list[str | None]:
-    """A whole second has no fraction, and any other has all its unit's digits."""
+    """Write times in ISO 8601. A whole second has no fraction; any other has its unit's digits."""
     tick, missing = tick_of(values.dtype), np.isnat(values)
     ticks = np.where(missing, 0, values.view(np.int64))
     if tick > SECOND:

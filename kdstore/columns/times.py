@@ -16,11 +16,11 @@ MOMENTS, DURATIONS = (date, np.datetime64), (timedelta, np.timedelta64)
 _MOST_DAYS = 2**31 - 1  # as in Arrow
 _MOST_MICROSECONDS = timedelta(microseconds=2**63 - 1)
 
-_OFFSET = re.compile(r"([-+])(\d\d):?(\d\d)?")
+_OFFSET = re.compile(r"([-+])(\d\d):?(\d\d)?(?::(\d\d))?")
 
 
 def in_stored_unit(name: str, values: Array) -> Array:
-    """Coarser units become days or seconds, which is exact."""
+    """Convert times to a unit that can be stored. Coarser ones become days or seconds, exactly."""
     kind, (unit, _) = values.dtype.kind, np.datetime_data(values.dtype)
     if kind == "M" and unit in ("Y", "M", "W", "D"):
         unit = "D"
@@ -35,7 +35,7 @@ def in_stored_unit(name: str, values: Array) -> Array:
 
 
 def time_of(item: Any) -> Any:
-    """As numpy's, and in UTC if it has a zone."""
+    """Convert a moment or a duration to numpy's type, in UTC if it has a zone."""
     if hasattr(item, "asm8"):  # pandas's, which may have nanoseconds
         return item.asm8
     if isinstance(item, timedelta) and abs(item) > _MOST_MICROSECONDS:  # numpy would wrap it round
@@ -71,7 +71,7 @@ def times_of(name: str, items: Sequence[Any]) -> Values:
 
 
 def zone_name(name: str, zone: Any) -> str | None:
-    """As Arrow names them: by the zone database, or as an offset such as +05:30."""
+    """Name a zone as Arrow does: by the zone database, or as an offset such as +05:30."""
     if zone is None or isinstance(zone, str):
         return zone
     # zoneinfo, pytz and dateutil each keep the name elsewhere.
@@ -86,14 +86,18 @@ def zone_name(name: str, zone: Any) -> str | None:
 
 
 def offset_text(offset: timedelta) -> str:
+    """Write an offset from UTC as +05:30, with seconds if it has any."""
     return datetime(2000, 1, 1, tzinfo=timezone(offset)).isoformat()[19:]
 
 
 def zone_called(name: str) -> tzinfo:
+    """Return the zone that a name in the zone database, or an offset, stands for."""
     if name in ("UTC", "Z"):
         return UTC
     if match := _OFFSET.fullmatch(name):
-        offset = timedelta(hours=int(match[2]), minutes=int(match[3] or 0))
+        offset = timedelta(
+            hours=int(match[2]), minutes=int(match[3] or 0), seconds=int(match[4] or 0)
+        )
         return timezone(-offset if match[1] == "-" else offset)
     import zoneinfo
 

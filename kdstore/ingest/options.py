@@ -1,6 +1,6 @@
 """How a table is to be read, and what it is read for."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from kdstore.arguments.scalars import choice, column_names
@@ -24,9 +24,13 @@ class ReadOptions(NamedTuple):
     ignore_crs: bool = False
     notes: Callable[[str], object] | None = None
     on_command_line: bool = False
+    date_order: str | None = None
+    inputs: Sequence[str] = ()  # all the paths, in which a later date may show the order
 
     def checked(self) -> "ReadOptions":
-        for name, allowed in (("coords", COORDS), ("decimal", ("point", "comma"))):
+        """Refuse values that make no sense, and return the options in their plain forms."""
+        choices = {"coords": COORDS, "decimal": ("point", "comma"), "date_order": ("dmy", "mdy")}
+        for name, allowed in choices.items():
             if getattr(self, name) is not None:
                 choice(getattr(self, name), name, allowed)
         for name in ("header", "quotes"):
@@ -47,6 +51,7 @@ class ReadOptions(NamedTuple):
         return f"{flag} {value}" if isinstance(value, str) else flag
 
     def either(self, name: str) -> str:
+        """Write both settings of an option that is on or off."""
         return f"{self.spelled(name, True)} or {self.spelled(name, False)}"
 
     def note(self, message: str) -> None:

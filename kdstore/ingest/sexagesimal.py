@@ -29,7 +29,7 @@ def counts_hours(geometry: Geometry, axis: int) -> bool:
 
 
 def degrees_in(text: str, *, in_hours: bool, upwards: bool) -> float:
-    """NaN unless it is such an angle, on an axis that runs north (`upwards`) or east."""
+    """Read an angle on an axis that runs north (`upwards`) or east. Anything else gives NaN."""
     match = _ANGLE.fullmatch(text.strip())
     if not match:
         match = _DECIMAL.fullmatch(text.strip())

@@ -1,7 +1,7 @@
 """The types of the columns that are kept from files: as asked for, as stored, or their own."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -10,15 +10,16 @@ import numpy as np
 from kdstore.arguments.columns import values_of
 from kdstore.arguments.units import unit_name
 from kdstore.columns.cast import cast
-from kdstore.columns.cells import from_cells
+from kdstore.columns.cells import Cells, from_cells
 from kdstore.columns.exports import as_text
-from kdstore.columns.time_text import moment_in
+from kdstore.columns.time_text import DATE_ORDERS, EITHER_ORDER, date_order_in, moment_in
 from kdstore.columns.values import Values
 from kdstore.format.column_types import DATE, TEXT, ColumnType
 from kdstore.ingest.names import listing
 from kdstore.ingest.options import ReadOptions
 from kdstore.ingest.source import Kept, Plan
 from kdstore.support.arrays import Array
+from kdstore.support.errors import RowError
 
 _TIME = ColumnType("datetime64[us]")
 _TYPES = {
@@ -34,13 +35,20 @@ _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")  # a code may start 
 _CELLS_SAMPLED = 1000
 
 # Gives cells that are meant as numbers with a point for the file's decimal mark.
-WithPoints = Callable[[list[str | None]], list[str | None]]
+WithPoints = Callable[[Any], Any]
+# Gives all the chunks of the column of some name, from all the files.
+ReadAgain = Callable[[str], Iterable[Any]]
 
 
 class Keeping:
     """Gives each chunk's columns their types. The first file's plan settles what is kept."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(
+        self, plan: Plan, options: ReadOptions | None = None, read_again: ReadAgain = lambda _: ()
+    ) -> None:
+        self._options, self._read_again = options or plan.target.options, read_again
+        self._date_orders: dict[str, str] = {}
+        self._samples: dict[str, Values] = {}  # the first cells of columns that stay text
         self.kept, self._stored = plan.kept, plan.target.stored
         self._asked: dict[str, ColumnType] = {}
         for name, (_, word, _) in plan.kept.items():
@@ -67,44 +75,65 @@ class Keeping:
     def _converted(
         self, name: str, kept: Kept, given: Any, points: Array, with_points: WithPoints
     ) -> Values:
-        asked, stored, is_cells = (
-            self._asked.get(name),
-            self._stored.get(name),
-            isinstance(given, list),
-        )
+        asked, stored = self._asked.get(name), self._stored.get(name)
+        is_cells = isinstance(given, list | Cells)
         if is_cells and kept.axis is not None:
             return Values.of_array(points[:, kept.axis].copy()).without(
                 np.isnan(points[:, kept.axis])
             )
         # A text file's cells have no type of their own, and so take the index's.
         wanted = stored if stored and is_cells and not stored.untyped else asked
-        if is_cells and wanted and wanted.categories is not None and "" not in wanted.categories:
-            given = [cell or None for cell in given]
-        if not (is_cells and wanted and wanted.name != "text"):
-            values = values_of(name, given, len(points))
-            own = values.type
-            if wanted == TEXT or (stored == TEXT and own.dtype.kind in "mM"):  # as 0.1 stored times
-                return values if is_cells else as_text(values).as_type(TEXT)
-            if wanted is None or is_cells or (own.is_timestamp and wanted.is_timestamp):
-                return values
-            if own.name != "text":
-                return cast(_as_truths(values) if wanted.name == "bool" else values, wanted)
-            given = values.to_numpy().tolist()
-        if name in self._unsettled and wanted is asked:
-            wanted = self._settle_time(name, given)
-        assert wanted is not None
-        cells = with_points(given) if wanted.dtype.kind in "iuf" else given
+        values = given.texts if isinstance(given, Cells) else values_of(name, given, len(points))
+        own = values.type
+        if is_cells and (wanted is None or wanted.name == "text"):
+            if name not in self._samples and len(values):
+                self._samples[name] = values[:_CELLS_SAMPLED]
+            if wanted and wanted.categories is not None and "" not in wanted.categories:
+                return values.without(np.diff(values.offsets) == 0)
+            return values
+        if wanted == TEXT or (stored == TEXT and own.dtype.kind in "mM"):  # as 0.1 stored times
+            return as_text(values).as_type(TEXT)
+        if wanted is None or (own.is_timestamp and wanted.is_timestamp):
+            return values
+        if own.name != "text":
+            return cast(_as_truths(values) if wanted.name == "bool" else values, wanted)
+        return self._parsed(
+            name, with_points(values) if wanted.dtype.kind in "iuf" else values, wanted, points
+        )
+
+    def _parsed(self, name: str, cells: Values, wanted: ColumnType, points: Array) -> Values:
+        """Read text as the numbers, booleans or times that it spells."""
+        order = self._date_order(name, cells) if wanted.dtype.kind == "M" else None
+        if name in self._unsettled and wanted is self._asked[name]:
+            wanted = self._settle_time(name, cells, order)
         declared = ColumnType(
             wanted.name, None, wanted.zone, untyped=wanted.untyped, half=wanted.half
         )
-        return from_cells(cells, declared, np.isnan(points[:, 0]))
+        try:
+            return from_cells(cells, declared, np.isnan(points[:, 0]), order)
+        except RowError as error:
+            if not error.cause.endswith(EITHER_ORDER):
+                raise
+            choices = (self._options.spelled("date_order", x) for x in DATE_ORDERS)
+            cause = f"{error.cause}; pass {' or '.join(choices)}"
+            raise RowError(cause, error.row, cause) from None
 
-    def _settle_time(self, name: str, cells: list[str | None]) -> ColumnType:
-        """Choose by the first times: UTC if they have offsets, and nanoseconds if needed."""
+    def _date_order(self, name: str, cells: Values) -> str | None:
+        """Return the order of a column's days and months: as stated, or the only one that fits."""
+        if known := self._options.date_order or self._date_orders.get(name):
+            return known
+        order = date_order_in(cells.to_numpy())
+        if order == EITHER_ORDER:  # these rows cannot wait for a later one to show it
+            chunks = (values_of(name, x).to_numpy() for x in self._read_again(name))
+            order = date_order_in(cell for chunk in chunks for cell in chunk)
+        return self._date_orders.setdefault(name, order) if order in DATE_ORDERS else None
+
+    def _settle_time(self, name: str, cells: Values, order: str | None) -> ColumnType:
+        """Choose a type by the first times: UTC if they have offsets, and nanoseconds if needed."""
         moments = []
-        for cell in filter(None, cells):
+        for cell in filter(None, cells.to_numpy()):
             with suppress(ValueError):
-                moments.append(moment_in(cell.strip()))
+                moments.append(moment_in(cell.strip(), order))
         if not moments:
             return _TIME._replace(untyped=True)
         is_fine = any(nanoseconds % 1000 for nanoseconds, _ in moments)
@@ -114,13 +143,17 @@ class Keeping:
         return self._asked[name]
 
     def note_numbers_as_text(self, columns: dict[str, Values], options: ReadOptions) -> None:
+        """Suggest a type for a text file's columns that are kept as text, but look like numbers."""
+
         def is_numbers(values: Values) -> bool:
             is_text = values.type == TEXT and options.notes
             some = list(filter(None, values[:_CELLS_SAMPLED].to_numpy())) if is_text else []
             return bool(some) and all(map(_PLAIN_NUMBER.fullmatch, some))
 
         if names := [
-            name for name, x in columns.items() if name not in self._asked and is_numbers(x)
+            name
+            for name, x in (self._samples | columns).items()
+            if name not in self._asked and is_numbers(x)
         ]:
             how = f"{names[0]}:int or {names[0]}:float"
             options.note(f"keeping {listing(names)} as text; for numbers, write {how}")

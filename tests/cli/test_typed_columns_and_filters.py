@@ -339,3 +339,18 @@ def test_a_wide_table_goes_on_below(command, monkeypatch):
     output = command("query towns --point 41.9,12.5 --radius 50km")[0]
     assert max(map(len, output.splitlines())) <= 60
     assert all(x in output for x in ("(km)", "26.2", "2800000", "00121"))
+
+
+def test_the_error_for_dates_of_either_order_names_the_option(command):
+    Path("a.csv").write_text("x,y,day\n1,2,01/02/2019\n")
+    build = "build a.csv -o a.kds --keep day:date"
+    assert "pass --date-order dmy or --date-order mdy" in command(build, status=1)[1]
+    command(f"{build} --date-order dmy")
+    assert kdstore.open("a.kds").columns["day"][:].tolist() == [date(2019, 2, 1)]
+
+
+@pytest.mark.parametrize("keep", ["all,-id", "all --keep -id", "-id,all"])
+def test_a_column_can_be_left_out_of_all(command, keep):
+    Path("a.csv").write_text("id,x,y,name\n7,1,2,a\n")
+    command(f"build a.csv --keep {keep} -o a.kds")
+    assert list(kdstore.open("a.kds").columns) == ["name"]

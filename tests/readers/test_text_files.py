@@ -270,3 +270,35 @@ def test_a_later_file_is_converted_or_refused(tmp_path, first, later, outcome):
     else:
         with pytest.raises(ValueError, match=outcome):
             KDTree(files)
+
+
+def test_regular_text_never_becomes_strings_and_its_numbers_are_pythons(rng, tmp_path, monkeypatch):
+    floats = [*map(repr, (rng.normal(size=900) * 10.0 ** rng.integers(-300, 15, 900)).tolist())]
+    floats += ["+1.5", "-.5", "5.", "1E3", "5e-324", "0.1000000000000000055511151231257827"]
+    whole = ["7", "-9223372036854775808", "+9223372036854775807", "12.00", "", "NA"]
+    lines = [f'{x},"{x}", {x} ,{whole[i % 6]},"é, ""{i}"""\r\n' for i, x in enumerate(floats)]
+    (tmp_path / "a.csv").write_text("x,y,f,n,name\r\n" + "".join(lines), "utf-8", newline="")
+    monkeypatch.setattr("kdstore.readers.text.source.Rows", None)
+    monkeypatch.setattr("kdstore.columns.cells.Cells._strings", None)
+    tree = KDTree(
+        kdstore.read(tmp_path / "a.csv", keep=["f:float", "n:int", "name"], decimal="point")
+    )
+    assert tree.data.tolist() == [[float(x)] * 2 for x in floats]
+    assert tree.columns["f"][:].tolist() == list(map(float, floats))
+    assert tree.columns["n"][:].tolist() == [7, -(2**63), 2**63 - 1, 12, None, None] * 151
+    assert list(tree.columns["name"]) == [f'é, "{i}"' for i in range(906)]
+
+
+@pytest.mark.parametrize("cell", ["+-1", "++1", "1e", "0x10", "1_0", "nan", "1e999", "1 2", "."])
+def test_what_only_starts_as_a_number_is_no_coordinate(tree_of, cell):
+    with pytest.raises(kdstore.RowError, match="line 3: y is"):
+        tree_of(f"x,y / 1,2 / 3,{cell}", decimal="point")
+
+
+def test_gaps_among_regular_lines_keep_their_numbers_and_causes(tree_of, notes):
+    text = "name,x,y / " + "a,1.5,2 / " * 600 + "é,,2 / b,NA,NA / c,3,4"
+    with pytest.raises(kdstore.RowError, match="line 602: x is empty"):
+        tree_of(text)
+    for others in ("", " / ,,", " / # d,,"):
+        tree = tree_of(text + others, skip_invalid=True, keep="name")
+        assert (tree.n, tree.n_indexed, tree.columns["name"][602]) == (603, 601, "c")

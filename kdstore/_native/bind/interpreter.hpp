@@ -89,6 +89,7 @@ void bind_engine(nb::module_& module);
 void bind_texts(nb::module_& module);
 void bind_values(nb::module_& module);
 void bind_rows(nb::module_& module);
+void bind_cells(nb::module_& module);
 void bind_lines(nb::module_& module);
 void bind_writing(nb::module_& module);
 

@@ -60,6 +60,7 @@ KD_MODULE(KD_MODULE_NAME, module) {
   kd::bind_texts(module);
   kd::bind_values(module);
   kd::bind_rows(module);
+  kd::bind_cells(module);
   kd::bind_lines(module);
   kd::bind_writing(module);
   nanobind::register_exception_translator(kd::set_python_error);

@@ -19,12 +19,6 @@ void hear_ctrl_c(size_t step) {
     throw nb::python_error();
 }
 
-nb::object offsets_array(const std::vector<i64>& offsets) {
-  const NewArray<i64> array(offsets.size());
-  std::copy(offsets.begin(), offsets.end(), array.data);
-  return array.object;
-}
-
 // The bytes, missing flags and offsets of a list's items, as far as `most_bytes` goes.
 // Any item that is neither text nor bytes is missing.
 nb::tuple encode_texts(nb::list items, size_t most_bytes) {
@@ -126,6 +120,12 @@ nb::object flags_if_any(const std::vector<u8>& flags) {
   if (flags.empty() || !std::memchr(flags.data(), 1, flags.size())) return nb::none();
   const NewArray<bool> array(flags.size());
   std::memcpy(array.data, flags.data(), flags.size());
+  return array.object;
+}
+
+nb::object offsets_array(const std::vector<i64>& offsets) {
+  const NewArray<i64> array(offsets.size());
+  std::copy(offsets.begin(), offsets.end(), array.data);
   return array.object;
 }
 

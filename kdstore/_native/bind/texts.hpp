@@ -16,6 +16,8 @@ const u8* flags_in(nb::handle flags, size_t count);
 // A new array of flags, or None if none is set.
 nb::object flags_if_any(const std::vector<u8>& flags);
 
+nb::object offsets_array(const std::vector<i64>& offsets);
+
 // Bytes whose number is not known at first. They become an array without being copied.
 class GrowingBytes {
  public:

@@ -12,20 +12,22 @@ from kdstore.ingest.options import ReadOptions
 from kdstore.ingest.sexagesimal import is_sexagesimal
 from kdstore.readers.file_source import NamesAxes
 from kdstore.readers.text.lines import LineError
-from kdstore.readers.text.numbers import is_number
+from kdstore.readers.text.numbers import is_gap, is_number
 from kdstore.readers.text.private_csv import csv
 from kdstore.readers.text.quotes import weigh_quotes
+from kdstore.readers.text.shapes import shape_in
 from kdstore.support.unit_names import known_unit
 
 # Where several fit, the first wins: a comma or a space may be part of a value.
 DELIMITERS = "\t;|, "
 
-_NO_VALUE = re.compile(r"\s*(na|nan|#?n/a|null|none|[-+]?inf|[-?])\s*", re.IGNORECASE)
 _COMMENT = re.compile(r"\s*(#+|//|%)\s*")
 _RULER = re.compile(r"\s*+(-++|=++)\s*+")
 
 
-class Row(NamedTuple):
+class HeadRow(NamedTuple):
+    """One of a file's first rows, as some delimiter would split it."""
+
     start: int  # lines before it
     end: int
     cells: list[str]
@@ -36,7 +38,7 @@ class Row(NamedTuple):
         return bool(_COMMENT.match(self.cells[0]))
 
     def names(self, cells_below: int) -> list[str]:
-        """A lone comment mark is a column's name if the rows below have a cell for it."""
+        """Return its cells as a header. A lone comment mark is a name if a cell lies below it."""
         first = _COMMENT.sub("", self.cells[0], count=1) if self.commented else self.cells[0]
         if self.commented and not first:
             names = self.cells if cells_below >= len(self.cells) else self.cells[1:]
@@ -50,6 +52,8 @@ class Row(NamedTuple):
 
 
 class Layout(NamedTuple):
+    """Where the table lies in a text file, and how its fields are separated."""
+
     delimiter: str
     header: list[str] | None
     title_lines: int  # lines with text in them above the header or the first row
@@ -62,6 +66,7 @@ class Layout(NamedTuple):
 def split_lines(
     lines: Iterable[str], delimiter: str, *, strict: bool = False, quotes: bool = True
 ) -> Any:
+    """Return a CSV reader of the lines. A space as the delimiter stands for any run of blanks."""
     if delimiter == " ":
         lines = (line.replace("\t", " ").strip(" \r\n") + "\n" for line in lines)
     quoting: Any = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
@@ -71,8 +76,10 @@ def split_lines(
 
 
 def _is_value(cell: str) -> bool:
+    if is_number(cell) or shape_in(cell):
+        return True
     # Spaces between whole numbers more often part the columns.
-    return is_number(cell) or (is_sexagesimal(cell) and not re.fullmatch(r"\s*\S+ +\S+\s*", cell))
+    return is_sexagesimal(cell) and not re.fullmatch(r"\s*\S+ +\S+\s*", cell)
 
 
 def starts_as_comment(line: str) -> bool:
@@ -80,6 +87,7 @@ def starts_as_comment(line: str) -> bool:
 
 
 def filled_width(cells: Sequence[str]) -> int:
+    """Count the cells up to the last that is not blank."""
     width = len(cells)
     while width and not cells[width - 1].strip():
         width -= 1
@@ -87,12 +95,12 @@ def filled_width(cells: Sequence[str]) -> int:
 
 
 def is_comment(cells: Sequence[str]) -> bool:
-    """A spreadsheet's #N/A or #REF! is a broken value, not a remark."""
+    """Whether a row is a comment. A spreadsheet's #N/A or #REF! is a broken value, not one."""
     return bool(_COMMENT.match(cells[0])) and not re.match(r"\s*#[A-Z/0]+[!?A]\s*$", cells[0])
 
 
 def find_layout(lines: list[str], names_axes: NamesAxes, options: ReadOptions) -> Layout | None:
-    """None if there is nothing in them."""
+    """Find the table in a file's first lines, or return None if they are blank."""
     header = options.header
     commas_taken = options.decimal == "comma" and not any('"' in line for line in lines)
     tables = {
@@ -125,7 +133,7 @@ def find_layout(lines: list[str], names_axes: NamesAxes, options: ReadOptions) -
     return _layout(delimiter, rows, first, bool(header))
 
 
-def _likely_delimiter(tables: dict[str, list[Row]]) -> str:
+def _likely_delimiter(tables: dict[str, list[HeadRow]]) -> str:
     data = {delimiter: _data_rows(rows) for delimiter, rows in tables.items()}
     most = max(map(len, data.values()))
     likely = [delimiter for delimiter, rows in data.items() if len(rows) >= 0.8 * most]
@@ -133,8 +141,8 @@ def _likely_delimiter(tables: dict[str, list[Row]]) -> str:
     return next(all_numbers, likely[0])
 
 
-def _first_point(rows: list[Row], typical: list[Row], width: int) -> int:
-    """The first row that is a point, or was meant to be one."""
+def _first_point(rows: list[HeadRow], typical: list[HeadRow], width: int) -> int:
+    """Find the first row that is a point, or was meant to be one."""
     numeric = [
         i
         for i in range(width)
@@ -144,7 +152,7 @@ def _first_point(rows: list[Row], typical: list[Row], width: int) -> int:
         if is_comment(row.cells):
             continue
         cells = [row.cells[i] for i in numeric if i < len(row.cells) and row.cells[i].strip()]
-        values = sum(_is_value(cell) or bool(_NO_VALUE.fullmatch(cell)) for cell in cells)
+        values = sum(_is_value(cell) or is_gap(cell) for cell in cells)
         if len(row.cells) == width and values and 2 * values >= len(cells):
             return at
         if values == len(cells) > 1:
@@ -152,24 +160,24 @@ def _first_point(rows: list[Row], typical: list[Row], width: int) -> int:
     return rows.index(typical[0])
 
 
-def _rows(lines: list[str], delimiter: str, quotes: bool | None) -> list[Row]:
+def _rows(lines: list[str], delimiter: str, quotes: bool | None) -> list[HeadRow]:
     if quotes is None and delimiter == "\t":
         widths = Counter(line.count("\t") + 1 for line in lines if "\t" in line).most_common(1)
         quotes = not (widths and weigh_quotes(lines, widths[0][0]).literal)
     reader, start = split_lines(lines, delimiter, quotes=quotes is not False), 0
-    rows: list[Row] = []
+    rows: list[HeadRow] = []
     with suppress(csv.Error):  # reading the body reports it, if this is the delimiter
         for cells in reader:
             if filled_width(cells):
-                _add_row(rows, Row(start, reader.line_num, cells))
+                _add_row(rows, HeadRow(start, reader.line_num, cells))
             start = reader.line_num
     return rows
 
 
-def _add_row(rows: list[Row], row: Row) -> None:
-    """A row of units, and a ruler, become part of the names above them."""
+def _add_row(rows: list[HeadRow], row: HeadRow) -> None:
+    """Append a row; or if it holds units or a ruler, make it part of the names above it."""
 
-    def may_be_names(other: Row) -> bool:
+    def may_be_names(other: HeadRow) -> bool:
         return len(other.cells) == len(row.cells) > 1 and not (other.numbers or other.commented)
 
     filled = [cell for cell in row.cells if cell.strip()]
@@ -192,20 +200,24 @@ def _count_units(cells: list[str]) -> int:
     return sum(bool(known_unit(x) or angle_name(x) or x in ("pix", "mag")) for x in bare)
 
 
-def _data_rows(rows: list[Row]) -> list[Row]:
-    return [row for row in rows if len(row.cells) > 1 and row.numbers and not is_comment(row.cells)]
+def _data_rows(rows: list[HeadRow]) -> list[HeadRow]:
+    wide = (row for row in rows if len(row.cells) > 1 or shape_in(row.cells[0]))
+    return [row for row in wide if row.numbers and not is_comment(row.cells)]
 
 
-def _below(rows: list[Row], at: int) -> list[Row]:
+def _below(rows: list[HeadRow], at: int) -> list[HeadRow]:
     return list(islice((row for row in rows[at + 1 :] if not row.commented), 5))
 
 
-def _names(rows: list[Row], at: int) -> list[str]:
+def _names(rows: list[HeadRow], at: int) -> list[str]:
     return rows[at].names(min((len(row.cells) for row in _below(rows, at)), default=0))
 
 
-def _named_header(rows: list[Row], names_axes: NamesAxes, delimiter: str) -> int | None:
-    """A title or comment may mention the names too, but rows of its shape do not follow it."""
+def _named_header(rows: list[HeadRow], names_axes: NamesAxes, delimiter: str) -> int | None:
+    """Find the row that names the coordinates.
+
+    A title or comment may mention them too, but rows of its shape do not follow it.
+    """
     for at, row in enumerate(rows):
         if not names_axes(names := _names(rows, at)):
             continue
@@ -223,8 +235,8 @@ def _named_header(rows: list[Row], names_axes: NamesAxes, delimiter: str) -> int
     return None
 
 
-def _numbers_its_columns(rows: list[Row]) -> bool:
-    """As pandas heads unnamed columns: 0, 1, 2, above numbers that are not whole."""
+def _numbers_its_columns(rows: list[HeadRow]) -> bool:
+    """Whether the first row is 0, 1, 2 above fractions, as pandas heads unnamed columns."""
     cells = [cell.strip() for cell in rows[0].cells]
     labels = cells if cells[0] else cells[1:]
     if len(labels) < 2 or labels != [str(i) for i in range(len(labels))]:
@@ -234,7 +246,7 @@ def _numbers_its_columns(rows: list[Row]) -> bool:
     )
 
 
-def _layout(delimiter: str, rows: list[Row], at: int, has_header: bool) -> Layout:
+def _layout(delimiter: str, rows: list[HeadRow], at: int, has_header: bool) -> Layout:
     row = rows[at]
     for earlier in rows[:at]:
         if earlier.commented and earlier.end - earlier.start > 1:

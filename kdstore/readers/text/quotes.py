@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 from kdstore.readers.text.numbers import is_number
 from kdstore.readers.text.private_csv import csv
+from kdstore.readers.text.shapes import shape_in
 
 _PADDING = re.compile(r'" ++(?=[\t\r\n]|$)')
 
 
 class Evidence(NamedTuple):
-    """Places are those of lines, from 0."""
+    """The lines, numbered from 0, whose quotes speak for each reading."""
 
     enclosing: list[int]  # only a writer that quotes would give them
     literal: list[int]  # they make no sense as quoting
@@ -24,6 +25,7 @@ class Evidence(NamedTuple):
 
 
 def weigh_quotes(lines: Sequence[str], width: int) -> Evidence:
+    """Sort the lines that have quotes by what those show, in a table of `width` columns."""
     found = Evidence([], [], [], {})
     unquoted: set[int] = set()
     resume = 0
@@ -57,7 +59,7 @@ def weigh_quotes(lines: Sequence[str], width: int) -> Evidence:
 
 
 def _record(lines: Sequence[str], place: int, most: int) -> tuple[list[str] | None, int]:
-    """The cells of a well-quoted row that starts there, and how many lines were read."""
+    """Return the cells of a row that starts there, if it is well quoted, and the lines read."""
     ahead = (_PADDING.sub('"', lines[i]) for i in range(place, len(lines)))
     reader = csv.reader(islice(ahead, most), delimiter="\t", skipinitialspace=True, strict=True)
     try:
@@ -67,5 +69,6 @@ def _record(lines: Sequence[str], place: int, most: int) -> tuple[list[str] | No
 
 
 def _needs_quotes(text: str) -> bool:
-    """Or has them only from a writer that quotes everything. Excel quotes for a comma."""
-    return not text or is_number(text) or '"' in text or "," in text or text != text.strip()
+    """Whether only a writer that quotes would enclose this text. Excel does so for a comma."""
+    is_value = is_number(text) or bool(shape_in(text))
+    return not text or is_value or '"' in text or "," in text or text != text.strip()

@@ -1,4 +1,4 @@
-"""A block of text in which every line is a point, read by numpy's parser."""
+"""The quick way through a block of text in which every line is a row of the table."""
 
 import re
 from collections.abc import Sequence
@@ -6,70 +6,44 @@ from typing import Any
 
 import numpy as np
 
+from kdstore._native import kernels
+from kdstore.columns.cells import Cells
+from kdstore.columns.values import Values
+from kdstore.format.column_types import TEXT
 from kdstore.ingest.source import Axis
 from kdstore.readers.text.numbers import NumberParser
-from kdstore.support.arrays import FIRST_GAP, Array
+from kdstore.support.arrays import Array
 
-_COMMA_AS_POINT = str.maketrans(",.", ".?")
+_STARTS_AS_DATA = re.compile(r'[ \t",;|]*+[-+.\w]')  # so it is neither empty nor a comment
 
 
 def parse_regular(
-    text: str,
+    block: bytes,
     delimiter: str,
     width: int,
-    cells: int,
+    fields: int,
     quotes: bool,
     numbers: NumberParser,
     axes: Sequence[Axis],
     keep: Sequence[int],
 ) -> tuple[Array, list[Any]] | None:
-    """The points and kept columns; or None wherever reading row by row might give others.
+    """Return the points and kept columns, or None if the block must be read row by row.
 
-    Each line has `cells` fields, of which those past `width` are empty.
+    Each line must have `fields` fields, of which those past `width` are empty.
     """
-    columns = [axis.column for axis in axes]
-    quoted = quotes and '"' in text
-    if not text or text.isspace() or not set(columns).isdisjoint(keep):
+    wanted = [*(axis.column for axis in axes), *keep]
+    if not block or max(wanted) >= width:
         return None
-    if quoted and not _plainly_quoted(text, delimiter):
+    if (split := kernels.split_cells(block, ord(delimiter), quotes, width, fields, wanted)) is None:
         return None
-    if numbers.mark is None and "." in text:
-        return None  # until a block has settled it
-    if numbers.mark == ",":
-        if keep or delimiter == ",":
+    columns = {place: Values(TEXT, *parts) for place, parts in split.items()}
+    points = np.empty((len(columns[wanted[0]]), len(axes)))
+    for coordinates, axis in zip(points.T, axes, strict=True):
+        if (floats := numbers.plain_floats(columns[axis.column])) is None:
             return None
-        text = text.translate(_COMMA_AS_POINT)
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    if delimiter == " " and not text.isascii():
-        return None  # numpy would split at other spaces too
-    lines = text.removesuffix("\n").split("\n")
-    # Every field has a type, so that numpy refuses a row with too many or too few.
-    kinds = {**dict.fromkeys(keep, "O"), **dict.fromkeys(columns, "f8")}
-    try:
-        records = np.loadtxt(
-            lines,
-            [(str(i), kinds.get(i, "U1")) for i in range(cells)],
-            comments=None,
-            delimiter=None if delimiter == " " else delimiter,
-            quotechar='"' if quoted else None,
-            ndmin=1,
-        )
-    except ValueError:
-        return None
-    if len(records) != len(lines) or any(
-        (records[str(i)] != "").any() for i in range(width, cells)
-    ):
-        return None
-    values = [records[str(i)] for i in columns]
-    if not all((np.abs(x) < FIRST_GAP).all() for x in values):
-        return None
-    points = np.stack([axis.convert(x) for axis, x in zip(axes, values, strict=True)], axis=1)
-    return points, [[cell.strip(" ") for cell in records[str(i)].tolist()] for i in keep]
-
-
-def _plainly_quoted(text: str, delimiter: str) -> bool:
-    """Whether quotes enclose only whole fields, each on one line and with no space at its ends."""
-    others = rf"[^{re.escape(delimiter)}\r\n]"
-    field = rf'"(?<!{others}")(?! )(?:[^"\r\n]++|"")*+(?<! )"(?!{others})'
-    return delimiter != " " and '"' not in re.sub(field, "", text)
+        coordinates[:] = axis.convert(floats)
+    if np.isnan(points).any():
+        lines, rows = block.splitlines(), np.flatnonzero(np.isnan(points).any(axis=1))
+        if not all(_STARTS_AS_DATA.match(lines[row].decode()) for row in rows.tolist()):
+            return None
+    return points, [Cells(columns[place]) for place in keep]

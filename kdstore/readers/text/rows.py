@@ -1,4 +1,4 @@
-"""A block of text split row by row, for whatever numpy's parser cannot be trusted with."""
+"""A block of text split row by row, for whatever is not a regular table of numbers."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -8,17 +8,18 @@ from kdstore.readers.text.layout import is_comment, split_lines
 from kdstore.readers.text.lines import LineBlocks, LineError, lines_in
 from kdstore.readers.text.numbers import is_number
 from kdstore.readers.text.private_csv import csv
+from kdstore.readers.text.shapes import shape_in
 
 
 class Rows:
-    """Parsed rows, with the lines that they came from. The last may run on past `text`."""
+    """Parsed rows, with the lines that they came from. The last may run on past the block."""
 
     def __init__(
-        self, text: str, first_line: int, more: LineBlocks, delimiter: str, quotes: bool
+        self, block: bytes, first_line: int, more: LineBlocks, delimiter: str, quotes: bool
     ) -> None:
         self._first_line, self._delimiter = first_line, delimiter
-        self._quoted = quotes and '"' in text
-        self.lines = lines = lines_in(text)
+        self._quoted = quotes and b'"' in block
+        self.lines = lines = lines_in(block)
         self.rows: list[list[str]] = []
         self._ends = [0]
         own = len(lines)
@@ -37,7 +38,7 @@ class Rows:
         except csv.Error as error:
             line = self.line_of(len(self.rows))
             raise LineError(line, f"a quote is not closed ({error})") from None
-        more.unread("".join(lines[reader.line_num :]))
+        more.unread(lines[reader.line_num :])
         del lines[reader.line_num :]
 
     def line_of(self, place: int) -> int:
@@ -47,12 +48,15 @@ class Rows:
         return self.lines[self._ends[place] : self._ends[place + 1]]
 
     def check_quotes(self, width: int, axes: Sequence[int], options: ReadOptions) -> None:
-        """A stray quote would swallow later rows, so a row of several lines is looked into."""
+        """Refuse a row of several lines if a stray quote seems to have swallowed other rows."""
         for place in range(len(self.rows)) if len(self.lines) > len(self.rows) else ():
             if len(lines := self._lines_of(place)) == 1:
                 continue
             unquoted = list(split_lines((x.replace('"', "") for x in lines), self._delimiter))
-            points = sum(len(x) >= width and all(is_number(x[i]) for i in axes) for x in unquoted)
+            points = sum(
+                len(x) >= width and all(is_number(x[i]) or shape_in(x[i]) for i in axes)
+                for x in unquoted
+            )
             try:
                 list(split_lines(lines, self._delimiter, strict=True))
                 if points > (not is_comment(self.rows[place])) or {*map(len, unquoted)} == {width}:
@@ -65,7 +69,7 @@ class Rows:
                 ) from None
 
     def as_typed(self, place: int, column: int) -> str:
-        """A cell with any spaces that are within its quotes, and any quotes that are its own."""
+        """Return a cell with any spaces within its quotes, and any quotes that are its own."""
         cell = self.rows[place][column]
         trimmed = cell.rstrip(" ")
         if not self._quoted or '"' not in (text := "".join(self._lines_of(place))):

@@ -1,16 +1,27 @@
 """CSV, TSV and XYZ text, from a file or standard input."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import pairwise
+from typing import Any
 
+import numpy as np
+
+from kdstore.ingest import crs as systems
+from kdstore.ingest import names as naming
 from kdstore.ingest.options import ReadOptions
+from kdstore.ingest.resolve import resolve
 from kdstore.ingest.sexagesimal import is_sexagesimal
-from kdstore.ingest.source import Axis
+from kdstore.ingest.source import Axis, Batch, Plan
 from kdstore.readers.chunks import Chunk
-from kdstore.readers.file_source import FileSource, NamesAxes
+from kdstore.readers.compression import ENDINGS
+from kdstore.readers.file_source import FileSource, NamesAxes, reading
+from kdstore.readers.formats import input_file
+from kdstore.readers.keeping import Keeping
 from kdstore.readers.text.layout import (
     Layout,
     filled_width,
@@ -18,15 +29,13 @@ from kdstore.readers.text.layout import (
     is_comment,
     starts_as_comment,
 )
-from kdstore.readers.text.lines import (
-    LineBlocks,
-    LineError,
-    lines_in,
-)
+from kdstore.readers.text.lines import LineBlocks, LineError, lines_in
 from kdstore.readers.text.numbers import NumberParser, is_number
 from kdstore.readers.text.quotes import weigh_quotes
 from kdstore.readers.text.regular import parse_regular
 from kdstore.readers.text.rows import Rows
+from kdstore.readers.text.shapes import PointColumn, shape_in
+from kdstore.support.arrays import Array
 from kdstore.support.errors import RowError
 
 HEAD_LINES = 500  # the header must be among them; comments and blank lines do not count
@@ -34,18 +43,20 @@ MAX_HEAD_CHARACTERS = 16 << 20
 
 
 class TextFile(FileSource):
+    """A text file. Its columns are its fields, and then the coordinates of any column of points."""
+
     def __init__(self, path: str, options: ReadOptions, names_axes: NamesAxes) -> None:
         super().__init__("standard input" if path == "-" else path, options)
         self._blocks = LineBlocks(path, self.path, options)
         self._passed_over: Counter[str] = Counter()
-        self._quotes = options.quotes
+        self._quotes, self._names_axes = options.quotes, names_axes
         with self._naming_the_file():
             head = self._read_head()
             self._layout = layout = self._find_layout(head, names_axes)
-        self._blocks.unread("".join(head[layout.body_start :]))
+        self._blocks.unread(head[layout.body_start :])
         shape = layout.header or layout.body[0]
         self._most_cells = len(shape)
-        self.width = (
+        self.width = self._fields = (
             filled_width(shape)
             if layout.header
             else max(filled_width(x[: len(shape)]) for x in layout.body)
@@ -62,17 +73,21 @@ class TextFile(FileSource):
             )
         ):
             self._quotes = True
+        self._shapes = self._find_point_column()
+        if self._shapes:
+            self._add_coordinates(self._shapes)
 
     def _read_head(self) -> list[str]:
         head: list[str] = []
         filled = size = 0
-        while filled < HEAD_LINES and size < MAX_HEAD_CHARACTERS and (text := self._blocks.read()):
-            lines, size = lines_in(text), size + len(text)
+        while filled < HEAD_LINES and size < MAX_HEAD_CHARACTERS and (block := self._blocks.read()):
+            lines = lines_in(block)
+            size += sum(map(len, lines))
             for place, line in enumerate(lines):
                 head.append(line)
                 filled += not (line.isspace() or starts_as_comment(line))
                 if filled == HEAD_LINES:
-                    self._blocks.unread("".join(lines[place + 1 :]))
+                    self._blocks.unread(lines[place + 1 :])
                     break
         return head
 
@@ -95,12 +110,47 @@ class TextFile(FileSource):
             self.options.note(f"{self.path}: taking {', '.join(layout.header):.60} as the header")
         return layout
 
+    def _find_point_column(self) -> PointColumn | None:
+        """Find the column of points that `axes` names; or the only one, if nothing else serves."""
+        rows, names, axes = self._layout.body, self.names or (), self.options.axes or ()
+        found = [x for i in range(self.width) if (x := PointColumn.among(rows, i))]
+        for shapes in found:
+            if any(self._is_called(shapes.column, name) for name in axes):
+                return shapes
+        if len(found) != 1 or self._names_axes(names) or any(map(str.isdecimal, axes)):
+            return None
+        return None if naming.likely_choices(names, self.options.coords) else found[0]
+
+    def _is_called(self, column: int, name: str) -> bool:
+        return name == str(column + 1) or column in naming.matches(name, self.names or ())
+
+    def _add_coordinates(self, shapes: PointColumn) -> None:
+        self.geometry_name = name = self.heading(shapes.column)
+        self.located = range(self.width, self.width + shapes.axes)
+        self.width += shapes.axes
+        if names := self.names:
+            is_taken = any(naming.matches(axis, names) for axis in "xyz")
+            self.names = [*names, *(f"{name}.{x}" if is_taken else x for x in "xyz"[: shapes.axes])]
+        if shapes.srid and not self.options.ignore_crs:
+            with reading(self.path, "WKT"):
+                self.crs = systems.parsed(f"EPSG:{shapes.srid}").to_wkt()
+
+    def columns_called(self, name: str) -> Sequence[int]:
+        is_points = self._shapes and self._is_called(self._shapes.column, name)
+        return self.located if is_points else super().columns_called(name)
+
+    def all_columns(self) -> dict[str, int]:
+        left_out = (self._shapes.column, *self.located) if self._shapes else ()
+        return {name: i for name, i in super().all_columns().items() if i not in left_out}
+
     def unnamed_axes(self) -> list[int] | None:
+        if self.located:
+            return list(self.located)
         rows = (row[: self.width] for row in self._layout.body if len(row) >= self.width)
         columns = list(zip(*rows, strict=True))
         if not columns:
             return None
-        if re.search(r"\.(xyz|pts)(\.gz)?$", self.path, re.IGNORECASE) and self.width >= 3:
+        if re.search(rf"(?i)\.(xyz|pts)(\.({ENDINGS}))?$", self.path) and self.width >= 3:
             return None if self.width > 3 and _counts_up(columns[0]) else [0, 1, 2]
         if self.width > 3 or not all(any(map(is_number, column)) for column in columns):
             return None
@@ -112,31 +162,54 @@ class TextFile(FileSource):
         ]
         return None if any(ids) and not all(ids) else list(range(self.width))
 
+    def batches(self, plan: Plan, first_row: int) -> Iterator[Batch]:
+        if self.shared.keeping is None:
+            self.shared.keeping = Keeping(plan, self.options, partial(self._read_again, plan))
+        return super().batches(plan, first_row)
+
+    def _read_again(self, plan: Plan, name: str) -> Iterator[Any]:
+        """Read a column from all the files anew, in chunks. A pipe cannot be, and is left out."""
+        target, quiet = (
+            plan.target._replace(geometry=plan.geometry),
+            self.options._replace(notes=None),
+        )
+        for path in (x for x in self.options.inputs if x != "-" and os.path.isfile(x)):
+            file = input_file(path).open(quiet, self._names_axes)
+            try:
+                for chunk in file.chunks(resolve(file, target).axes, [file.column(name)]):
+                    yield chunk.kept[0]
+            except RowError as error:  # whose row is not among those being converted
+                raise ValueError(str(error)) from None
+
     def chunks(self, axes: Sequence[Axis], keep: Sequence[int]) -> Iterator[Chunk]:
-        line = self._layout.body_start + 1
+        line, fields = self._layout.body_start + 1, [self._field_of(x.column) for x in axes]
         with self._naming_the_file():
-            text = self._blocks.read()
+            block = self._blocks.read()
             while True:
-                if self._quotes is None and '"' in text:
-                    self._settle_quotes(lines_in(text), line, [*(x.column for x in axes), *keep])
-                if chunk := self._regular_chunk(text, line, axes, keep):
+                if self._quotes is None and b'"' in block:
+                    self._settle_quotes(lines_in(block), line, [*fields, *keep])
+                if chunk := self._regular_chunk(block, line, axes, keep):
                     line += len(chunk.points)
                 else:
                     rows = Rows(
-                        text, line, self._blocks, self._layout.delimiter, self._quotes is not False
+                        block, line, self._blocks, self._layout.delimiter, self._quotes is not False
                     )
                     if self.options.quotes is None:
-                        rows.check_quotes(self.width, [x.column for x in axes], self.options)
+                        rows.check_quotes(self._fields, fields, self.options)
                     chunk = self._chunk_by_rows(rows, axes, keep)
                     line += len(rows.lines)
                 yield chunk
-                if not (text := self._blocks.read()):
+                if not (block := self._blocks.read()):
                     break
         for kind, count in self._passed_over.items():
             self.options.note(f"{self.path}: passed over {count:,} {kind}")
 
-    def with_decimal_points(self, cells: list[str | None]) -> list[str | None]:
+    def with_decimal_points(self, cells: Any) -> Any:
         return self._numbers.with_points(cells)
+
+    def _field_of(self, column: int) -> int:
+        """Return the field of a line that a column is read from."""
+        return self._shapes.column if self._shapes and column >= self._fields else column
 
     def _settle_quotes(self, lines: list[str], first_line: int, used: Sequence[int]) -> None:
         found = weigh_quotes(lines, self._most_cells)
@@ -152,16 +225,26 @@ class TextFile(FileSource):
             )
 
     def _regular_chunk(
-        self, text: str, first_line: int, axes: Sequence[Axis], keep: Sequence[int]
+        self, block: bytes, first_line: int, axes: Sequence[Axis], keep: Sequence[int]
     ) -> Chunk | None:
-        shape = self._layout.delimiter, self.width, self._most_cells
-        parsed = parse_regular(text, *shape, self._quotes is not False, self._numbers, axes, keep)
-        return parsed and Chunk(*parsed, lambda row: (f"line {first_line + row}", None))
+        shape = self._layout.delimiter, self._fields, self._most_cells
+        quotes = self._quotes is not False
+        parsed = parse_regular(block, *shape, quotes, self._numbers, axes, keep)
+
+        def describe(row: int) -> tuple[str, str | None]:
+            line = block.splitlines(keepends=True)[row]
+            rows = Rows(line, first_line + row, self._blocks, self._layout.delimiter, quotes)
+            return self._chunk_by_rows(rows, axes, ()).describe(0)
+
+        return parsed and Chunk(*parsed, describe)
 
     def _chunk_by_rows(self, block: Rows, axes: Sequence[Axis], keep: Sequence[int]) -> Chunk:
-        rows, places, misshapen = self._points_among(block, axes)
+        rows, places, misshapen = self._points_among(
+            block, [self._field_of(x.column) for x in axes]
+        )
+        faults = self._append_coordinates(rows)
         try:
-            points = self._numbers.parse([[row[x.column] for row in rows] for x in axes], axes)
+            points = self._points_in(rows, axes)
         except RowError as error:
             message = f"{self.path}, line {block.line_of(places[error.row])}: {error.cause}"
             raise RowError(message, error.row, error.cause) from None
@@ -169,26 +252,54 @@ class TextFile(FileSource):
         def describe(row: int) -> tuple[str, str | None]:
             cause = misshapen.get(row)
             for (column, *_), value in zip(axes, points[row], strict=True):
-                if cause is None and value - value != 0:
-                    name = self.names[column] if self.names else f"column {column + 1}"
-                    cause = f"{name} {self._numbers.complaint(rows[row][column])}"
+                if cause is None and not np.isfinite(value):
+                    fault = faults.get(row) if column >= self._fields else None
+                    shown = self._field_of(column) if fault else column
+                    name = self.names[shown] if self.names else f"column {shown + 1}"
+                    cause = f"{name} {fault or self._numbers.complaint(rows[row][column])}"
             return f"line {block.line_of(places[row])}", cause
 
         kept = [
-            ["" if at in misshapen else block.as_typed(place, i) for at, place in enumerate(places)]
+            [row[i] for row in rows]
+            if i >= self._fields
+            else ["" if at in misshapen else block.as_typed(x, i) for at, x in enumerate(places)]
             for i in keep
         ]
         return Chunk(points, kept, describe)
 
+    def _append_coordinates(self, rows: list[list[str]]) -> dict[int, str]:
+        """Give each row the coordinates of its point, and return the faults of rows with none."""
+        faults = {}
+        if shapes := self._shapes:
+            for at, row in enumerate(rows):
+                coordinates, fault = shapes.read(row[shapes.column])
+                rows[at] = [*row[: self._fields], *coordinates]
+                if fault:
+                    faults[at] = fault
+        return faults
+
+    def _points_in(self, rows: list[list[str]], axes: Sequence[Axis]) -> Array:
+        points = np.empty((len(rows), len(axes)))
+        # Shapes have decimal points, whatever mark the file's other numbers have.
+        for are_shapes, parser in enumerate(
+            (self._numbers, NumberParser("point", "", self.options))
+        ):
+            if own := {
+                i: x for i, x in enumerate(axes) if (x.column >= self._fields) == are_shapes
+            }:
+                cells = [[row[axis.column] for row in rows] for axis in own.values()]
+                points[:, list(own)] = parser.parse(cells, list(own.values()))
+        return points
+
     def _points_among(
-        self, block: Rows, axes: Sequence[Axis]
+        self, block: Rows, fields: Sequence[int]
     ) -> tuple[list[list[str]], list[int], dict[int, str]]:
-        """The rows that are meant as points, their places, and the faults in their shapes."""
+        """Return the rows that are meant as points, their places, and faults in their widths."""
         rows: list[list[str]] = []
         places, misshapen = [], {}
-        header, first = self._layout.header, axes[0].column
+        header, first = self._layout.header, fields[0]
         for place, row in enumerate(block.rows):
-            fits = len(row) == self.width
+            fits = len(row) == self._fields
             if not (
                 fits
                 and row[first][-1:].isdigit()
@@ -198,15 +309,14 @@ class TextFile(FileSource):
                 if not filled_width(row):
                     self._passed_over["empty row(s), which get no numbers"] += 1
                     continue
-                fits = self.width <= len(row) and filled_width(row) <= self._most_cells
-                cells = [row[axis.column] for axis in axes if fits]
-                is_point = fits and all(is_number(x) or is_sexagesimal(x) for x in cells)
-                if not is_point and (is_comment(row) or [x.strip() for x in row] == header):
+                fits = self._fields <= len(row) and filled_width(row) <= self._most_cells
+                is_remark = is_comment(row) or [x.strip() for x in row] == header
+                if is_remark and not (fits and all(_is_coordinate(row[i]) for i in fields)):
                     self._passed_over["comment or repeated header line(s)"] += 1
                     continue
                 if not fits:
-                    misshapen[len(rows)] = f"it has {len(row)} field(s), not {self.width}"
-            rows.append(row if fits else [""] * self.width)
+                    misshapen[len(rows)] = f"it has {len(row)} field(s), not {self._fields}"
+            rows.append(row if fits else [""] * self._fields)
             places.append(place)
         return rows, places, misshapen
 
@@ -216,6 +326,10 @@ class TextFile(FileSource):
             yield
         except LineError as error:
             raise ValueError(f"{self.path}, {error}") from None
+
+
+def _is_coordinate(cell: str) -> bool:
+    return is_number(cell) or is_sexagesimal(cell) or bool(shape_in(cell))
 
 
 def _counts_up(cells: Sequence[str]) -> bool:
