@@ -54,7 +54,11 @@ _REFUSED = [
     ("an archive", "zip npz tar tgz 7z rar", rb"PK\x03\x04"),
     ("packed by LZ4", "lz4", rb"\x04\x22\x4d\x18"),
     ("HDF5 or NetCDF", "h5 hdf5 hdf nc nc4", rb"\x89HDF|CDF[\x01\x02\x05]"),
-    ("JSON other than GeoJSON or JSON Lines", "json geojsonl topojson", rb'\s*(\[\s*)?\{\s*"'),
+    (
+        "JSON other than a GeoJSON or JSON Lines file",
+        "json geojsonl topojson",
+        rb'\s*(\[\s*)?\{\s*"',
+    ),
     ("a part of a shapefile other than its .shp", "dbf shx", None),
     ("a GIS format", "gdb vrt kml kmz gpx gml osm pbf tif tiff", None),
     ("an ESRI grid", "", rb"(?i)ncols\s+\d+\s+nrows"),

@@ -243,22 +243,24 @@ def test_a_mask_saved_as_a_column_is_applied(name):
 
 @pytest.mark.parametrize("name", ["a.fits", "a.ecsv", "a.parquet"])
 @pytest.mark.parametrize(
-    ("frame", "refused"),
+    "frame",
     [
-        ({"frame": "icrs"}, None),
-        ({"frame": "fk5"}, None),
-        ({"frame": "fk5", "equinox": Time(2451545.0, format="jd", scale="tt")}, None),
-        ({"frame": "fk4"}, "FK4 of equinox 1950"),
-        ({"frame": "fk5", "equinox": "J2025.5"}, "FK5 of equinox 2025.5"),
-        ({"frame": "tete"}, "TETE"),
+        {"frame": "icrs"},
+        {"frame": "fk5"},
+        {"frame": "fk5", "equinox": Time(2451545.0, format="jd", scale="tt")},
+        {"frame": "fk4"},
+        {"frame": "fk5", "equinox": "J2025.5"},
     ],
 )
-def test_a_saved_skycoord_does_not_lose_its_frame(name, frame, refused):
-    Table({"pos": SkyCoord([10], [20], unit="deg", **frame)}).write(name)
-    if refused:
-        with pytest.raises(ValueError, match=f"pos.ra is declared in {refused}, .*ignore_crs"):
-            tree_of(name)
-    assert tree_of(name, ignore_crs=bool(refused)).data.tolist() == [[10, 20]]
+def test_a_saved_skycoord_does_not_lose_its_frame(name, frame):
+    sky = SkyCoord([10], [20], unit="deg", **frame)
+    Table({"pos": sky}).write(name)
+    assert_allclose(tree_of(name).data, in_icrs(sky), rtol=1e-12)
+    assert tree_of(name, ignore_crs=True).data.tolist() == [[10, 20]]
+
+
+def in_icrs(sky):
+    return np.stack([sky.icrs.ra.deg, sky.icrs.dec.deg], axis=1)
 
 
 def write_votable(systems, refs):
@@ -318,7 +320,8 @@ def test_ignoring_a_frame_keeps_the_units_of_angles(unit, degrees):
 
 @pytest.mark.parametrize("copies", [["whole", "whole"], ["stripped"], ["stripped", "whole"]])
 def test_fits_comments_as_other_tools_copy_them(copies):
-    Table({"pos": SkyCoord([10], [20], unit="deg", frame="fk4")}).write("saved.fits")
+    sky = SkyCoord([10], [20], unit="deg", frame="fk4")
+    Table({"pos": sky}).write("saved.fits")
     data, header = fits.getdata("saved.fits", header=True)
     lines = list(header["COMMENT"])
     del header["COMMENT"]
@@ -329,8 +332,11 @@ def test_fits_comments_as_other_tools_copy_them(copies):
     notes = []
     assert tree_of("a.fits", ignore_crs=True, notes=notes.append).data.tolist() == [[10, 20]]
     assert ("passed over" in notes[0]) == ("stripped" in copies)
-    with pytest.raises(ValueError, match="declared in FK4" if "whole" in copies else "damaged"):
-        tree_of("a.fits")
+    if "whole" in copies:
+        assert_allclose(tree_of("a.fits").data, in_icrs(sky), rtol=1e-12)
+    else:
+        with pytest.raises(ValueError, match="damaged"):
+            tree_of("a.fits")
 
 
 @pytest.mark.parametrize("name", ["a.fits", "a.ecsv", "a.parquet", "a.tbl"])
@@ -413,19 +419,21 @@ def test_a_header_says_nothing_of_places_on_earth():
 
 
 @pytest.mark.parametrize(
-    ("frame", "axes", "refused"),
+    ("frame", "axes", "is_converted"),
     [
-        ("fk4", ("ra", "dec"), "FK4 of equinox 1950"),
-        ("fk4", ("RAB1950", "DEB1950"), None),
-        ("galactic", ("ra", "dec"), "GALACTIC"),
-        ("galactic", ("glon", "glat"), None),
-        ("barycentricmeanecliptic", ("ra", "dec"), "BARYCENTRICMEANECLIPTIC"),
+        ("fk4", ("ra", "dec"), True),
+        ("fk4", ("RAB1950", "DEB1950"), False),
+        ("galactic", ("ra", "dec"), True),
+        ("galactic", ("glon", "glat"), False),
+        ("barycentricmeanecliptic", ("ra", "dec"), True),
     ],
 )
-def test_a_saved_skycoord_joins_only_an_index_in_its_frame(frame, axes, refused):
+def test_a_saved_skycoord_joins_an_index_in_that_indexs_frame(frame, axes, is_converted):
     write_with_keywords("first.fits", {}, axes)
-    Table({"obs2000": SkyCoord([10], [20], unit="deg", frame=frame)}).write("a.ecsv")
-    check_frame(["first.fits", "a.ecsv"], refused, axes=[1, 2])
+    sky = SkyCoord([10], [20], unit="deg", frame=frame)
+    Table({"obs2000": sky}).write("a.ecsv")
+    found = tree_of(["first.fits", "a.ecsv"], axes=[1, 2]).data[1:]
+    assert_allclose(found, in_icrs(sky) if is_converted else [[10, 20]], rtol=1e-12)
 
 
 def test_a_damaged_ecsv_header_is_refused_with_its_cause():
@@ -437,9 +445,9 @@ def test_a_damaged_ecsv_header_is_refused_with_its_cause():
 def test_an_ecliptic_skycoord_is_no_place_on_earth():
     sky = SkyCoord([10], [20], unit="deg", frame="barycentricmeanecliptic")
     Table({"pos": sky}).write("a.ecsv")
-    with pytest.raises(ValueError, match=r"pos\.lon .* terrestrial; .*coords='radec'"):
-        tree_of("a.ecsv")
-    check_frame("a.ecsv", "BARYCENTRICMEANECLIPTIC", axes=["pos.lon", "pos.lat"], coords="radec")
+    tree = tree_of("a.ecsv")
+    assert tree.coords == "radec"
+    assert_allclose(tree.data, in_icrs(sky), rtol=1e-12)
 
 
 def test_files_given_as_queries_are_refused_by_their_type():
