@@ -1,4 +1,4 @@
-"""Whether rows of floats can be coordinates."""
+"""Checks that rows of floats can be coordinates."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from kdstore.support.errors import RowError
 
 
 def limits_of(geometry: Geometry) -> Floats:
-    """The greatest magnitude on each axis."""
+    """Return the greatest magnitude allowed on each axis."""
     if not geometry.spherical:
         return np.full(geometry.m, kernels.COORDINATE_LIMIT)
     limits = np.full(2, kernels.MAX_LONGITUDE + kernels.DEGREE_SLACK)
@@ -30,7 +30,7 @@ def checked_rows(
     skip: bool = False,
     workers: int = 1,
 ) -> tuple[Array, Flags | None]:
-    """Floats that are fit to index or to search from; and if any rows were skipped, which stay."""
+    """Return the points that can be indexed or queried; if any were skipped, also flag the rest."""
     if kernels.worst_magnitude(points, workers) != kernels.UNUSABLE:
         return checked_degrees(points, geometry, what, first_row), None
     finite = np.asarray(np.isfinite(points).all(axis=1))
@@ -50,7 +50,7 @@ def checked_rows(
 
 
 def checked_degrees(points: Array, geometry: Geometry, what: str, first_row: int) -> Array:
-    """A value that rounding has carried past its limit becomes that limit. Infinity passes."""
+    """Refuse degrees out of range, and clamp those just past it by rounding. Infinity passes."""
     if not geometry.spherical:
         return points
     clamped, up = np.array(points, np.float64, order="C"), geometry.latitude_axis

@@ -1,4 +1,4 @@
-"""pandas's row labels. Values go by position here, so labels that say otherwise are refused."""
+"""Refuses pandas row labels that disagree with position, by which kdstore pairs values."""
 
 import sys
 from collections.abc import Iterable, Mapping
@@ -40,7 +40,7 @@ def require_same_labels(named: Iterable[tuple[str, Any]]) -> None:
 
 
 def parts_of(table: Any, what: str) -> list[tuple[str, Any]]:
-    """Name whatever in a frame or a mapping of columns may have labels of its own."""
+    """List, by name, the parts of a frame or a mapping of columns that may have row labels."""
     if type(table) is dict or isinstance(table, Mapping):
         return [(f"column {name!r}", values) for name, values in table.items()]
     # A Series of coordinates is one point, whose labels are its axes.

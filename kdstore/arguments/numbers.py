@@ -1,4 +1,4 @@
-"""Whatever the caller calls numbers, as plain float arrays with nothing lost on the way."""
+"""Converts the caller's numbers to plain float arrays, without losing precision silently."""
 
 import math
 import numbers
@@ -20,7 +20,7 @@ _PLAIN = (int, float, str, list, tuple, type(None), np.generic, numbers.Number)
 
 
 def bare(values: Any) -> tuple[Array, Any]:
-    """An array, masked as numpy masks if it is at all, and its unit."""
+    """Split values into a numpy array, masked if they have a mask, and their unit."""
     if type(values) is np.ndarray:
         return values, None
     if isinstance(values, range):  # numpy would make a Python integer of each
@@ -44,7 +44,7 @@ def bare(values: Any) -> tuple[Array, Any]:
 
 
 def as_array(values: Any, what: str, unit: str | None = None) -> Array:
-    """An array in `unit` that keeps any mask, and any integer whole."""
+    """Convert values to an array in `unit`, keeping any mask and rounding no integer."""
     if type(values) is np.ndarray:
         return values
     if isinstance(values, list | tuple):
@@ -91,7 +91,7 @@ def natural_dtype(array: Any) -> DType:
 def as_floats(
     array: Array, what: str, dtype: DType = FLOAT64, *, may_round: bool = False, first_row: int = 0
 ) -> Array:
-    """C-ordered, aligned and native, with NaN where masked. Copies only if it must."""
+    """Return C-ordered, aligned, native floats, with NaN where masked. Copy only if needed."""
     if type(array) is np.ndarray and array.dtype == dtype and array.flags.carray:
         return array
     if type(array) is np.ndarray and array.dtype.kind in "iu" and may_round:

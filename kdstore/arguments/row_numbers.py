@@ -1,4 +1,4 @@
-"""Whatever the caller gives as the numbers of rows."""
+"""Checks and converts the row numbers that the caller gives."""
 
 from collections.abc import Iterator, Mapping, Set
 from numbers import Integral
@@ -28,7 +28,7 @@ def rows_to_delete(given: Any, name: str, n: int) -> list[Any]:
 
 
 def rising_pieces(groups: list[Any], most: int) -> Iterator[Ints]:
-    """Give checked rows, `most` at a time. Within a piece they rise, and none comes twice."""
+    """Yield checked rows, `most` at a time. Each piece is sorted and has no repeats."""
     held: list[Ints] = []
     count = 0
     for rows in groups:
@@ -46,7 +46,7 @@ def rising_pieces(groups: list[Any], most: int) -> Iterator[Ints]:
 
 
 def rows_to_read(key: Any, n: int) -> Ints:
-    """In the key's shape, from 0 to `n`, which is a row with no values."""
+    """Convert an indexing key to rows of the same shape, from 0 to `n`, the row with no values."""
     if isinstance(key, slice):
         key = range(n)[key]
     if isinstance(key, range):
@@ -80,7 +80,7 @@ def _rising(parts: list[Ints]) -> Ints:
 
 
 def _checked_rows(given: Any, name: str, n: int) -> Any:
-    """A range, or a flat array."""
+    """Check row numbers, and return them as a range or a flat array."""
     if isinstance(given, range):
         _require_given_out([given[0], given[-1]] if given else [], name, n)
         return given
@@ -112,7 +112,7 @@ def _checked_rows(given: Any, name: str, n: int) -> Any:
 
 
 def _has_lists(given: Any) -> bool:
-    """Whether it is as `query_ball_point` gives for several points."""
+    """Return whether it is a list of lists, as `query_ball_point` gives for several points."""
     if getattr(given, "dtype", None) == np.dtype(object) and isinstance(given, np.ndarray):
         return list in set(map(type, given.flat))
     return isinstance(given, list | tuple) and len({len(x) for x in given if type(x) is list}) > 1

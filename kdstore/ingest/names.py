@@ -1,4 +1,4 @@
-"""What columns' names say: which are the coordinates, in which order, and in what geometry."""
+"""Tells from columns' names which are the coordinates, in which order, and in what geometry."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -34,7 +34,7 @@ def folded(name: str) -> str:
 
 @lru_cache(1024)
 def role(name: str) -> str:
-    """The usual name of what a column holds: "Lat (deg)" is "latitude"."""
+    """Return the usual name of what a column holds: "Lat (deg)" is "latitude"."""
     name, *unit = re.split(r"[(\[]|[\s_](?=deg(?:rees)?$)", folded(name), maxsplit=1)
     plain = re.sub(r"[\s_]", "", name)
     plain = _SYNONYMS.get(plain, plain)
@@ -45,7 +45,7 @@ def role(name: str) -> str:
 
 @lru_cache(1024)
 def likely_role(name: str) -> str:
-    """As `role`, but "stop_lat" is "latitude" too, and "_RAJ2000" is "ra"."""
+    """Guess a role more freely than `role`: "stop_lat" is "latitude", and "_RAJ2000" is "ra"."""
     if role(name) in _UPWARDS + _AROUND or len(name) > _LONGEST_NAME:
         return role(name)
     spaced = _spaced(re.split(r"[(\[]", name)[0])
@@ -69,7 +69,7 @@ def _direction(name: str) -> str:
 
 
 def angle_unit_in(name: str) -> str | None:
-    """As in "RA (decimal hours)", "lat_rad" or "DErad". "?" stands for a remark not understood."""
+    """Return the unit in a name such as "RA (hours)" or "DErad"; "?" for an unknown remark."""
     if likely_role(name) not in _UPWARDS + _AROUND:
         return None
     plain, *remark = re.split(r"[(\[]", _spaced(name), maxsplit=1)
@@ -86,7 +86,7 @@ def _spaced(name: str) -> str:
 
 
 def _systems(names: Sequence[str]) -> set[str]:
-    """Positions in two of these have nothing to do with each other."""
+    """Return the coordinate systems that the names belong to. No two of these are comparable."""
     kinds = {"ra": "sky", "dec": "sky", "glon": "galactic", "glat": "galactic"}
     kinds |= {"latitude": "earth", "longitude": "earth"}
     return {
@@ -97,7 +97,7 @@ def _systems(names: Sequence[str]) -> set[str]:
 
 
 def stated_system(name: str) -> str | None:
-    """On the sky, as "GLON", "RAB1950" and "RAJ2000" state theirs, and "RA" does not."""
+    """Return the sky system that a name states, as "GLON" and "RAJ2000" do and "RA" does not."""
     if likely_role(name) in GALACTIC_AXES:
         return "galactic"
     return "B1950" if "1950" in name else "ICRS" if re.search("2000|icrs", folded(name)) else None
@@ -109,7 +109,7 @@ def same_system(axes: Sequence[str] | None, coords: str, names: Sequence[str]) -
 
 
 def matches(name: str, names: Sequence[str]) -> list[int]:
-    """The columns that are called `name`, in the strictest sense in which any is."""
+    """Find the columns that are called `name`, in the strictest sense in which any is."""
     for key in (str, folded, role):
         if found := [i for i, other in enumerate(names) if key(other) == key(name)]:
             return found
@@ -144,7 +144,7 @@ def _matched_columns(
 
 
 def fit_by_position(axes: Sequence[str] | None, coords: str, names: Sequence[str]) -> bool:
-    """Whether no name belongs to another system, or to an axis other than the one in its place."""
+    """Return whether no name belongs to another system, or to an axis in another place."""
     for wanted, key in ((axes, likely_role), (SPHERE_AXES.get(coords), _direction)):
         roles = list(map(key, wanted or ()))
         named = set(roles)
@@ -164,12 +164,12 @@ def axis_names(geometry: Geometry) -> tuple[str, ...]:
 
 
 def plain_choices(names: Sequence[str], coords: str | None) -> list[tuple[str, ...]]:
-    """The sets of plainly named coordinates among these columns that suit `coords`."""
+    """Return the sets of plainly named coordinates among these columns that suit `coords`."""
     return _choices(list(map(role, names)), coords)
 
 
 def likely_choices(names: Sequence[str], coords: str | None) -> list[tuple[str, ...]]:
-    """Pairs such as "stop_lat" and "stop_lon", where no other column could be either."""
+    """Return pairs such as "stop_lat" and "stop_lon", where no other column could be either."""
     roles = [likely_role(x) if angle_unit_in(x) in (None, "deg") else "" for x in names]
     return [
         tuple(names[roles.index(x)] for x in axes)
@@ -188,7 +188,7 @@ def _choices(roles: list[str], coords: str | None) -> list[tuple[str, ...]]:
 
 
 def named_coords(names: Sequence[str]) -> str | None:
-    """The geometry that these axes, in this order, are those of."""
+    """Return the spherical `coords` that has these axes in this order, if any does."""
     roles = tuple(likely_role(x) if angle_unit_in(x) != "?" else x for x in names)
     kinds = [*SPHERE_AXES.items(), ("radec", GALACTIC_AXES)]
     return next((kind for kind, axes in kinds if roles == axes), None)
@@ -213,7 +213,7 @@ def check_order(names: Sequence[str], coords: str | None, taker: str, axes_optio
 
 
 def has_minutes_apart(name: str, names: Sequence[str]) -> bool:
-    """As "lat_deg" has beside "lat_min"."""
+    """Return whether a column of degrees has one of minutes, as "lat_deg" has "lat_min"."""
     stem = re.fullmatch(r"(.+[ _])deg(?:rees)?", folded(name))
     return stem is not None and any(folded(x).startswith(f"{stem[1]}min") for x in names)
 
