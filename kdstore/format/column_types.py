@@ -1,4 +1,4 @@
-"""What a column's values are, apart from how any file stores them."""
+"""The types of columns, apart from how any file stores them."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple

@@ -40,7 +40,7 @@ class ColumnSpec(NamedTuple):
 
     @property
     def value_bytes(self) -> int:
-        """Those of each number or code; 0 for text without codes."""
+        """The bytes of each number or code; 0 for text without codes."""
         if self.labels is not None:
             return code_bytes(self.labels)
         return 0 if self.type.name == "text" else self.type.dtype.itemsize
@@ -76,7 +76,7 @@ class ColumnLayout(NamedTuple):
 
     @classmethod
     def from_header(cls, header: Header) -> "ColumnLayout":
-        """Raises ValueError unless the header describes columns that its sections can hold."""
+        """Read the layout. Raise ValueError unless the header's sections can hold its columns."""
         content, n = header.content, field(header.content, "n", int)
         coded = CODED_FEATURE in header.requires
         layout = cls([ColumnSpec.from_fields(x, coded) for x in field(content, "columns", list)], n)

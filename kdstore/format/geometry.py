@@ -25,7 +25,7 @@ class Geometry(NamedTuple):
     crs: str | None = None  # as WKT
 
     def checked(self, boxsize: Any) -> "Geometry":
-        """With these periods, which are plain numbers."""
+        """Check the geometry, and return it with the periods `boxsize`, given as plain numbers."""
         m, coords = self.m, self.coords
         if not 1 <= m <= MAX_DIMS:
             raise ValueError(f"points must have from 1 to {MAX_DIMS} coordinates, not {m}")
@@ -50,7 +50,7 @@ class Geometry(NamedTuple):
 
     @classmethod
     def of(cls, tree: Any) -> "Geometry":
-        """What a tree's public attributes say of its points. Periods do not bear on them."""
+        """Read a geometry from a tree's public attributes, leaving out its periods."""
         return cls(tree.m, tree.coords, None, tree.axes, tree.unit, tree.crs)
 
     @classmethod
@@ -78,7 +78,7 @@ class Geometry(NamedTuple):
 
     @property
     def space(self) -> tuple[Any, ...]:
-        """All that a search depends on."""
+        """The fields that a search depends on."""
         return self.m, self.coords, self.boxsize
 
     @property
@@ -99,7 +99,7 @@ class Geometry(NamedTuple):
 
     @property
     def dims(self) -> int:
-        """Of the space that is searched."""
+        """The number of dimensions that are searched: 3 on a sphere."""
         return 3 if self.spherical else self.m
 
     @property
@@ -108,14 +108,14 @@ class Geometry(NamedTuple):
 
     @property
     def sphere_radius(self) -> float:
-        """In the unit of reported distances; 0 if the space is flat."""
+        """The radius, in the unit of reported distances; 0 if the space is flat."""
         if not self.spherical:
             return 0.0
         return math.degrees(1) if self.coords == "radec" else EARTH_RADIUS_METRES
 
     @property
     def periods(self) -> list[float] | None:
-        """Infinite where an axis is open, and None if all are."""
+        """The period of each axis: infinite where it is open, and None if all are."""
         periodic = self.boxsize and any(self.boxsize)
         return [size or math.inf for size in self.boxsize or ()] if periodic else None
 
@@ -129,7 +129,7 @@ class Geometry(NamedTuple):
             )
 
     def to_searched(self, points: Array, workers: int) -> Array:
-        """Finite points as the kernels want them. The input is returned if it is that already."""
+        """Wrap finite points, or make unit vectors. The input comes back if it needs neither."""
         if self.spherical:
             vectors = np.empty((len(points), 3))
             kernels.unit_vectors(points, self.latitude_axis, vectors, workers)

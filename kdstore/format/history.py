@@ -32,19 +32,19 @@ class History(NamedTuple):
         return {"history": self._asdict()} if any(self) else {}
 
     def committed(self, digest: bytes) -> "History":
-        """After one more commit to the index that has this history and that digest."""
+        """Return the history after one more commit to the version with this one and `digest`."""
         recent = (digest[:_MARK_BYTES] + self.recent)[: _MARK_BYTES * _RECENT_VERSIONS]
         if self.commits:
             return self._replace(commits=self.commits + 1, recent=recent)
         return History(self.deleted, 1, digest, os.urandom(16), recent)
 
     def reaches_back_to(self, earlier: "History") -> bool:
-        """Whether it still remembers that version, so that `follows` can vouch for its rows."""
+        """Return whether it still remembers that version, so that `follows` can vouch for it."""
         between = self.commits - earlier.commits - 1
         return not earlier.commits or between * _MARK_BYTES < len(self.recent)
 
     def follows(self, earlier: "History", its_digest: bytes) -> bool:
-        """Whether commits led here from another version, so that its rows still mean the same."""
+        """Return whether commits led here from another version, so its rows mean the same."""
         if not earlier.commits:
             return self.origin == its_digest
         between = self.commits - earlier.commits - 1

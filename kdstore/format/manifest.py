@@ -30,7 +30,7 @@ def member_name(kind: str, build: str, number: int) -> str:
 
 
 class Summary(NamedTuple):
-    """What holds for all of an index."""
+    """The facts that hold for a whole index, and not for one member."""
 
     n: int
     geometry: Geometry
@@ -104,7 +104,7 @@ class Manifest(NamedTuple):
     deletions: list[FileEntry]
 
     def pack(self, others: Mapping[str, Any]) -> tuple[Header, dict[str, Any]]:
-        """The header and the sections, given the bytes of all but the listing."""
+        """Return the header and the sections, given the bytes of every section but the listing."""
         members = {
             key: [
                 {**x.file._asdict(), **x.extent._asdict(), "deleted": x.deleted}
@@ -175,7 +175,7 @@ def deletions_header(count: int, wide: bool) -> Header:
 
 
 def _add_defaults(listing: Any, n: int) -> None:
-    """What a manifest without the feature means by saying nothing."""
+    """Fill in the fields that a manifest without the "updates" feature leaves out."""
     for shard in field(listing, "shards", list):
         field(shard, "size", int)
         shard.update(rows=[0, n], layer=0, deleted=[])

@@ -19,7 +19,7 @@ DEGREE_SECTIONS = ("split_axes", "split_values", "degree_boxes", "least_rows", "
 
 
 class Style(NamedTuple):
-    """How a tree is built, and so how more segments for it are."""
+    """The settings that a tree was built with, and that its later segments get too."""
 
     dtype: str
     leafsize: int
@@ -107,7 +107,7 @@ class Schema(NamedTuple):
 
     @classmethod
     def from_header(cls, header: Header) -> "Schema":
-        """Raises ValueError unless the header describes an index that its sections can hold."""
+        """Read the schema. Raise ValueError unless the header's sections can hold its index."""
         content = header.content
         schema = cls(
             n=field(content, "n", int),
@@ -141,7 +141,7 @@ def needs_wide_rows(n: int) -> bool:
 
 
 def default_leafsize(dims: int) -> int:
-    """Bigger leaves waste distance computations; smaller ones cost boxes, steps and file space."""
+    """Balance the wasted distances of big leaves against the boxes, steps and bytes of small."""
     return 48 if dims <= 4 else 96
 
 

@@ -22,7 +22,7 @@ class Shape(NamedTuple):
     @classmethod
     @lru_cache(16)  # a small build asks many times
     def fitting(cls, size: int, leafsize: int) -> "Shape":
-        """The shallowest tree with at most `leafsize` points in a leaf."""
+        """Return the shallowest tree with at most `leafsize` points in a leaf."""
         return cls(size, (max(size - 1, 0) // leafsize).bit_length())
 
     @property
@@ -41,7 +41,7 @@ class Shape(NamedTuple):
         return self.depth - TIER_LEVELS * (self.tiers - 1 - tier)
 
     def tier_below(self, level: int) -> int:
-        """The first tier at or below a level."""
+        """Return the first tier at or below a level."""
         return max(0, self.tiers - 1 - (self.depth - level) // TIER_LEVELS)
 
     def first_group(self, tier: int) -> int:
@@ -53,11 +53,11 @@ class Shape(NamedTuple):
         return range(node << levels, (node + 1) << levels)
 
     def span(self, level: int, node: int) -> tuple[int, int]:
-        """A node's first position, and one past its last."""
+        """Return a node's first position, and one past its last."""
         return node * self.size >> level, (node + 1) * self.size >> level
 
     def leaf_starts(self, leaves: range) -> Ints:
-        """The first position of each leaf, and the end of the last."""
+        """Return the first position of each leaf, and the end of the last."""
         # Split up so that no product overflows 64 bits.
         whole, part = divmod(self.size, self.leaves)
         step = (1 << 62) // self.leaves

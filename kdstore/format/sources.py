@@ -21,7 +21,7 @@ class SourceFile(NamedTuple):
 
 
 class Sources(NamedTuple):
-    """Left as they are stored, since a commit should not have to decode thousands."""
+    """The list of source files, left encoded so that a commit need not decode thousands."""
 
     names: bytes = b""  # each ends with a zero
     table: Ints = np.empty((0, len(_FIELDS)), np.int64)
@@ -68,7 +68,7 @@ class Sources(NamedTuple):
         return Sources(self.names + names, np.vstack([self.table, added]))
 
     def without(self, points: Ints, slots: Ints) -> "Sources":
-        """Less the rising rows that lose a point, and a slot. A file with neither is forgotten."""
+        """Subtract sorted rows that lose a point or a slot, and drop files left with neither."""
         if not self.names:
             return self
         table = self.table.copy()
