@@ -1,4 +1,4 @@
-"""Points coloured by their values, with a key."""
+"""Draws points coloured by their values, with a legend or a colour bar."""
 
 from collections import Counter
 from typing import Any

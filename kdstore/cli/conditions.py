@@ -1,4 +1,4 @@
-"""--where: a column, an operator and a value. Nothing is evaluated."""
+"""Parses --where conditions: a column, an operator and a value. No code is evaluated."""
 
 import operator
 import re
@@ -31,7 +31,7 @@ _MORE = re.compile(r"^[<>=!]|(\s(and|or)\s|&|\|).*[<>=]", re.IGNORECASE | re.DOT
 
 
 def flags_for(tree: kdstore.KDTree, conditions: Sequence[str]) -> Flags:
-    """The rows that meet them all."""
+    """Flag the rows that meet all the conditions."""
     flags = _flags(tree, conditions[0])
     for condition in conditions[1:]:
         flags &= _flags(tree, condition)
@@ -105,7 +105,7 @@ def _value(column: kdstore.Column, typed: str, is_order: bool) -> Any:
 
 
 def _refuse_as_text(column: kdstore.Column, text: str, is_order: bool) -> None:
-    """Where the value was hardly meant as text, and would not act as its number or truth does."""
+    """Refuse what looks like a number, date or boolean, if as text it would compare otherwise."""
     word, spellings = None, []
     if re.match(r"\d{4}-\d\d-\d\d", text):
         word = "time"

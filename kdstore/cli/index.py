@@ -1,4 +1,4 @@
-"""What the commands need to know of an opened index, and of their own options."""
+"""Helpers that the commands share: describing an index, and reading points and input files."""
 
 import argparse
 import re
@@ -38,7 +38,7 @@ def size_of(tree: kdstore.KDTree) -> str:
 
 
 def rows_in_words(rows: range) -> str:
-    """Without separators, as `remove --rows` takes them."""
+    """Format a range of rows without thousands separators, as `remove --rows` takes it."""
     return f"row {rows[0]}" if len(rows) == 1 else f"rows {rows[0]}-{rows[-1]}"
 
 

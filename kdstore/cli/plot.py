@@ -15,6 +15,7 @@ from kdstore.cli.terminal import say
 from kdstore.format.column_types import ColumnType
 from kdstore.ingest.names import matches
 from kdstore.readers.text.numbers import is_number
+from kdstore.support.arrays import Array
 from kdstore.support.extras import needs
 from kdstore.support.terminal import printable
 from kdstore.writers.destination import output_file
@@ -27,7 +28,6 @@ with needs("plot"):
 
     from kdstore.cli.colours import scatter_by_value
 
-Array = np.ndarray[Any, Any]
 
 # Each sampled point of a huge file costs a disk read, so such a file gets fewer.
 _SAMPLE, _HUGE_SAMPLE, _HUGE_POINTS = 120_000, 20_000, 5_000_000
@@ -116,7 +116,7 @@ class _Picture:
         )
 
     def _cells(self, depth: int) -> list[tuple[Array, Array, Array]]:
-        """The corners and some points of each node `depth` levels down, or of each segment."""
+        """Return the corners and a sample of each node `depth` levels down, or of each segment."""
         tree, share = self._tree, self._share_sampled()
         if isinstance(tree, kdstore.ShardedTree):
             return [
@@ -156,7 +156,7 @@ class _Picture:
         return tree.take(np.unique(random.integers(tree.n, size=int(tree.n * share))))
 
     def _draw_rows(self, panel: Any) -> None:
-        """Cells would say nothing of values."""
+        """Draw a sample of the rows, without cells, which would say nothing of values."""
         tree, name, sample = self._tree, self._options.color, self._sampled_rows()
         headings = list(sample)
         has_point = ~np.ma.getmaskarray(sample[headings[0]])
@@ -171,10 +171,8 @@ class _Picture:
                 own = column_called(tree, name, "--color").name
                 found = [tree.m + list(tree.columns).index(own)]
             own_type = sample.column_types[headings[found[0]]]
-            values, label = (
-                sample[headings[found[0]]],
-                _label(names[found[0]], own_type.unit or (own_type.zone and "UTC")),
-            )
+            values = sample[headings[found[0]]]
+            label = _label(names[found[0]], own_type.unit or (own_type.zone and "UTC"))
             texts = set(filter(None, values.tolist())) if own_type == ColumnType("text") else ()
             if len(texts) > _MOST_CODES and all(map(is_number, texts)):
                 say(f"{name} is text; for a scale of colours, {type_advice(name, 'float')}")
@@ -184,7 +182,7 @@ class _Picture:
         panel.set_title(f"{tree.n_indexed:,}{whole} points{sampled}")
 
     def _draw_neighbours(self, panels: Any, queries: Array) -> None:
-        """On the whole picture they would be a speck, so the first query has a panel of its own."""
+        """Draw the first query's neighbours in their own panel; in the whole they are a speck."""
         tree, panel, radius = self._tree, panels[1], self._options.radius
         star = {"marker": "*", "s": 160, "color": "crimson", "edgecolors": "white", "zorder": 5}
         panels[0].scatter(*self._flat(queries).T, **star)
@@ -214,7 +212,7 @@ class _Picture:
         panel.set_title(title + cut if k or radius is not None else "no points", parse_math=False)
 
     def _beside(self, query: Array, points: Array) -> Array:
-        """A neighbour across the date line or a periodic edge is drawn on the near side."""
+        """Move neighbours across the date line or a periodic edge to the query's side of it."""
         offsets = points - query
         periods = self._tree.boxsize if self._tree.coords == "cartesian" else np.array([360, 360])
         for axis in np.flatnonzero(periods) if periods is not None else ():

@@ -53,7 +53,7 @@ def _rows_from(tree: kdstore.KDTree, name: str) -> list[range]:
 
 
 def _refuse_long_way_round(tree: kdstore.KDTree, low: Any, high: Any) -> None:
-    """Swapped ends would remove nearly everything but what was meant."""
+    """Refuse a box that wraps over half way round: swapped ends would remove nearly everything."""
     periods = np.zeros(tree.m) if tree.boxsize is None else tree.boxsize.copy()
     if tree.coords != "cartesian":
         periods[int(tree.coords == "latlon")] = 360

@@ -40,7 +40,7 @@ class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
     n_jobs: int | None
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Index `X`. The tree is then `tree_`."""
+        """Index `X`, and keep the tree as `tree_`."""
         if self.mode not in get_args(Mode):
             raise ValueError(f"mode must be 'distance' or 'connectivity', not {self.mode!r}")
         if self.metric not in _METRICS:
@@ -58,7 +58,7 @@ class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         return self
 
     def transform(self, X: Any) -> Any:
-        """A CSR graph from the rows of `X` to their neighbours, nearest first."""
+        """Return a CSR graph from the rows of `X` to their neighbours, nearest first."""
         check_is_fitted(self)
         if self.tree_.coords == "latlon":
             points, p = self._in_degrees(X, reset=False), 2.0
@@ -83,7 +83,7 @@ class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         return points
 
     def _scale(self) -> float:
-        """The tree's distance for each of the metric's, which on a sphere is a radian."""
+        """Return the tree's distance for one unit of the metric's: on a sphere, a radian."""
         return _GLOBE.sphere_radius if self.tree_.coords == "latlon" else 1
 
     def _check_size(self) -> None:
@@ -94,7 +94,10 @@ class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
 
 
 class KNeighborsTransformer(_GraphTransformer):
-    """As scikit-learn's. In distance mode it finds one more, since a row is its own neighbour."""
+    """Transforms points into a graph of their nearest neighbours, as scikit-learn's class does.
+
+    In distance mode it finds one more, since a row is its own neighbour.
+    """
 
     def __init__(
         self,
@@ -124,7 +127,7 @@ class KNeighborsTransformer(_GraphTransformer):
 
 
 class RadiusNeighborsTransformer(_GraphTransformer):
-    """As scikit-learn's: every row at distance `radius` or less."""
+    """Transforms points into a graph of the rows at `radius` or less, as scikit-learn's does."""
 
     def __init__(
         self,

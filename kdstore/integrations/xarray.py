@@ -23,7 +23,7 @@ _BUILD_ONLY = ("path", "workers", "memory", "progress")
 
 
 class TreeAdapter(xarray.indexes.TreeAdapter):
-    """Pass as `tree_adapter_cls` to `set_xindex`, with any options of `kdstore.build`.
+    """A `tree_adapter_cls` for `set_xindex`, which takes any options of `kdstore.build`.
 
     With `path=`, a saved index is reused if it was made from the same coordinates and options,
     and rebuilt if not. An index that no adapter made is never replaced.
@@ -70,7 +70,7 @@ class TreeAdapter(xarray.indexes.TreeAdapter):
         return distances, rows
 
     def equals(self, other: Self) -> bool:
-        """By the points and their geometry, however each tree was built."""
+        """Compare the points and their geometry, however each tree was built."""
         ours, theirs = self.tree, other.tree
         return self._fingerprint == other._fingerprint or (
             ours.coords == theirs.coords

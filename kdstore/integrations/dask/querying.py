@@ -31,7 +31,7 @@ Index = kdstore.KDTree | str | os.PathLike[str]
 
 
 def query(index: Index, x: Any, k: Any = 1, **options: Any) -> tuple[Any, ...]:
-    """`tree.query` for the rows of an (n, m) Dask array or of a frame, as Dask arrays."""
+    """Run `tree.query` on the rows of an (n, m) Dask array or a frame, and return Dask arrays."""
     tree, blocks, sizes = _prepare(index, x)
     templates = tree.query(np.empty((0, tree.m)), k, **options)
     search = _shared(tree, options)
@@ -50,7 +50,7 @@ def query(index: Index, x: Any, k: Any = 1, **options: Any) -> tuple[Any, ...]:
 
 
 def query_radius(index: Index, x: Any, r: Any, **options: Any) -> Any:
-    """`tree.query_radius` as a Dask data frame with a row for each hit: query, index, distance."""
+    """Run `tree.query_radius`, and return a Dask data frame of hits: query, index, distance."""
     tree, blocks, sizes = _prepare(index, x)
     if math.isnan(sum(sizes)):
         if not isinstance(x, dd.DataFrame):
@@ -64,7 +64,7 @@ def query_radius(index: Index, x: Any, r: Any, **options: Any) -> Any:
 
 
 def match(index: Index, frame: Any, k: int | None = 1, **options: Any) -> Any:
-    """`tree.match` from a Dask data frame to one, partition by partition.
+    """Run `tree.match` on each partition of a Dask data frame, and return a Dask data frame.
 
     Integers and booleans that could have a gap get pandas's nullable types in every partition.
     """
@@ -108,7 +108,7 @@ def _opened(index: Index) -> kdstore.KDTree:
 
 
 def _prepare(index: Index, x: Any) -> tuple[Any, list[Any], Sequence[float]]:
-    """The tree, and delayed blocks of queries with their sizes, which are NaN if unknown."""
+    """Return the tree, delayed blocks of queries, and their sizes, which are NaN if unknown."""
     tree = _opened(index)
     if isinstance(x, dd.DataFrame):
         tree.query(x._meta)  # its names and types fail here, if they do
@@ -136,7 +136,7 @@ def _starts(sizes: Sequence[float]) -> list[int | None]:
 
 
 def _shared(tree: kdstore.KDTree, options: dict[str, Any]) -> Any:
-    """One item of the graph, which each worker so holds once for all its tasks."""
+    """Wrap the tree as one item of the graph, which each worker holds once for all its tasks."""
     # Dask would hide a ReplacedError from pickling, so it comes now, or else from a worker.
     search = _Search(pickle.dumps(tree), options)
     return dask.delayed(search, name=f"kdstore-{uuid.uuid4().hex}", traverse=False)

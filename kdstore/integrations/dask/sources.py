@@ -1,4 +1,4 @@
-"""A Dask array or frame as delayed blocks."""
+"""Splits a Dask array or frame into delayed blocks."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -20,7 +20,7 @@ from kdstore.ingest.adapters import named_columns
 
 
 class Partitions(NamedTuple):
-    """Delayed blocks of points, and of columns for the same rows; and each with no rows."""
+    """Delayed blocks of points and of their columns, with an empty example of each."""
 
     blocks: list[Any]
     columns: list[Any]
@@ -55,7 +55,7 @@ def _from_array(array: Any, columns: Any, options: dict[str, Any]) -> Partitions
             starts = np.cumsum([0, *sizes]).tolist()
             sliced = getattr(values, "iloc", values)
             empty[name] = sliced[:0]
-            by_name[name] = [_travelling(sliced[a:b]) for a, b in pairwise(starts)]
+            by_name[name] = [_delayed_with_unit(sliced[a:b]) for a, b in pairwise(starts)]
     parts = [
         dict(zip(by_name, values, strict=True)) for values in zip(*by_name.values(), strict=True)
     ]
@@ -88,7 +88,7 @@ def blocks_of(array: Any) -> list[Any]:
     return blocks if unit is None else list(map(measure, blocks))
 
 
-def _travelling(values: Any) -> Any:
+def _delayed_with_unit(values: Any) -> Any:
     if (unit := unit_of(values)) is not None:
         values = _measured(values, unit)
     return dask.delayed(values, traverse=False)
