@@ -44,11 +44,11 @@ class Handle:
         return tree
 
     def _opened(self) -> Snapshot:
-        """For a query: the engine looks at the files that it reads."""
+        """Return the snapshot for a query, whose engine itself checks the files that it reads."""
         return self._snapshot or self._reopen()
 
     def _live(self) -> Snapshot:
-        """For any other use: proved to be still what was opened."""
+        """Return the snapshot for any other use, after checking that its file is unchanged."""
         snapshot = self._opened()
         if snapshot.file:
             snapshot.file.ensure_unchanged()
@@ -61,7 +61,7 @@ class Handle:
             self._live()
 
     def _reopen(self) -> Snapshot:
-        """An unpickled tree opens its file on first use: an error in unpickling hangs a Pool."""
+        """Open an unpickled tree's file on first use, as an error in unpickling hangs a Pool."""
         if self._closed or self._path is None:
             raise ValueError("the tree is closed")
         changed = f"{self._path!r} no longer holds the index that was pickled"
@@ -104,7 +104,7 @@ class Handle:
         return hashlib.sha256(digest + self._kept.tobytes()).hexdigest()
 
     def is_stale(self) -> bool:
-        """Whether `path` now holds something else or nothing, or has been overwritten in place."""
+        """Return whether `path` now holds something else or nothing, or was written in place."""
         snapshot = self._snapshot
         if snapshot and snapshot.is_spoiled():
             return True
@@ -127,7 +127,7 @@ class Handle:
             )
 
     def _source(self) -> tuple[str | None, bytes]:
-        """The path that it came from, if any, and the digest of what that held."""
+        """Return the path that it came from, if any, and the digest of what that held."""
         return self._base or (self._path, self._digest)
 
     def _version(self) -> tuple[int, History]:
@@ -138,7 +138,7 @@ class Handle:
         return summary.n, summary.history
 
     def close(self) -> None:
-        """Calls under way finish first; the file is unmapped when the last of them does."""
+        """Close the tree. Calls under way finish first, and the last of them unmaps the file."""
         snapshot = self._snapshot
         if snapshot and not self._digest:
             self._digest = snapshot.digest  # for `identity`
@@ -190,7 +190,7 @@ class Handle:
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """Shares the map, which never changes. Each copy is closed on its own."""
+        """Copy all but the map, which never changes. Each copy is closed on its own."""
         import copy  # whose own function is the caller
 
         twin = memo[id(self)] = self.__copy__()

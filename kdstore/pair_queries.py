@@ -33,7 +33,7 @@ class PairQueries(Handle):
         *,
         workers: int = 1,
     ) -> list[list[int]]:
-        """As scipy: for each row here, a list of the rows of `other` within `r`.
+        """List, for each row here, the rows of `other` within `r`, as scipy does.
 
         `r` is in the coordinates' unit; on the Earth in metres, and on the sky in degrees.
         """
@@ -83,7 +83,7 @@ class PairQueries(Handle):
         mask: ArrayLike | None = None,
         workers: int = 1,
     ) -> Any:
-        """As scipy: the pairs of rows `(i, j)`, with `i < j`, that lie within `r`.
+        """Find the pairs of rows `(i, j)`, with `i < j`, that lie within `r`, as scipy does.
 
         `r` is in the coordinates' unit; on the Earth in metres, and on the sky in degrees.
         """
@@ -133,7 +133,7 @@ class PairQueries(Handle):
         *,
         workers: int = 1,
     ) -> Any:
-        """As scipy: the number, or total weight, of pairs within each radius.
+        """Count the pairs within each radius, or total their weights, as scipy does.
 
         `r` is in the coordinates' unit; on the Earth in metres, and on the sky in degrees.
         """
@@ -178,7 +178,7 @@ class PairQueries(Handle):
         *,
         workers: int = 1,
     ) -> Any:
-        """As scipy: the distances of at most `max_distance` from rows here to rows of `other`.
+        """Return the distances up to `max_distance` from rows here to `other`'s, as scipy does.
 
         They are in the coordinates' unit; on the Earth in metres, and on the sky in degrees.
         """

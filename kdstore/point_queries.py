@@ -106,7 +106,7 @@ class PointQueries(Handle):
         mask: ArrayLike | None = None,
         return_points: bool = False,
     ) -> tuple[Any, ...]:
-        """`(distances, rows)` of the `k` nearest neighbours, nearest first and then by row.
+        """Return `(distances, rows)` of the `k` nearest neighbours, by distance and then by row.
 
         Distances are in the coordinates' unit. On a sphere `x` is in degrees, and distances are
         metres on the Earth and degrees on the sky. A missing neighbour is `(inf, n)`.
@@ -171,7 +171,7 @@ class PointQueries(Handle):
         mask: ArrayLike | None = None,
         return_points: bool = False,
     ) -> tuple[Any, ...]:
-        """As `query`, and in its units, for every stored row, leaving the row itself out."""
+        """Find each stored row's nearest other rows, with the options and units of `query`."""
         engine = self._opened().engine
         return engine.nearest_to_own(k, eps, p, distance_upper_bound, workers, mask, return_points)
 
@@ -186,7 +186,7 @@ class PointQueries(Handle):
         workers: int = 1,
         return_points: bool = False,
     ) -> Hits:
-        """The rows at distance `r` or less; with `sort`, nearest first and then by row.
+        """Find the rows at distance `r` or less; with `sort`, nearest first and then by row.
 
         `r` is one number or one a query, in the coordinates' unit. On a sphere `x` is in degrees,
         and `r` in metres on the Earth and in degrees on the sky.
@@ -206,7 +206,7 @@ class PointQueries(Handle):
         return_points: bool = False,
         max_hits: int = DEFAULT_PIECE_HITS,
     ) -> Iterator[tuple[slice, Hits]]:
-        """As `query_radius`, and in its units, in pieces: each a slice of the queries and its hits.
+        """Yield `query_radius`'s result, in its units, in pieces: a slice of queries and its hits.
 
         A piece has at most `max_hits`, or one query that has more.
         """
@@ -242,7 +242,7 @@ class PointQueries(Handle):
         mask: ArrayLike | None = None,
         workers: int = 1,
     ) -> Any:
-        """How many rows lie at distance `r` or less, in the units of `query_radius`."""
+        """Count the rows at distance `r` or less, in the units of `query_radius`."""
         return self._opened().engine.count_in_balls(x, r, p, mask, workers)
 
     def query_box(
@@ -255,7 +255,7 @@ class PointQueries(Handle):
         workers: int = 1,
         return_points: bool = False,
     ) -> Hits:
-        """The rows from `lo` to `hi` inclusive; on a sphere, in degrees.
+        """Find the rows from `lo` to `hi` inclusive; on a sphere, in degrees.
 
         On a longitude or a periodic axis, `lo > hi` wraps round.
         """
@@ -273,7 +273,7 @@ class PointQueries(Handle):
     def count_box(
         self, lo: Points, hi: Points, *, mask: ArrayLike | None = None, workers: int = 1
     ) -> Any:
-        """How many rows lie from `lo` to `hi` inclusive; on a sphere, in degrees."""
+        """Count the rows from `lo` to `hi` inclusive; on a sphere, in degrees."""
         return self._opened().engine.count_in_boxes(lo, hi, mask, workers)
 
     @overload
@@ -353,7 +353,7 @@ class PointQueries(Handle):
         *,
         mask: ArrayLike | None = None,
     ) -> Any:
-        """As scipy: a list of the rows within `r`, or an object array of such lists.
+        """Return a list of the rows within `r`, or an object array of such lists, as scipy does.
 
         The units are those of `query_radius`, which is quicker on a batch.
         """

@@ -89,7 +89,7 @@ class KDTree(PointQueries, PairQueries):
         self._snapshot = in_memory.snapshot_in_memory(data, checked)
 
     def take(self, rows: Any) -> Table:
-        """The coordinates and columns of some rows, whose units the table's `units` gives.
+        """Return a table of some rows' coordinates and columns, whose units its `units` gives.
 
         Row `n`, and a deleted one, is all missing.
         """
@@ -108,7 +108,7 @@ class KDTree(PointQueries, PairQueries):
         invalid: Invalid = "raise",
         coordinates: bool = True,
     ) -> Table:
-        """A line for each query and neighbour, by query and then nearest first.
+        """Return a table with a line for each query and neighbour, by query and then by distance.
 
         Its columns are `query`, `index` and `distance`; the neighbour's coordinates and columns;
         and the query's own columns, prefixed with `query_` on a clash.
@@ -140,12 +140,12 @@ class KDTree(PointQueries, PairQueries):
         coordinates: bool = True,
         max_lines: int = DEFAULT_PIECE_LINES,
     ) -> Iterator[Table]:
-        """As `match`, in pieces of about `max_lines`, or of one query that has more."""
+        """Yield `match`'s table in pieces of about `max_lines`, or of one query that has more."""
         match = matching.Match(self._live(), k, radius, how, p, workers, coordinates)
         return self._while_live(match.pieces(data, axes, invalid, max_lines))
 
     def where(self, flags: ArrayLike) -> Self:
-        """A tree of the rows whose flag is True, under the same row numbers.
+        """Return a view of the rows whose flag is True, under the same row numbers.
 
         Flags go by position, and a missing one is not True.
         """
@@ -168,7 +168,10 @@ class KDTree(PointQueries, PairQueries):
         dtype: DTypeLike | None = None,
         workers: int = 1,
     ) -> KDTree:
-        """As `kdstore.update`, in memory alone: a new tree with no path, sharing these segments."""
+        """Return a new tree in memory, changed as by `kdstore.update`.
+
+        It has no path, and shares this tree's segments.
+        """
         with late_import:
             from kdstore.changes.change import Change, updated
 
@@ -180,7 +183,7 @@ class KDTree(PointQueries, PairQueries):
         return tree
 
     def latest(self) -> KDTree:
-        """What the path holds now: this same object if nothing has changed, or if it has none."""
+        """Return the tree now at `path`: this same object if it is unchanged, or has no path."""
         self._require_whole("latest()")
         held = self._snapshot
         if self._path is None:
@@ -275,7 +278,7 @@ class KDTree(PointQueries, PairQueries):
 
     @attribute
     def coords(self) -> Coords:
-        """What the coordinates mean."""
+        """The kind of coordinates: "cartesian", "latlon", "lonlat" or "radec"."""
         return cast("Coords", self._live().geometry.coords)
 
     @attribute
@@ -285,7 +288,7 @@ class KDTree(PointQueries, PairQueries):
 
     @attribute
     def unit(self) -> str | None:
-        """That of the coordinates: "deg" on a sphere, and otherwise the one that they came with."""
+        """The coordinates' unit: "deg" on a sphere, and otherwise the one that they came with."""
         return self._live().geometry.coordinate_unit
 
     @attribute
@@ -329,7 +332,7 @@ class KDTree(PointQueries, PairQueries):
 
     @attribute
     def split(self) -> Split:
-        """How each node chose its axis."""
+        """The rule by which each node chose its axis: "variance" or "cycle"."""
         return cast("Split", self._live().contents.style.split)
 
     @attribute
@@ -392,8 +395,11 @@ class ShardedTree(KDTree):
 
     @property
     def shards(self) -> list[str]:
-        """The names of the folder's files of points. Each is an ordinary index, which still has
-        the points that the folder has deleted. The manifest itself holds the smallest segments."""
+        """The names of the folder's files of points.
+
+        Each is an ordinary index, which still has the points that the folder has deleted. The
+        manifest itself holds the smallest segments.
+        """
         return [x.name for x in self.segments if x.name]
 
 
