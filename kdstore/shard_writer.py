@@ -39,12 +39,12 @@ if TYPE_CHECKING:
 
 
 class ShardWriter:
-    """Pickle it to the workers, have them write files, then `publish` the names they return.
+    """Writes a folder's index from many processes.
 
-    Until then the folder's earlier index, if it has one, is untouched. Writing a number again
-    replaces its file, so a task may be retried. Its options mean what they do in `kdstore.build`.
-
-    Other builds leave the files alone while this writer, or a copy that has written, is alive.
+    Pickle it to the workers, have them write files, then `publish` the names they return. Until
+    then the folder's earlier index, if it has one, is untouched. Writing a number again replaces
+    its file, so a task may be retried. Its options mean what they do in `kdstore.build`. Other
+    builds leave the files alone while this writer, or a copy that has written, is alive.
     """
 
     _claim: Claim | None = None
@@ -85,13 +85,13 @@ class ShardWriter:
         self._generation = os.urandom(6).hex()
         folders.prepare(self.folder)
         # What a new file gets here and now: the workers may have another umask.
-        self._new_access = Access.of(self._stake_claim().path)
+        self._new_access = Access.of(self._ensure_claim().path)
         self._is_copy = False
 
     @releases_on_failure
     def __getstate__(self) -> dict[str, Any]:
         if not self._is_copy:
-            self._stake_claim()  # again, if it has published or discarded: the copy may be brief
+            self._ensure_claim()  # again, if it has published or discarded: the copy may be brief
         return {**vars(self), "_claim": None, "_is_copy": True}
 
     @releases_on_failure
@@ -133,7 +133,7 @@ class ShardWriter:
         if not 0 <= whole_number(number, "number") < 10**12:
             raise ValueError(f"number must be from 0 to {10**12 - 1:,}, not {number}")
         name = member_name(kind, self._generation, int(number))
-        self._stake_claim()
+        self._ensure_claim()
         path = os.path.join(self.folder, name)
         with (
             unlisted_publication(path, self._access()) as output,
@@ -161,7 +161,7 @@ class ShardWriter:
         # First, as an iterator may still be writing the files that it names.
         shard_names, part_names = list(shards), list(column_parts)
         with folders.folder_lock(self.folder):
-            self._stake_claim()
+            self._ensure_claim()
             contents = describe(
                 self.folder,
                 whole_number(n, "n"),
@@ -170,26 +170,26 @@ class ShardWriter:
                 shard_names,
                 part_names,
             )
-            folders.hand_on_access(self.folder, contents, self._access())
+            folders.apply_access(self.folder, contents, self._access())
             snapshot = folders.write_manifest(self.folder, contents, self._access())
-            self._give_up_claim()
+            self._release_claim()
             folders.sweep(self.folder, self._generation)
         return ShardedTree._of(snapshot, self.folder)
 
     @releases_on_failure
     def discard(self) -> None:
         """Remove every file that this writer and its copies have written and not published."""
-        self._give_up_claim()
+        self._release_claim()
         with folders.folder_lock(self.folder):
             folders.sweep(self.folder, self._generation)
 
-    def _stake_claim(self) -> Claim:
+    def _ensure_claim(self) -> Claim:
         claim = self._claim
-        if claim is None or not claim.stands():
+        if claim is None or not claim.is_held():
             claim = self._claim = Claim(self.folder, 0o666, self._generation)
         return claim
 
-    def _give_up_claim(self) -> None:
+    def _release_claim(self) -> None:
         if claim := self._claim:
             on_failure(claim.release)
             self._claim = None

@@ -1,1 +1,1 @@
-"""From the caller's data to a finished index."""
+"""Builds an index from the caller's data."""

@@ -1,4 +1,4 @@
-"""One column's values on their way into an index: their type, and their bytes in scratch."""
+"""Gathers one column's values in scratch, and settles their type."""
 
 import os
 from collections.abc import Callable
@@ -55,7 +55,7 @@ def storable(name: Any, values: Values) -> Values:
 
 
 class ColumnSpool:
-    """Takes any value that its type can hold exactly. The first real value settles that type.
+    """A column being gathered. The first real value settles its type, which the rest must fit.
 
     Given the type that an index has `stored`, `is_blank_in_index` says if it has only gaps so far.
     """
@@ -146,7 +146,7 @@ class ColumnSpool:
         self._text_bytes += len(data)
 
     def _code_text(self) -> int | None:
-        """MemberStore each text once if that is smaller, and then return how many there are."""
+        """Dictionary-encode the texts if that is smaller, and then return the number of labels."""
         labels, runs, start = kernels.TextCodes(), [], 0
         labels.add(np.empty(0, np.uint8), np.zeros(2, np.int64))  # the empty text is the first
         for extents in zip(*(self.extents.get(x, ()) for x in ("offsets", "text")), strict=True):

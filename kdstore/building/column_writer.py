@@ -30,7 +30,7 @@ class ColumnWriter:
         types: Mapping[str, ColumnType] | None = None,
         is_blank_in_index: Callable[[str], bool] = lambda name: False,
     ) -> None:
-        """Given an index's `types`, the values must fit those."""
+        """Start with no rows. Given an index's `types`, the values must fit those."""
         self._scratch, self._workspace = SharedScratch(workspace.new_scratch), workspace
         self._columns: dict[str, ColumnSpool] | None = None
         self._is_for_an_index = types is not None
@@ -44,7 +44,7 @@ class ColumnWriter:
         self._runs: list[range] = []  # of scratch, with each run's first row and slot
 
     def append(self, columns: dict[Any, Any], count: int) -> None:
-        """Add the next rows. Those that come from no file need not say which."""
+        """Add the next `count` rows. Columns that trace a row to its file may be left out."""
         absent = {x: Values.all_missing(UNTYPED, count) for x in self._traces if x not in columns}
         self._append(
             {x: partial(pieces_of, x, given, count) for x, given in (absent | columns).items()},
@@ -53,7 +53,7 @@ class ColumnWriter:
         self.n += count
 
     def append_at(self, rows: Ints, columns: Mapping[str, Pieces]) -> None:
-        """Add later rows, which rise."""
+        """Add values at ascending `rows`, which come after all rows so far and may have gaps."""
         if not len(rows):
             return
         starts = np.flatnonzero(np.diff(rows, prepend=self.n - 1 if self._slots else -2) != 1)

@@ -1,4 +1,4 @@
-"""An opened index as the source of a build, under the same row numbers."""
+"""Reads an opened index as the source of a build, under the same row numbers."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -38,7 +38,7 @@ class StoredPoints:
         self._added: list[Block] = []
 
     def only(self, kept: Bytes, at_most: int) -> Self:
-        """Those whose rows have a bit in `kept`."""
+        """Restrict the source to the rows that have a bit in `kept`."""
         self._kept, self.known_rows = kept, at_most
         return self
 
@@ -49,7 +49,7 @@ class StoredPoints:
         return self
 
     def in_place(self, shares: Shares) -> Block:
-        """All at once, which is quicker than through records."""
+        """Read all the points into one block, which is quicker than going through records."""
         most, spherical = self.known_rows or 0, self.geometry.spherical
         points, rows = np.empty((most, self.geometry.dims), self.dtype), np.empty(most, np.int64)
         degrees, end = np.empty((most if spherical else 0, 2)), 0
@@ -86,10 +86,10 @@ class StoredPoints:
 
 
 class CopiedPoints(StoredPoints):
-    """For a file: every block is checked afresh, and no page held for longer than a step."""
+    """Stored points bound for a file: each block is checked afresh, and its pages then released."""
 
     def blocks(self, shares: Shares) -> Iterator[Block]:
-        _distrust(self._shards)
+        _forget_checks(self._shards)
         return super().blocks(shares)
 
     def _finished_with(self, container: Container) -> None:
@@ -107,7 +107,7 @@ def copied_columns(
     """Collect the live rows among some slots of some parts, counted from `first_row`."""
     types = contents.column_types if types is None else types
     writer, step = ColumnWriter(workspace, types), max(1, workspace.block_bytes // _SLOT_BYTES)
-    _distrust([part for part, _ in pieces])
+    _forget_checks([part for part, _ in pieces])
     for part, span in pieces:
         for slots, rows in contents.live_slots(part, span, step, kept):
             writer.append_at(
@@ -124,8 +124,8 @@ def _read(
         yield values
 
 
-def _distrust(members: Sequence[Member]) -> None:
-    """So that damage since a block was last checked is not passed on."""
+def _forget_checks(members: Sequence[Member]) -> None:
+    """Have every block checked again, so that damage since its last check is not copied."""
     for member in members:
         for file in (member.file, *(stretch.file for stretch in member.deleted)):
             file.container.blocks.forget()

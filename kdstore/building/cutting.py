@@ -42,7 +42,7 @@ def _cut(
 
 
 class Pile:
-    """As a source of points, which empties it."""
+    """A source of points that reads some buckets, and empties them as it goes."""
 
     def __init__(self, buckets: list[Bucket], spool: Spool, whole: PointSource) -> None:
         self._buckets, self._record = buckets, spool.record

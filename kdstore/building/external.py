@@ -42,7 +42,7 @@ class Spool:
         self.sample.add(records)
 
     def new_buckets(self, brackets: Array) -> list[Bucket]:
-        """One for each node that has a bracket, and for each child of the lowest."""
+        """Make a bucket for each node that has a bracket, and for each child of the lowest."""
         return [Bucket(self.scratch, self.record) for _ in range(2 * len(brackets) + 1)]
 
     def sample_of(self, pile: list[Bucket], buffer: Array) -> Sample:
@@ -66,7 +66,7 @@ class Spool:
 
 
 def levels_for(sampled: Array, wanted: int) -> int:
-    """How many of the wanted levels the next pass should deal through."""
+    """Return how many of the `wanted` levels the next pass should partition."""
     most = min(_MAX_LEVELS, max(1, (len(sampled) // _MIN_NODE_SAMPLE).bit_length()))
     allowed = _SHARE_OF_DESCRIPTORS * spare_descriptors()
     while most > 1 and 2 << most > allowed:
@@ -173,7 +173,7 @@ class ExternalBuild:
 
 
 def _below(buckets: list[Bucket], slot: int) -> list[Bucket]:
-    """The buckets of a node and of its descendants."""
+    """Return the buckets of a node and of its descendants."""
     if slot >= len(buckets):
         return []
     return [buckets[slot], *_below(buckets, 2 * slot + 1), *_below(buckets, 2 * slot + 2)]

@@ -1,5 +1,8 @@
-"""Trees in memory. One of a few points is built in less time than its header would be, so it gets
-its bytes, as a file would have them, only if they are asked for."""
+"""Builds trees in memory.
+
+A tree of a few points takes less time to build than its header would, so its bytes, as a file would
+have them, are made only if they are asked for.
+"""
 
 from typing import Any
 
@@ -66,7 +69,7 @@ def _of_frame(frame: Frame, options: Options) -> Snapshot | None:
 def _of_points(
     points: Array, geometry: Geometry, options: Options, *, is_frame: bool
 ) -> Snapshot | None:
-    """Build the tree alone, of finite points that are its own."""
+    """Build just the native tree from a private copy of finite points, or else return None."""
     n, searched, degrees = len(points), points, None
     if options.boxsize is not None:
         if points.dtype != FLOAT64:  # wrapping may widen it

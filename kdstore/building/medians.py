@@ -68,7 +68,7 @@ class Sample:
 
 
 def around(keys: Array, rank: int) -> tuple[complex, complex]:
-    """Sampled keys that very likely enclose what `rank` stands for. Reorders `keys`."""
+    """Return two sampled keys that very likely enclose the true key of `rank`. Reorder `keys`."""
     margin = int(MARGIN * math.sqrt(len(keys)))
     low, high = rank - margin, rank + margin
     keys.partition([x for x in (low, high) if 0 <= x < len(keys)] or 0)
@@ -118,7 +118,7 @@ def key_of_rank(
     capacity: int,
     random: np.random.Generator,
 ) -> complex:
-    """The exact key of a rank among the `count` that `scan` gives, holding `capacity` at most."""
+    """Find the key of a rank among the `count` that `scan` yields, holding `capacity` at most."""
     low, high = LOWEST, HIGHEST
 
     def candidates() -> Iterator[Array]:

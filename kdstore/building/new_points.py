@@ -25,9 +25,9 @@ from kdstore.support.arrays import Array, DType, Floats, Ints
 
 
 class NewPoints:
-    """Reads as far as the first batch, which settles the geometry and the storage type.
+    """A source of the caller's points, which passes their columns to `columns` as it is read.
 
-    As its points are taken, it gives their columns to `columns`.
+    Making one reads the first batch, which settles the geometry and the storage type.
     """
 
     first_row = 0

@@ -1,4 +1,4 @@
-"""One index from the caller's data, in memory or in a file."""
+"""Builds one index from the caller's data, in memory or in a file."""
 
 import errno
 import os
@@ -34,7 +34,7 @@ def build_in_memory(data: Any, options: Options) -> Container:
 
 
 def build_file(data: Any, path: str, options: Options, workspace: Workspace) -> Container:
-    with lone_publication(path) as output, workspace.in_folder(output.folder) as workspace:
+    with index_publication(path) as output, workspace.in_folder(output.folder) as workspace:
         return workspace.write(_plan(data, options, workspace), output, path)
 
 
@@ -50,8 +50,8 @@ def _plan(data: Any, options: Options, workspace: Workspace) -> Blueprint:
 
 
 @contextmanager
-def lone_publication(path: str, copied: bytes | None = None) -> Iterator[Publication]:
-    """Commits at the end, after any update that is under way, which would otherwise undo it.
+def index_publication(path: str, copied: bytes | None = None) -> Iterator[Publication]:
+    """Yield a new index file, and commit it after any update under way, which would undo it.
 
     Given the digest that was `copied` from this path, it refuses to undo later commits there.
     """
@@ -78,6 +78,7 @@ def _has_commits_after(path: str, digest: bytes) -> bool:
 
 
 def unlisted_publication(path: str, access: Access | None = None) -> Publication:
+    """Return a publication that refuses to replace a file that a folder's manifest lists."""
     return Publication(path, check_replaced=require_unlisted_index, access=access)
 
 

@@ -1,4 +1,4 @@
-"""What a build in many processes needs besides a ShardWriter: reading blocks, and cutting space."""
+"""Reads blocks and cuts space into cells, for a build in many processes."""
 
 from typing import Any
 
@@ -28,7 +28,7 @@ class BlockReader:
         self._is_narrowed = checked.dtype is not None and checked.dtype == FLOAT32
 
     def points(self, block: Any, first: int) -> tuple[Array, Ints]:
-        """Return its checked points and their rows. After a shuffle, a bad row would be obscure."""
+        """Return a block's points and rows, checked now: a shuffle would obscure a bad row."""
         target, geometry = self._target, self._geometry
         (batch,) = Batches(block, target, first)
         array = batch.points[:]
@@ -56,10 +56,8 @@ class Cells:
 
     def __init__(self, points: Array, rows: Ints, count: int) -> None:
         sample, levels = _records(points, rows, points.dtype), max(1, (count - 1).bit_length())
-        self._dtype, self._brackets = (
-            points.dtype,
-            plan_brackets(sample, 0, levels, False, cells=count),
-        )
+        self._dtype = points.dtype
+        self._brackets = plan_brackets(sample, 0, levels, False, cells=count)
         # A bucket that no sampled point reaches joins the cell before it.
         is_reached = route(sample, self._brackets, 0, 1)[1] > 0
         self._numbers = np.cumsum(is_reached, dtype=np.int32).clip(1) - 1

@@ -1,7 +1,7 @@
-"""Any tree as one index, which has nothing of the rows that the tree lacks."""
+"""Saves any tree as one index, with no trace of its deleted or hidden rows."""
 
 from kdstore.building.copying import CopiedPoints, StoredPoints, copied_columns
-from kdstore.building.one_file import lone_publication
+from kdstore.building.one_file import index_publication
 from kdstore.building.tree_blueprint import TreeBuild
 from kdstore.building.workspace import Workspace
 from kdstore.format.history import History
@@ -21,7 +21,7 @@ def save(snapshot: Snapshot, path: str, copied: bytes | None, workspace: Workspa
     `copied` is the digest that the path had, if the tree came from there.
     """
     with (
-        lone_publication(path, copied) as output,
+        index_publication(path, copied) as output,
         workspace.in_folder(output.folder) as workspace,
     ):
         if not snapshot.is_one_tree:
@@ -42,7 +42,7 @@ def saved_in_memory(snapshot: Snapshot) -> Container:
 
 
 def points_in_memory(contents: Contents, kept: Bytes, bits_set: int) -> Container:
-    """A tree of the points whose rows have a bit in `kept`, with no columns."""
+    """Build a tree, with no columns, of the points whose rows have a bit in `kept`."""
     workspace = Workspace.in_memory(workers=1)
     source = StoredPoints(contents, contents.shards, contents.summary.n).only(kept, bits_set)
     build = TreeBuild(source, None, "variance", workspace)

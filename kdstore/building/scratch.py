@@ -107,7 +107,7 @@ class Bucket:
         self.count = 0
 
     def grow(self, count: int) -> tuple[int, int]:
-        """The descriptor and offset at which to write more records."""
+        """Count `count` more records, and return the descriptor and offset to write them at."""
         self._file = self._file or self._scratch.new_file()
         self.count += count
         return self._file.fileno(), (self.count - count) * self._dtype.itemsize
@@ -118,7 +118,7 @@ class Bucket:
             yield self._read(start, buffer[: self.count - start])
 
     def drain(self, buffer: Array) -> Iterator[Array]:
-        """From the end, so that the file shrinks as fast as others grow."""
+        """Yield and remove records from the end, so that the file shrinks as others grow."""
         self._scratch.wait()
         while self._file is not None and self.count:
             start = max(0, self.count - len(buffer))

@@ -65,7 +65,7 @@ class TreeWriter:
             self._fit(tier, self.shape.descendants(0, 0, tier))
 
     def write_row_order(self, memory_bytes: int) -> None:
-        """Once every row is written."""
+        """Write the positions in the order of their rows, once every row is written."""
         rows, order = (
             self._draft.section(name).view(self.schema.row_dtype) for name in ("rows", "row_order")
         )

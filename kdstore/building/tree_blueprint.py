@@ -1,4 +1,4 @@
-"""One tree, from a source of points to a blueprint of its file."""
+"""Turns a source of points into a blueprint of one tree's file."""
 
 from collections.abc import Iterator
 from typing import Any, Protocol
@@ -45,7 +45,7 @@ class TreeBuild:
         self.indexed = 0
 
     def least_disk_bytes(self) -> int:
-        """What the file and scratch will need, if no row is skipped."""
+        """Return the bytes that the file and scratch will need, if no row is skipped."""
         rows = self.source.known_rows or 0
         scratch = rows * self.record.itemsize if rows > self.shares.subtree else 0
         schema = self._schema()._replace(n=rows, n_indexed=rows)
@@ -85,7 +85,7 @@ class TreeBuild:
             yield to_records(block, self.record)
 
     def _joined(self, held: list[Array]) -> Block:
-        """Only the caller's data gets here, and its records are in row order."""
+        """Join records into one block. Only the caller's data gets here, so it is in row order."""
         records, end = np.empty(self.indexed, self.record), self.indexed
         while held:
             last = held.pop()

@@ -1,4 +1,4 @@
-"""What a write may use, and how a planned file becomes a real one."""
+"""The resources of one write, and the writing of a blueprint to memory or a file."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -100,7 +100,7 @@ class Workspace(NamedTuple):
         return _opened(output, path)
 
 
-def write_held(held: Container, output: Publication, path: str) -> Container:
+def write_from_memory(held: Container, output: Publication, path: str) -> Container:
     """Write a file that is in memory under its temporary name, and open it."""
     with output.stream() as file:
         file.write(held.bytes.data)
@@ -108,6 +108,6 @@ def write_held(held: Container, output: Publication, path: str) -> Container:
 
 
 def _opened(output: Publication, path: str) -> Container:
-    """Open it before the rename, so that it is this writer's file even if another races it."""
+    """Open the new file before its rename, so that a racing writer's is not opened instead."""
     features = (*MEMBER_FEATURES, *MANIFEST_FEATURES)
     return Container.open(output.temporary_path, features, known_as=path)

@@ -1,1 +1,1 @@
-"""From one version of an index to the next: deleting, appending, merging and committing."""
+"""Makes the next version of an index: deleting, appending, merging and committing."""

@@ -1,4 +1,4 @@
-"""The caller's data as more rows for an index, which settles their geometry, type and columns."""
+"""Reads the caller's data as more rows for an index, in its geometry, type and columns."""
 
 from typing import Any
 
@@ -28,10 +28,10 @@ class AppendedPoints(NewPoints):
         super().__init__(data, options, workspace, target, columns)
 
     def _settle(self, points: Any) -> None:
-        """The index has settled everything."""
+        """Do nothing: the index has settled the geometry and the type."""
 
     def _check_type(self, points: Any) -> None:
-        """Any will do, if its values fit."""
+        """Accept any type: `_narrow` checks that the values fit."""
 
     def _add(self, columns: dict[Any, Any], count: int) -> None:
         if count or any(map(len, (self._options.columns or {}).values())):

@@ -1,4 +1,4 @@
-"""From one version's contents to the next, wherever they are kept."""
+"""Applies appends and deletions to a version's contents, wherever those are kept."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from kdstore.building.workspace import Workspace
 from kdstore.changes.appending import AppendedPoints
 from kdstore.changes.deleting import DELETING_BYTES, without_rows
 from kdstore.changes.member_stores import MemberStore
-from kdstore.changes.merging import tidied, with_points
+from kdstore.changes.merging import merged_as_needed, with_points
 from kdstore.format.column_types import ColumnType
 from kdstore.format.history import History
 from kdstore.format.manifest import Summary
@@ -75,7 +75,9 @@ def changeable(snapshot: Snapshot) -> Contents:
 
 def updated(snapshot: Snapshot, change: Change) -> Snapshot:
     store, before = MemberStore(Workspace.in_memory(change.options.workers)), changeable(snapshot)
-    after = tidied(change.with_rows_below(snapshot.n).applied(before, store), before, store)
+    after = merged_as_needed(
+        change.with_rows_below(snapshot.n).applied(before, store), before, store
+    )
     return Snapshot.of_contents(replace(after, name=IN_MEMORY), None)
 
 
@@ -88,7 +90,7 @@ def first_contents(data: Any, options: Options, name: str, store: MemberStore) -
     grown = _with_rows(nothing, source, store)
     # A later chunk may be the first to name its coordinate system.
     grown = replace(grown, summary=grown.summary._replace(geometry=source.geometry))
-    return tidied(grown, nothing, store)
+    return merged_as_needed(grown, nothing, store)
 
 
 def _with_rows(contents: Contents, source: NewPoints, store: MemberStore) -> Contents:

@@ -15,9 +15,9 @@ from kdstore.changes import folder as folders
 from kdstore.changes.change import Change, changeable, first_contents
 from kdstore.changes.conflicts import Version, rebuilt_or_restored, require_no_conflict
 from kdstore.changes.member_stores import FolderStore, SpillingStore
-from kdstore.changes.merging import compacted, tidied
+from kdstore.changes.merging import compacted, merged_as_needed
 from kdstore.index.contents import Contents
-from kdstore.index.heads import folder_of, head_file, holds, own_file
+from kdstore.index.heads import folder_of, head_file, holds, real_head_path
 from kdstore.index.snapshot import Snapshot
 from kdstore.storage.access import Access
 from kdstore.storage.lock import WritersLock
@@ -39,10 +39,12 @@ def build_folder(data: Any, folder: str, options: Options, workspace: Workspace)
         on_failure(partial(os.rmdir, folder))
     folders.prepare(folder)
     with _store_in(folder, workspace) as store:
-        contents = folders.placed(first_contents(data, options, repr(folder), store), store)
+        contents = folders.with_members_written(
+            first_contents(data, options, repr(folder), store), store
+        )
         with folders.folder_lock(folder):
             access = Access.of(folders.manifest_in(folder))
-            folders.hand_on_access(folder, contents, access)
+            folders.apply_access(folder, contents, access)
             snapshot = folders.write_manifest(folder, contents, access)
     with suppress(OSError):
         folders.sweep(folder)
@@ -60,7 +62,7 @@ def update(destination: Destination, change: Change, workspace: Workspace) -> Sn
 
         def changed(before: Contents, store: FolderStore) -> Contents:
             after = change.applied(before, store)
-            return after if after is before else tidied(after, before, store)
+            return after if after is before else merged_as_needed(after, before, store)
 
         return _commit_to_folder(latest, changed, workspace)
 
@@ -73,7 +75,7 @@ def compact(destination: Destination, workspace: Workspace) -> Snapshot:
 
 def _lock_on(destination: Destination) -> WritersLock:
     os.stat(destination.path)  # or the error would be about a lock
-    return WritersLock(own_file(head_file(destination.path)), required=True)
+    return WritersLock(real_head_path(head_file(destination.path)), required=True)
 
 
 def _latest(destination: Destination) -> Snapshot:
@@ -110,7 +112,7 @@ def _commit_to_folder(
             folders.sweep(folder)
             return latest
         summary = after.summary._replace(history=after.summary.history.committed(latest.digest))
-        after = folders.placed(replace(after, summary=summary), store)
+        after = folders.with_members_written(replace(after, summary=summary), store)
         snapshot = folders.write_manifest(
             folder, after, store.access, partial(_require_still, latest)
         )
@@ -143,7 +145,7 @@ def _commit_to_file(latest: Snapshot, change: Change, workspace: Workspace) -> S
 
 
 def _require_still(latest: Snapshot) -> None:
-    """Against those who take no lock, such as `mv`."""
+    """Raise if the index was replaced by something that takes no lock, such as `mv`."""
     assert latest.file is not None
     path = str(latest.file.path)
     if not (os.path.exists(path) and holds(path, latest.digest, latest.file)):

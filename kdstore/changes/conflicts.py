@@ -1,4 +1,4 @@
-"""Whether a change that was worked out from an earlier version can be made to the latest."""
+"""Checks that a change worked out from an earlier version can be made to the latest."""
 
 import math
 from collections.abc import Sized
@@ -58,7 +58,7 @@ def require_no_conflict(change: Change, given: Version, latest: Snapshot) -> Non
 
 
 def _are_same(rows: Ints, given: Version, latest: Snapshot) -> bool:
-    """Whether the rows have the same coordinates and values in both versions."""
+    """Return whether the rows have the same coordinates and values in both versions."""
     if given.snapshot is None:
         return not len(rows)
     ours, theirs = given.snapshot.by_row(), latest.by_row()
@@ -72,7 +72,7 @@ def _are_same(rows: Ints, given: Version, latest: Snapshot) -> bool:
 
 
 def _are_equal(first: Values, second: Values) -> bool:
-    """A column that had no value may since have got another type."""
+    """Compare values and gaps, but not types: a column with no value may since have got one."""
     present = ~first.blank_flags()
     return not (present == second.blank_flags()).any() and (
         not present.any() or np.array_equal(first.to_numpy()[present], second.to_numpy()[present])

@@ -1,4 +1,4 @@
-"""Deleting rows: their places are listed beside the members, which stay as they are."""
+"""Deletes rows by listing their places beside the members, which stay as they are."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -12,7 +12,7 @@ from kdstore.changes.merge_policy import MERGED_MEMBERS, smallest_to_merge
 from kdstore.format.manifest import deletions_header
 from kdstore.format.schema import needs_wide_rows
 from kdstore.index.contents import Contents
-from kdstore.index.members import Deleted, Member, MemberFile
+from kdstore.index.members import DeletedRun, Member, MemberFile
 from kdstore.storage.draft import Blueprint, Draft
 from kdstore.support.arrays import Ints
 
@@ -25,7 +25,7 @@ _NONE = np.empty(0, np.int64)
 
 
 def live_among(contents: Contents, rows: Ints) -> Ints:
-    """Those of the rising `rows` that still have a point or values."""
+    """Return those of the ascending `rows` that still have a point or values."""
     found = [*_live_points(contents, rows, _LOOKING_BYTES), *_live_slots(contents, rows)]
     return np.unique(np.concatenate([_NONE, *(x.rows for x in found)]))
 
@@ -41,7 +41,7 @@ def _live_points(contents: Contents, rows: Ints, most_bytes: int) -> Iterator[_F
         if len(own := _within(rows, shard)):
             contents.segment(shard)
             found, positions = shard.file.row_finder.find(own, most_bytes)
-            live = ~shard.has_lost(positions)
+            live = ~shard.is_deleted(positions)
             yield _Found(shard, found[live], np.sort(positions[live]))
 
 
@@ -49,7 +49,7 @@ def _live_slots(contents: Contents, rows: Ints) -> Iterator[_Found]:
     for part in contents.parts:
         if len(own := _within(rows, part)):
             slots = contents.columns(part).slots.of(own - part.extent.rows[0])
-            live = (slots >= 0) & ~part.has_lost(slots)
+            live = (slots >= 0) & ~part.is_deleted(slots)
             yield _Found(part, own[live], slots[live])
 
 
@@ -76,7 +76,9 @@ def without_rows(contents: Contents, rows: Ints, store: MemberStore) -> Contents
         parts=[x for x in contents.parts if x not in emptied],
         sources=contents.sources.without(lost, np.concatenate(values)),
     )
-    return relisted(remaining, {x: own for x, own in places.items() if x not in emptied}, store)
+    return with_deletions_listed(
+        remaining, {x: own for x, own in places.items() if x not in emptied}, store
+    )
 
 
 def _within(rows: Ints, member: Member) -> Ints:
@@ -84,8 +86,10 @@ def _within(rows: Ints, member: Member) -> Ints:
     return rows[start:stop]
 
 
-def relisted(contents: Contents, added: Mapping[Member, Ints], store: MemberStore) -> Contents:
-    """With one new list: of what is added, and of the lists that are small or mostly out of use."""
+def with_deletions_listed(
+    contents: Contents, added: Mapping[Member, Ints], store: MemberStore
+) -> Contents:
+    """Write one list of the `added` deletions, merging in lists that are small or mostly unused."""
     members = [*contents.shards, *contents.parts]
     used: Counter[MemberFile] = Counter()
     for stretch in (x for member in members for x in member.deleted):
@@ -124,12 +128,12 @@ def relisted(contents: Contents, added: Mapping[Member, Ints], store: MemberStor
         if member not in moved:
             return member
         others = (x for x in member.deleted if x.file not in merged)
-        return Member(member.file, member.extent, (*others, Deleted(file, *spans[member])))
+        return Member(member.file, member.extent, (*others, DeletedRun(file, *spans[member])))
 
     shards, parts = (list(map(renewed, x)) for x in (contents.shards, contents.parts))
     return replace(contents, shards=shards, parts=parts)
 
 
 def _is_mostly_unused(file: MemberFile, used_bytes: int) -> bool:
-    """Four times, since wide places and the envelope are larger without any waste."""
+    """Test for under a quarter in use: wide places and the envelope add size without waste."""
     return file.entry.file_bytes > 4 * max(used_bytes, 4096)

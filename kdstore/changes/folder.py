@@ -1,4 +1,4 @@
-"""Publishing a version of a folder, and clearing away what no version needs."""
+"""Publishes a version of a folder, and removes the files that no version needs."""
 
 import errno
 import os
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 
-from kdstore.building.workspace import Workspace, write_held
+from kdstore.building.workspace import Workspace, write_from_memory
 from kdstore.changes.member_stores import FolderStore
 from kdstore.format.kinds import MANIFEST_NAME
 from kdstore.format.manifest import MEMBER_NAME
@@ -16,7 +16,7 @@ from kdstore.index.members import Member, MemberFile
 from kdstore.index.snapshot import Snapshot
 from kdstore.readers.formats import require_index_name
 from kdstore.storage.access import Access
-from kdstore.storage.claims import TEMPORARY_NAME, clear_litter
+from kdstore.storage.claims import TEMPORARY_NAME, remove_orphans
 from kdstore.storage.draft import Blueprint
 from kdstore.storage.lock import LOCK_NAME, WritersLock
 from kdstore.storage.publish import Publication
@@ -36,7 +36,7 @@ def folder_lock(folder: str) -> WritersLock:
 
 
 def prepare(folder: str) -> None:
-    """For a build: it must be new, empty or an earlier index."""
+    """Create or sweep a build's folder, which must be new, empty or an earlier index."""
     if os.path.lexists(folder) and not os.path.isdir(folder):
         raise FileExistsError(errno.EEXIST, "Refusing to replace a file with a folder", folder)
     require_index_name(folder)
@@ -55,8 +55,8 @@ def prepare(folder: str) -> None:
         sweep(folder)
 
 
-def placed(contents: Contents, store: FolderStore) -> Contents:
-    """With a file for each member that has none, and is too large for the manifest to embed."""
+def with_members_written(contents: Contents, store: FolderStore) -> Contents:
+    """Write a file for each member in memory that is too large for the manifest to embed."""
     kinds = {x.file: "points" for x in contents.shards} | {
         x.file: "columns" for x in contents.parts
     }
@@ -79,8 +79,8 @@ def _moved(member: Member, files: dict[MemberFile, MemberFile]) -> Member:
     return Member(files.get(member.file, member.file), member.extent, deleted)
 
 
-def hand_on_access(folder: str, contents: Contents, access: Access | None) -> None:
-    """For a build, during which the manifest's may have changed."""
+def apply_access(folder: str, contents: Contents, access: Access | None) -> None:
+    """Give every member file `access`, since the manifest's may have changed during a build."""
     for name in (file.entry.name for file in contents.files()):
         if access and name and Access.of(path := os.path.join(folder, name)) != access:
             with open(path, "rb") as file:
@@ -98,7 +98,7 @@ def write_manifest(
     packed = contents.to_manifest().pack(contents.sources.sections() | embedded)
     held = Workspace.in_memory(workers=1).hold(Blueprint.of_sections(*packed))
     with Publication(path, access=access, replaces_link=True) as output:
-        head = write_held(held, output, path)
+        head = write_from_memory(held, output, path)
         snapshot = Snapshot.of_contents(replace(contents, name=head.name), head)
         before_commit()
         output.commit()
@@ -122,14 +122,14 @@ def sweep(folder: str, finished_build: str | None = None) -> None:
 
 
 def sweep_after_commit(folder: str, before: Contents, after: Contents) -> None:
-    """For a writer that holds a real lock, and so knows the manifest without reading it."""
+    """Sweep without reading the manifest, which a writer that holds a real lock knows already."""
     old, new = ({x.entry.name for x in own.files() if x.entry.name} for own in (before, after))
     _remove(folder, (old | _unclaimed(folder, None)) - new)
 
 
 def _unclaimed(folder: str, finished_build: str | None) -> set[str]:
     members = list(filter(None, map(MEMBER_NAME.fullmatch, os.listdir(folder))))
-    under_way = clear_litter(folder, finished_build)
+    under_way = remove_orphans(folder, finished_build)
     return {member[0] for member in members if member["build"] not in under_way}
 
 

@@ -3,13 +3,15 @@
 import itertools
 import math
 import os
+from collections.abc import Callable
+from functools import partial
 
 from kdstore.building.cutting import Pile, cut
 from kdstore.building.external import Spool
 from kdstore.building.one_file import unlisted_publication
 from kdstore.building.records import Block
 from kdstore.building.tree_blueprint import PointSource, TreeBuild
-from kdstore.building.workspace import Workspace, write_held
+from kdstore.building.workspace import Workspace, write_from_memory
 from kdstore.changes import merge_policy
 from kdstore.changes.merge_policy import Limits
 from kdstore.format.manifest import member_name
@@ -17,6 +19,7 @@ from kdstore.format.schema import Style
 from kdstore.index.members import Member, MemberFile
 from kdstore.storage.access import Access
 from kdstore.storage.claims import Claim
+from kdstore.storage.container import Container
 from kdstore.storage.draft import Blueprint
 from kdstore.storage.publish import Publication
 
@@ -41,7 +44,7 @@ class MemberStore:
         return MemberFile.of(self.workspace.hold(blueprint))
 
     def may_rewrite(self, member: Member) -> bool:
-        """For its deletions alone. Copying one from a file to memory would save nothing."""
+        """Return whether rewriting it just for deletions pays: not from a file into memory."""
         return self.is_on_disk or member.file.watch is None
 
     def gather(self, source: PointSource, style: Style) -> tuple[TreeBuild, Block | Spool]:
@@ -52,7 +55,7 @@ class MemberStore:
         return max(1, self.limits.member_bytes / build.record.itemsize)
 
     def shards_of(self, build: TreeBuild, points: Block | Spool, layer: int) -> list[Member]:
-        """As many as the points need, none of which overlaps another."""
+        """Build as many shards as the points need, none of which overlaps another."""
         most_points = self._most_points(build)
         with_row_order = self.is_on_disk and self.outlasts_the_change
         if build.indexed <= most_points:
@@ -73,7 +76,7 @@ class MemberStore:
 
 
 class SpillingStore(MemberStore):
-    """What the budget cannot hold goes to files that have no name, beside `path`."""
+    """Keeps members in memory within the budget, and the rest in unnamed files beside `path`."""
 
     outlasts_the_change, is_on_disk = False, True
 
@@ -96,7 +99,7 @@ class SpillingStore(MemberStore):
 
 
 class FolderStore(SpillingStore):
-    """Its files are one build of a folder, which has a claim until `release`."""
+    """Writes members as the files of one build of a folder, which it claims until `release`."""
 
     outlasts_the_change = True
 
@@ -109,25 +112,21 @@ class FolderStore(SpillingStore):
         self._claim: Claim | None = None
 
     def written(self, kind: str, held: MemberFile) -> MemberFile:
-        """One that was in memory, as a file of the folder."""
-        name, path = self._next(kind)
-        with unlisted_publication(path, self.access) as output:
-            container = write_held(held.container, output, path)
-            output.commit()
-        return MemberFile.of(container, name)
+        """Write a member that is in memory as a file of the folder."""
+        return self._publish(kind, partial(write_from_memory, held.container))
 
     def release(self) -> None:
         if self._claim:
             self._claim.release()
 
     def _spill(self, kind: str, blueprint: Blueprint) -> MemberFile:
-        name, path = self._next(kind)
-        with unlisted_publication(path, self.access) as output:
-            container = self.workspace.write(blueprint, output, path)
-            output.commit()
-        return MemberFile.of(container, name)
+        return self._publish(kind, partial(self.workspace.write, blueprint))
 
-    def _next(self, kind: str) -> tuple[str, str]:
+    def _publish(self, kind: str, write: Callable[[Publication, str], Container]) -> MemberFile:
         self._claim = self._claim or Claim(self.folder, 0o666, self.build)
         name = member_name(kind, self.build, next(self._numbers))
-        return name, os.path.join(self.folder, name)
+        path = os.path.join(self.folder, name)
+        with unlisted_publication(path, self.access) as output:
+            container = write(output, path)
+            output.commit()
+        return MemberFile.of(container, name)

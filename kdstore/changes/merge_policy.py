@@ -1,4 +1,4 @@
-"""Which members a change should merge. Sizes are in bytes, of what is live.
+"""Chooses which members a change should merge. Sizes are in bytes, of what is live.
 
 Shards that were written together do not overlap, and are a *layer*. A query visits every layer, so
 they are kept few: each is several times as large as all the smaller ones together.
@@ -43,7 +43,7 @@ def is_outgrown(size: float, by: float, ratio: float) -> bool:
 def smallest_to_merge(
     sizes: Mapping[Item, float], limits: Limits, added: float = 0, stale: Collection[Item] = ()
 ) -> list[Item]:
-    """Up to the largest one that is stale, or outgrown by the smaller and what is `added`."""
+    """Choose all up to the largest that is stale, or outgrown by the smaller ones plus `added`."""
     rising, count, total = sorted(sizes, key=sizes.__getitem__), 0, added
     for number, item in enumerate(rising, start=1):
         if total + sizes[item] > MERGED_MEMBERS * limits.member_bytes:
@@ -66,7 +66,7 @@ def layers_to_merge(
 
 
 def stale(members: Sequence[Member], most_bytes: float) -> list[Member]:
-    """The deadest first, as far as `most_bytes` goes. Later changes take the others."""
+    """Choose members to rewrite, most deleted first, up to `most_bytes`. The rest can wait."""
     chosen = []
     for member in sorted(
         (x for x in members if x.dead and x.dead * _DEAD_SHARE >= x.extent.size),
@@ -80,19 +80,19 @@ def stale(members: Sequence[Member], most_bytes: float) -> list[Member]:
 
 
 def rewriting_allowance(deleted_bytes: float, member_bytes: float) -> float:
-    """Enough to keep up with the deletions, though all shards may go stale at about one time."""
+    """Return enough bytes to keep up with deletions, though all shards may go stale at once."""
     return MERGED_MEMBERS * member_bytes + _DEAD_SHARE * deleted_bytes
 
 
 def recuts_allowed(added_bytes: float, member_bytes: float) -> int:
-    """Of overlapping groups. A new full shard calls for about one in the long run."""
+    """Return how many overlapping groups to cut anew: a new full shard calls for about one."""
     return 1 + math.ceil(2 * added_bytes / member_bytes)
 
 
 def part_groups(
     parts: Sequence[Member], rewritten: Collection[Member], limits: Limits
 ) -> list[list[Member]]:
-    """Neighbours in row order. Only one that is written anyway takes in those before it."""
+    """Group neighbouring parts to merge. Only one that is rewritten anyway absorbs earlier ones."""
     groups: list[list[Member]] = []
     for part in parts:
         group = [part]
@@ -124,7 +124,7 @@ def large_ones(shards: Sequence[Member], member_bytes: float) -> list[Member]:
 def overlapping_group(
     large: Sequence[Member], fresh: Collection[Member], seed: int
 ) -> list[Member] | None:
-    """A few shards of different layers that cover much the same space.
+    """Find a few shards of different layers that cover much the same space.
 
     Layers too large to merge whole would pile up. Cutting such a group anew at least halves the
     space that its boxes cover, and so the number of shards that a query there enters. The search
@@ -150,7 +150,7 @@ def overlapping_group(
 
 
 def _share(widths: Floats, of: Floats) -> Floats:
-    """Of one volume in another, on the axes where that has a width."""
+    """Return each box's volume as a fraction of `of`, over the axes where that has a width."""
     shares = np.divide(widths, of, out=np.ones_like(widths), where=of > 0)
     return np.asarray(shares.prod(axis=1))
 

@@ -11,7 +11,7 @@ from kdstore.building.copying import CopiedPoints, copied_columns
 from kdstore.building.new_points import NewPoints
 from kdstore.building.records import Block
 from kdstore.changes import merge_policy as policy
-from kdstore.changes.deleting import relisted
+from kdstore.changes.deleting import with_deletions_listed
 from kdstore.changes.member_stores import MemberStore
 from kdstore.index.categories import lists_forgotten_categories, without_unused_categories
 from kdstore.index.contents import Contents
@@ -25,19 +25,15 @@ def next_layer(contents: Contents) -> int:
     return 1 + max((shard.extent.layer for shard in contents.shards), default=0)
 
 
-def tidied(contents: Contents, before: Contents, store: MemberStore) -> Contents:
-    """After the merges that a change from `before` calls for."""
+def merged_as_needed(contents: Contents, before: Contents, store: MemberStore) -> Contents:
+    """Return the contents after the merges that the change from `before` calls for."""
     old_files, limit = set(before.files()), store.limits.member_bytes
-    added, deleted = (
-        contents.summary.n - before.summary.n,
-        contents.summary.history.deleted - before.summary.history.deleted,
-    )
+    added = contents.summary.n - before.summary.n
+    deleted = contents.summary.history.deleted - before.summary.history.deleted
     members = [*contents.shards, *contents.parts]
     row_bytes = sum(x.live_bytes for x in members) / max(1, sum(x.live for x in contents.shards))
-    allowance, added_bytes = (
-        policy.rewriting_allowance(deleted * row_bytes, limit),
-        added * row_bytes,
-    )
+    allowance = policy.rewriting_allowance(deleted * row_bytes, limit)
+    added_bytes = added * row_bytes
 
     def stale(members: Sequence[Member]) -> list[Member]:
         return policy.stale([x for x in members if x.dead and store.may_rewrite(x)], allowance)
@@ -55,11 +51,13 @@ def tidied(contents: Contents, before: Contents, store: MemberStore) -> Contents
     fresh = {part for part in contents.parts if part.file not in old_files}
     groups = policy.part_groups(contents.parts, stale_parts | fresh, store.limits)
     oversized = {part for part in fresh if part.live_bytes > limit}
-    return relisted(_with_parts(contents, groups, stale_parts | oversized, store), {}, store)
+    return with_deletions_listed(
+        _with_parts(contents, groups, stale_parts | oversized, store), {}, store
+    )
 
 
 def compacted(contents: Contents, store: MemberStore) -> Contents:
-    """The same object, if there is nothing to gain."""
+    """Merge all that can be merged. The same object comes back if there is nothing to gain."""
     shards, limit = contents.shards, store.limits.member_bytes
     layers = {shard.extent.layer for shard in shards}
     # Layer 0 was cut by someone else, and may overlap.
@@ -82,7 +80,7 @@ def compacted(contents: Contents, store: MemberStore) -> Contents:
 
 
 def with_points(contents: Contents, source: NewPoints, store: MemberStore) -> Contents:
-    """A new layer. A few points join the layers that they have outgrown at once, unbuilt."""
+    """Add points as a new layer. A few are merged straight into the layers that they outgrow."""
     build, points = store.gather(source, contents.style)
     layer, size = next_layer(contents), build.indexed * build.record.itemsize
     is_few = isinstance(points, Block) and 0 < size <= store.workspace.block_bytes
@@ -130,7 +128,7 @@ def _with_parts(
     rewritten: Collection[Member],
     store: MemberStore,
 ) -> Contents:
-    """Each group of several becomes one, and a lone part is rewritten only if it is named."""
+    """Merge each group into one part. A lone part is rewritten only if it is in `rewritten`."""
     parts: list[Member] = []
     for group in groups:
         if len(group) > 1:
@@ -147,7 +145,7 @@ def _with_parts(
 def _part_of(
     contents: Contents, pieces: list[tuple[Member, range]], store: MemberStore
 ) -> list[Member]:
-    """None, if no row is left."""
+    """Copy the pieces' live rows to a new part, and return it in a list; empty if none is left."""
     first, span = pieces[0]
     first_row = first.extent.rows[0]
     if span and span.start:

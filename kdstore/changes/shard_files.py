@@ -99,7 +99,7 @@ def describe_columns(
             missing = part.missing_run(column, range(part.n))
             is_blank = not part.n or (missing is not None and missing.all())
             before = declared[column]
-            if column in settled and not is_blank and _essence(before) != _essence(own):
+            if column in settled and not is_blank and _type_key(before) != _type_key(own):
                 raise ValueError(
                     f"column {column!r} is {own} in {name!r}, but {before} before; "
                     "it must have one type throughout"
@@ -113,7 +113,7 @@ def describe_columns(
     return within_header(declared), parts
 
 
-def _essence(own: ColumnType) -> tuple[Any, ...]:
+def _type_key(own: ColumnType) -> tuple[Any, ...]:
     return own.name, own.zone is None, own.ordered and own.categories
 
 

@@ -36,7 +36,7 @@ class ByRow:
 
 
 class _Opener(NamedTuple):
-    """What the kernels call when they first need a member."""
+    """The callbacks by which the kernels open a member when they first need it."""
 
     contents: Contents
     names: list[str]

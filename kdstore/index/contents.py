@@ -47,23 +47,22 @@ class Contents:
 
     @property
     def column_types(self) -> dict[str, ColumnType]:
-        """Those that this release can read."""
+        """The types of the columns that this release can read."""
         return {name: x for name, x in self.summary.columns.items() if x.is_known}
 
     @property
     def style(self) -> Style:
         return self.summary.style or common_style(self.segments(), self.summary.geometry.dims)
 
-    def lists(self) -> list[MemberFile]:
-        """Of deletions."""
+    def deletion_lists(self) -> list[MemberFile]:
         members = [*self.shards, *self.parts]
         return list(dict.fromkeys(x.file for member in members for x in member.deleted))
 
     def files(self) -> list[MemberFile]:
-        return [*dict.fromkeys(x.file for x in (*self.shards, *self.parts)), *self.lists()]
+        return [*dict.fromkeys(x.file for x in (*self.shards, *self.parts)), *self.deletion_lists()]
 
     def to_manifest(self) -> Manifest:
-        numbers = {file: number for number, file in enumerate(self.lists())}
+        numbers = {file: number for number, file in enumerate(self.deletion_lists())}
 
         def entry(member: Member) -> Entry:
             deleted = [[numbers[x.file], x.start, x.stop] for x in member.deleted]
@@ -99,7 +98,7 @@ class Contents:
     def live_points(
         self, shards: Sequence[Member], step_values: int = STEP_VALUES, kept: Bytes | None = None
     ) -> Iterator[tuple[Segment, Ints, Floats]]:
-        """Runs of rows and their own coordinates, in leaf order."""
+        """Yield runs of live rows with their segment and their own coordinates, in leaf order."""
         for shard in shards:
             segment, tree = self.segment(shard), shard.live_tree()
             with segment.container.reading_all():
@@ -115,10 +114,10 @@ class Contents:
     def live_slots(
         self, part: Member, span: range, step: int, kept: Bytes | None = None
     ) -> Iterator[tuple[Ints, Ints]]:
-        """Give runs of a part's live slots and their rows; with `kept`, only rows that it has."""
+        """Yield runs of a part's live slots and their rows; with `kept`, only rows that it has."""
         for start in range(span.start, span.stop, step):
             slots = np.arange(start, min(span.stop, start + step))
-            slots = slots[~part.has_lost(slots)]
+            slots = slots[~part.is_deleted(slots)]
             rows = part.extent.rows[0] + self.columns(part).rows_at(slots)
             own = slice(None) if kept is None else has_bits(kept, rows)
             yield slots[own], rows[own]
@@ -126,7 +125,7 @@ class Contents:
     def read_slots(
         self, part: Member, name: str, slots: Ints, most_bytes: int = _PIECE_BYTES
     ) -> Iterator[Values]:
-        """Give a column's values at some slots, in pieces of about `most_bytes` at most."""
+        """Yield a column's values at some slots, in pieces of about `most_bytes` at most."""
         column, own = self.column(part, name), self.summary.columns[name]
         while len(slots):
             values = Values(own, *column.read(slots, own.dtype, most_bytes))
@@ -134,7 +133,7 @@ class Contents:
             slots = slots[len(values) :]
 
     def live_values(self, name: str, kept: Bytes | None = None) -> Iterator[Values]:
-        """Give all of a column's live values, in pieces."""
+        """Yield all of a column's live values, in pieces."""
         for part in self.parts:
             for slots, _ in self.live_slots(part, range(part.extent.size), _STEP_SLOTS, kept):
                 yield from self.read_slots(part, name, slots)
@@ -142,7 +141,7 @@ class Contents:
 
 
 def common_style(segments: Sequence[Segment], dims: int) -> Style:
-    """The narrowest type that holds every coordinate, the largest leaves and the first's split."""
+    """Return the narrowest type that fits them all, the largest leafsize and the first split."""
     schemas = [segment.schema for segment in segments]
     return Style(
         "float32" if {x.dtype for x in schemas} == {"float32"} else "float64",

@@ -1,20 +1,18 @@
-"""A folder's files, all mapped at once, so that nothing done to their names can take them away."""
+"""Opens a folder, mapping all its files at once so that renaming or removing them does no harm."""
 
 import os
 
-from kdstore.format.kinds import (
-    MANIFEST_NAME,
-)
+from kdstore.format.kinds import MANIFEST_NAME
 from kdstore.format.manifest import Entry, FileEntry, Manifest
 from kdstore.format.sources import Sources
 from kdstore.index.contents import Contents
 from kdstore.index.heads import folder_of, open_head
-from kdstore.index.members import Deleted, Member, MemberFile
+from kdstore.index.members import DeletedRun, Member, MemberFile
 from kdstore.storage.container import Container, MappedFile, allocate
 
 
 def read_folder(head: Container, earlier: Contents | None) -> Contents:
-    """It shares what it can with an earlier version. Raises FileNotFoundError if a file is gone."""
+    """Map a manifest's files, or share them with `earlier`. A lost one raises FileNotFoundError."""
     manifest, folder = Manifest.read(head), folder_of(head)
     files = {x.entry: x for x in earlier.files()} if earlier else {}
     members = {(x.file, x.extent, x.deleted): x for x in earlier.shards} if earlier else {}
@@ -29,7 +27,7 @@ def read_folder(head: Container, earlier: Contents | None) -> Contents:
         return files.setdefault(entry, MemberFile(entry, content))
 
     def member_for(entry: Entry) -> Member:
-        deleted = tuple(Deleted(lists[number], *ends) for number, *ends in entry.deleted)
+        deleted = tuple(DeletedRun(lists[number], *ends) for number, *ends in entry.deleted)
         key = file_for(entry.file), entry.extent, deleted
         return members.get(key) or Member(*key)
 
@@ -39,7 +37,7 @@ def read_folder(head: Container, earlier: Contents | None) -> Contents:
 
 
 def published_names(folder: str) -> set[str]:
-    """Those of the manifest, if there is one, and of its members."""
+    """Return the file names of the manifest, if there is one, and of its members."""
     if not os.path.lexists(os.path.join(folder, MANIFEST_NAME)):
         return set()
     return {MANIFEST_NAME, *(x.name for x in Manifest.read(open_head(folder)).files())}

@@ -15,11 +15,11 @@ from kdstore.support.errors import FormatError
 
 
 def folder_of(head: Container) -> str:
-    return os.path.dirname(own_file(str(head.path)))
+    return os.path.dirname(real_head_path(str(head.path)))
 
 
-def own_file(path: str) -> str:
-    """The real path of an index's file or manifest, which is what a commit replaces.
+def real_head_path(path: str) -> str:
+    """Return the real path of an index's file or manifest, which is what a commit replaces.
 
     A manifest belongs to the folder that it is in, even if it is a link, as in DVC's copies.
     """
@@ -38,7 +38,7 @@ def head_file(path: str) -> str:
 
 
 def holds(path: str, digest: bytes, head: Container | None) -> bool:
-    """Whether a path has the index of that digest, and if it is open, of its size too."""
+    """Return whether a path has the index of that digest and, given `head`, of its size too."""
     try:
         found, size = digest_at(head_file(path))
     except (FormatError, IsADirectoryError):
@@ -47,7 +47,7 @@ def holds(path: str, digest: bytes, head: Container | None) -> bool:
 
 
 def open_head(path: str) -> Container:
-    """An index file, or a folder's manifest."""
+    """Open an index file, or a folder's manifest."""
     head, cause = head_file(path), None
     if head != path and not os.path.exists(head):
         cause = f"it is a folder with no {MANIFEST_NAME}"

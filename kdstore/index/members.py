@@ -27,7 +27,7 @@ _MANY_PLACES = 256
 
 
 class MemberFile:
-    """It is read when it is first needed."""
+    """A file that a version lists, which is read when it is first needed."""
 
     def __init__(self, entry: FileEntry, content: MappedFile | Container | Bytes) -> None:
         self.entry, self._content = entry, content
@@ -78,7 +78,7 @@ class MemberFile:
         return container
 
 
-class Deleted(NamedTuple):
+class DeletedRun(NamedTuple):
     """A stretch of a list of deletions: rising positions of a shard, or slots of a column part."""
 
     file: MemberFile
@@ -106,17 +106,15 @@ class Deleted(NamedTuple):
         return np.asarray(found == places)
 
     def unchecked(self) -> tuple[Container, Bytes, int]:
-        """For kernels: its file, the bytes of its places, and how many each has."""
+        """Return, for the kernels, its container, the bytes of its places and the width of each."""
         container, width = self._checked()
         places = container.unchecked("places")[self.start * width : self.stop * width]
         return container, places, width
 
     def _checked(self) -> tuple[Container, int]:
         container = self.file.container
-        width, size = (
-            row_bytes_in(container.header),
-            container.header.sections.get("places", [0, 0]),
-        )
+        width = row_bytes_in(container.header)
+        size = container.header.sections.get("places", [0, 0])
         if set(container.header.requires) - {WIDE_FEATURE} != {DELETIONS_FEATURE} or (
             self.stop * width > size[1]
         ):
@@ -127,7 +125,9 @@ class Deleted(NamedTuple):
 class Member:
     """A shard or a column part, as one version has it."""
 
-    def __init__(self, file: MemberFile, extent: Extent, deleted: tuple[Deleted, ...] = ()) -> None:
+    def __init__(
+        self, file: MemberFile, extent: Extent, deleted: tuple[DeletedRun, ...] = ()
+    ) -> None:
         self.file, self.extent, self.deleted = file, extent, deleted
         self.dead = sum(x.stop - x.start for x in deleted)
         self.live = extent.size - self.dead
@@ -151,7 +151,7 @@ class Member:
     def live_bytes(self) -> float:
         return self.file.entry.file_bytes * self.live / max(1, self.extent.size)
 
-    def has_lost(self, places: Ints) -> Flags:
+    def is_deleted(self, places: Ints) -> Flags:
         lost = np.zeros(len(places), bool)
         for stretch in self.deleted:
             lost |= stretch.holds(places)
@@ -159,7 +159,7 @@ class Member:
 
     def live_slots(self) -> kernels.Slots:
         slots = self.file.columns.slots
-        for container, places, width in map(Deleted.unchecked, self.deleted):
+        for container, places, width in map(DeletedRun.unchecked, self.deleted):
             slots = slots.without(container.blocks, places, width)
         return slots
 

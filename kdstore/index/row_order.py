@@ -1,4 +1,4 @@
-"""From row numbers to the positions of their points."""
+"""Finds the positions of points from their row numbers."""
 
 from collections.abc import Callable, Iterator
 from itertools import pairwise
@@ -30,7 +30,7 @@ _DENSE_SPAN = 4
 def positions_in_row_order(
     read: Callable[[int, int], Ints], count: int, most: int
 ) -> Iterator[Array]:
-    """In pieces of about `most`, each from a pass over the rows that read(start, stop) copies."""
+    """Yield positions sorted by row, about `most` for each pass over `read(start, stop)`."""
     if count <= most:
         yield _order_of(read(0, count))
         return
@@ -49,7 +49,7 @@ def positions_in_row_order(
 
 
 def _order_of(rows: Ints) -> Array:
-    """As argsort, which takes several times as long. It overwrites them."""
+    """Return `rows.argsort()`, several times faster, overwriting `rows`."""
     rows -= rows.min(initial=1 << 62)
     bits, span = len(rows).bit_length(), int(rows.max(initial=0)) + 1
     if span <= _DENSE_SPAN * len(rows) < 1 << 31:
@@ -74,12 +74,12 @@ class RowFinder:
             self._order = segment.container.unchecked("row_order")
 
     def expect_more(self) -> None:
-        """For a caller that may ask many times: derives a table, once that would have paid."""
+        """Prepare for more lookups: derive a table, once scans have cost as much as that would."""
         if self._scans >= _SCANS_BEFORE_DERIVING:
             self.table()
 
     def table(self) -> Bytes | None:
-        """The positions in the order of their rows: stored, or derived if there is room."""
+        """Return the positions in the order of their rows: stored, or derived if there is room."""
         segment, size = self._segment, self._segment.shape.size
         if self._order is None and has_room(ORDERING_BYTES * size):
             (order,) = positions_in_row_order(segment.rows, size, size)
@@ -89,7 +89,7 @@ class RowFinder:
         return self._order
 
     def find(self, rows: Ints, most_bytes: int) -> tuple[Ints, Ints]:
-        """Those of the rising `rows` that it has, and their positions."""
+        """Return those of the ascending `rows` that the segment has, and their positions."""
         segment, container = self._segment, self._segment.container
         size, width = segment.shape.size, segment.schema.row_bytes
         fits = min(len(rows) * _LOOKUP_BYTES, 2 * size * width) <= most_bytes

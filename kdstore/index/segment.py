@@ -34,7 +34,7 @@ class Segment:
         )
 
     def rows(self, start: int, stop: int) -> Ints:
-        """Row numbers of consecutive positions."""
+        """Read the row numbers at consecutive positions."""
         rows = self.container.read("rows", self.schema.row_dtype, start, stop)
         if len(rows) and rows.max() >= self.n:
             cause = f"the rows section holds row {rows.max()} of only {self.n}"
@@ -42,13 +42,13 @@ class Segment:
         return rows.astype(np.int64)
 
     def points_at(self, positions: Ints, *, searched: bool = False) -> Floats:
-        """In the caller's coordinates unless `searched`; NaN for a position of -1."""
+        """Read points, in the caller's coordinates unless `searched`. Position -1 gives NaN."""
         points = np.empty((*positions.shape, self.geometry.dims if searched else self.geometry.m))
         self.native.points_at(positions, searched, points)
         return points
 
     def boxes(self, tier: int, nodes: range, *, searched: bool = False) -> Array:
-        """Boxes as [node][axis][low, high]."""
+        """Read some nodes' boxes, as [node][axis][low, high]."""
         degrees = self.geometry.spherical and not searched
         dims = 2 if degrees else self.geometry.dims
         values = self._groups(
@@ -67,14 +67,14 @@ class Segment:
         return by_node[nodes.start % GROUP :][: len(nodes)]
 
     def bounds(self, level: int, node: int, *, searched: bool = False) -> tuple[Floats, Floats]:
-        """The tight box of any node; as in scipy, zeros if the tree is empty."""
+        """Return the tight box of any node; as in scipy, zeros if the tree is empty."""
         tier = self.shape.tier_below(level)
         boxes = self.boxes(tier, self.shape.descendants(level, node, tier), searched=searched)
         boxes = boxes.astype(np.float64) if self.shape.size else np.zeros(boxes.shape)
         return read_only(boxes[..., 0].min(axis=0)), read_only(boxes[..., 1].max(axis=0))
 
     def steps(self, values: int = STEP_VALUES) -> list[tuple[int, int]]:
-        """Runs of positions with so many coordinates."""
+        """Split the positions into runs of about `values` coordinates."""
         step, size = max(1, values // self.geometry.dims), self.shape.size
         return [(start, min(size, start + step)) for start in range(0, size, step)]
 

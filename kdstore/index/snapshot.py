@@ -29,7 +29,7 @@ else:  # a query of one file needs none of these
 
 
 class LateGate:
-    """Stands for the gate of `ingest`, which is not loaded while all arguments are plain."""
+    """A proxy for `ingest`'s `Gate`, which is not loaded while all arguments are plain."""
 
     __slots__ = ("_gate", "_geometry", "_n")
 
@@ -76,7 +76,7 @@ class Snapshot:
 
     @classmethod
     def open(cls, path: str, earlier: Snapshot | None = None) -> Snapshot:
-        """It shares the segments of an `earlier` version that are still listed."""
+        """Open a file or folder, sharing any segments of an `earlier` version that it lists."""
         head = open_head(path)
         is_of_use = earlier is not None and earlier.is_listed and not earlier.is_spoiled()
         shared = earlier.contents if earlier and is_of_use else None
@@ -94,7 +94,7 @@ class Snapshot:
 
     @classmethod
     def latest_at(cls, path: str, held: Snapshot | None) -> Snapshot:
-        """`held` itself, if the path still has it."""
+        """Return the version at the path, which is `held` itself if nothing has changed."""
         if held and not held.is_spoiled() and holds(path, held.digest, held.file):
             return held
         return cls.open(path, held)
@@ -145,7 +145,7 @@ class Snapshot:
 
     @property
     def digest(self) -> bytes:
-        """Of the whole."""
+        """The digest of the whole index, even for a view."""
         if self.file or not self.is_listed:
             return (self.file or self.only_segment.container).digest
         with late_import:
@@ -159,7 +159,7 @@ class Snapshot:
         return manifest + [file.container for file in self.contents.files()]
 
     def is_spoiled(self) -> bool:
-        """Whether a file that has been read has since been overwritten in place."""
+        """Return whether a file that has been read has since been overwritten in place."""
         try:
             if self.file:
                 self.file.ensure_unchanged()
@@ -171,14 +171,14 @@ class Snapshot:
         return kernels.any_spoiled(self.cached_watches)
 
     def file_bytes(self) -> int:
-        """A folder's manifest holds the members that have no name."""
+        """Return the size of all its files, counting embedded members within their manifest."""
         entries = [file.entry for file in self.contents.files()]
         if self.file:
             return len(self.file.bytes) + sum(x.file_bytes for x in entries if x.name)
         return sum(x.file_bytes for x in entries)
 
     def extent(self) -> Floats:
-        """The lows and the highs. A shard's box still takes in its deleted points."""
+        """Return the lows and highs of the live points, which a shard's listed box may exceed."""
         shards = self.contents.shards if self.is_listed and self.whole is None else ()
         if not any(shard.dead for shard in shards):
             return self.engine.extent()

@@ -1,4 +1,4 @@
-"""Listing the files that rows came from without their folders, and finding a file's rows again.
+"""Lists the files that rows came from without their folders, and finds a file's rows again.
 
 A listed file has a *mark*, which tells it from others of its name: a hash of where it lay. A
 relative path in a build gets none, so that the same build gives the same bytes in any folder.
@@ -39,10 +39,8 @@ def rows_from(sources: Sources, path: str) -> list[range]:
     Raises ValueError if that could mean two files.
     """
     found = matching(sources, path)
-    if os.path.isabs(path):
-        return [rows for rows, _ in found]
     marks = {mark for _, mark in found}
-    if len(found) > 1 and (len(marks) > 1 or NO_MARK in marks):
+    if not os.path.isabs(path) and len(found) > 1 and (len(marks) > 1 or NO_MARK in marks):
         spans = " and ".join(f"{rows.start}-{rows.stop - 1}" for rows, _ in found)
         raise ValueError(
             f"{path!r} could mean different files, which gave the rows {spans:.200}; "

@@ -54,20 +54,17 @@ class TreeSource(TableSource):
             yield Batch(np.stack(converted, axis=1), kept)
 
     def _live_rows(self) -> Iterator[tuple[Ints, Array]]:
-        """Give runs of rows and their points, which are NaN for a row that was skipped."""
-        snapshot, contents, read = (
-            self._snapshot,
-            self._snapshot.contents,
-            self._by_row.native.points,
-        )
+        """Yield runs of rows and their points, which are NaN for a row that was skipped."""
+        snapshot, read = self._snapshot, self._by_row.native.points
+        contents = snapshot.contents
         step = min(_STEP_ROWS, max(1, _STEP_VALUES // self.width))
         yield np.empty(0, np.int64), np.empty((0, snapshot.geometry.m))
         for part in contents.parts:
             for _, rows in contents.live_slots(part, range(part.extent.size), step, snapshot.kept):
                 yield rows, read(rows)
         # Without columns, nothing tells a skipped row from one that is deleted or hidden.
-        has_lost = snapshot.kept is not None or contents.summary.history.deleted
+        lacks_rows = snapshot.kept is not None or contents.summary.history.deleted
         for start in range(0, 0 if self._by_row.types else snapshot.n, step):
             points = read(rows := np.arange(start, min(snapshot.n, start + step)))
-            live = ~np.isnan(points[:, 0]) if has_lost else slice(None)
+            live = ~np.isnan(points[:, 0]) if lacks_rows else slice(None)
             yield rows[live], points[live]

@@ -66,7 +66,7 @@ def _rise(numbers: Ints, above: int) -> bool:
 
 
 def repeated_row(segments: Sequence[Segment]) -> int | None:
-    """Its memory follows the number of points, however large their row numbers are."""
+    """Find a row that is stored twice, in memory that follows the points, not their numbers."""
     n, count = max((x.n for x in segments), default=0), sum(x.shape.size for x in segments)
     if n <= 16 * count:
         return _repeated_bit(segments, n)
@@ -75,13 +75,13 @@ def repeated_row(segments: Sequence[Segment]) -> int | None:
         runs = (rows for segment in segments for rows in segment.row_runs())
         own = [rows[_scattered(rows) % shares == share] for rows in runs]
         rows = np.sort(np.concatenate(own or [[]]))
-        for row in rows[1:][rows[1:] == rows[:-1]]:
-            return int(row)
+        if len(repeated := rows[1:][rows[1:] == rows[:-1]]):
+            return int(repeated[0])
     return None
 
 
 def _scattered(rows: Array) -> Array:
-    """So that no regular numbering puts most rows in one share."""
+    """Hash rows, so that no regular numbering puts most of them in one share."""
     return rows.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)
 
 
@@ -135,7 +135,7 @@ class _Verifier:
             last_row = rows[-1]
 
     def check_leaves(self, leaves: range) -> int:
-        """Returns how many points they hold."""
+        """Check some leaves' points, boxes and least rows, and return how many points they hold."""
         starts = self.shape.leaf_starts(leaves)
         positions = np.arange(starts[0], starts[-1])
         filled = np.diff(starts) > 0
@@ -187,7 +187,7 @@ class _Verifier:
         )
 
     def united(self, level: int, nodes: range, tier: int, searched: bool) -> Array:
-        """The boxes of nodes, from those of their descendants in a tier."""
+        """Compute the boxes of nodes from those of their descendants in a tier."""
         below = self.shape.level_of(tier) - level
         boxes = self.segment.boxes(
             tier, range(nodes.start << below, nodes.stop << below), searched=searched

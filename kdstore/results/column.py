@@ -49,7 +49,7 @@ class Columns(Mapping[str, "Column"]):
 
 
 class Column:
-    """`column[rows]` reads just those rows, and a comparison gives a flag for every row.
+    """A stored column: `column[rows]` reads just those rows, and a comparison flags every row.
 
     Text comes as an object array, with None where missing, and times with NaT. Numbers and booleans
     come as a plain array, or a masked one if any is missing. Row `n`, the missing neighbour, is
@@ -70,12 +70,12 @@ class Column:
 
     @property
     def unit(self) -> str | None:
-        """That of its values, if they came with one."""
+        """The unit of its values, if they came with one."""
         return self.column_type.unit
 
     @property
     def zone(self) -> str | None:
-        """That of its timestamps, which come as UTC."""
+        """The time zone of its timestamps, which are read as UTC."""
         return self.column_type.zone
 
     @property
@@ -125,7 +125,7 @@ class Column:
         return np.asarray(values, dtype)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        """So that one of numpy's values compares in the same way on either side."""
+        """Apply a ufunc, so that a numpy scalar compares in the same way on either side."""
         mirrored = _MIRRORED.get(ufunc) if method == "__call__" and not options else None
         if mirrored and inputs[1] is self and not np.ndim(inputs[0]):
             return mirrored(self, inputs[0])
@@ -133,11 +133,11 @@ class Column:
         return getattr(ufunc, method)(*arrays, **options)
 
     def isin(self, values: Any) -> Flags:
-        """A flag for each row: whether its value is one of these."""
+        """Flag each row whose value is one of these."""
         return self._comparisons().among(values)
 
     def is_missing(self) -> Flags:
-        """A flag for each row. NaN counts as missing, as does a row that the tree lacks."""
+        """Flag each row whose value is missing or NaN, or that the tree lacks."""
         return ~self._comparisons().present()
 
     def __eq__(self, value: object) -> Flags:  # type: ignore[override]

@@ -1,4 +1,4 @@
-"""A flag for each row, from a test of its value in one column."""
+"""Flags rows by a test of their values in one column."""
 
 import math
 import numbers
@@ -100,7 +100,7 @@ class Comparisons(NamedTuple):
         )
 
     def _operands(self, values: Any) -> Iterator[Any]:
-        """Without those that are missing."""
+        """Convert each value as `_operand` does, leaving out those that are missing."""
         if hasattr(values, "__len__") and not isinstance(values, Sequence | Set | Mapping):
             flat = values.reshape(-1) if isinstance(values, np.ndarray) else values
             given = values_of(f"isin({self.name})", flat)
@@ -113,7 +113,7 @@ class Comparisons(NamedTuple):
         return (self._operand(x) for x in values if not is_missing_type(type(x)) and x == x)
 
     def _operand(self, value: Any, is_order: bool = False) -> Any:
-        """Text, or an exact number: of ticks, for a time."""
+        """Convert a value to text or an exact number, which for a time counts ticks."""
         own, kind = self.type, self.type.dtype.kind
         if (unit := unit_of(value)) is not None and kind in "iuf":
             (value,) = self._converted(bare(value)[0].reshape(1), unit)
@@ -167,7 +167,7 @@ class Comparisons(NamedTuple):
         return np.dtype({"b": np.uint8, "m": np.int64, "M": np.int64}.get(dtype.kind, dtype))
 
     def _floor(self, number: Any) -> tuple[Any, bool]:
-        """The column's greatest possible value that is not above it, or None; and if equal."""
+        """Return the type's greatest value not above `number`, or None, and whether it is equal."""
         dtype: Any = np.dtype(np.float16) if self.type.half else self._compared_dtype()
         if number != number:
             return None, False

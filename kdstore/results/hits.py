@@ -19,7 +19,7 @@ _FEW_QUERIES = 256
 
 @dataclass(frozen=True, eq=False)
 class Hits:
-    """Query `i` found the rows `indices[offsets[i]:offsets[i + 1]]`, which is also `hits[i]`.
+    """The rows found: query `i` has `indices[offsets[i]:offsets[i + 1]]`, or `hits[i]`.
 
     `distances` are in the unit of the radius, and None for a box. `points` are in the
     coordinates' unit, and None without `return_points`.
@@ -53,17 +53,14 @@ def radius_pieces(
     return_points: bool,
     max_hits: Any,
 ) -> Iterator[tuple[slice, Hits]]:
-    """Give the hits in pieces, whatever is written to the caller's arrays in the meantime."""
+    """Return the hits in pieces, which later writes to the caller's arrays do not affect."""
     with late_import:
         from kdstore.ingest.gate import Gate
 
     engine, gate = snapshot.engine, Gate(snapshot.geometry, snapshot.n)
     points, shape = gate.copied_points(x)
-    radii, norm, threads = (
-        gate.radii(r, x, shape, False).copy(),
-        gate.norm(p),
-        gate.workers(workers),
-    )
+    radii = gate.radii(r, x, shape, False).copy()
+    norm, threads = gate.norm(p), gate.workers(workers)
     hidden = None if mask is None else gate.mask(mask)
     limit = gate.most_hits(max_hits)
 
@@ -88,7 +85,7 @@ def radius_pieces(
 
 
 def _bounded_runs(counts: Ints, first: int, max_hits: int) -> Iterator[slice]:
-    """Runs of queries with at most `max_hits` in all, or single queries that have more."""
+    """Yield runs of queries with at most `max_hits` in all, or single queries that have more."""
     offsets, start = offsets_of(counts), 0
     while start < len(counts):
         limit = min(int(offsets[start]) + max_hits, int(offsets[-1]))

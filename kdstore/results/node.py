@@ -27,7 +27,7 @@ def sampled_at(segment: Segment, positions: Ints) -> Floats:
 
 
 class Node:
-    """One node. Each attribute is read from the index when it is asked for.
+    """A node of the tree, whose attributes are read from the index when they are asked for.
 
     Coordinates are in the tree's unit: on a sphere degrees, except for `split`.
     """
@@ -51,18 +51,18 @@ class Node:
 
     @property
     def indices(self) -> Ints:
-        """Their row numbers."""
+        """The row numbers of the node's points."""
         return read_only(self._source().rows(self.start_idx, self.end_idx))
 
     @property
     def data_points(self) -> Floats:
-        """Their coordinates, in the same order."""
+        """The coordinates of the node's points, in the order of `indices`."""
         segment = self._source()
         with segment.container.reading(self.count * _AROUND_POINT_BYTES):
             return read_only(segment.points_at(np.arange(self.start_idx, self.end_idx)))
 
     def sample(self, count: int) -> Floats:
-        """Up to `count` of their points, spread evenly over the leaves."""
+        """Return up to `count` of the node's points, spread evenly over its leaves."""
         return sampled_at(self._source(), spread_over(range(self.start_idx, self.end_idx), count))
 
     @property
@@ -132,7 +132,7 @@ class Node:
         return Node._at(self._source, self.level + 1, 2 * self._number + side)
 
     def _median(self) -> Ints:
-        """Its position: the right child's lowest point, or a larger left child's highest."""
+        """Find the median's position: the right child's lowest, or a larger left's highest."""
         segment = self._source()
         level, number = self.level, self._number
         if isinstance(self, LeafNode):

@@ -36,7 +36,7 @@ def sparse_distances(
 
 
 def _filled(mapping: Any, entries: Array) -> Any:
-    """In steps, for Ctrl-C. Unlike assignment, setdefault lets a sparse matrix keep a zero."""
+    """Add the entries in steps, for Ctrl-C, and by setdefault, so a sparse matrix keeps zeros."""
     for start in range(0, len(entries), STEP_VALUES // 16):
         part = entries[start : start + STEP_VALUES // 16]
         keys = zip(part["i"].tolist(), part["j"].tolist(), strict=True)

@@ -9,7 +9,10 @@ from kdstore.support.arrays import Floats, read_only
 
 
 class SegmentInfo:
-    """`name` is that of its file, if it has one in a folder. `n_deleted` still take space."""
+    """One segment of a tree.
+
+    `name` is that of its file, if it has one in a folder. Its `n_deleted` points still take space.
+    """
 
     def __init__(self, source: Callable[[], Snapshot], number: int) -> None:
         self._source, self._number = source, number
@@ -26,11 +29,11 @@ class SegmentInfo:
         return self._extent()[1]
 
     def sample(self, count: int) -> Floats:
-        """Up to `count` of its points, spread evenly over the leaves."""
+        """Return up to `count` of its points, spread evenly over the leaves."""
         shard = self._shard()
         segment = self._source().contents.segment(shard)
         positions = spread_over(range(shard.extent.size), count)
-        return sampled_at(segment, positions[~shard.has_lost(positions)])
+        return sampled_at(segment, positions[~shard.is_deleted(positions)])
 
     def __repr__(self) -> str:
         name = f" {self.name!r}" if self.name else ""

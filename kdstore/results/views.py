@@ -15,7 +15,7 @@ _BYTES_BUILDING_PER_BYTE = 4
 
 
 def view_of(whole: Snapshot, kept: Bytes) -> Snapshot:
-    """`kept` has a bit for each row, lowest first."""
+    """Return a view of the rows that have a bit in `kept`, counting from the lowest bit."""
     count = int.from_bytes(kept.data).bit_count()
     size = count * 8 * (whole.geometry.dims + 1)
     few = count <= _MOST_SHARE_COPIED * whole.engine.live_count and size <= _MOST_BYTES_COPIED

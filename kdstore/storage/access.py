@@ -1,4 +1,4 @@
-"""Who may use a file: handed on to the file that replaces it, and never widened."""
+"""A file's owner and permissions, which pass to the file that replaces it and are never widened."""
 
 import os
 import stat
@@ -35,7 +35,7 @@ class Access(NamedTuple):
         return cls(status.st_uid, status.st_gid, stat.S_IMODE(status.st_mode), posix_list, present)
 
     def give_to(self, descriptor: int) -> None:
-        """What the system does not allow is left narrower."""
+        """Apply this access to an open file, or a narrower one where the system refuses."""
         system.set_owner(descriptor, -1, self.group)
         same_group = os.fstat(descriptor).st_gid == self.group
         given = self if same_group else self._for_another_group()
@@ -51,7 +51,7 @@ class Access(NamedTuple):
         system.set_owner(descriptor, self.owner, -1)
 
     def _for_another_group(self) -> "Access":
-        """People move between the group and the others, so each gets only what both had."""
+        """Give the group and the others only what both had, since people move between them."""
         both = self.mode >> 3 & self.mode & 0o7
         if self.posix_list is None:
             return self._replace(mode=self.mode & ~0o077 | both << 3 | both)

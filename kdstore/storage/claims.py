@@ -1,4 +1,4 @@
-"""Temporary files whose names say who is writing them, so that only the dead's are cleared.
+"""Temporary files whose names identify their writer, so that only dead writers' are removed.
 
 A name tells the writer's process, which settles it for others in the same space of process numbers.
 For the rest the writer holds a lock, and the name tells who can see that lock. Where neither
@@ -27,7 +27,7 @@ _abandoned: set[str] = set()
 
 
 def temporary_path(folder: str, reach: str | None = None, label: str = "") -> str:
-    """A new name for a file of this process, which will lock it if it has a `reach`."""
+    """Make a name for a new file of this process, which must lock it if given a `reach`."""
     process = os.getpid()
     writer = f"{system.process_space()}-{process}-{system.birth_of(process)}"
     name = f".kdstore-{writer}-{reach or _UNLOCKED}-{label}-{os.urandom(4).hex()}.tmp"
@@ -58,7 +58,7 @@ class Claim:
             self._finalizer = weakref.finalize(self, _release, self.path, self._file)
             if reach and not system.lock(self.descriptor):
                 reach = None  # the name must not promise a lock
-            elif self.stands():  # another writer may have cleared it before it was locked
+            elif self.is_held():  # another writer may have cleared it before it was locked
                 return
             self.release()
 
@@ -66,8 +66,8 @@ class Claim:
     def descriptor(self) -> int:
         return self._file.descriptor
 
-    def stands(self) -> bool:
-        """Whether the file is still there, and this process's. A forked child's copy is not."""
+    def is_held(self) -> bool:
+        """Return whether the file is still there, and this process's and not a fork parent's."""
         return not self._file.is_inherited and os.path.exists(self.path)
 
     def release(self) -> None:
@@ -83,8 +83,8 @@ def _release(path: str, file: system.LockableFile) -> None:
             remove_temporary(path)
 
 
-def clear_litter(folder: str, finished_label: str | None = None) -> set[str]:
-    """Remove the files of writers that have died. Returns the labels of those that remain."""
+def remove_orphans(folder: str, finished_label: str | None = None) -> set[str]:
+    """Remove the files of writers that have died, and return the labels of those that remain."""
     remaining = set()
     for claim in filter(None, map(_CLAIM_NAME.fullmatch, os.listdir(folder))):
         path = os.path.join(folder, claim[0])

@@ -31,14 +31,14 @@ IN_MEMORY = "the index"
 
 
 def allocate(size: int) -> Bytes:
-    """Zeroed memory aligned as a mapped file is."""
+    """Return zeroed memory, aligned as a mapped file is."""
     spare = np.zeros(size + BLOCK_BYTES, np.uint8)
     start = -spare.__array_interface__["data"][0] % BLOCK_BYTES  # quicker than .ctypes
     return spare[start : start + size]
 
 
 class MappedFile(NamedTuple):
-    """Not yet read. It needs neither a descriptor nor its name on the disk."""
+    """A file that is mapped but not yet read. It needs neither a descriptor nor its name."""
 
     path: str
     pages: kernels.Map
@@ -72,7 +72,7 @@ class MappedFile(NamedTuple):
 
 
 class Container:
-    """There is no close: the map goes when the last call that uses it does."""
+    """A file's checked sections. It has no `close`: the map goes with its last user."""
 
     def __init__(self, content: Bytes, head: Head, file: MappedFile | None = None) -> None:
         self._file, self.path = file, file and file.path
@@ -97,24 +97,24 @@ class Container:
         return MappedFile.open(path, known_as).read(features)
 
     def damaged(self, cause: str) -> FormatError:
-        """Raises ReplacedError instead if that is the reason."""
+        """Return an error for damage, or raise ReplacedError if the file has been overwritten."""
         self.ensure_unchanged()
         return damaged(self.name, cause)
 
     def unchecked(self, section: str) -> Bytes:
-        """For kernels, which check each block themselves."""
+        """Return a section's bytes for the kernels, which check each block themselves."""
         offset, size = self.header.sections[section]
         return self._body[offset : offset + size]
 
     def join(self, section: str, starts: Ints, stops: Ints) -> Bytes:
-        """Runs of a section's bytes, one after another."""
+        """Read runs of a section's bytes into one array."""
         offset = self.header.sections[section][0]
         joined = np.empty(int((stops - starts).sum()), np.uint8)
         self.blocks.read(starts + offset, stops + offset, joined)
         return joined
 
     def read(self, section: str, dtype: str, start: int = 0, stop: int | None = None) -> Array:
-        """Consecutive items."""
+        """Read consecutive items of a section."""
         size = np.dtype(dtype).itemsize
         items = range(self.header.sections[section][1] // size)[start:stop]
         first = np.array([items.start * size], np.int64)
@@ -122,18 +122,16 @@ class Container:
             return self.join(section, first, first + len(items) * size).view(dtype)
 
     def gather(self, section: str, dtype: str, indices: Ints) -> Array:
-        """Scattered items."""
+        """Read the items of a section at some indices."""
         size = np.dtype(dtype).itemsize
-        starts, items = (
-            indices * size + self.header.sections[section][0],
-            np.empty(len(indices), dtype),
-        )
+        starts = indices * size + self.header.sections[section][0]
+        items = np.empty(len(indices), dtype)
         with self.reading(len(indices) * _AROUND_ITEM_BYTES):
             self.blocks.read(starts, starts + size, items.view(np.uint8))
         return items
 
     def floors(self, keys: Bytes, width: int, wanted: Ints, order: Bytes | None = None) -> Ints:
-        """Among rising integers from `unchecked`, the greatest that is not above each wanted one.
+        """Search sorted integers from `unchecked` for the greatest not above each wanted one.
 
         The result's two rows are those and their places, or -1 for none. With an `order` of places,
         the integers rise in that.
@@ -192,7 +190,7 @@ class Container:
 
 
 def digest_at(path: str) -> tuple[bytes | None, int]:
-    """What a file's prefix gives as its digest, and its size."""
+    """Return the digest in a file's prefix, and the file's size."""
     return _with_regular_file(
         path, lambda descriptor, size: (digest_in(os.read(descriptor, PREFIX_BYTES)), size)
     )

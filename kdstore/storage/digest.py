@@ -1,4 +1,4 @@
-"""A file's identity. Apart, because hashlib loads OpenSSL, which readers can do without."""
+"""Computes a file's digest. It is apart because hashlib loads OpenSSL, which readers can avoid."""
 
 import hashlib
 

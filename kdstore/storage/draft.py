@@ -17,7 +17,7 @@ from kdstore.support.arrays import Bytes
 
 class Draft:
     def __init__(self, header: Header, target: kernels.Map | Bytes, workers: int) -> None:
-        """`target` is zeroed, and as long as the header says."""
+        """Write into `target`, which must be zeroed and as long as the header says."""
         self.header = header
         self._map = target if isinstance(target, kernels.Map) else None
         self._workers = workers
@@ -35,7 +35,7 @@ class Draft:
             self.section(name)[:] = np.frombuffer(content, np.uint8)
 
     def prefer_huge_pages(self) -> None:
-        """They stay in the page cache, where they spare readers most address translation."""
+        """Ask for huge pages, which stay cached and spare readers most address translation."""
         if self._map is not None:
             with suppress(AttributeError, OSError):  # not every system has them
                 self._map.advise(mmap.MADV_HUGEPAGE)

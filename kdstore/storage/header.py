@@ -74,7 +74,7 @@ class Head(NamedTuple):
 
     @property
     def key(self) -> int:
-        """Mixed into each stored checksum, so that a block from another file fails."""
+        """The value mixed into each stored checksum, so that a block from another file fails."""
         return 0 if self.version == 1 else int.from_bytes(self.digest[:4], "little")
 
 
@@ -102,7 +102,7 @@ def plan_header(sizes: Mapping[str, int], content: dict[str, Any], requires: lis
 def read_head(
     read_start: Callable[[int], bytes], size: int, name: str, features: Collection[str]
 ) -> Head:
-    """The head of a file of `size` bytes, with every size in it proved to fit."""
+    """Read the head of a file of `size` bytes, and check that every size in it fits."""
     start = read_start(BLOCK_BYTES)
     if not MAGIC.startswith(start[: len(MAGIC)]):
         cause = "it does not start with kdstore's signature"
@@ -144,7 +144,7 @@ def damaged(name: str, cause: str) -> FormatError:
 
 
 def field(fields: Any, key: str, *types: type) -> Any:
-    """A member of a decoded map, which must have one of these exact types."""
+    """Return a value of a decoded map. Raise ValueError unless its exact type is in `types`."""
     if type(fields) is not dict or type(fields.get(key)) not in types:
         raise ValueError(f"{key!r} is missing or has the wrong type")
     return fields.get(key)

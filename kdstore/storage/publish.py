@@ -9,7 +9,7 @@ from typing import BinaryIO, Self
 
 from kdstore._native import kernels
 from kdstore.storage.access import Access
-from kdstore.storage.claims import Claim, clear_litter
+from kdstore.storage.claims import Claim, remove_orphans
 from kdstore.storage.header import MAGIC
 from kdstore.support import maps, system
 from kdstore.support.cleanup import open_file
@@ -32,11 +32,11 @@ def require_index(path: str, status: os.stat_result) -> None:
 
 
 class Publication:
-    """Within `with`, write to `reserve()` or `stream()`, then `commit()`; or nothing is changed.
+    """An atomic write: within `with`, fill `reserve()` or `stream()`, then `commit()`.
 
-    `check_replaced` sees any file that is in the way, and raises to keep it. The new file gets
-    `access`, or else that of the file that it replaces. A link at the path is followed, unless
-    `replaces_link` is set.
+    Without the commit, nothing is changed. `check_replaced` sees any file that is in the way, and
+    raises to keep it. The new file gets `access`, or else that of the file that it replaces. A link
+    at the path is followed, unless `replaces_link` is set.
     """
 
     def __init__(
@@ -57,7 +57,7 @@ class Publication:
     def __enter__(self) -> Self:
         self._look_at_target()
         with suppress(PermissionError):  # one may write in a folder, and yet not list it
-            clear_litter(self.folder)
+            remove_orphans(self.folder)
         self._claim = Claim(self.folder, self._access.mode & 0o600 if self._access else 0o666)
         return self
 
@@ -77,14 +77,14 @@ class Publication:
         return self._claim.path
 
     def reserve(self, size: int) -> kernels.Map:
-        """A zeroed map of the new file."""
+        """Grow the new file to `size` bytes, and return a zeroed, writable map of it."""
         system.require_space(self.folder, size)
         system.reserve(self._claim.descriptor, size)
         self._map = maps.map_file(self._claim.descriptor, size, self._target, writable=True)
         return self._map
 
     def stream(self) -> BinaryIO:
-        """The new file, to be closed before the commit."""
+        """Open the new file as a stream, which must be closed before the commit."""
         file: BinaryIO = open_file(self._claim.descriptor, "wb", closefd=False)
         return file
 

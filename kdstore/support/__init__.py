@@ -1,1 +1,1 @@
-"""What any part may use. Nothing here knows about trees or their files."""
+"""Utilities that any part may use. Nothing here knows about trees or their files."""

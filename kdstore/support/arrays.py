@@ -1,4 +1,4 @@
-"""Names for array types, and habits that all arrays here share."""
+"""Names for array types, with the step sizes and small helpers that go with them."""
 
 from typing import Any, TypeAlias
 
@@ -30,7 +30,7 @@ def offsets_of(counts: Any) -> Ints:
 
 
 def has_bits(packed: Bytes, places: Ints) -> Flags:
-    """Whether each is set, counting from the lowest of the first byte."""
+    """Return whether the bit at each place is set, counting from the first byte's lowest."""
     return np.asarray(packed[places >> 3] >> (places & 7) & 1, bool)
 
 
@@ -40,5 +40,5 @@ def read_only(array: Array) -> Array:
 
 
 def is_missing_type(kind: type) -> bool:
-    """Whether it is that of None, of pandas's NA or NaT, or of a masked item."""
+    """Return whether it is the type of None, of pandas's NA or NaT, or of a masked item."""
     return kind.__name__ in ("NoneType", "NAType", "NaTType", "MaskedConstant")

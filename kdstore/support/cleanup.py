@@ -1,4 +1,4 @@
-"""Releasing locks, descriptors and temporary files, wherever an interrupt lands.
+"""Releases locks, descriptors and temporary files, wherever an interrupt lands.
 
 `with` is not enough. Ctrl-C can fall between acquiring something and entering the block, or within
 the release itself, and a kept exception then keeps every frame alive. So each such thing also

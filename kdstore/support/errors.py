@@ -4,7 +4,7 @@ from typing import Any
 
 
 class RowError(ValueError):
-    """`row` counts from 0 through all the input, and `cause` says what is wrong with it."""
+    """A bad input row. `row` counts from 0 through all the input; `cause` says what is wrong."""
 
     def __init__(self, message: str, row: int, cause: str) -> None:
         super().__init__(message)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def needs(extra: str) -> Iterator[None]:
-    """Around the imports of an extra, to say how to install it."""
+    """Wrap the imports of an extra, so that a failure says how to install it."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -1,4 +1,4 @@
-"""What one thread may be in the middle of when another forks, and the child must not inherit."""
+"""Late imports and caches that stay safe if another thread forks in the middle of them."""
 
 import _thread  # `threading` would add a twentieth to the time of importing kdstore
 import importlib
@@ -36,6 +36,7 @@ class LateModule:
 
 
 def once(made: dict[Any, Any], key: Any, make: Callable[[], Made]) -> Made:
+    """Return `made[key]`, making it if it is absent. Racing threads all get the same object."""
     # Single dictionary operations need no lock, which a fork could find held.
     found: Made = made[key] if key in made else made.setdefault(key, make())
     return found

@@ -1,4 +1,4 @@
-"""Ctrl-C, held back from a library that would swallow it."""
+"""Holds Ctrl-C back from a library that would swallow it."""
 
 import signal
 import threading

@@ -1,4 +1,4 @@
-"""Mapping files, which is all that a reader asks of the system."""
+"""Maps files into memory, which is all that a reader asks of the system."""
 
 import errno
 import mmap
@@ -9,8 +9,8 @@ from kdstore._native import kernels
 UNSUPPORTED = frozenset((errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP))
 
 
-class PassingOver:
-    """Swallows the system's errors of some codes.
+class IgnoredErrors:
+    """A context manager that suppresses an OSError with one of some codes.
 
     It is no generator: one that swallows an error leaves a cycle that keeps its callers' locals.
     """
@@ -38,11 +38,11 @@ def map_file(descriptor: int, size: int, path: str, *, writable: bool) -> kernel
 
 
 def write_back(pages: kernels.Map, start: int, size: int) -> None:
-    with PassingOver(UNSUPPORTED):
+    with IgnoredErrors(UNSUPPORTED):
         pages.write_back(start, size)
 
 
 def drop_pages(pages: kernels.Map) -> None:
     """Hand a map's pages to the system, so that they stop counting as ours. Locked ones stay."""
-    with PassingOver(UNSUPPORTED):
+    with IgnoredErrors(UNSUPPORTED):
         pages.advise(mmap.MADV_DONTNEED)

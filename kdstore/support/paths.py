@@ -1,4 +1,4 @@
-"""The caller's paths."""
+"""Checks and normalises the caller's paths."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Silencing a library's warnings in one thread, where `catch_warnings` would do so in all."""
+"""Silences a library's warnings in one thread, where `catch_warnings` would do so in all."""
 
 import os
 import threading
@@ -15,7 +15,7 @@ os.register_at_fork(after_in_child=lambda: _one_at_a_time.__setitem__(0, threadi
 
 
 class _Pattern(threading.local):
-    """Stands in a filter for the pattern of its messages, and matches none in other threads."""
+    """A stand-in for a warning filter's message pattern, which matches only in one thread."""
 
     # No Python code: the list of filters must not change while another thread walks it.
     match: Callable[[str], object] = frozenset[str]().__contains__

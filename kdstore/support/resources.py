@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 
 from kdstore._native import kernels
-from kdstore.support.system import for_a_second, free_memory_on_macos, text_of
+from kdstore.support.system import cached_for_a_second, free_memory_on_macos, text_of
 
 _CGROUP_ROOT = "/sys/fs/cgroup"
 _PROC = "/proc"
@@ -21,7 +21,7 @@ _UNITS = {"": 1, "b": 1} | {
 
 
 def parse_size(size: str | float) -> int:
-    """Bytes from a number or from text such as "512MB" or "1.5 GiB"."""
+    """Return the bytes in a number, or in text such as "512MB" or "1.5 GiB"."""
     match = re.fullmatch(
         r"\s*([0-9]+\.?[0-9]*(?:e\+?[0-9]{1,2})?)\s*([a-z]*)\s*", str(size).lower()
     )
@@ -32,7 +32,7 @@ def parse_size(size: str | float) -> int:
     return int(float(match[1]) * _UNITS[match[2]])
 
 
-@for_a_second
+@cached_for_a_second
 def usable_cpus() -> int:
     count = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -47,7 +47,7 @@ def usable_cpus() -> int:
 
 
 def available_memory() -> int:
-    """Bytes that can still be allocated without swapping or passing a limit."""
+    """Return the bytes that can still be allocated without swapping or passing a limit."""
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if sys.platform == "darwin":
         return free_memory_on_macos() or installed
@@ -65,9 +65,9 @@ def available_memory() -> int:
     return max(0, min(room))
 
 
-@for_a_second
+@cached_for_a_second
 def _memory_limits() -> list[tuple[str, int]]:
-    """Those of the control groups that have one."""
+    """Return the folder and the memory limit of each control group that has one."""
     names = ("memory.max", "memory.high", "memory.limit_in_bytes")
     found = {
         folder: [most for name in names for most in _numbers(f"{folder}/{name}")]
@@ -81,12 +81,12 @@ def _memory_limits() -> list[tuple[str, int]]:
 
 
 def has_room(size: float) -> bool:
-    """Whether so many bytes can be had, with room left to use them."""
+    """Return whether so many bytes can be allocated, with room left to use them."""
     return size <= kernels.SMALL_RESULT_BYTES or size <= available_memory() * 0.75
 
 
 def require_memory(size: float, what: str, advice: str) -> None:
-    """Fail before the system would kill the process."""
+    """Raise MemoryError unless there is room, before the system would kill the process."""
     if not has_room(size):
         raise MemoryError(
             f"{what} would need {size / 1e9:,.1f} GB, and {available_memory() / 1e9:,.1f} GB is "
@@ -95,7 +95,7 @@ def require_memory(size: float, what: str, advice: str) -> None:
 
 
 def _cgroups(controller: str) -> Iterator[str]:
-    """The folders of this process's control group and its ancestors, in either version."""
+    """Yield the folders of this process's control group and its ancestors, in version 1 or 2."""
     for line in text_of(f"{_PROC}/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):

@@ -18,7 +18,7 @@ from typing import TypeVar
 
 from kdstore.support.cleanup import open_into, with_descriptor
 from kdstore.support.forks import FIRST_PROCESS
-from kdstore.support.maps import UNSUPPORTED, PassingOver
+from kdstore.support.maps import UNSUPPORTED, IgnoredErrors
 
 # SMB and FAT take owners and modes from the mount, and only root may give a file away.
 _NOT_ALLOWED = UNSUPPORTED | {errno.EPERM, errno.EACCES}
@@ -46,14 +46,14 @@ Answer = TypeVar("Answer")
 _held_locks: set[int] = set()
 
 
-def for_a_second(ask: Callable[..., Answer]) -> Callable[..., Answer]:
-    """Remembers what the system seldom changes, and takes as long to tell as a small call does."""
+def cached_for_a_second(ask: Callable[..., Answer]) -> Callable[..., Answer]:
+    """Cache a function's answers for up to a second: for what is slow to ask and seldom changes."""
     during = functools.lru_cache(16)(lambda second, *arguments: ask(*arguments))
     return functools.wraps(ask)(lambda *arguments: during(int(time.monotonic()), *arguments))
 
 
 def text_of(path: str) -> str:
-    """Of a file that the system may not offer."""
+    """Return a file's text, or "" if the system does not offer it."""
     with suppress(OSError), open(path, "rb", buffering=0) as file:
         return os.fsdecode(file.read())
     return ""
@@ -61,7 +61,7 @@ def text_of(path: str) -> str:
 
 def require_space(folder: str, size: int) -> None:
     """Raise if the file system says that it has fewer bytes free."""
-    with PassingOver(UNSUPPORTED):
+    with IgnoredErrors(UNSUPPORTED):
         status = os.statvfs(folder)
         if status.f_blocks and size > (free := status.f_bavail * status.f_frsize):
             message = f"{size:,} bytes of disk are needed and {free:,} are free"
@@ -71,7 +71,7 @@ def require_space(folder: str, size: int) -> None:
 def reserve(descriptor: int, size: int) -> None:
     """Grow a file. Where no blocks can be set aside, a full disk shows as a fault in its map."""
     if hasattr(os, "posix_fallocate"):
-        with PassingOver(UNSUPPORTED):
+        with IgnoredErrors(UNSUPPORTED):
             for start in range(0, size, _RESERVE_STEP_BYTES):
                 os.posix_fallocate(descriptor, start, min(_RESERVE_STEP_BYTES, size - start))
             return
@@ -79,23 +79,23 @@ def reserve(descriptor: int, size: int) -> None:
 
 
 def sync(descriptor: int) -> None:
-    """On NFS, this is where a full disk or quota may first be reported."""
+    """Flush a file to the disk. On NFS, a full disk or quota may first be reported here."""
     if hasattr(fcntl, "F_FULLFSYNC"):  # on macOS, fsync leaves the data in the drive's cache
-        with PassingOver(UNSUPPORTED | {errno.ENOTTY}):
+        with IgnoredErrors(UNSUPPORTED | {errno.ENOTTY}):
             fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
             return
-    with PassingOver(UNSUPPORTED):
+    with IgnoredErrors(UNSUPPORTED):
         os.fsync(descriptor)
 
 
 def sync_folder(folder: str) -> None:
     # One may be allowed to write in a folder, and not to open it.
-    with PassingOver(_NOT_ALLOWED | {errno.EBADF}):
+    with IgnoredErrors(_NOT_ALLOWED | {errno.EBADF}):
         with_descriptor(folder, os.O_RDONLY, sync)
 
 
 def spare_descriptors() -> float:
-    """How many more files this process may open."""
+    """Return how many more files this process may open."""
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     if most == resource.RLIM_INFINITY:
         return math.inf
@@ -105,7 +105,7 @@ def spare_descriptors() -> float:
 
 
 def free_memory_on_macos() -> int | None:
-    """The bytes of its free and inactive pages."""
+    """Return the bytes of free and inactive pages, or None if the system will not tell."""
     import ctypes
 
     library, words = ctypes.CDLL(None), (ctypes.c_uint * _VM_STATISTICS_WORDS)()
@@ -117,27 +117,28 @@ def free_memory_on_macos() -> int | None:
 
 
 def set_owner(descriptor: int, owner: int, group: int) -> None:
-    with PassingOver(_NOT_ALLOWED):
+    with IgnoredErrors(_NOT_ALLOWED):
         os.fchown(descriptor, owner, group)
 
 
 def set_mode(descriptor: int, mode: int) -> None:
-    with PassingOver(_NOT_ALLOWED):
+    with IgnoredErrors(_NOT_ALLOWED):
         os.fchmod(descriptor, mode)
 
 
 def attribute(file: str | int, name: str) -> bytes | None:
+    """Return an extended attribute of a file, or None if it has none."""
     if hasattr(os, "getxattr"):
-        with PassingOver(UNSUPPORTED | {errno.ENODATA}):
+        with IgnoredErrors(UNSUPPORTED | {errno.ENODATA}):
             return os.getxattr(file, name)
     return None
 
 
 def set_attribute(descriptor: int, name: str, value: bytes | None) -> bool:
-    """None removes it. Returns whether the file now has that value."""
+    """Set an extended attribute, or remove it if `value` is None. Return whether that worked."""
     if attribute(descriptor, name) == value:
         return True
-    with PassingOver(_NOT_ALLOWED):
+    with IgnoredErrors(_NOT_ALLOWED):
         if value is None:
             os.removexattr(descriptor, name)
         else:
@@ -147,17 +148,17 @@ def set_attribute(descriptor: int, name: str, value: bytes | None) -> bool:
 
 
 def lock(descriptor: int) -> bool:
-    """Wait for the only lock on a `LockableFile`. Returns False if the file system has none."""
+    """Wait for an exclusive lock on a `LockableFile`. Return False if the file system has none."""
     _held_locks.add(descriptor)
-    with PassingOver(_NO_LOCKS):
+    with IgnoredErrors(_NO_LOCKS):
         fcntl.flock(descriptor, fcntl.LOCK_EX)
         return True
     return False
 
 
 def lock_at_once(descriptor: int) -> bool:
-    """Returns False if another holds it."""
-    with PassingOver(frozenset([errno.EWOULDBLOCK])):
+    """Take an exclusive lock without waiting. Return False if another holds it."""
+    with IgnoredErrors(frozenset([errno.EWOULDBLOCK])):
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         return True
     return False
@@ -211,7 +212,7 @@ os.register_at_fork(after_in_child=_leave_locks_to_the_parent)
 
 
 def remove_unless_locked(path: str) -> None:
-    """Raises OSError if it is locked, or if that cannot be told."""
+    """Remove a file, or raise OSError if it is locked or if that cannot be told."""
 
     def remove(descriptor: int) -> None:
         fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -221,7 +222,7 @@ def remove_unless_locked(path: str) -> None:
 
 
 def lock_reach(folder: str) -> str | None:
-    """A word that two processes have in common only if they see each other's locks in a folder.
+    """Return a token that two processes share only if they see each other's locks in a folder.
 
     None on SMB, where a lock would make every other descriptor's reads fail.
     """
@@ -236,7 +237,7 @@ def lock_reach(folder: str) -> str | None:
 
 
 def locks_reach_other_machines(folder: str) -> bool:
-    """False where the mount says that a lock succeeds without the server's knowing."""
+    """Return False if the mount says that a lock succeeds without the server's knowing."""
     kind, options = _mount_of(folder)
     if kind in ("cifs", "smb3"):
         return "nobrl" not in options
@@ -248,9 +249,9 @@ def _shares_locks(kind: str, options: list[str]) -> bool:
     return not sharing.isdisjoint(options)
 
 
-@for_a_second
+@cached_for_a_second
 def _mount_of(folder: str) -> tuple[str, list[str]]:
-    """The type and options of a folder's file system, if the system tells."""
+    """Return the type and options of a folder's file system, if the system tells."""
     flags = getattr(os, "O_PATH", os.O_RDONLY)
     about = with_descriptor(folder, flags, lambda number: text_of(f"/proc/self/fdinfo/{number}"))
     number = about.partition("mnt_id:")[2].split()[:1]
@@ -262,7 +263,7 @@ def _mount_of(folder: str) -> tuple[str, list[str]]:
 
 
 def process_space() -> str:
-    """A word that two processes have in common only if a process number means the same to both."""
+    """Return a token that two processes share only if a process number means the same to both."""
     namespace = 0
     with suppress(OSError):
         namespace = os.stat("/proc/self/ns/pid").st_ino
@@ -270,7 +271,7 @@ def process_space() -> str:
 
 
 def birth_of(process: int) -> int | None:
-    """What tells a process from earlier ones of its number: 0 if unknown, None if it has ended."""
+    """Return a process's start time, as its number may be reused: 0 if unknown, None if ended."""
     fields = text_of(f"/proc/{process}/stat").rpartition(")")[2].split()
     if fields:
         state, started = fields[0], fields[19]
@@ -284,7 +285,7 @@ def birth_of(process: int) -> int | None:
 
 
 def is_forked() -> bool:
-    """Whether this process is a copy of another, and so lacks the threads that the other had."""
+    """Return whether this process is a fork of another, and so lacks the other's threads."""
     fields = text_of("/proc/self/stat").rpartition(")")[2].split()
     return os.getpid() != FIRST_PROCESS or bool(fields and int(fields[6]) & _FORKED_WITHOUT_EXEC)
 

@@ -1,4 +1,4 @@
-"""Text that is safe to show: nothing from a file may act as a terminal command."""
+"""Escapes text for display, so that nothing from a file can act as a terminal command."""
 
 import re
 
