@@ -24,7 +24,7 @@ from kdstore.format.schema import Split
 from kdstore.format.shape import MAX_ROWS
 from kdstore.ingest.adapters import frame_of, named_columns
 from kdstore.ingest.batches import with_periods
-from kdstore.ingest.conforming import in_stated_system
+from kdstore.ingest.conforming import in_stated_system, stated_coords
 from kdstore.storage.access import Access
 from kdstore.storage.claims import Claim
 from kdstore.storage.draft import Blueprint
@@ -77,9 +77,9 @@ class ShardWriter:
             workers=workers,
         )
         unit = unit_name(unit_of(boxsize))
-        stated = Geometry(
-            whole_number(m, "m"), coords or "cartesian", None, self._options.reading.axes, unit
-        )
+        reading = self._options.reading
+        implied = stated_coords(reading, reading.axes or (), self._options.crs)
+        stated = Geometry(whole_number(m, "m"), implied, None, reading.axes, unit)
         self._geometry = with_periods(in_stated_system(stated, self._options.crs), boxsize)
         self._memory = memory
         self._generation = os.urandom(6).hex()

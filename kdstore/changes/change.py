@@ -54,6 +54,8 @@ class Change(NamedTuple):
             return contents
         source = AppendedPoints(self.append, self.options, store.workspace, contents)
         grown = _with_rows(contents, source, store)
+        if contents.summary.geometry.crs:  # the rows may be the first to name their heights' datum
+            grown = replace(grown, summary=grown.summary._replace(geometry=source.geometry))
         return grown if source.rows_read else contents
 
 

@@ -20,6 +20,7 @@ from kdstore.index.contents import Contents, common_style
 from kdstore.index.members import Member, MemberFile
 from kdstore.index.verify import repeated_row
 from kdstore.ingest.conforming import check_comparable
+from kdstore.ingest.crs import combined
 from kdstore.storage.container import Container
 from kdstore.storage.draft import Blueprint
 
@@ -66,7 +67,7 @@ def describe(
         geometry = geometry._replace(
             axes=geometry.axes or theirs.axes,
             unit=geometry.unit or theirs.unit,
-            crs=geometry.crs or theirs.crs,
+            crs=combined(geometry.crs, theirs.crs),
         )
     segments = [file.segment for file in files.values()]
     if (row := repeated_row(segments)) is not None:

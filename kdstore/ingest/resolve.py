@@ -28,7 +28,7 @@ def resolve(source: TableSource, target: Target) -> Plan:
     else:
         columns = choosing.columns_for(source, geometry, target.use, taken)
     axes = conforming.axes_of(source, columns, geometry)
-    if target.is_storing and geometry.crs is None and target.geometry:
+    if target.is_storing and target.geometry:
         geometry = conforming.with_system_of(source, columns, geometry)
     kept: dict[str, Kept] = {}
     for name, own in (_kept(x, source, target) for x in asked):

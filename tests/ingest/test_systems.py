@@ -218,6 +218,42 @@ def test_what_a_system_leaves_unsaid_agrees_and_can_be_added():
         assert [agree(both, x) for x in others] == [True, True, False, False]
 
 
+@pytest.mark.parametrize("first", [None, 26910])
+def test_a_later_table_can_be_the_first_to_name_the_heights(first):
+    systems = (first, "EPSG:26910+5703", "EPSG:26910+5702")
+    tables = [series(x, XYZ) for x in systems]
+    paths = [saved(x, XYZ, f"{i}.parquet").paths[0] for i, x in enumerate(systems)]
+    writer = kdstore.ShardWriter("folder", 3)
+    shards = [writer.write_points(i, x, [2 * i, 2 * i + 1]) for i, x in enumerate(tables)]
+    for call in (
+        lambda: KDTree(iter(tables)),
+        lambda: KDTree(kdstore.read(paths)),
+        lambda: KDTree(tables[0]).updated(kdstore.read(paths[1:])),
+        lambda: kdstore.build(kdstore.read(paths[:2]), "a.kds").query(tables[2]),
+        lambda: writer.publish(6, shards),
+    ):
+        with pytest.raises(ValueError, match="NGVD29"):
+            call()
+
+
+@pytest.mark.parametrize("folder", [False, True])
+def test_an_index_remembers_the_heights_of_an_append(folder):
+    before = kdstore.build(series(26910, XYZ), "index", folder=folder)
+    kdstore.update(before, append=series("EPSG:26910+5703", XYZ))
+    with pytest.raises(ValueError, match=r"NGVD29.*NAVD88"):
+        kdstore.update(before, append=series("EPSG:26910+5702", XYZ))
+    assert kdstore.update(before, delete=[0]).n_indexed == 3
+    kdstore.compact("index").verify()
+    assert name_of(kdstore.open("index")) == "NAD83 / UTM zone 10N + NAVD88 height"
+
+
+def test_a_shard_writer_asks_whether_degrees_are_flat():
+    with pytest.raises(ValueError, match="coords='latlon' or coords='lonlat'"):
+        kdstore.ShardWriter("folder", 2, crs=4326)
+    writer = kdstore.ShardWriter("folder", 2, crs=4326, axes=["lat", "lon"])
+    assert writer.publish(2, [writer.write_points(0, XY, [0, 1])]).coords == "latlon"
+
+
 def test_heights_on_one_datum_are_converted():
     tree = KDTree(series("EPSG:26910+5703", XYZ)).updated(series("EPSG:26910+8228", XYZ))
     assert_allclose(tree.data[:, 2], [100, 200, 30.48, 60.96])
