@@ -35,7 +35,7 @@ _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")  # a code may start 
 _CELLS_SAMPLED = 1000
 
 # Gives cells that are meant as numbers with a point for the file's decimal mark.
-WithPoints = Callable[[Any], Any]
+WithPoints = Callable[[Values], Values]
 # Gives all the chunks of the column of some name, from all the files.
 ReadAgain = Callable[[str], Iterable[Any]]
 
@@ -44,9 +44,9 @@ class Keeping:
     """Gives each chunk's columns their types. The first file's plan settles what is kept."""
 
     def __init__(
-        self, plan: Plan, options: ReadOptions | None = None, read_again: ReadAgain = lambda _: ()
+        self, plan: Plan, options: ReadOptions, read_again: ReadAgain = lambda _: ()
     ) -> None:
-        self._options, self._read_again = options or plan.target.options, read_again
+        self._options, self._read_again = options, read_again
         self._date_orders: dict[str, str] = {}
         self._samples: dict[str, Values] = {}  # the first cells of columns that stay text
         self.kept, self._stored = plan.kept, plan.target.stored

@@ -112,3 +112,10 @@ def test_an_append_finds_its_own_order(tmp_path):
     assert tree.columns["t"][[0, 1, 701]].astype(str).tolist() == [
         *("2019-05-31", "2019-01-02", "2019-05-30")
     ]
+
+
+def test_the_option_applies_to_text_in_any_format(tmp_path):
+    pandas, _ = pytest.importorskip("pandas"), pytest.importorskip("pyarrow")
+    pandas.DataFrame({"x": [1], "y": [2], "t": MANY[:1]}).to_parquet(tmp_path / "a.parquet")
+    tree = KDTree(kdstore.read(tmp_path / "a.parquet", keep="t:date", date_order="dmy"))
+    assert str(tree.columns["t"][0]) == "2019-02-01"

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import cache
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -103,14 +104,15 @@ def find_layout(lines: list[str], names_axes: NamesAxes, options: ReadOptions) -
     """Find the table in a file's first lines, or return None if they are blank."""
     header = options.header
     commas_taken = options.decimal == "comma" and not any('"' in line for line in lines)
-    tables = {
-        x: _rows(lines, x, options.quotes) for x in DELIMITERS if not (x == "," and commas_taken)
-    }
-    for delimiter, rows in tables.items() if header is not False else ():
-        if (at := _named_header(rows, names_axes, delimiter)) is not None:
-            return _layout(delimiter, rows, at, True)
-    delimiter = _likely_delimiter(tables)
-    rows = tables[delimiter]
+    delimiters = [x for x in DELIMITERS if not (x == "," and commas_taken)]
+    rows_by, text = cache(lambda x: _rows(lines, x, options.quotes)), "".join(lines)
+    for delimiter in delimiters if header is not False else ():
+        if delimiter in ";|," and delimiter not in text:
+            continue  # it gives one column, as a tab would have
+        if (at := _named_header(rows_by(delimiter), names_axes, delimiter)) is not None:
+            return _layout(delimiter, rows_by(delimiter), at, True)
+    delimiter = _likely_delimiter({x: rows_by(x) for x in delimiters})
+    rows = rows_by(delimiter)
     if not rows:
         return None
     data = _data_rows(rows) or [row for row in rows if row.numbers and not row.commented]

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from kdstore.columns.values import Values
 from kdstore.ingest import crs as systems
 from kdstore.ingest import names as naming
 from kdstore.ingest.options import ReadOptions
@@ -204,7 +205,7 @@ class TextFile(FileSource):
         for kind, count in self._passed_over.items():
             self.options.note(f"{self.path}: passed over {count:,} {kind}")
 
-    def with_decimal_points(self, cells: Any) -> Any:
+    def with_decimal_points(self, cells: Values) -> Values:
         return self._numbers.with_points(cells)
 
     def _field_of(self, column: int) -> int:
