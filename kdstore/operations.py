@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 from kdstore.format.geometry import Coords
-from kdstore.format.manifest import MANIFEST_NAME
+from kdstore.format.kinds import MANIFEST_NAME
 from kdstore.format.schema import Split
 from kdstore.index.snapshot import Snapshot
 from kdstore.support.cleanup import releases_on_failure
 from kdstore.support.forks import late_import
 from kdstore.support.paths import PathLike, absolute_path
-from kdstore.support.progress import Listener
 from kdstore.tree import KDTree, tree_at
 
 if TYPE_CHECKING:
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
     from kdstore.arguments.scalars import Invalid
     from kdstore.changes.commits import Destination
     from kdstore.readers.files import Files
+    from kdstore.support.progress import Listener
 
 
 @releases_on_failure

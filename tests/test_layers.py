@@ -43,6 +43,7 @@ PRIVATE_NAMES = {
     "columns.cells": "number_in truth_in",
     "format.column_types": "ColumnType",
     "format.geometry": "Coords Geometry",
+    "format.sources": "NO_MARK",
     "index.source_files": "matching rows_from",
     "ingest.adapters": "frame_of named_columns",
     "ingest.batches": "as_queries",

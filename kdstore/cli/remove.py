@@ -11,7 +11,8 @@ from kdstore.arguments.row_numbers import rising_pieces, rows_to_delete
 from kdstore.cli.conditions import flags_for
 from kdstore.cli.index import axes_of, size_of, typed_points
 from kdstore.cli.terminal import say, shows_progress
-from kdstore.index.source_files import rows_from
+from kdstore.format.sources import NO_MARK
+from kdstore.index.source_files import matching, rows_from
 from kdstore.ingest.names import listing
 from kdstore.support.arrays import STEP_VALUES
 from kdstore.support.paths import local_path
@@ -43,13 +44,27 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _rows_from(tree: kdstore.KDTree, name: str) -> list[range]:
-    path = local_path(name)
-    if not (found := rows_from(tree._live().contents.sources, path)):
+    path, sources = local_path(name), tree._live().contents.sources
+    # A build keeps a relative path without its folder, so only the points tell if this is its file.
+    alike = [rows for rows, mark in matching(sources, os.path.relpath(path)) if mark == NO_MARK]
+    if not (found := rows_from(sources, path) or [x for x in alike if _gave(path, tree, x)]):
         names = list(dict.fromkeys(source.name for source in tree.sources))
-        alike = [x for x in names if os.path.basename(x).startswith(os.path.basename(path))]
-        known = f"its sources include {listing(alike or names)}" if names else "it has no sources"
+        similar = [x for x in names if os.path.basename(x).startswith(os.path.basename(path))]
+        known = f"its sources include {listing(similar or names)}" if names else "it has no sources"
         raise ValueError(f"no row of the index came from {name!r}; {known}")
     return found
+
+
+def _gave(path: str, tree: kdstore.KDTree, rows: range) -> bool:
+    """Whether a file starts with the points that some rows still have."""
+    try:
+        first = next(tree.iter_match(kdstore.read(path, skip_invalid=True), how="left"))
+    except (OSError, ValueError):
+        return False
+    stored = tree.take(rows[: first.n_lines])
+    is_live = ~np.ma.getmaskarray(stored[next(iter(stored))])
+    distances = np.ma.filled(first["distance"], np.inf)
+    return first.n_lines <= len(rows) and not distances[is_live].any()
 
 
 def _refuse_long_way_round(tree: kdstore.KDTree, low: Any, high: Any) -> None:

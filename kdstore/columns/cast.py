@@ -58,7 +58,7 @@ def cast(values: Values, wanted: ColumnType) -> Values:
     ):
         return values.as_type(wanted)
     if own.name == "text" and wanted.dtype.kind in "mM":  # as JSON and FITS hold times
-        return from_cells(values.to_numpy().tolist(), wanted, absent)
+        return from_cells(values, wanted, absent)
     rows = np.flatnonzero(~absent)
     is_plain = own.dtype.kind != "O" and own.length == wanted.length
     misfit = _first_misfit(wanted, values.data[rows]) if is_plain else 0

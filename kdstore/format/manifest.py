@@ -13,7 +13,6 @@ from kdstore.format.columns import WIDE_FEATURE
 from kdstore.format.geometry import Geometry
 from kdstore.format.history import History
 from kdstore.format.kinds import DELETIONS_FEATURE, MANIFEST_FEATURES, UPDATES_FEATURE
-from kdstore.format.kinds import MANIFEST_NAME as MANIFEST_NAME
 from kdstore.format.schema import SPLIT_RULES, Style
 from kdstore.format.shape import MAX_ROWS
 from kdstore.storage.container import Container

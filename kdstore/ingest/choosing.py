@@ -203,6 +203,7 @@ def _by_position(
         return columns  # whether it suits the index is a matter of their systems
     if source.located:  # geometries have no names, so an index of them may call its axes anything
         needs_names = use == "append" and geometry.axes and not geometry.crs
+        columns[:2] = columns[1::-1] if naming.is_north_first(own) else columns[:2]
     else:
         is_strict = geometry.spherical or (geometry.axes and (use == "append" or in_degrees))
         needs_names = is_strict and any(map(source.is_named, columns))

@@ -212,6 +212,12 @@ def check_order(names: Sequence[str], coords: str | None, taker: str, axes_optio
         )
 
 
+def is_north_first(axes: Sequence[str]) -> bool:
+    """Whether a map's axes are named as its y and then its x, as "northing, easting" are."""
+    patterns = (r"(\w+_)?(n|north(ing)?s?)\b", r"(\w+_)?(e|east(ing)?s?)\b")
+    return len(axes) > 1 and all(map(re.match, patterns, map(folded, axes)))
+
+
 def has_minutes_apart(name: str, names: Sequence[str]) -> bool:
     """Return whether a column of degrees has one of minutes, as "lat_deg" has "lat_min"."""
     stem = re.fullmatch(r"(.+[ _])deg(?:rees)?", folded(name))

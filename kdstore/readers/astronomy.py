@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from kdstore.arguments.numbers import bare
-from kdstore.ingest.names import listing
 from kdstore.ingest.options import ReadOptions
 from kdstore.readers.compression import open_unpacked
 from kdstore.readers.declarations import (
@@ -21,7 +20,7 @@ from kdstore.readers.declarations import (
     take_keywords,
     with_nan_elements,
 )
-from kdstore.readers.file_source import CHUNK_VALUES, NamesAxes, TypedFile, reading
+from kdstore.readers.file_source import CHUNK_VALUES, NamesAxes, TypedFile, chosen_table, reading
 from kdstore.readers.fits_columns import ascii_column, binary_column, unsigned_null
 from kdstore.readers.saved_sky import SavedSkyFile
 from kdstore.support.arrays import Array
@@ -33,29 +32,6 @@ with needs("astropy"):
 _BLOCK_BYTES = 8 << 20
 _RECORD_BYTES = 2880  # every part of a FITS file is padded to a multiple
 _DESCRIPTION = re.compile(r"--BEGIN-ASTROPY-SERIALIZED-COLUMNS--\n(.*?)\n--END-ASTROPY", re.DOTALL)
-
-
-def _choose_table(
-    path: str, tables: list[tuple[str, list[str]]], options: ReadOptions, names_axes: NamesAxes
-) -> int:
-    """Return the place of the wanted table, given each one's name and columns."""
-    if not tables:
-        raise ValueError(f"{path} holds no table")
-    labels = [(str(place + 1), name.casefold()) for place, (name, _) in enumerate(tables)]
-    if options.table is not None:
-        fitting = [i for i, own in enumerate(labels) if str(options.table).casefold() in own]
-    else:
-        fitting = [
-            i for i, (_, names) in enumerate(tables) if len(tables) == 1 or names_axes(names)
-        ]
-    if len(fitting) != 1:
-        names = listing([f"{place + 1} {name}".strip() for place, (name, _) in enumerate(tables)])
-        raise ValueError(
-            f"{path} has the tables {names}; choose one with {options.spelled('table')}"
-        )
-    if len(tables) > 1:
-        options.note(f"{path}: reading table {fitting[0] + 1} of {len(tables)}")
-    return fitting[0]
 
 
 def _units_of(columns: Iterable[Any]) -> dict[int, Any]:
@@ -82,12 +58,16 @@ class FitsFile(SavedSkyFile, TypedFile):
 
     def __init__(self, path: str, options: ReadOptions, names_axes: NamesAxes) -> None:
         super().__init__(path, options)
-        with reading_quietly(path, "FITS"), fits.open(path, memmap=False) as parts:
+        with (
+            reading_quietly(path, "FITS"),
+            open_unpacked(path) as file,
+            fits.open(file, memmap=False) as parts,
+        ):
             found = [x for x in parts if type(x) in (fits.BinTableHDU, fits.TableHDU)]
             tables = [(x.name, _column_names(x.header)) for x in found]
             offsets = [x.fileinfo()["datLoc"] for x in found]
             primary = _frame_keywords(parts[0].header)
-        place = _choose_table(path, tables, options, names_axes)
+        place = chosen_table(path, tables, options, names_axes)
         self._kind, self._header = type(found[place]), found[place].header.copy()
         if self._header.get("ZTABLE"):
             raise ValueError(f"{path} is a compressed FITS table, which is not read; use funpack")
@@ -189,7 +169,7 @@ class VoTableFile(_WholeTable):
             found = list(parsed.iter_tables())
         self._check_status([*parsed.iter_info(), *parsed.iter_fields_and_params()])
         tables = [(x.name or "", [field.name for field in x.fields]) for x in found]
-        place = _choose_table(path, tables, options, names_axes)
+        place = chosen_table(path, tables, options, names_axes)
         with reading_quietly(path, "VOTable"):
             self._hold(found[place].to_table(use_names_over_ids=True))
             frames = {x.ID: other_frame(x.system, x.equinox) for x in parsed.iter_coosys()}

@@ -12,6 +12,7 @@ import numpy as np
 from kdstore.arguments.columns import values_of
 from kdstore.arguments.numbers import FLOAT32, FLOAT64, as_floats, natural_dtype
 from kdstore.arguments.units import unit_name
+from kdstore.columns.cells import Cells
 from kdstore.columns.values import Values
 from kdstore.ingest.names import axis_names, listing, matches, plain_choices, role
 from kdstore.ingest.options import ReadOptions
@@ -80,10 +81,8 @@ class FileSource(TableSource):
         self._note_plan(plan, [*(x.column for x in plan.axes), *places.values()])
         chunks, start = self._masked_chunks(plan.axes, list(places.values())), checks.rows
         while chunk := _next_of(chunks, checks.rows):
-            rows, is_first = (
-                range(checks.rows - start, checks.rows - start + len(chunk.points)),
-                not checks.rows,
-            )
+            rows = range(checks.rows - start, checks.rows - start + len(chunk.points))
+            is_first = not checks.rows
             checks.check(self.path, chunk, plan.geometry)
             read = dict(zip(places, chunk.kept, strict=True))
             columns = {
@@ -94,8 +93,10 @@ class FileSource(TableSource):
             }
             if is_first and rows and plan.target.use == "build" and self.options.notes:
                 checks.note_if_degrees(chunk.points, plan.geometry)
-                cells = {name: columns[name] for name in read if isinstance(read[name], list)}
-                keeping.note_numbers_as_text(cells, self.options)
+                cells = {
+                    name: columns[name] for name in read if isinstance(read[name], list | Cells)
+                }
+                keeping.note_numbers_as_text(cells)
             yield Batch(chunk.points, columns)
 
     def _typed(self, keeping: Keeping, name: str, given: Any, column: int, chunk: Chunk) -> Values:

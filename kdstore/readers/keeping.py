@@ -48,7 +48,6 @@ class Keeping:
     ) -> None:
         self._options, self._read_again = options, read_again
         self._date_orders: dict[str, str] = {}
-        self._samples: dict[str, Values] = {}  # the first cells of columns that stay text
         self.kept, self._stored = plan.kept, plan.target.stored
         self._asked: dict[str, ColumnType] = {}
         for name, (_, word, _) in plan.kept.items():
@@ -86,8 +85,6 @@ class Keeping:
         values = given.texts if isinstance(given, Cells) else values_of(name, given, len(points))
         own = values.type
         if is_cells and (wanted is None or wanted.name == "text"):
-            if name not in self._samples and len(values):
-                self._samples[name] = values[:_CELLS_SAMPLED]
             if wanted and wanted.categories is not None and "" not in wanted.categories:
                 return values.without(np.diff(values.offsets) == 0)
             return values
@@ -142,21 +139,19 @@ class Keeping:
         self._unsettled.remove(name)
         return self._asked[name]
 
-    def note_numbers_as_text(self, columns: dict[str, Values], options: ReadOptions) -> None:
+    def note_numbers_as_text(self, columns: dict[str, Values]) -> None:
         """Suggest a type for a text file's columns that are kept as text, but look like numbers."""
 
         def is_numbers(values: Values) -> bool:
-            is_text = values.type == TEXT and options.notes
+            is_text = values.type == TEXT
             some = list(filter(None, values[:_CELLS_SAMPLED].to_numpy())) if is_text else []
             return bool(some) and all(map(_PLAIN_NUMBER.fullmatch, some))
 
         if names := [
-            name
-            for name, x in (self._samples | columns).items()
-            if name not in self._asked and is_numbers(x)
+            name for name, x in columns.items() if name not in self._asked and is_numbers(x)
         ]:
             how = f"{names[0]}:int or {names[0]}:float"
-            options.note(f"keeping {listing(names)} as text; for numbers, write {how}")
+            self._options.note(f"keeping {listing(names)} as text; for numbers, write {how}")
 
 
 def _as_truths(values: Values) -> Values:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from urllib.parse import unquote_to_bytes
 
-from kdstore.format.manifest import MANIFEST_NAME
+from kdstore.format.kinds import MANIFEST_NAME
 from kdstore.ingest.options import ReadOptions
 from kdstore.readers.formats import PARQUET, InputFile, is_parquet, refusal
 

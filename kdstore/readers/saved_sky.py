@@ -80,12 +80,14 @@ def _frame(name: str, saved: Mapping[str, Any] | None = None) -> Any:
 
 
 def _convertible_frame(saved: Mapping[str, Any]) -> Any:
-    """Return the saved frame, or None if it differs by row or a direction does not settle it."""
+    """Return the saved frame, unless it differs by row, needs distances or is the Earth's."""
     with suppress(Exception):  # astropy has many kinds of error for these
         if saved.get("representation_type", "spherical") in ("spherical", "unitspherical"):
             frame = _frame(saved["frame"], saved)
-            _transformed(np.zeros((1, 2)), frame, "icrs")
-            return frame
+            # For a frame that turns with the Earth, astropy would download tables.
+            if "location" not in frame.frame_attributes and frame.name != "teme":
+                _transformed(np.zeros((1, 2)), frame, "icrs")
+                return frame
     return None
 
 

@@ -126,8 +126,7 @@ def test_a_file_is_removed_by_its_listed_name_or_its_path(
     monkeypatch.chdir(months["jan"].parent)
     assert "already has rows" in command(f"add {path} data.csv")[1]
     assert "different files" in command(f"remove {path} --source data.csv", 1)[1]
-    # A build's relative path does not say where its file lay, and that is never guessed.
-    command(f"remove {path} --source {months['jan']}")
+    command(f"remove {path} --source {months['jan']}")  # what was added
     assert in_february() == [0, 1]
-    command(f"remove {path} --source data.csv")
+    command(f"remove {path} --source {months['jan']}")  # and what the build had, by its points
     assert in_february() == [1]

@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import shapely
 from astropy.table import Table as AstropyTable
 from forgery import Forgery
 from trees import changed
@@ -123,3 +124,8 @@ def test_the_first_release_kept_its_axes_in_metadata(path):
     forgery = Forgery(path.read_bytes())
     del forgery.header["content"]["axes"]
     assert kdstore.open(forgery.write(path)).query({"a": 1, "b": 0}) == (0, 1)
+
+
+def test_a_geometrys_x_is_an_easting():
+    tree = KDTree([[10, 0], [0, 10]], axes=["Northing (m)", "Easting (m)"])
+    assert tree.query(shapely.Point(10, 0)) == (0, 1)

@@ -289,3 +289,14 @@ def test_a_reply_that_overflowed_gets_a_note(last):
     notes = []
     assert tree_of("a.vot", notes=notes.append).data.tolist() == [[10, 20]]
     assert sum("cut this reply off" in note for note in notes) == (last == "OVERFLOW")
+
+
+@pytest.mark.parametrize("codec", ["gzip", "bz2", "zstd"])
+def test_fits_may_be_compressed(tmp_path, codec):
+    import pyarrow
+    from astropy.table import Table
+
+    Table({"x": [1.5], "y": [2.5]}).write(tmp_path / "a.fits")
+    with pyarrow.CompressedOutputStream(tmp_path / "packed", codec) as file:
+        file.write((tmp_path / "a.fits").read_bytes())
+    assert kdstore.KDTree(kdstore.read(tmp_path / "packed")).data.tolist() == [[1.5, 2.5]]

@@ -15,13 +15,13 @@ WRITE_LAZ = """
 
 
 @pytest.mark.parametrize(
-    "in_parent", ["kdstore.KDTree(kdstore.read(path))", "laspy.read(path); del sys.modules[SYSTEM]"]
+    "in_parent", ["kdstore.KDTree(kdstore.read(path))", "laspy.read(path); del sys.modules[FORKS]"]
 )
 def test_a_forked_child_reads_laz_after_its_parent(tmp_path, in_parent):
     run_python(WRITE_LAZ, tmp_path / "a.laz")
     code = f"""
         import laspy, signal
-        path, SYSTEM = sys.argv[1], "kdstore.support.system"  # as if imported only in the child
+        path, FORKS = sys.argv[1], "kdstore.support.forks"  # as if imported only in the child
         {in_parent}
         if not (child := os.fork()):
             signal.alarm(20)

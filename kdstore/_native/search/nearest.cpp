@@ -64,6 +64,10 @@ void answer_batch(const Batch& batch, const Metric& metric, const Goal& goal,
         __builtin_prefetch(out.distances + std::min(at, last), 1);
         __builtin_prefetch(out.rows + std::min(at, last), 1);
       }
+      const u64 values = out.points ? columns * forest.snapshot.geometry.m : 0;
+      for (u64 at = 0; values && at < std::min<u64>(values, 128) + kLanes; at += kLanes) {
+        __builtin_prefetch(out.points + line * values + std::min(at, values - 1), 1);
+      }
     };
     const auto deliver = [&](const Query& query, Found found) KD_INLINE_LAMBDA {
       if (!plain || found.count != columns) {
