@@ -5,6 +5,7 @@ from pathlib import Path
 
 import astropy.units as u
 import numpy as np
+import pyarrow
 import pytest
 from astropy.coordinates import SkyCoord
 from astropy.io import fits
@@ -293,9 +294,6 @@ def test_a_reply_that_overflowed_gets_a_note(last):
 
 @pytest.mark.parametrize("codec", ["gzip", "bz2", "zstd"])
 def test_fits_may_be_compressed(tmp_path, codec):
-    import pyarrow
-    from astropy.table import Table
-
     Table({"x": [1.5], "y": [2.5]}).write(tmp_path / "a.fits")
     with pyarrow.CompressedOutputStream(tmp_path / "packed", codec) as file:
         file.write((tmp_path / "a.fits").read_bytes())
