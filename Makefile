@@ -74,7 +74,7 @@ preload = export LD_PRELOAD="$$($(CXX) -print-file-name=$(1)) $$($(CXX) -print-f
 SANITIZE := --config-settings=install.strip=false --config-settings=cmake.define.KDSTORE_SANITIZE
 SANITIZED := --capture=sys -m "not unsanitized"
 ADDRESS := address,undefined
-FOR_FILES := pandas pyarrow matplotlib laspy pyproj
+FOR_FILES := pandas pyarrow matplotlib "laspy[lazrs]" pyproj
 
 sanitize: $(VENV)/with-tools
 	$(call isolated,address,$(call compiled_in,address,$(RUNNABLE)) $(SANITIZE)=$(ADDRESS),$(FOR_FILES))

@@ -35,7 +35,7 @@ else:
 
 cKDTree = KDTree
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Column",

@@ -13,13 +13,13 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from kdstore.arguments import scalars
-    from kdstore.ingest import conforming
+    from kdstore.ingest import agreement
     from kdstore.results import pairs
 
     Weights: TypeAlias = ArrayLike | tuple[ArrayLike | None, ArrayLike | None] | None
 else:
     scalars = LateModule("kdstore.arguments.scalars")
-    conforming = LateModule("kdstore.ingest.conforming")
+    agreement = LateModule("kdstore.ingest.agreement")
     pairs = LateModule("kdstore.results.pairs")
 
 
@@ -191,5 +191,5 @@ class PairQueries(Handle):
             raise TypeError(f"other must be a kdstore.KDTree, not {kind}")
         ours, theirs = self._opened(), other._opened()
         if ours.geometry != theirs.geometry:
-            conforming.check_comparable(ours.geometry, theirs.geometry)
+            agreement.check_comparable(ours.geometry, theirs.geometry)
         return ours, theirs

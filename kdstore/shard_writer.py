@@ -23,8 +23,9 @@ from kdstore.format.manifest import member_name
 from kdstore.format.schema import Split
 from kdstore.format.shape import MAX_ROWS
 from kdstore.ingest.adapters import frame_of, named_columns
+from kdstore.ingest.agreement import in_stated_system
 from kdstore.ingest.batches import with_periods
-from kdstore.ingest.conforming import in_stated_system, stated_coords
+from kdstore.ingest.conforming import stated_coords
 from kdstore.storage.access import Access
 from kdstore.storage.claims import Claim
 from kdstore.storage.draft import Blueprint

@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Iterator, Mapping, Sequence, Set
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,12 @@ from kdstore.support.arrays import FIRST_GAP, NO_LIMIT, Array, is_missing_type
 
 _SCAN_STEP = 1 << 16
 _OBJECT_BYTES = 200
+
+# Numbers that no one type holds exactly.
+TOO_LARGE = (
+    ColumnType("integers that do not fit 64 bits"),
+    ColumnType("floats beside integers too large for them"),
+)
 
 
 def values_of(name: str, given: Any, count: int | None = None) -> Values:
@@ -129,6 +136,11 @@ def _type_of_objects(items: Any) -> ColumnType | None:
         return ColumnType("float64") if has_nan else UNTYPED
     if are_all(str, bytes):
         return TEXT if are_all(str) else BINARY
+    if (
+        are_all(*MOMENTS)
+        and len({x.tzinfo is None for x in items if isinstance(x, datetime) and x == x}) > 1
+    ):
+        return ColumnType("times with a zone, and times without")
     if are_all(*MOMENTS) or are_all(*DURATIONS):
         return None
     if np.timedelta64 in kinds:  # which numpy counts as an integer
@@ -139,10 +151,9 @@ def _type_of_objects(items: Any) -> ColumnType | None:
         fitting = (
             x for x in (np.iinfo(np.int64), np.iinfo(np.uint64)) if x.min <= least <= most <= x.max
         )
-        return ColumnType(next((x.dtype.name for x in fitting), "integers that do not fit 64 bits"))
+        return next((ColumnType(x.dtype.name) for x in fitting), TOO_LARGE[0])
     if are_all(numbers.Integral, float, np.floating):
-        is_exact = max(-least, most) <= FIRST_GAP
-        return ColumnType("float64" if is_exact else "floats beside integers too large for them")
+        return ColumnType("float64") if max(-least, most) <= FIRST_GAP else TOO_LARGE[1]
     return ColumnType("objects of " + ", ".join(sorted(kind.__name__ for kind in kinds)))
 
 

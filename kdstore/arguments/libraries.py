@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kdstore._native import kernels
 from kdstore.columns.times import zone_name
 from kdstore.columns.values import Values
 from kdstore.format.column_types import BINARY, DATE, TEXT, UNTYPED, ColumnType
@@ -115,6 +116,10 @@ def _of_arrow(name: str, column: Any, convert: Convert, is_ordered: bool = False
 def _of_arrow_array(arrow: Any, array: Any) -> Values:
     """Share its buffers where they are already as `Values` has them."""
     kind, types, count = array.type, arrow.types, len(array)
+    if types.is_run_end_encoded(kind):
+        return _of_arrow_array(arrow, arrow.array(array.to_pylist(), kind.value_type))
+    if "string" in str(getattr(kind, "storage_type", "")).partition("<")[0]:  # as JSON is
+        return _of_arrow_array(arrow, array.storage)
     if types.is_null(kind):
         return Values.all_missing(UNTYPED, count)
     missing = ~_bits(array.buffers()[0], array) if array.null_count and array.buffers()[0] else None
@@ -127,12 +132,9 @@ def _of_arrow_array(arrow: Any, array: Any) -> Values:
             array := array.cast("large_string" if plain == "string" else "large_binary")
         ).buffers()
         offsets = np.frombuffer(ends or bytes(8), np.int64)[array.offset :][: count + 1]
-        return Values(
-            TEXT if plain == "string" else BINARY,
-            np.frombuffer(data or b"", np.uint8),
-            missing,
-            offsets,
-        )
+        texts = np.frombuffer(data or b"", np.uint8)
+        is_text = plain == "string" and kernels.are_utf8(texts, offsets)  # Arrow does not check
+        return Values(TEXT if is_text else BINARY, texts, missing, offsets)
     if types.is_fixed_size_list(kind) and kind.list_size:
         size = kind.list_size
         items = _of_arrow_array(arrow, array.values.slice(array.offset * size, count * size))
@@ -182,7 +184,8 @@ def _decoded(labels: Values, codes: Any, own: ColumnType) -> Values:
 
 def _categorical(name: str, labels: Values, lists: list[Values], ordered: bool) -> ColumnType:
     """Return the type of a column whose chunks have these lists of categories."""
-    own = TEXT if labels.type == BINARY else labels.type
+    is_text = labels.type == BINARY and all(kernels.are_utf8(x.data, x.offsets) for x in lists)
+    own = TEXT if is_text else labels.type
     if not any(map(len, lists)) and (ordered or own.untyped):  # its first values will settle it
         return UNTYPED._replace(categories=())
     items = [[x for x in some.as_type(own).to_numpy().tolist() if x is not None] for some in lists]

@@ -7,6 +7,7 @@ from typing import IO, Any
 import numpy as np
 
 from kdstore._native import kernels
+from kdstore.arguments.columns import TOO_LARGE
 from kdstore.columns.cast import cast, cast_later, coded, unify, with_categories
 from kdstore.columns.values import Values
 from kdstore.format.column_types import BINARY, TEXT, UNTYPED, ColumnType
@@ -45,13 +46,20 @@ def storable(name: Any, values: Values) -> Values:
     if values.type.is_known:
         return values
     if values.type.name != BINARY.name:
-        raise (ValueError if "integers" in values.type.name else TypeError)(
+        raise (ValueError if values.type in TOO_LARGE else TypeError)(
             f"column {name!r} must hold numbers, booleans, text, dates, timestamps or durations, "
             f"all of one kind; not {values.type}. Convert it, or leave it out, as all,-{name} does"
         )
     if not kernels.are_utf8(values.data, values.offsets):
         raise ValueError(f"column {name!r} holds bytes that are not UTF-8 text")
     return values.as_type(TEXT)
+
+
+def _are_float16(values: Values) -> bool:
+    try:
+        return bool(cast(values, ColumnType("float32", half=True)).type.half)
+    except RowError:
+        return False
 
 
 class ColumnSpool:
@@ -119,6 +127,8 @@ class ColumnSpool:
         self.type = unify(name, own, given._replace(categories=None) if is_unlisted else given)
 
     def _cast(self, values: Values) -> Values:
+        if self.type.half and not _are_float16(values):  # it is stored as float32 anyway
+            self.type = self.type._replace(half=False)
         own, column = self.type, f"column {self.name!r}"
         try:
             values = (

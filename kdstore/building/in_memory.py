@@ -21,7 +21,7 @@ from kdstore.format.shape import Shape
 from kdstore.index.contents import Contents
 from kdstore.index.segment import Segment
 from kdstore.index.snapshot import LateGate, Snapshot
-from kdstore.ingest.adapters import as_table, frame_of
+from kdstore.ingest.adapters import frame_of
 from kdstore.ingest.batches import Batches, with_periods
 from kdstore.ingest.conforming import stated_coords
 from kdstore.ingest.frames import Frame
@@ -40,11 +40,8 @@ def snapshot_in_memory(data: Any, options: Options) -> Snapshot:
             small = None if options.reading.keep else _of_array(points, options)
         elif options.columns is None and (frame := frame_of(data)):
             data = frame  # once: a lazy one is computed for it
-            small = (
-                _of_frame(frame, options)
-                if (frame.rows or 0) * frame.width <= _FEW_VALUES
-                else None
-            )
+            if (frame.rows or 0) * frame.width <= _FEW_VALUES:
+                small = _of_frame(frame, options)
     return small or Snapshot.of_file(build_in_memory(data, options))
 
 
@@ -54,7 +51,7 @@ def _of_array(points: Array, options: Options) -> Snapshot | None:
     if reading.axes or reading.coords:
         coords = stated_coords(reading, reading.axes or ())
         geometry = Geometry(geometry.m, coords, None, reading.axes).checked(None)
-    return _of_points(points, geometry, options, is_frame=False)
+    return _of_points(points, geometry, options)
 
 
 def _of_frame(frame: Frame, options: Options) -> Snapshot | None:
@@ -62,13 +59,10 @@ def _of_frame(frame: Frame, options: Options) -> Snapshot | None:
     if (points := kernels.copy_of_few_points(unread[:], _FEW_VALUES)) is None:
         return None
     geometry = batches.plan.geometry.checked(None)
-    options = options._replace(reading=ReadOptions(coords=geometry.coords), columns=columns)
-    return _of_points(points, geometry, options, is_frame=True)
+    return _of_points(points, geometry, options._replace(columns=columns))
 
 
-def _of_points(
-    points: Array, geometry: Geometry, options: Options, *, is_frame: bool
-) -> Snapshot | None:
+def _of_points(points: Array, geometry: Geometry, options: Options) -> Snapshot | None:
     """Build just the native tree from a private copy of finite points, or else return None."""
     n, searched, degrees = len(points), points, None
     if options.boxsize is not None:
@@ -77,10 +71,13 @@ def _of_points(
         geometry = with_periods(geometry, options.boxsize)
         require_wrappable(points, geometry, "data", range(n))
         searched = geometry.to_searched(points, 1)
-        options = options._replace(boxsize=geometry.boxsize)  # the caller may change a list
     elif geometry.spherical:
         degrees = checked_degrees(points, geometry, "data", 0)
         searched = geometry.to_searched(degrees, 1)
+    if geometry.axes or options.columns:
+        names = "".join(map(str, (*(geometry.axes or ()), *(options.columns or ()))))
+        if len(names) > _FEW_VALUES or not names.isprintable():  # the header may refuse them
+            return None
     if options.columns:
         if (columns := _copied_columns(options.columns, n)) is None:
             return None
@@ -93,8 +90,8 @@ def _of_points(
 
     def describe() -> Contents:
         # The same points and options always give the same tree.
-        data = as_table(list(points.T), geometry) if is_frame else points
-        return Contents.of_segment(Segment(build_in_memory(data, options)))
+        settled = options._replace(reading=ReadOptions(), boxsize=None, geometry=geometry)
+        return Contents.of_segment(Segment(build_in_memory(points, settled)))
 
     return Snapshot(engine, geometry, n, describe)
 

@@ -13,7 +13,7 @@ from kdstore.arguments.scalars import (
     real_number,
     worker_count,
 )
-from kdstore.format.geometry import COORDS
+from kdstore.format.geometry import COORDS, Geometry
 from kdstore.format.schema import SPLIT_RULES
 from kdstore.format.shape import MAX_ROWS
 from kdstore.ingest.adapters import named_columns
@@ -33,6 +33,7 @@ class Options(NamedTuple):
     metadata: dict[str, Any]
     workers: int
     row_numbers: Ints | None = None  # rising; for a shard, its rows' numbers in the whole
+    geometry: Geometry | None = None  # if it is settled already
 
     @classmethod
     def checked(
@@ -54,14 +55,17 @@ class Options(NamedTuple):
             # scipy rounds a fraction down, as from a square root.
             leafsize = int(min(real_number(leafsize, "leafsize", least=1), MAX_ROWS))
         coords = None if coords is None else choice(coords, "coords", COORDS)
-        by_name = columns is not None and _are_names(columns)
+        keep: tuple[str, ...] = ()
+        if columns is not None and _are_names(columns):
+            keep = tuple(dict.fromkeys(column_names(columns, "columns")))
+            columns = None if keep else {}
         if dtype is not None:
             dtype = np.dtype(choice(np.dtype(dtype).name, "dtype", ("float32", "float64")))
             check_storage(dtype, coords)
         reading = ReadOptions(
             None if axes is None else _axes(axes),
             coords,
-            tuple(dict.fromkeys(column_names(columns, "columns"))) if by_name else (),
+            keep,
             choice(invalid, "invalid", INVALID_RULES) == "skip",
         )
         return cls(
@@ -71,11 +75,7 @@ class Options(NamedTuple):
             reading,
             None if crs is None else as_wkt(crs),
             boxsize,
-            None
-            if columns is None or (by_name and reading.keep)
-            else {}
-            if by_name
-            else named_columns(columns),
+            None if columns is None else named_columns(columns),
             plain_metadata(metadata),
             worker_count(workers),
         )
@@ -83,7 +83,12 @@ class Options(NamedTuple):
     def target(self, use: Literal["build", "append"] = "build") -> Target:
         may_round = self.dtype is not None
         return Target(
-            use, None, self.reading, crs=self.crs, supplied=self.columns, may_round=may_round
+            use,
+            self.geometry,
+            self.reading,
+            crs=self.crs,
+            supplied=self.columns,
+            may_round=may_round,
         )
 
 

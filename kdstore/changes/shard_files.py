@@ -19,7 +19,7 @@ from kdstore.format.sources import Sources
 from kdstore.index.contents import Contents, common_style
 from kdstore.index.members import Member, MemberFile
 from kdstore.index.verify import repeated_row
-from kdstore.ingest.conforming import check_comparable
+from kdstore.ingest.agreement import check_comparable
 from kdstore.ingest.crs import combined
 from kdstore.storage.container import Container
 from kdstore.storage.draft import Blueprint

@@ -94,6 +94,8 @@ def concat(name: str, pieces: Sequence[Values]) -> Values:
     if any(x.is_foreign for x in types):
         return Values(next(x for x in types if x.is_foreign), _joined_foreign(pieces))
     own = reduce(lambda a, b: unify(name, a, b, widen=True), dict.fromkeys(types))
+    if own.dtype.kind in "mM" and any(x.has_bytes for x in types):  # which `cast` would parse
+        raise ValueError(f"column {name!r} is text later, but was {own}; it needs one type")
     pieces = [cast_later(name, piece, own) for piece in pieces]
     missing = np.concatenate([piece.missing_flags() for piece in pieces])
     if not own.has_bytes:

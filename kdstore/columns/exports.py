@@ -1,7 +1,10 @@
 """Columns as other libraries hold them, and as text."""
 
+import base64
+import json
 import re
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -29,9 +32,6 @@ def json_items(values: Values) -> list[Any]:
 
 
 def _for_json(item: Any) -> Any:
-    import base64
-    from decimal import Decimal
-
     item = item.tolist() if isinstance(item, np.ndarray | np.generic) else item
     if isinstance(item, list | tuple | set):
         return list(map(_for_json, item))
@@ -56,8 +56,6 @@ def as_text(values: Values) -> Values:
         return values
     if values.type.dtype.kind in "biuf" and not values.type.length:
         return Values.of_texts(list(map(str, values.data))).without(values.missing_flags())
-    import json
-
     items = json_items(values)
     return Values.of_texts([x if isinstance(x, str | None) else json.dumps(x) for x in items])
 
@@ -115,7 +113,14 @@ def to_arrow(columns: Columns) -> Any:
     with needs("parquet"):
         import pyarrow as pa
 
-    arrays = [_arrow_array(pa, values) for values in columns.values()]
+    arrays = []
+    for name, values in columns.items():
+        try:
+            arrays.append(_arrow_array(pa, values))
+        except (pa.ArrowException, OverflowError) as error:
+            raise TypeError(
+                f"Arrow cannot hold column {name!r}, of {values.type}: {error}"
+            ) from None
     fields = [
         pa.field(name, x.type, metadata={"unit": unit} if (unit := values.type.unit) else None)
         for (name, values), x in zip(columns.items(), arrays, strict=True)
@@ -167,8 +172,6 @@ def _arrow_array(pa: Any, values: Values) -> Any:
 
 def kept_exact_in_pandas(fields: Iterable[Any]) -> dict[str, str] | None:
     """Return the schema's metadata without which pandas would make floats of integers with gaps."""
-    import json
-
     columns = []
     for name, kind in ((field.name, str(field.type)) for field in fields):
         if re.fullmatch(r"u?int\d+|bool", kind):

@@ -9,6 +9,7 @@ from kdstore._native import kernels
 from kdstore.format.column_types import TEXT, ColumnType
 from kdstore.format.geometry import Geometry
 from kdstore.support.arrays import NO_LIMIT, Array, Flags, Ints
+from kdstore.support.forks import late_import
 
 Parts = tuple[Any, Flags | None, Any]  # the data, missing flags and offsets of `Values`
 
@@ -146,6 +147,7 @@ class NamedValues:
 
 
 def _decimals(texts: Array) -> Array:
-    from decimal import Decimal
+    with late_import:
+        from decimal import Decimal
 
     return np.fromiter((text and Decimal(text) for text in texts), object, len(texts))

@@ -31,7 +31,8 @@ def frame_of(values: Any) -> Frame | None:
         return _of_values(values)
     if isinstance(values, Mapping):
         first = next(iter(values.values()), ())
-        shape = (len(first),) if _is_column(first) else np.shape(first)[:1]
+        is_record = any(type(x) in (int, float) for x in values.values())
+        shape = () if is_record else (len(first),) if _is_column(first) else np.shape(first)[:1]
         require_same_labels(parts_of(values, "data") if shape else ())
         return _by_name(values, list(values), shape)
     if isinstance(values, list | tuple):
@@ -131,21 +132,19 @@ def _of_records(items: Any) -> Frame | None:
         return None
     if hasattr(items[0], "geom_type"):
         return _of_geometries(items)
-    is_mapping = all(isinstance(x, Mapping) for x in items)
-    first = frame_of(items[0])
-    if first is None or first.shape:
-        return None
-    labels, shape = first.labels, (len(items),)
-    if is_mapping:
+    shape = (len(items),)
+    if all(isinstance(x, Mapping) and not isinstance(x, NamedValues) for x in items):
         keys = list(dict.fromkeys(chain.from_iterable(items)))
         frame = Frame(keys, lambda i: [x.get(keys[i]) for x in items], shape)
-    elif all(getattr(x, "_fields", None) == labels for x in items):
-        frame = Frame(labels, lambda i: [x[i] for x in items], shape)
+    elif (first := frame_of(items[0])) is None or first.shape:
+        return None
+    elif all(getattr(x, "_fields", None) == first.labels for x in items):
+        frame = Frame(first.labels, lambda i: [x[i] for x in items], shape)
     else:
         rows = list(map(frame_of, items))
         if any(x is None or x.shape or x.names != first.names for x in rows):
             raise ValueError("the points in a list must all have the same names, in the same order")
-        frame = Frame(labels, lambda i: [x.values(i)[0] for x in rows if x], shape)
+        frame = Frame(first.labels, lambda i: [x.values(i)[0] for x in rows if x], shape)
         if first.on_sky:
             return _only_points(frame, on_sky=True)
     frame.is_records = True
@@ -200,18 +199,24 @@ def _of_geometries(geometries: Any) -> Frame:
 
 
 def _of_pandas(table: Any, libraries: set[str]) -> Frame:
-    """Cut it up here, as narwhals refuses repeated names."""
+    """Take a pandas frame without narwhals, which refuses repeated names."""
     frame = Frame(list(table.columns), lambda i: table.iloc[:, i], (len(table),))
     if (kinds := set(table.dtypes)) in ({FLOAT32}, {FLOAT64}):
         frame.uniform = kinds.pop(), lambda rows: table.iloc[rows].to_numpy()
     index = table.index
     # Unnamed integers only number the rows.
     for level, name in enumerate(index.names if index.name or index.dtype.kind not in "iu" else ()):
+        labels = partial(index.get_level_values, level)
         heading = (
             str(name) if name is not None else f"level_{level}" if index.nlevels > 1 else "label"
         )
-        if heading not in frame.names:
-            frame.row_labels.append(frame.add(heading, partial(index.get_level_values, level)))
+        if heading in frame.names and frame.values(frame.names.index(heading)).equals(
+            labels().to_series(index)
+        ):
+            continue
+        while heading in frame.names:
+            heading += "_label"
+        frame.row_labels.append(frame.add(heading, labels))
     if "geopandas" in libraries and (active := _active_geometry(table)) is not None:
         frame.add_points(frame.labels.index(active.name), _of_geometries(active))
     return frame

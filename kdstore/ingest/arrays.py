@@ -10,7 +10,7 @@ from kdstore.arguments.units import unit_name, unit_of
 from kdstore.format.geometry import Geometry
 from kdstore.ingest.names import SPHERE_AXES
 from kdstore.ingest.options import Target
-from kdstore.ingest.source import Batch, Plan, TableSource, Unread
+from kdstore.ingest.source import Batch, Plan, TableSource, TableStream, Unread
 from kdstore.support.arrays import Array
 
 
@@ -59,7 +59,8 @@ def query_rows(x: Any, geometry: Geometry, what: str) -> tuple[Array, tuple[int,
         array = array.reshape(1)
     if array.ndim == 0 or array.shape[-1] != m:
         found = f"has shape {array.shape}" if array.ndim else f"is of type {type(x).__name__}"
-        raise ValueError(f"{what} must consist of vectors of length {m} but {found}")
+        advice = "; match takes files" * isinstance(x, TableStream)
+        raise ValueError(f"{what} must consist of vectors of length {m} but {found}{advice}")
     return array.reshape(-1, m), array.shape[:-1]
 
 

@@ -6,6 +6,7 @@ from itertools import product
 from kdstore.format.geometry import Geometry
 from kdstore.ingest import crs as systems
 from kdstore.ingest import names as naming
+from kdstore.ingest.frames import Frame
 from kdstore.ingest.source import TableSource
 
 _ON_EARTH = ("latlon", "lonlat")
@@ -38,6 +39,7 @@ def columns_for(
         columns = _unnamed(source, geometry.m)
     else:
         columns = _named(source, geometry, kept) or _by_position(source, geometry, use, kept)
+        _refuse_stale_columns(source, columns, geometry)
     names = names_at(source, columns, geometry.spherical)
     if source.names and tuple(names) != geometry.axes:
         naming.check_order(names, geometry.coords, "the index", source.options.spelled("axes"))
@@ -63,14 +65,12 @@ def are_numbers(axes: Sequence[str]) -> bool:
 def only_renames(source: TableSource) -> bool:
     """Whether `axes` only names coordinates that are known, as it does an array's."""
     axes, known = source.options.axes or (), source.located or source.own_axes
-    is_only_points = len(source.located) == source.width and not source.is_file
     is_renamed_tree = source.is_tree and set(axes).isdisjoint(source.names or ())
-    return len(axes) == len(known) > 0 and (is_only_points or is_renamed_tree)
+    return len(axes) == len(known) > 0 and (source.is_only_points or is_renamed_tree)
 
 
 def _states_columns(source: TableSource) -> bool:
-    is_only_points = len(source.located) == source.width and not source.is_file
-    return bool(source.options.axes) and not (is_only_points or only_renames(source))
+    return bool(source.options.axes) and not (source.is_only_points or only_renames(source))
 
 
 def _others(source: TableSource, kept: Collection[int]) -> list[int]:
@@ -172,6 +172,29 @@ def _named(source: TableSource, geometry: Geometry, kept: Collection[int]) -> li
     return _vector(source, wanted or ())
 
 
+def _refuse_stale_columns(source: TableSource, columns: list[int], geometry: Geometry) -> None:
+    """Refuse columns such as x and y if a frame's geometries suit too, but lie elsewhere."""
+    if not isinstance(source, Frame) or not source.located or source.is_on_map(columns):
+        return
+    in_degrees = bool(source.crs and systems.is_geographic(source.crs))
+    order = naming.matched_columns(
+        naming.axis_names(geometry), geometry.coords, names_at(source, source.located, in_degrees)
+    )
+    is_rival = (
+        order and source.crs and in_degrees == geometry.spherical and not source.has_other_shapes
+    )
+    if (
+        is_rival
+        and order
+        and not source.has_same_points(columns, [source.located[i] for i in order])
+    ):
+        names = [source.heading(column) for column in columns]
+        raise ValueError(
+            f"{source.label} has other points in {naming.listing(names)} than in its "
+            f"{source.geometry_name}, as it may after to_crs: drop one or the other"
+        )
+
+
 def _vector(source: TableSource, axes: Sequence[str]) -> list[int] | None:
     """Find the column of vectors whose elements are called as the axes are: "v.0", "v.1"."""
     name = axes[0].removesuffix(".0") if axes else ""
@@ -203,7 +226,8 @@ def _by_position(
         return columns  # whether it suits the index is a matter of their systems
     if source.located:  # geometries have no names, so an index of them may call its axes anything
         needs_names = use == "append" and geometry.axes and not geometry.crs
-        columns[:2] = columns[1::-1] if naming.is_north_first(own) else columns[:2]
+        if naming.is_north_first(own):
+            columns[:2], names[:2] = columns[1::-1], names[1::-1]
     else:
         is_strict = geometry.spherical or (geometry.axes and (use == "append" or in_degrees))
         needs_names = is_strict and any(map(source.is_named, columns))

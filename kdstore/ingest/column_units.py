@@ -9,7 +9,7 @@ from kdstore.ingest import crs as systems
 from kdstore.ingest import names as naming
 from kdstore.ingest.sexagesimal import counts_hours
 from kdstore.ingest.source import Axis, TableSource
-from kdstore.support.unit_names import length_unit_in, size_of
+from kdstore.support.unit_names import length_unit_in, place_unit_in, size_of
 
 
 def common_unit(source: TableSource, columns: Sequence[int]) -> str | None:
@@ -29,6 +29,20 @@ def common_unit(source: TableSource, columns: Sequence[int]) -> str | None:
     )
 
 
+def require_one_unit(source: TableSource, columns: Sequence[int], geometry: Geometry) -> None:
+    """Refuse a name such as "depth (km)" beside metres, unless `coords` says that it is meant."""
+    shown = [x for i in columns if source.unit(i) is None and (x := _place_unit(source, i))]
+    if (
+        len(units := dict.fromkeys(filter(None, (geometry.unit, *shown)))) > 1
+        and not source.options.coords
+    ):
+        raise ValueError(
+            f"{source.label} has coordinates in {' and '.join(units)}: call them x, y and z, as in "
+            f'"z ({shown[-1]})", to have them converted, or pass '
+            f"{source.options.spelled('coords', 'cartesian')} to take the numbers as they are"
+        )
+
+
 def index_unit(geometry: Geometry) -> str | None:
     """Return an index's unit by its usual name. Earlier releases stored its system's own word."""
     unit = unit_name(geometry.coordinate_unit)
@@ -46,6 +60,10 @@ def conversions(source: TableSource, columns: Sequence[int], geometry: Geometry)
         # An index of unlike units has each axis in the one that its name shows.
         target = common or (length_unit_in(geometry.axes[place]) if geometry.axes else None)
         unit = _declared_unit(source, column, on_sphere)
+        if unit is None and not on_sphere and (shown := _place_unit(source, column)):
+            # Such an axis is stored as it came, and so in the unit that its own name shows.
+            target = (geometry.axes and place_unit_in(geometry.axes[place])) or target
+            unit = target and shown
         if unit is not None and target is None:
             # A map's unit, or a file's mixture of units, is taken as it is by an index with none.
             if not is_located and (not source.is_file or _are_alike(_flat_units(source, columns))):
@@ -64,6 +82,10 @@ def conversions(source: TableSource, columns: Sequence[int], geometry: Geometry)
         )
         axes.append(Axis(column, unit, target, on_sphere, place == geometry.latitude_axis, hours))
     return axes
+
+
+def _place_unit(source: TableSource, column: int) -> str | None:
+    return None if source.options.ignore_crs else place_unit_in(source.heading(column))
 
 
 def _described(source: TableSource, column: int) -> str:

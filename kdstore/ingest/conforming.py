@@ -5,28 +5,16 @@ from collections.abc import Sequence
 from kdstore.format.geometry import Geometry
 from kdstore.ingest import crs as systems
 from kdstore.ingest import names as naming
+from kdstore.ingest.agreement import check_agreement as check_agreement
 from kdstore.ingest.agreement import (
-    check_agreement,
-    check_comparable,
     check_sky_frame,
     check_system,
     in_stated_system,
-    with_system_of,
 )
 from kdstore.ingest.choosing import are_numbers, names_at, only_renames
-from kdstore.ingest.column_units import common_unit, conversions
+from kdstore.ingest.column_units import common_unit, conversions, require_one_unit
 from kdstore.ingest.options import ReadOptions
 from kdstore.ingest.source import Axis, TableSource
-
-__all__ = [
-    "axes_of",
-    "check_agreement",
-    "check_comparable",
-    "first_geometry",
-    "in_stated_system",
-    "stated_coords",
-    "with_system_of",
-]
 
 
 def first_geometry(
@@ -62,6 +50,9 @@ def first_geometry(
     axes = _axis_names(source, columns, names, coords)
     geometry = Geometry(len(columns), coords, None, axes, unit, None if is_stripped else declared)
     geometry = in_stated_system(geometry, stated_crs)
+    require_one_unit(source, columns, geometry)
+    if source.located and not is_located and not options.axes:
+        options.note(f"{source.label}: passing over its points in {source.geometry_name}")
     if options.notes:
         options.note(_description(source, columns, geometry))
     return geometry, columns
@@ -92,7 +83,7 @@ def stated_coords(
     if not (naming.hold_a_sphere(names) or is_geographic or (own and own.spherical)):
         return "cartesian"
     flat = f"to treat these as flat coordinates, add {options.spelled('coords', 'cartesian')}"
-    if names and len(names) != 2:
+    if names and len(names) != 2 and not (own and own.spherical):
         raise ValueError(
             "great-circle distances need just latitude,longitude or ra,dec as "
             f"{options.spelled('axes')}; {flat}"

@@ -16,13 +16,14 @@ from kdstore.ingest.names import listing
 from kdstore.ingest.source import Batch, Plan, TableSource, Unread
 from kdstore.support.arrays import Array, DType
 
+_SAMPLED_ROWS = 100
+
 
 class Frame(TableSource):
     """Fetches each column only when it is needed. `adapters.frame_of` makes one of anything."""
 
     names: list[str]
     shape: tuple[int, ...]
-    is_only_points = False  # it is just geometries, or positions on the sky
     has_other_shapes = False  # some of its geometries are not points
 
     # If its columns are floats of one type: that type, and what reads a run of rows at once.
@@ -90,11 +91,30 @@ class Frame(TableSource):
             return self.units.get(column)
         return unit_of(self.values(column))
 
+    def has_same_points(self, first: Sequence[int], second: Sequence[int]) -> bool:
+        """Whether two sets of columns agree in their first rows, but for rounding and gaps."""
+        ours, theirs = (
+            np.array(
+                [
+                    as_floats(
+                        as_array(_part_of(self.values(i), slice(_SAMPLED_ROWS)), "data"),
+                        "data",
+                        may_round=True,
+                    )
+                    for i in own
+                ]
+            )
+            for own in (first, second)
+        )
+        return not (np.abs(ours - theirs) > 1e-3 * np.abs(theirs) + 0.01).any()
+
     def is_named(self, column: int) -> bool:
         return column in self._added or isinstance(self.labels[column], str)
 
     def by_position(self) -> Sequence[int]:
-        return range(len(self.labels))
+        # Arrow keeps an unnamed pandas index as a column.
+        own = self.names[: len(self.labels)]
+        return [i for i, name in enumerate(own) if not name.startswith("__index_level_")]
 
     def all_columns(self) -> dict[str, int]:
         """Its labels of rows come first, and its points' coordinates stand for the points."""
@@ -161,21 +181,23 @@ def _part_of(column: Any, rows: slice) -> Any:
 
 
 def _vector_length(column: Any) -> int:
-    """Return how many numbers its first value has, if that is a vector, and else 0."""
-    first = _part_of(column, slice(1))
+    """Return how many numbers its first values have, if they are vectors, and else 0."""
+    first = _part_of(column, slice(_SAMPLED_ROWS))
     first = first.numbers if isinstance(first, Measured) else first
     if getattr(first, "ndim", 1) == 2:
         return int(first.shape[1])
-    is_listed = getattr(first, "dtype", np.dtype(object)) == np.dtype(object) and len(first)
-    return len(first[0]) if is_listed and isinstance(first[0], list | tuple | np.ndarray) else 0
+    items = first if getattr(first, "dtype", np.dtype(object)) == np.dtype(object) else ()
+    return next((len(x) for x in items if isinstance(x, list | tuple | np.ndarray)), 0)
 
 
 def _as_matrix(name: str, column: Any, length: int) -> Array:
-    vectors = as_numpy(column) if hasattr(column, "dtype") or is_library_column(column) else column
-    if getattr(vectors, "ndim", 1) == 2:
-        return vectors
+    """Return vectors as rows. One that is missing, or of another length, is NaN."""
+    vectors = np.asarray(column) if is_library_column(column) else column
+    if getattr(vectors, "ndim", 1) == 2 or isinstance(vectors, Values):
+        return as_numpy(vectors)
     gap = np.full(length, np.nan, np.float32)
-    return as_array([x if hasattr(x, "__len__") else gap for x in vectors], f"column {name!r}")
+    rows = [x if np.shape(x) == gap.shape else gap for x in vectors]
+    return as_array(rows, f"column {name!r}")
 
 
 def _is_float32(column: Any) -> bool:

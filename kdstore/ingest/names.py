@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from kdstore.arguments.units import angle_name
 from kdstore.format.geometry import Geometry
+from kdstore.support.unit_names import length_unit_in
 
 _SYNONYMS = {
     "lat": "latitude", "decimallatitude": "latitude",
@@ -25,6 +26,10 @@ _SKY_WORDS = {"de": "dec", "decl": "dec", "alpha": "ra", "delta": "dec"}
 _QUALIFIERS = r"[jb]?\d+|icrs|wgs(?:84)?|mean|dd|deg(?:rees)?|rad(?:ians)?|h(?:ours|rs?)?|[hd]ms"
 _QUALIFIED_WORD = re.compile(rf"([a-z]+?)(?:{_QUALIFIERS})?")
 _NOT_POSITIONS = {"e", "err", "error", "sig", "sigma", "std", "pm", "d", "delta", "offset", "corr"}
+_MAP_WORDS = {
+    "x": {"x", "east", "easting", "eastings"},
+    "y": {"y", "north", "northing", "northings"},
+}
 _LONGEST_NAME = 200  # of those that are looked into
 
 
@@ -61,6 +66,10 @@ def likely_role(name: str) -> str:
         return last
     leading = stems[0] in ("lat", "latitude", "lon", "lng", "longitude")
     return _SYNONYMS.get(stems[0], stems[0]) if leading else role(name)
+
+
+def _without_unit(name: str) -> str:
+    return folded(name)[0] if length_unit_in(name) else role(name)
 
 
 def _direction(name: str) -> str:
@@ -127,7 +136,7 @@ def matched_columns(
 def _matched_columns(
     axes: Sequence[str] | None, coords: str, names: Sequence[str]
 ) -> Sequence[int] | None:
-    keys: list[Callable[[str], str]] = [str, folded, role, likely_role]
+    keys: list[Callable[[str], str]] = [str, folded, role, _without_unit, likely_role]
     trials = [(axes, key) for key in keys] if axes else []
     if coords in SPHERE_AXES:
         trials += [(SPHERE_AXES[coords], key) for key in (role, likely_role, _direction)]
@@ -145,7 +154,7 @@ def _matched_columns(
 
 def fit_by_position(axes: Sequence[str] | None, coords: str, names: Sequence[str]) -> bool:
     """Return whether no name belongs to another system, or to an axis in another place."""
-    for wanted, key in ((axes, likely_role), (SPHERE_AXES.get(coords), _direction)):
+    for wanted, key in ((axes, _map_role), (SPHERE_AXES.get(coords), _direction)):
         roles = list(map(key, wanted or ()))
         named = set(roles)
         if any(x in named and x != own for x, own in zip(map(key, names), roles, strict=False)):
@@ -205,7 +214,7 @@ def check_order(names: Sequence[str], coords: str | None, taker: str, axes_optio
         return
     wanted = list(map(_direction, takes))
     upwards = names[wanted.index("upwards")]
-    if role(upwards) == "x" or list(map(_direction, names)) == wanted[::-1]:
+    if _map_role(upwards) == "x" or list(map(_direction, names)) == wanted[::-1]:
         raise ValueError(
             f"{taker} takes {listing(takes)}, but {listing(names)} is the reverse; "
             f"the right order is {listing(names[::-1])}, in the table or in {axes_option}"
@@ -214,8 +223,31 @@ def check_order(names: Sequence[str], coords: str | None, taker: str, axes_optio
 
 def is_north_first(axes: Sequence[str]) -> bool:
     """Whether a map's axes are named as its y and then its x, as "northing, easting" are."""
-    patterns = (r"(\w+_)?(n|north(ing)?s?)\b", r"(\w+_)?(e|east(ing)?s?)\b")
-    return len(axes) > 1 and all(map(re.match, patterns, map(folded, axes)))
+    return list(map(_map_role, axes[:2])) == ["y", "x"]
+
+
+@lru_cache(1024)
+def _map_role(name: str) -> str:
+    """Guess a role as `likely_role` does, but "POINT_X" and "Easting" are "x" too."""
+    words = set(re.findall(r"[a-z]+", _spaced(name[:_LONGEST_NAME])))
+    found = [axis for axis, own in _MAP_WORDS.items() if words & own]
+    return (
+        found[0]
+        if len(found) == 1 and _direction(name) not in ("upwards", "around")
+        else likely_role(name)
+    )
+
+
+def axis_headings(geometry: Geometry) -> list[str]:
+    """Name the axes for a table of results. A name that shows another unit gets the right one."""
+    unit, headings = geometry.coordinate_unit, []
+    for name in axis_names(geometry):
+        shown = angle_unit_in(name) if geometry.spherical else length_unit_in(name)
+        if unit and shown not in (None, "?", unit):
+            stem = re.sub(r"(?i)\s*[(\[].*|[_/ ][a-z]+$|rad$", "", name)
+            name = f"{stem} ({unit})"
+        headings.append(name)
+    return headings
 
 
 def has_minutes_apart(name: str, names: Sequence[str]) -> bool:

@@ -66,6 +66,7 @@ class TableSource(ABC):
 
     is_file = False  # so its columns are found only by name, and its errors name options
     is_checked = False  # its batches are its own, and a row of NaN in them is meant to be skipped
+    is_only_points = False  # it is just geometries, or positions on the sky
     is_records = False  # it came as single points with named fields
 
     # The columns that it has made of its geometries or positions on the sky, and what those are

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from kdstore.format.column_types import ColumnType
 from kdstore.format.geometry import Geometry
-from kdstore.ingest.names import axis_names
+from kdstore.ingest.names import axis_headings
 
 MATCH_NAMES = ("query", "index", "distance")
 
@@ -30,7 +30,7 @@ class Headings(NamedTuple):
             whole, length = ColumnType("int64"), ColumnType("float64", geometry.distance_unit)
             types = dict(zip(MATCH_NAMES, (whole, whole, length), strict=True))
         axes = tuple(
-            free_names(axis_names(geometry) if coordinates else (), types, "kept_", reserved)
+            free_names(axis_headings(geometry) if coordinates else (), types, "kept_", reserved)
         )
         types |= dict.fromkeys(axes, ColumnType("float64", geometry.coordinate_unit))
         types |= zip(free_names(columns, types, "kept_", reserved), columns.values(), strict=True)

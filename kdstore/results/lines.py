@@ -1,6 +1,7 @@
 """Rows of an index as tables, with all that is stored for them."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from kdstore.results.hits import Hits
 from kdstore.results.table import Table
 from kdstore.support.arrays import Array, Flags, Floats, Ints
 from kdstore.support.resources import require_memory
+from kdstore.support.threads import run_on_threads
 
 # What a value takes while it is read, if it is a short text.
 _VALUE_BYTES = 32
@@ -130,10 +132,9 @@ def _each_once(snapshot: Snapshot, rows: Ints, coordinates: bool) -> list[Parts]
 def _taken(takes: list[tuple[Values, Ints]], workers: Any) -> Iterable[Values]:
     if len(takes[0][1]) < _MANY_LINES or (threads := worker_count(workers)) == 1:
         return [values[places] for values, places in takes]
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(Values.__getitem__, *zip(*takes, strict=True)))
+    return run_on_threads(
+        [partial(values.__getitem__, places) for values, places in takes], threads
+    )
 
 
 def _axes_of(points: Floats, lacking: Flags | None) -> list[Parts]:

@@ -145,7 +145,9 @@ class Match:
     def _search(self, x: Any) -> tuple[int, Lines]:
         """Return how many queries there are, and a line for each neighbour."""
         engine, k, radius = self._snapshot.engine, self._k, self._radius
-        is_dense = type(x) is np.ndarray and repeats_rows(len(x) * (k or 1), self._snapshot)
+        is_dense = (
+            type(x) is np.ndarray and x.ndim > 1 and repeats_rows(len(x) * (k or 1), self._snapshot)
+        )
         with_points = self._wanted.coordinates and not is_dense
         if not k:
             hits = Hits(

@@ -63,6 +63,18 @@ class Table(Mapping[str, Array], NamedValues):
             array = self._arrays.setdefault(name, self._column(name).to_numpy())
         return array
 
+    def _take_edits(self) -> None:
+        """Take back the arrays that a program has been given as copies, and may have changed."""
+        for name, array in list(self._arrays.items()):
+            if array is not self._parts[name][0] and (own := self._types[name]).is_known:
+                values = cast_later(name, values_of(name, array), own)
+                self._parts[name] = values.data, values.missing, values.offsets
+
+    @property
+    def _columns(self) -> dict[str, Values]:
+        self._take_edits()
+        return super()._columns
+
     def __contains__(self, name: object) -> bool:
         return name in self._types
 
@@ -115,6 +127,8 @@ class Table(Mapping[str, Array], NamedValues):
 
     def to_dicts(self) -> list[dict[str, Any]]:
         """Return each line, ready for JSON: times are ISO 8601, and NaN and infinity None."""
+        if self._arrays:
+            self._take_edits()
         return kernels.dict_lines(self._types, self._parts, self.n_lines, self._json_items)
 
     def _json_items(self, name: str) -> list[Any]:

@@ -20,10 +20,16 @@ _ANGLES: list[tuple[float, str]] = [
     (_DEGREE * math.degrees(1), "rad radian radians"),
 ]
 _LENGTHS: list[tuple[float, str]] = [
+    (
+        _METRE / 1_000_000,
+        "um \N{MICRO SIGN}m \N{GREEK SMALL LETTER MU}m micron micrometer micrometre",
+    ),
     (_METRE // 1000, "mm millimeter millimetre"),
     (_METRE // 100, "cm centimeter centimetre"),
+    (_METRE * 254 // 10_000, "inch in inches"),
     (_METRE * 3048 // 10_000, "ft foot feet"),
     (_METRE * 1200 // 3937, "ftUS us_survey_foot us_survey_feet survey_foot foot_us"),
+    (_METRE * 9144 // 10_000, "yd yard yards"),
     (_METRE, "m meter meters metre metres"),
     (_METRE * 1000, "km kilometer kilometers kilometre kilometres"),
     (_METRE * 16_093_440 // 10_000, "mi mile miles"),
@@ -69,9 +75,21 @@ def size_of(unit: str) -> tuple[str, float] | None:
 def length_unit_in(name: str) -> str | None:
     """Return the unit that an axis's name shows, as "x (km)" and "z_ft" do.
 
-    Other columns are as often unlike things, and scaled on purpose. "x_grad" is a gradient.
+    Other columns are as often unlike things, and scaled on purpose. "x_grad" is a gradient, and
+    "x_in" an input.
     """
-    found = re.fullmatch(r"(?i)\s*[xyz](?:\s*[(\[]([^()\[\]]+)[)\]]|[_/ ](?!grad$)(\w+))\s*", name)
+    return _unit_after("[xyz]", name)
+
+
+@lru_cache(1024)
+def place_unit_in(name: str) -> str | None:
+    """Return the unit in a name such as "easting (km)" or "depth_ft"."""
+    return _unit_after("(?:east|north)(?:ing)?|depth|height|elev(?:ation)?|alt(?:itude)?", name)
+
+
+def _unit_after(stem: str, name: str) -> str | None:
+    unit = r"\s*[(\[]([^()\[\]]+)[)\]]|[_/ ](?!grad$|in$)(\w+)"
+    found = re.fullmatch(rf"(?i)\s*(?:{stem})(?:{unit})\s*", name)
     return found and known_unit(found[1] or found[2])
 
 

@@ -72,3 +72,19 @@ def test_long_texts_are_taken_in_steps_of_bounded_bytes(path):
     tracemalloc.stop()
     assert peak < 30e6 < sum(map(len, texts)) / 2
     assert tree.columns["c"][count - 1] == texts[-1]
+
+
+def test_a_column_of_float16_takes_any_float32_later(start):
+    tree = start([[0]], columns={"c": np.float16([0.1])})
+    tree = changed(tree, append=[[1]], columns={"c": [0.5]})
+    assert (tree.columns["c"] == 0.1).tolist() == [True, False]
+    tree = changed(tree, append=[[2]], columns={"c": np.float32([0.1])})
+    assert (tree.columns["c"] == 0.1).tolist() == [False, False, True]
+
+
+def test_arrows_encodings_are_undone_and_its_text_is_checked():
+    runs = pa.RunEndEncodedArray.from_arrays([2], ["1"])
+    for column in (runs, pa.array(["1", "1"], getattr(pa, "json_", pa.string)())):
+        assert list(KDTree(np.eye(2), columns={"c": column}).columns["c"]) == ["1", "1"]
+    with pytest.raises(ValueError, match="not UTF-8"):
+        KDTree([[0]], columns={"c": pa.array([b"\xff"]).view(pa.string())})

@@ -1,5 +1,6 @@
 """Which columns are the coordinates, and which are kept."""
 
+import geopandas
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -129,3 +130,81 @@ def test_the_first_release_kept_its_axes_in_metadata(path):
 def test_a_geometrys_x_is_an_easting():
     tree = KDTree([[10, 0], [0, 10]], axes=["Northing (m)", "Easting (m)"])
     assert tree.query(shapely.Point(10, 0)) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("row", "coords", "headings"),
+    [
+        ({"x (m)": 1000.0, "y_km": 2.0}, None, ["x (m)", "y (m)"]),
+        ({"stop_lat_rad": 0.5, "lon [rad]": 0.25}, "latlon", ["stop_lat (deg)", "lon (deg)"]),
+        ({"RA (hours)": 10.0, "DErad": 0.5}, "radec", ["RA (deg)", "DE (deg)"]),
+    ],
+)
+def test_a_converted_axis_is_headed_so_that_its_rows_can_be_given_back(
+    start, row, coords, headings
+):
+    tree = start([row], coords=coords)
+    (line,) = tree.take(0).to_dicts()
+    assert list(line) == headings
+    assert tree.query(line) == tree.query(row) == (0, 0)
+    assert np.array_equal(*changed(tree, append=line).data)
+
+
+def test_units_after_other_words_for_places_are_not_dropped():
+    with pytest.raises(ValueError, match="in m and km"):
+        KDTree({"x (m)": [0], "y (m)": [0], "depth (km)": [1]})
+    tree = KDTree({"easting (m)": [1, 1000], "northing (m)": [0, 0]})
+    assert tree.query({"easting (km)": 1, "northing (km)": 0}) == (0, 1)
+    assert KDTree({"x (mm)": [1, 25.4]}).query({"x (in)": 1})[1] == 1
+
+
+def test_other_words_for_x_and_y_are_not_swapped():
+    with pytest.raises(ValueError, match="order is POINT_Y, POINT_X"):
+        KDTree([[48, 2]], coords="latlon").match(
+            {"POINT_X": 2, "POINT_Y": 48}, axes=["POINT_X", "POINT_Y"]
+        )
+    with pytest.raises(ValueError, match="the index has the axes easting, northing"):
+        KDTree({"easting": [5], "northing": [60]}).match({"y": 60, "x": 5})
+
+
+def test_columns_left_behind_by_to_crs_are_not_taken_for_the_points():
+    frame = geopandas.GeoDataFrame(
+        {"x": [15.0], "y": [60.0]}, geometry=[shapely.Point(15, 60)], crs=4326
+    )
+    projected = frame.to_crs(32633)
+    tree = KDTree(projected.get_coordinates())
+    with pytest.raises(ValueError, match="other points in x, y than in its geometry"):
+        tree.match(projected)
+    assert tree.match(projected[["geometry"]])["distance"] == 0
+    assert tree.match(frame.assign(**projected.get_coordinates()))["distance"] == 0
+
+
+def test_the_labels_that_arrow_keeps_for_pandas_are_no_coordinate():
+    table = pa.Table.from_pandas(pd.DataFrame({"x": [1.0, 2, 3], "y": 0.0}).iloc[[2, 0, 1]])
+    assert KDTree(table).axes == ("x", "y")
+
+
+def test_a_record_may_start_with_a_list_and_vectors_may_have_gaps():
+    vectors = pa.array([None, [1, 2], [3], [3, 4]], pa.list_(pa.float32()))
+    tree = KDTree(pa.table({"v": vectors}), axes=["v"], invalid="skip")
+    assert (tree.dtype, tree.n, tree.n_indexed) == (np.float32, 4, 2)
+    assert tree.match([{"v": [3, 4]}])["index"] == tree.match({"v": [3, 4], "id": 1})["index"] == 3
+
+
+@pytest.mark.parametrize("name", ["all", "All"])
+def test_a_column_called_all_hides_no_other(name):
+    tree = KDTree(np.eye(2), columns={name: [1, 2], "b": [3, 4]})
+    assert list(KDTree(tree).columns) == [name, "b"]
+    assert list(KDTree({"x": [1], "y": [1], "ALL": [1], "b": [1]}, columns="all").columns) == [
+        "ALL",
+        "b",
+    ]
+
+
+def test_a_small_tree_is_what_its_bytes_say_and_has_raised_every_error():
+    point = geopandas.GeoSeries.from_xy([1], [2], crs=4326)
+    for data, axes in (({"x": [1.0], "y": [2.0]}, ["x (km)", "y (m)"]), (point, ["y", "x"])):
+        small, general = (KDTree(data, axes=axes, dtype=dtype) for dtype in (None, "float64"))
+        assert (small.identity, small.data.tolist()) == (general.identity, [[1, 2]])
+    with pytest.raises(ValueError, match="surrogate"):
+        KDTree(np.eye(2), axes=["a", "\ud800"])

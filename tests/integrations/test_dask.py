@@ -254,3 +254,9 @@ def test_partitions_that_dask_fuses_give_their_answers(rng, tmp_path, path):
     assert_array_equal(kd.query(tree, frame)[1].compute(), np.arange(800))
     for lines in (kd.query_radius(tree, frame, 0), kd.match(tree, frame)):
         assert lines.compute()[["query", "index"]].to_numpy().T.tolist() == [list(range(800))] * 2
+
+
+def test_a_column_that_is_left_out_is_no_coordinate(path):
+    lazy = dd.from_pandas(pd.DataFrame({"x": [1.0, 2], "y": 0.0, "v": 1.0, "w": 2}), 2)
+    tree = kd.build(lazy, path, columns=["all", "-v"])
+    assert (tree.axes, list(tree.columns)) == (("x", "y"), ["w"])

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from datetime import UTC, datetime
 from decimal import Decimal
 
 import astropy.units as u
@@ -58,6 +59,7 @@ def test_any_arrow_column_comes_back_in_its_type(name, in_chunks):
         [[1], None, ["a", 2]],
         [Decimal("0.10"), None, Decimal(3)],
         [1j, 2, 3],
+        [datetime(2020, 1, 1), datetime(2020, 1, 1, tzinfo=UTC), None],
         [2**70, 1, 2],
         pd.period_range("2020", periods=3),
         pd.cut([1, 2, 3], 2),
@@ -87,6 +89,8 @@ def test_labels_of_rows_become_columns(path):
     assert TREE.match(frame)["site"].tolist() == list("abc")
     assert TREE.match(frame.rename_axis(None))["label"].tolist() == list("abc")
     assert list(TREE.match(frame.reset_index(drop=True)[1:]))[-2:] == ["query_x", "query_y"]
+    assert TREE.match(frame.assign(site=1))["site_label"].tolist() == list("abc")
+    assert "site_label" not in TREE.match(frame.assign(site=frame.index))
     assert list(KDTree(frame, columns="all").columns) == ["site"]
     TREE.save(path)
     assert kd.match(path, dd.from_pandas(frame, 2)).compute()["site"].tolist() == list("abc")
@@ -117,7 +121,7 @@ def test_astropy_gets_units_and_masks():
 
 def test_a_table_is_an_arrow_stream():
     lines = TREE.match(POINTS)
-    assert pl.DataFrame(lines)["name"].to_list() == ["é", None, None]
+    assert pl.from_dataframe(lines).equals(pl.DataFrame(lines.to_arrow()))
     assert pa.RecordBatchReader.from_stream(lines).read_all().equals(lines.to_arrow())
 
 
@@ -135,3 +139,20 @@ def test_a_tables_own_vectors_are_rows_of_an_array():
     table = Table({"v": vectors})
     assert np.array_equal(table["v"], vectors)
     assert table.to_arrow().schema.field("v").type == pa.list_(pa.float32(), 2)
+
+
+def test_edits_to_a_tables_arrays_reach_its_exports():
+    lines = TREE.match([[0, 0.5], [9, 9]], radius=1, how="left")
+    lines["distance"][0] *= 1000
+    lines["name"][1] = "new"
+    assert lines.to_pandas()["distance"][0] == lines.to_dicts()[0]["distance"] == 500
+    assert lines.to_arrow()["name"].to_pylist() == ["é", "new"]
+
+
+def test_what_arrow_cannot_hold_and_what_changes_kind_is_named():
+    with pytest.raises(TypeError, match="column 'own'"):
+        TREE.match({**POINTS, "own": [1, "a", 2]}).to_arrow()
+    chunks = [{"x": [0], "y": [0], "own": [x]} for x in (datetime(2020, 1, 1), "NA")]
+    with pytest.raises(ValueError, match="'own' is text later"):
+        TREE.match(iter(chunks))
+    assert KDTree([[1], [2]]).match(np.array(1.2))["index"] == [0]

@@ -50,7 +50,13 @@ FORK = """
             "folder.query([0, 0, 1])[1]",
             "2",
         ),
-        ("kdstore.support.resources", "require_memory", "tree.data", "tree.data.shape[0]", "3"),
+        (
+            "kdstore.index.snapshot.resources",
+            "require_memory",
+            "tree.data",
+            "tree.data.shape[0]",
+            "3",
+        ),
     ],
     ids=["a folder's lock", "a shard being opened", "an attribute being assembled"],
 )

@@ -78,7 +78,7 @@ def _from_frame(frame: Any, columns: Any, options: dict[str, Any]) -> Partitions
     # Points and columns come from the same partitions, so that one computation serves both.
     blocks = (frame if is_derived else frame[list(dict.fromkeys(used + stored))]).to_delayed()
     parts = list(map(dask.delayed(reader.columns), blocks)) if reader.kept_places else []
-    return Partitions(blocks, parts, None, frame._meta, tuple(reader.kept_places) or None, reader)
+    return Partitions(blocks, parts, None, frame._meta, names, reader)
 
 
 def blocks_of(array: Any) -> list[Any]:
