@@ -19,19 +19,19 @@ def with_settled_types(pieces: Iterable[Table], folder: str) -> Iterator[Table]:
     first: dict[str, Values] = {}
 
     def settles(piece: Table) -> bool:
-        unsettled = (x for x in piece if x not in first or first[x].type.untyped)
-        first.update({name: piece._columns[name] for name in unsettled})
-        return not any(values.type.untyped for values in first.values())
+        for name, values in piece._columns.items():
+            known = first.setdefault(name, values).type
+            is_lists = known.length and values.type.is_foreign and not values.is_blank
+            if known.untyped or is_lists:
+                first[name] = values
+        # Vectors with a gap in part of one are lists, unless they are floats, which have NaN.
+        types = [values.type for values in first.values()]
+        return not any(x.untyped or (x.length and x.dtype.kind != "f") for x in types)
 
     for piece in _held_until(settles, pieces, folder):
+        columns = {name: _held_like(x, first.get(name, x)) for name, x in piece._columns.items()}
         types = {name: values.type for name, values in first.items()}
-        # A column of Python's objects can take a piece of any type, such as numbers from JSON.
-        objects = {
-            name: Values(types[name], _objects(values))
-            for name, values in piece._columns.items()
-            if name in first and _holds_objects(first[name])
-        }
-        yield conformed(Table._of(piece._columns | objects, piece._geometry), types)
+        yield conformed(Table._of(columns, piece._geometry), types)
 
 
 def with_arrow_objects(pa: Any, pieces: Iterable[Table], folder: str) -> Iterator[Table]:
@@ -57,6 +57,19 @@ def with_arrow_objects(pa: Any, pieces: Iterable[Table], folder: str) -> Iterato
 
 def _holds_objects(values: Values) -> bool:
     return values.type.is_foreign and isinstance(values.data, np.ndarray)
+
+
+def _held_like(values: Values, like: Values) -> Values:
+    """Convert a piece of any type to Python's objects, or vectors to Arrow's lists, as needed."""
+    if _holds_objects(like):
+        return Values(like.type, _objects(values))
+    if like.type.is_foreign and values.type.length:
+        import pyarrow as pa
+
+        return Values(
+            like.type, pa.array(_objects(values).tolist(), like.data.type), values.missing
+        )
+    return values
 
 
 def _objects(values: Values) -> Any:

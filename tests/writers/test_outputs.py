@@ -134,6 +134,16 @@ def test_a_piece_of_only_gaps_takes_the_others_type(name, place):
     assert len(AstropyTable.read(write("a.fits", pieces))) == 4
 
 
+@pytest.mark.parametrize("rows", [[[1, 2], None, [3, None]], [[3, None], None, [1, 2]]])
+def test_integer_vectors_with_a_partial_gap_in_any_piece_are_lists(rows):
+    column = pa.array(rows, pa.list_(pa.int32(), 2))
+    pieces = [Table({"v": column[i : i + 1]}) for i in range(3)]
+    found = pq.read_table(write("a.parquet", pieces))["v"]
+    assert (found.type, found.to_pylist()) == (column.type, rows)
+    found = AstropyTable.read(write("a.fits", pieces), mask_invalid=False)["v"]
+    assert list(found) == [json.dumps(row) if row else "" for row in rows]
+
+
 @pytest.mark.parametrize("unit", ["1 / s", "km / s", "mas / yr", "erg / (s cm2)", "%", "AU"])
 def test_astropy_reads_back_the_units_in_fits(command, unit):
     AstropyTable({"x": [0.0], "y": [0.0], "v": [2.0] * u.Unit(unit)}).write("a.ecsv")
