@@ -23,7 +23,7 @@ _NOTHING = {"", "na", "n/a", "nan", "nat", "null", "none", "\\n", "--"}
 _PLAIN_READERS = {"int64": kernels.plain_integers, "float64": kernels.plain_floats}
 
 
-class Cells(Sequence[str]):
+class TextCells(Sequence[str]):
     """A text file's cells as bytes, which become strings only if they are used as a sequence."""
 
     def __init__(self, texts: Values) -> None:

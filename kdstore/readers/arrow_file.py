@@ -169,7 +169,7 @@ class ArrowFile(TypedFile):
         except ValueError as error:  # which matters only if the geometry is used
             self._crs_error = str(error)
             return
-        extent = np.nanmax(np.abs(points[:, :2]), initial=0)
+        extent = np.abs(points[:, :2]).max(initial=0, where=np.isfinite(points[:, :2]))
         if systems.is_geographic(self.crs) and extent > kernels.MAX_LONGITUDE:
             self.not_degrees = extent
 
@@ -269,7 +269,12 @@ class ArrowFile(TypedFile):
         self, start: int, block: dict[int, Any], axes: Sequence[Axis], keep: Sequence[int]
     ) -> Chunk:
         chunk, explain = super()._chunk(start, block, axes, keep), self._explain
-        return chunk._replace(describe=lambda row: (chunk.describe(row)[0], explain(row)))
+
+        def describe(row: int) -> tuple[str, str | None]:
+            place, cause = chunk.describe(row)
+            return place, explain(row) or cause
+
+        return chunk._replace(describe=describe)
 
 
 def open_native(path: str) -> Any:

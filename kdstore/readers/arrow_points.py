@@ -1,14 +1,16 @@
 """The points in an Arrow column of geometries: WKB, WKT, or GeoArrow's own layouts."""
 
-import re
 import struct
 from typing import Any
 
 import numpy as np
 
 from kdstore.arguments.columns import as_numpy
+from kdstore.ingest.options import ReadOptions
 from kdstore.readers.arrow_columns import BYTES, TEXTS, decoded, is_any
 from kdstore.readers.geoparquet import GeometryColumn
+from kdstore.readers.text.numbers import NumberParser
+from kdstore.readers.text.shapes import not_a_point, other_srid, point_in, shape_in
 from kdstore.support.arrays import Array, Floats
 
 # By their numbers in WKB, from 1.
@@ -24,19 +26,15 @@ _POINT, _MULTIPOINT = 1, 4
 _FLAG_Z, _FLAG_SRID, _TYPE_BITS = 0x8000_0000, 0x2000_0000, 0x0FFF_FFFF
 _HEAD_BYTES = 5
 
-_WKT_START = r"(?i)^\s*(?:SRID=(?P<srid>\d{1,9});\s*)?"
-_WKT_SHAPE = re.compile(rf"{_WKT_START}([a-z]+?)\s*Z?M?\s*(?:\(|EMPTY)")
-_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
-_WKT_POINT = (
-    rf"{_WKT_START}(?:MULTI)?POINT\s*(?:ZM?|(?P<measured>M))?\s*\(\s*\(?\s*(?P<x>{_NUMBER})\s+"
-    rf"(?P<y>{_NUMBER})(?:\s+(?P<z>{_NUMBER}))?(?:\s+{_NUMBER})?\s*\)?\s*\)\s*$"
-)
+# The usual spelling, which Arrow reads in bulk. None of these numbers is too long for a float.
+_NUMBER = r"-?\d{1,15}(?:\.\d+)?"
+_PLAIN_POINT = rf"^POINT ?\((?P<x>{_NUMBER}) (?P<y>{_NUMBER})\)$"
 
 
 def shape_of(value: Any, encoding: str = "") -> str | None:
     """Name the shape of one value, or return None if it is no geometry."""
     if isinstance(value, str):
-        return _BY_NAME.get(found[2].lower()) if (found := _WKT_SHAPE.match(value)) else None
+        return shape.kind if (shape := shape_in(value)) else None
     if not isinstance(value, bytes):
         return None if value is None else _BY_NAME.get(encoding)
     if len(value) < _HEAD_BYTES + 4 or value[0] > 1:
@@ -48,21 +46,21 @@ def shape_of(value: Any, encoding: str = "") -> str | None:
 def srid_of(shape: str | bytes) -> int:
     """Return the number of the system that PostGIS writes into a shape, or else 0."""
     if isinstance(shape, str):
-        return int(found["srid"] or 0) if (found := _WKT_SHAPE.match(shape)) else 0
+        return found.srid if (found := shape_in(shape)) else 0
     kind, srid = struct.unpack_from("<II" if shape[0] else ">II", shape, 1)
     return int(srid) if kind & _FLAG_SRID else 0
 
 
 def why_no_point(value: Any, geometry: GeometryColumn) -> str:
     """Finish a sentence that starts with the name of the value's column."""
+    if isinstance(value, str):
+        return point_in(value, geometry.srid)[1] or "is a point whose numbers cannot be read"
     shape = shape_of(value, geometry.encoding)
     if shape is None:
         return "is missing" if value is None else "is not a geometry in WKB or WKT"
     if geometry.srid is not None and srid_of(value) != geometry.srid:
-        return f"has SRID {srid_of(value)}, but the first point has {geometry.srid}"
-    if shape == "MultiPoint":
-        return "is a MultiPoint that does not have exactly one point"
-    return "is an empty or damaged Point" if shape == "Point" else f"is a {shape}, not a point"
+        return other_srid(srid_of(value), geometry.srid)
+    return "is an empty or damaged Point" if shape == "Point" else not_a_point(shape)
 
 
 def points_in(array: Any, geometry: GeometryColumn) -> Floats:
@@ -97,13 +95,13 @@ def points_in(array: Any, geometry: GeometryColumn) -> Floats:
 def _from_wkt(texts: Any, srid: int | None) -> Floats:
     import pyarrow.compute as pc
 
-    srids, measured, *parts = pc.extract_regex(texts, _WKT_POINT).flatten()
-    numbers = [pc.if_else(pc.equal(x, ""), None, x).cast("float64") for x in (srids, *parts)]
-    stated, *axes = (x.to_numpy(zero_copy_only=False) for x in numbers)
-    points = np.stack(axes, axis=1)
-    if srid is not None:
-        points[np.nan_to_num(stated) != srid] = np.nan
-    points[as_numpy(pc.not_equal(measured, "").fill_null(False)), 2] = np.nan
+    points = np.full((len(texts), 3), np.nan)
+    for axis, part in enumerate(() if srid else pc.extract_regex(texts, _PLAIN_POINT).flatten()):
+        points[:, axis] = part.cast("float64").to_numpy(zero_copy_only=False)
+    others = np.isnan(points[:, 0]) & as_numpy(texts.is_valid())
+    found = (point_in(text, srid)[0] for text in texts.filter(others).to_pylist())
+    cells = [cell for own in found for cell in (*own, "nan", "nan", "nan")[:3]]
+    points[others] = NumberParser("point", "", ReadOptions()).floats(cells).reshape(-1, 3)
     return points
 
 

@@ -12,6 +12,7 @@ from kdstore.ingest.options import ReadOptions
 from kdstore.readers.compression import open_unpacked
 from kdstore.readers.declarations import (
     declared_unit,
+    default_frame,
     frame_in,
     other_frame,
     read_description,
@@ -173,9 +174,7 @@ class VoTableFile(_WholeTable):
         with reading_quietly(path, "VOTable"):
             self._hold(found[place].to_table(use_names_over_ids=True))
             frames = {x.ID: other_frame(x.system, x.equinox) for x in parsed.iter_coosys()}
-        # One that some fields refer to says nothing of the others.
-        unclaimed = frames.keys() - {field.ref for x in found for field in x.fields}
-        sole = frames[unclaimed.pop()] if unclaimed and len(frames) == 1 else None
+        sole = default_frame(frames, (field.ref for x in found for field in x.fields))
         self.frames = {i: frames.get(x.ref, sole) for i, x in enumerate(found[place].fields)}
 
     def _check_status(self, elements: Iterable[Any]) -> None:

@@ -1,7 +1,7 @@
 """What astronomers' files declare about their columns: units, frames on the sky and gaps."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -56,6 +56,12 @@ def other_frame(system: Any, equinox: Any) -> str | None:
     if year not in (None, 2000) and system != "GALACTIC":
         return f"{system or 'a frame'} of equinox {year:g}"
     return None if re.fullmatch(r"(FK5)?\W*(J?2000(\.0*)?)?", system) else system
+
+
+def default_frame(frames: Mapping[Any, str | None], references: Iterable[Any]) -> str | None:
+    """Return the frame of a VOTable's only COOSYS, which is for all if no field refers to it."""
+    unclaimed = frames.keys() - set(references)
+    return frames[unclaimed.pop()] if unclaimed and len(frames) == 1 else None
 
 
 def _stated(value: Any) -> str:

@@ -43,3 +43,5 @@ class FeatherFile(ArrowFile):
             for start in range(0, len(batch), rows):
                 arrays = dict(zip(places, batch.slice(start, rows).columns, strict=True))
                 yield [x.within(arrays[x.path[0]]) for x in columns]
+        if self._is_stream and self._native.read(1):
+            raise ValueError("more follows the end of its stream; give each stream as its own file")

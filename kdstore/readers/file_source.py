@@ -2,9 +2,10 @@
 
 import os
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +13,11 @@ import numpy as np
 from kdstore.arguments.columns import values_of
 from kdstore.arguments.numbers import FLOAT32, FLOAT64, as_floats, natural_dtype
 from kdstore.arguments.units import unit_name
-from kdstore.columns.cells import Cells
+from kdstore.columns.cells import TextCells
 from kdstore.columns.values import Values
 from kdstore.ingest.names import axis_names, listing, matches, plain_choices, role
 from kdstore.ingest.options import ReadOptions
+from kdstore.ingest.resolve import resolve
 from kdstore.ingest.source import Axis, Batch, Plan, TableSource
 from kdstore.readers.chunks import Chunk, RowChecks
 from kdstore.readers.keeping import Keeping
@@ -42,6 +44,7 @@ class Shared:
     """What the files of one reading have in common."""
 
     checks: RowChecks
+    reopen: Callable[[], Iterator["FileSource"]]  # gives them all anew, except for pipes
     keeping: Keeping | None = None
     left_out: set[str] = field(default_factory=set)  # the columns that a note has named
 
@@ -74,7 +77,9 @@ class FileSource(TableSource):
 
     def batches(self, plan: Plan, first_row: int) -> Iterator[Batch]:
         shared, checks = self.shared, self.shared.checks
-        keeping = shared.keeping = shared.keeping or Keeping(plan, self.options)
+        if shared.keeping is None:
+            shared.keeping = Keeping(plan, self.options, partial(_read_again, shared.reopen, plan))
+        keeping = shared.keeping
         places = {
             name: self.column(name) for name, x in keeping.kept.items() if x.column is not None
         }
@@ -94,7 +99,7 @@ class FileSource(TableSource):
             if is_first and rows and plan.target.use == "build" and self.options.notes:
                 checks.note_if_degrees(chunk.points, plan.geometry)
                 cells = {
-                    name: columns[name] for name in read if isinstance(read[name], list | Cells)
+                    name: columns[name] for name in read if isinstance(read[name], list | TextCells)
                 }
                 keeping.note_numbers_as_text(cells)
             yield Batch(chunk.points, columns)
@@ -140,6 +145,16 @@ class FileSource(TableSource):
             yield chunk._replace(kept=values)
 
 
+def _read_again(reopen: Callable[[], Iterator[FileSource]], plan: Plan, name: str) -> Iterator[Any]:
+    """Read a column from all the files anew, in chunks."""
+    for file in reopen():
+        axes = resolve(file, plan.target._replace(geometry=plan.geometry)).axes
+        try:
+            yield from (chunk.kept[0] for chunk in file.chunks(axes, [file.column(name)]))
+        except RowError as error:  # whose row is not among those being converted
+            raise ValueError(str(error)) from None
+
+
 def _next_of(chunks: Iterator[Chunk], first_row: int) -> Chunk | None:
     try:
         return next(chunks, None)
@@ -167,11 +182,20 @@ class TypedFile(FileSource):
         self, start: int, block: dict[int, Any], axes: Sequence[Axis], keep: Sequence[int]
     ) -> Chunk:
         columns = [self._floats(block[axis.column], axis, start) for axis in axes]
-        return Chunk(
-            np.stack(columns, axis=1),
-            [block[i] for i in keep],
-            lambda row: (f"row {start + row}", None),
-        )
+
+        def describe(row: int) -> tuple[str, str | None]:
+            for axis, floats in zip(axes, columns, strict=True):
+                cells = block[axis.column][row : row + 1]
+                if cells.dtype.kind in "OSUT" and not np.isfinite(floats[row]):
+                    fault = self._numbers.complaint(_as_texts(cells)[0])
+                    return f"row {start + row}", f"{self.heading(axis.column)} {fault}"
+            return f"row {start + row}", None
+
+        return Chunk(np.stack(columns, axis=1), [block[i] for i in keep], describe)
+
+    @property
+    def _numbers(self) -> NumberParser:
+        return NumberParser("point", "", self.options)
 
     def _floats(self, values: Array, axis: Axis, start: int) -> Array:
         name = repr(self.names[axis.column]) if self.names else axis.column + 1
@@ -180,14 +204,17 @@ class TypedFile(FileSource):
             raise ValueError(f"{self.path}: column {name} must hold numbers, not {kind}")
         try:
             if values.dtype.kind in "OSUT":
-                cells = [x.decode("latin-1") if type(x) is bytes else x for x in values.tolist()]
-                texts = ["" if x is None else str(x) for x in cells]
-                return NumberParser("point", "", self.options).parse([texts], [axis])[:, 0]
+                return self._numbers.parse([_as_texts(values)], [axis])[:, 0]
             single = natural_dtype(values) == FLOAT32 and not axis.converts
             return axis.convert(as_floats(values, "it", FLOAT32 if single else FLOAT64))
         except RowError as error:
             message = f"{self.path}, row {start + error.row} of column {name}: {error.cause}"
             raise RowError(message, error.row, error.cause) from None
+
+
+def _as_texts(values: Array) -> list[str]:
+    cells = (x.decode("latin-1") if type(x) is bytes else x for x in values.tolist())
+    return ["" if x is None else str(x) for x in cells]
 
 
 def chosen_table(

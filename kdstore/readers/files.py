@@ -15,7 +15,7 @@ from kdstore.ingest.options import ReadOptions, Target
 from kdstore.ingest.source import TableStream
 from kdstore.readers.chunks import RowChecks
 from kdstore.readers.file_source import FileSource, NamesAxes, Shared
-from kdstore.readers.formats import InputFile, input_file
+from kdstore.readers.formats import InputFile, input_file, is_pipe
 from kdstore.readers.parquet_folder import files_in_folder
 from kdstore.support.arrays import Array
 from kdstore.support.paths import local_path
@@ -51,7 +51,13 @@ class Files(TableStream):
 
     def sources(self, target: Callable[[], Target]) -> Iterator[FileSource]:
         options, is_for_an_index = self._options_for(target()), target().geometry is not None
-        shared, files = Shared(RowChecks(options)), [x for own in self._files for x in own]
+        files = [x for own in self._files for x in own]
+
+        def reopen() -> Iterator[FileSource]:
+            quiet = options._replace(notes=None)
+            return (self._open(x, quiet, target().geometry) for x in files if not is_pipe(x.path))
+
+        shared = Shared(RowChecks(options), reopen)
         if not is_for_an_index:
             self._check_systems(files, options)
         ends = [(0, 0)]  # the rows and points up to each path's end
@@ -79,7 +85,7 @@ class Files(TableStream):
         )
 
     def _open(self, file: InputFile, options: ReadOptions, geometry: Geometry | None) -> FileSource:
-        if file.path == "-" or not os.path.isfile(file.path):
+        if is_pipe(file.path):
             if file.path in self._pipes_read:
                 raise ValueError(f"{file.path!r} is a pipe, which can be read only once")
             self._pipes_read.add(file.path)

@@ -6,7 +6,7 @@ import re
 from typing import Any, NamedTuple
 
 from kdstore.ingest.options import ReadOptions
-from kdstore.readers.compression import open_unpacked
+from kdstore.readers.compression import ENDINGS, open_unpacked
 from kdstore.readers.file_source import FileSource, NamesAxes
 
 _START_BYTES = 2048
@@ -36,7 +36,7 @@ _READ = [
     ("gis.GeoPackageFile", "gpkg", rb"SQLite format 3\0.{52}GP(KG|1\d)"),
     ("gis.Shapefile", "shp", None),  # its .shx starts in the same way
     ("gis.FlatGeobufFile", "fgb", rb"fgb\x03fgb"),
-    ("gis.ExcelFile", "xlsx xlsm", None),
+    ("excel.ExcelFile", "xlsx xlsm", None),
 ]
 _IPAC_START = re.compile(rb"\s*(\\|\|.*\|\s*[\r\n]\|)")  # for .tbl, which other tables end in too
 
@@ -69,7 +69,6 @@ _REFUSED = [
     ("a kdstore index", "kds", rb"\x89KDS"),
 ]
 
-_PACKED_ENDINGS = "gz gzip bz2 xz zst"
 _OTHER_ENDINGS = "csv tsv txt xyz pts tbl png svg jpg jpeg"  # of text, and of the command's output
 
 
@@ -98,12 +97,20 @@ def input_file(path: str) -> InputFile:
 def require_index_name(path: str) -> None:
     """Refuse to write an index under a name that says it is something else."""
     ending = os.path.splitext(path)[1][1:].lower()
-    others = [_PACKED_ENDINGS, _OTHER_ENDINGS, *(endings for _, endings, _ in _READ + _REFUSED)]
+    others = [
+        ENDINGS.replace("|", " "),
+        _OTHER_ENDINGS,
+        *(endings for _, endings, _ in _READ + _REFUSED),
+    ]
     if ending != "kds" and any(ending in endings.split() for endings in others):
         raise ValueError(
             f"{path!r} would be a kdstore index, not a .{ending} file: end its name in .kds. "
             "For a table of the rows, use tree.take(...).to_pandas() or kdstore query -o"
         )
+
+
+def is_pipe(path: str) -> bool:
+    return path == "-" or not os.path.isfile(path)
 
 
 def is_parquet(path: str) -> bool:
@@ -114,7 +121,7 @@ def is_parquet(path: str) -> bool:
 
 
 def _reader_for(path: str) -> str:
-    name = re.sub(rf"\.({'|'.join(_PACKED_ENDINGS.split())})$", "", os.path.basename(path).lower())
+    name = re.sub(rf"\.({ENDINGS})$", "", os.path.basename(path).lower())
     ending = os.path.splitext(name)[1][1:]
     start = _start_of(path)
     # A start says more than a name: archives send ECSV as .csv, and VOTable as .xml.
@@ -134,7 +141,7 @@ def _reader_for(path: str) -> str:
 
 def _start_of(path: str) -> bytes:
     """Return a file's first bytes, unpacked. A pipe gives none, as it can be read only once."""
-    if path == "-" or not os.path.isfile(path):
+    if is_pipe(path):
         return b""
     with open_unpacked(path) as file:
         try:

@@ -1,4 +1,4 @@
-"""GeoJSON, GeoPackage, shapefiles, FlatGeobuf and Excel workbooks, through pyogrio."""
+"""GeoJSON, GeoPackage, shapefiles and FlatGeobuf, through pyogrio."""
 
 import os
 import struct
@@ -17,8 +17,14 @@ from kdstore.readers.file_source import (
     require_regular_file,
 )
 from kdstore.readers.geoparquet import GeometryColumn
-from kdstore.readers.gis_confinement import confined, parts_of, require_self_contained
-from kdstore.support.cleanup import open_file
+from kdstore.readers.gis_confinement import (
+    confined,
+    parts_of,
+    query_geopackage,
+    require_self_contained,
+)
+from kdstore.readers.json_losses import RoundedIntegers, require_all_features
+from kdstore.support.cleanup import on_failure, open_file
 from kdstore.support.extras import needs
 from kdstore.support.interrupts import interrupt_deferred
 from kdstore.support.quiet import warnings_ignored
@@ -27,11 +33,12 @@ with needs("gis"), interrupt_deferred():
     import pyogrio
 
 
-class _GisFile(ArrowFile):
+class GisFile(ArrowFile):
     """One layer or sheet of a file that GDAL reads."""
 
     ending: str
     has_layers = False
+    layer_name: str  # if it has layers
 
     def __init__(self, path: str, options: ReadOptions, names_axes: NamesAxes) -> None:
         super().__init__(path, options, names_axes)
@@ -64,12 +71,15 @@ class _GisFile(ArrowFile):
                 fields = pyogrio.read_info(source, place)["fields"] if len(layers) > 1 else ()
                 has_points = shape and ("Point" in shape or shape == "Unknown")
                 tables.append((name, points if has_points else list(fields)))
-        return chosen_table(self.path, tables, self.options, self._names_axes)
+        place = chosen_table(self.path, tables, self.options, self._names_axes)
+        self.layer_name = tables[place][0]
+        return place
 
     @contextmanager
     def _opened(self, rows: int) -> Iterator[tuple[dict[str, Any], Any]]:
         options = {"batch_size": rows, "use_pyarrow": True, **self.open_options()}
         with confined(self.path, self.ending) as source, ExitStack() as stack:
+            on_failure(stack.close)
             with warnings_ignored():  # such as that measures are left out
                 opened = stack.enter_context(pyogrio.open_arrow(source, self._layer, **options))
             yield opened
@@ -78,43 +88,68 @@ class _GisFile(ArrowFile):
         # GDAL allocates for a whole batch of every field, however few rows there are.
         rows = max(1, CHUNK_VALUES // max(width, self._fields, 16))
         with self._opened(rows) as (_, reader):
-            for batch in reader:
+            while True:
+                with warnings_ignored():  # such as that features share an id
+                    if (batch := next(reader, None)) is None:
+                        return
                 arrays = [x.within(batch.column(x.path[0])) for x in columns]
                 for array in arrays:
                     array.validate(full=True)  # GDAL passes on text in an unknown encoding
                 yield arrays
 
 
-class GeoJsonFile(_GisFile):
+class GeoJsonFile(GisFile):
     kind, ending = "GeoJSON", "geojson"
 
     def open_options(self) -> dict[str, Any]:
         return {"DATE_AS_STRING": True}  # a guess would drop digits and mixed offsets
 
+    def read_arrays(self, columns: Sequence[ArrowColumn], width: int) -> Iterator[list[Any]]:
+        integers, count = RoundedIntegers(self.path), 0
+        for arrays in super().read_arrays(columns, width):
+            integers.check(columns, arrays)
+            count += len(arrays[0])
+            yield arrays
+        require_all_features(self.path, count)
 
-class GeoPackageFile(_GisFile):
+
+class GeoPackageFile(GisFile):
     kind, ending, has_layers = "GeoPackage", "gpkg", True
+
+    def __init__(self, path: str, options: ReadOptions, names_axes: NamesAxes) -> None:
+        super().__init__(path, options, names_axes)
+        # GDAL would stop quietly at a damaged page. A view may need GDAL's own functions.
+        with reading(path, self.kind):
+            tables = query_geopackage(path, "SELECT name FROM sqlite_master WHERE type = 'table'")
+            if (self.layer_name,) in tables:
+                name = self.layer_name.replace('"', '""')
+                [(self.rows,)] = query_geopackage(path, f'SELECT count(*) FROM "{name}"')
 
     def open_options(self) -> dict[str, Any]:
         return {"return_fids": True}  # the primary key is one of the table's columns
 
 
-class Shapefile(_GisFile):
+class Shapefile(GisFile):
     kind, ending = "a shapefile", "shp"
 
     def __init__(self, path: str, options: ReadOptions, names_axes: NamesAxes) -> None:
         super().__init__(path, options, names_axes)
         # GDAL would give the lost shapes as missing, and stop quietly at the first lost record.
-        for part, name in parts_of(path, self.ending).items():
-            if part in ("shp", "dbf") and os.path.getsize(name) < _declared_size(name, part):
-                raise ValueError(f"{name} is cut short")
+        parts = parts_of(path, self.ending)
+        _require_size(path, 2 * int.from_bytes(_header_of(path)[24:], "big"))  # in 16-bit words
+        if table := parts.get("dbf"):
+            records, header_bytes, record_bytes = struct.unpack_from("<IHH", _header_of(table), 4)
+            _require_size(table, header_bytes + records * record_bytes)
+            shapes = (int.from_bytes(_header_of(parts["shx"])[24:], "big") - 50) // 4
+            if records != shapes:
+                raise ValueError(f"{path} has {shapes:,} shapes, but {table} has {records:,} rows")
 
     def open_options(self) -> dict[str, Any]:
         is_stated = self.options.encoding != ReadOptions().encoding
         return {"encoding": self.options.encoding} if is_stated else {}
 
 
-class FlatGeobufFile(_GisFile):
+class FlatGeobufFile(GisFile):
     kind, ending = "FlatGeobuf", "fgb"
 
     def __init__(self, path: str, options: ReadOptions, names_axes: NamesAxes) -> None:
@@ -124,26 +159,11 @@ class FlatGeobufFile(_GisFile):
         self.rows = count if count > 0 else None  # which shows a file cut between two features
 
 
-class ExcelFile(_GisFile):
-    kind, ending, has_layers = "an Excel workbook", "xlsx", True
-
-    def __init__(self, path: str, options: ReadOptions, names_axes: NamesAxes) -> None:
-        super().__init__(path, options, names_axes)
-        has_header = any(name != f"Field{i + 1}" for i, name in enumerate(self.names))
-        if options.header not in (None, has_header):  # as for the last of several sheets
-            raise ValueError(
-                f"{path}: GDAL does not apply {options.spelled('header', options.header)} to this "
-                "sheet; save it in a workbook of its own"
-            )
-
-    def open_options(self) -> dict[str, Any]:
-        return {"HEADERS": {None: "AUTO", True: "FORCE", False: "DISABLE"}[self.options.header]}
-
-
-def _declared_size(path: str, part: str) -> int:
+def _header_of(path: str) -> bytes:
     with open_file(path, "rb") as file:
-        header = file.read(28).ljust(28, b"\xff")
-    if part == "shp":
-        return 2 * int.from_bytes(header[24:], "big")  # it counts 16-bit words
-    records, header_bytes, record_bytes = struct.unpack_from("<IHH", header, 4)
-    return int(header_bytes + records * record_bytes)
+        return bytes(file.read(28)).ljust(28, b"\xff")
+
+
+def _require_size(path: str, declared: int) -> None:
+    if os.path.getsize(path) < declared:
+        raise ValueError(f"{path} is cut short")

@@ -11,6 +11,8 @@ import sqlite3
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from typing import Any
+from urllib.parse import quote
 
 from kdstore.support.cleanup import on_failure, open_file
 
@@ -51,7 +53,12 @@ def require_self_contained(path: str, ending: str) -> None:
 @contextmanager
 def confined(path: str, ending: str) -> Iterator[str]:
     """Give GDAL a plain name for a file, in a folder that has no other but a shapefile's parts."""
-    with _linked(path, ending) as link:
+    folder = tempfile.TemporaryDirectory(prefix="kdstore-")
+    on_failure(folder.cleanup)
+    with folder:
+        for part, target in parts_of(path, ending).items():
+            os.symlink(os.path.realpath(target), os.path.join(folder.name, f"layer.{part}"))
+        link = os.path.join(folder.name, f"layer.{ending}")
         try:
             yield _PREFIXES.get(ending, "") + link
         except Exception as error:
@@ -67,16 +74,6 @@ def parts_of(path: str, ending: str) -> dict[str, str]:
         for name in filter(os.path.isfile, (f"{stem}.{part.upper()}", f"{stem}.{part}")):
             targets[part] = name
     return targets
-
-
-@contextmanager
-def _linked(path: str, ending: str) -> Iterator[str]:
-    folder = tempfile.TemporaryDirectory(prefix="kdstore-")
-    on_failure(folder.cleanup)
-    with folder:
-        for part, target in parts_of(path, ending).items():
-            os.symlink(os.path.realpath(target), os.path.join(folder.name, f"layer.{part}"))
-        yield os.path.join(folder.name, f"layer.{ending}")
 
 
 def _refuse_crs_links(descriptor: int) -> None:
@@ -102,13 +99,16 @@ def _may_be_link(text: str) -> bool:
     return any(kind.startswith(("link", "url")) for kind in kinds)
 
 
+def query_geopackage(path: str, statement: str) -> list[Any]:
+    """Run a statement with Python's own SQLite, which has none of GDAL's ways to other files."""
+    address = f"file:{quote(os.fsencode(os.path.realpath(path)))}?mode=ro"
+    with closing(sqlite3.connect(address, uri=True)) as database:
+        return database.execute(statement).fetchall()
+
+
 def _refuse_virtual_tables(path: str) -> None:
     """Refuse all but SQLite's own indexes, as the others can open any file or URL."""
-    with (
-        _linked(path, "gpkg") as link,
-        closing(sqlite3.connect(f"file:{link}?mode=ro", uri=True)) as database,
-    ):
-        found = database.execute("SELECT name, CAST(sql AS TEXT) FROM sqlite_master").fetchall()
+    found = query_geopackage(path, "SELECT name, CAST(sql AS TEXT) FROM sqlite_master")
     for name, statement in found:
         if statement and not _SELF_CONTAINED.match(statement):
             raise ValueError(f"its table {name!r} is virtual: a link, which is not followed")

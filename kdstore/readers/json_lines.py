@@ -1,6 +1,6 @@
 """JSON Lines, through pyarrow."""
 
-import codecs
+import io
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,6 +9,7 @@ from kdstore.readers.arrow_columns import ArrowColumn, is_any
 from kdstore.readers.arrow_file import ArrowFile
 from kdstore.readers.compression import open_unpacked
 from kdstore.readers.file_source import NamesAxes, reading, require_regular_file
+from kdstore.readers.json_losses import RoundedIntegers
 from kdstore.support.extras import needs
 
 with needs("parquet"):
@@ -35,15 +36,20 @@ class JsonLinesFile(ArrowFile):
                 found = pa.schema(map(_without_times, table.schema))
                 self._schema = pa.unify_schemas([self._schema, found], promote_options="permissive")
                 self.rows += len(table)
+        if not self._schema:
+            raise ValueError(f"{path} is empty")
         self.take_schema(self._schema)
 
     def _tables(self, parsing: Any) -> Iterator[Any]:
-        with open_unpacked(self.path) as file:
+        with (
+            open_unpacked(self.path) as file,
+            io.TextIOWrapper(file, self.options.encoding, newline="") as text,
+        ):
             line = 1
-            while block := file.read(_BLOCK_BYTES) + file.readline():
+            while block := (text.read(_BLOCK_BYTES) + text.readline()).encode():
                 whole = json.ReadOptions(use_threads=False, block_size=len(block))
                 try:
-                    if block.removeprefix(codecs.BOM_UTF8).strip():
+                    if block.strip():
                         yield json.read_json(pa.BufferReader(block), whole, parsing)
                 except pa.ArrowInvalid as error:
                     raise ValueError(f"{error} (where row 0 is line {line})") from None
@@ -53,10 +59,12 @@ class JsonLinesFile(ArrowFile):
         places = sorted({x.path[0] for x in columns})
         wanted = pa.schema(map(self._schema.field, places))
         parsing = json.ParseOptions(explicit_schema=wanted, unexpected_field_behavior="ignore")
+        integers = RoundedIntegers(self.path)
         for table in self._tables(parsing):
             for batch in table.to_batches():
-                batch.validate(full=True)  # pyarrow takes any bytes as text
-                yield [x.within(batch.column(places.index(x.path[0]))) for x in columns]
+                arrays = [x.within(batch.column(places.index(x.path[0]))) for x in columns]
+                integers.check(columns, arrays)
+                yield arrays
 
 
 def _without_times(field: Any) -> Any:

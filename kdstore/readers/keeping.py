@@ -10,7 +10,7 @@ import numpy as np
 from kdstore.arguments.columns import values_of
 from kdstore.arguments.units import unit_name
 from kdstore.columns.cast import cast
-from kdstore.columns.cells import Cells, from_cells
+from kdstore.columns.cells import TextCells, from_cells
 from kdstore.columns.exports import as_text
 from kdstore.columns.time_text import DATE_ORDERS, EITHER_ORDER, date_order_in, moment_in
 from kdstore.columns.values import Values
@@ -43,9 +43,7 @@ ReadAgain = Callable[[str], Iterable[Any]]
 class Keeping:
     """Gives each chunk's columns their types. The first file's plan settles what is kept."""
 
-    def __init__(
-        self, plan: Plan, options: ReadOptions, read_again: ReadAgain = lambda _: ()
-    ) -> None:
+    def __init__(self, plan: Plan, options: ReadOptions, read_again: ReadAgain) -> None:
         self._options, self._read_again = options, read_again
         self._date_orders: dict[str, str] = {}
         self.kept, self._stored = plan.kept, plan.target.stored
@@ -75,14 +73,16 @@ class Keeping:
         self, name: str, kept: Kept, given: Any, points: Array, with_points: WithPoints
     ) -> Values:
         asked, stored = self._asked.get(name), self._stored.get(name)
-        is_cells = isinstance(given, list | Cells)
+        is_cells = isinstance(given, list | TextCells)
         if is_cells and kept.axis is not None:
             return Values.of_array(points[:, kept.axis].copy()).without(
                 np.isnan(points[:, kept.axis])
             )
         # A text file's cells have no type of their own, and so take the index's.
         wanted = stored if stored and is_cells and not stored.untyped else asked
-        values = given.texts if isinstance(given, Cells) else values_of(name, given, len(points))
+        values = (
+            given.texts if isinstance(given, TextCells) else values_of(name, given, len(points))
+        )
         own = values.type
         if is_cells and (wanted is None or wanted.name == "text"):
             if wanted and wanted.categories is not None and "" not in wanted.categories:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
-from kdstore.readers.declarations import declared_unit, other_frame, reading_quietly
+from kdstore.readers.declarations import declared_unit, default_frame, other_frame, reading_quietly
 from kdstore.readers.file_source import FileSource
 
 
@@ -26,9 +26,7 @@ def take_votable(source: FileSource, names: Sequence[str], content: bytes) -> No
         x.get("ID"): other_frame(x.get("system", ""), x.get("equinox"))
         for x in document.findall(".//{*}COOSYS")
     }
-    # One that some fields refer to says nothing of the others.
-    unclaimed = frames.keys() - {x.get("ref", "") for x in document.findall(".//{*}FIELD")}
-    sole = frames[unclaimed.pop()] if unclaimed and len(frames) == 1 else None
+    sole = default_frame(frames, (x.get("ref", "") for x in document.findall(".//{*}FIELD")))
     with reading_quietly(source.path, "VOParquet"):
         for place, field in enumerate(fields if is_in_step else map(by_name.get, names)):
             if field is None:

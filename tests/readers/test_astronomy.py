@@ -12,6 +12,7 @@ from astropy.io import fits
 from astropy.table import MaskedColumn, Table
 from astropy.time import Time
 from numpy.testing import assert_allclose
+from reading import tree_of
 
 import kdstore
 from kdstore import KDTree
@@ -19,10 +20,6 @@ from kdstore import KDTree
 pytestmark = pytest.mark.usefixtures("command")  # for its scratch folder
 
 MAS = 1 / 3_600_000
-
-
-def tree_of(paths, **options):
-    return KDTree(kdstore.read(paths, **options))
 
 
 def write(name, **columns):

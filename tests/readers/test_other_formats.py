@@ -21,23 +21,15 @@ import pyogrio
 import pyproj
 import pytest
 import shapely
+from reading import columns_of, tree_of
 
 import kdstore
-from kdstore import KDTree
 
 pytestmark = pytest.mark.usefixtures("command")  # for its scratch folder
 
 MAPS = ["geojson", "gpkg", "shp", "fgb"]
 COLUMNS = {"name": ["Évry", None, "c"], "count": [5, 6, 7]}
 POINTS = [[2.5, 48.5], [3.5, 47.5], [4.5, 46.5]]
-
-
-def tree_of(paths, **options):
-    return KDTree(kdstore.read(paths, **options))
-
-
-def columns_of(tree):
-    return {name: list(column) for name, column in tree.columns.items()}
 
 
 def write_map(name, shapes=None, crs=4326, **options):
@@ -91,7 +83,7 @@ def test_a_maps_system_is_honoured(ending):
 
 @pytest.mark.parametrize("ending", MAPS)
 def test_a_map_of_other_shapes_is_refused_by_their_name(ending):
-    with pytest.raises(ValueError, match=r"row 0: geom\w* is a Polygon, not a point"):
+    with pytest.raises(ValueError, match=r"row 0: geom\w* is a Polygon, not a single point"):
         tree_of(write_map(f"a.{ending}", [shapely.box(0, 0, 1, 1)] * 3))
 
 
@@ -161,6 +153,93 @@ def test_a_sheets_header_may_be_stated():
     pyogrio.write_dataframe(texts, "a.xlsx")
     assert tree_of("a.xlsx", header=True).data.tolist() == [[1.5, 2]]
     assert tree_of("a.xlsx", header=False, axes=[1, 2], skip_invalid=True).n == 2
+
+
+def write_sheet(*rows):
+    pyogrio.write_dataframe(pd.DataFrame(rows, columns=["Field1", "Field2", "Field3"]), "a.xlsx")
+    return "a.xlsx"
+
+
+def test_a_sheets_title_and_empty_rows_are_passed_over():
+    title, empty = ["Towns", None, None], [None] * 3
+    rows = [["01", "2.5", "48"], empty, ["02", "3.5", "47"]]
+    tree = tree_of(write_sheet(title, empty, ["code", "x", "y"], *rows), keep=["code", "y"])
+    assert tree.data.tolist() == [[2.5, 48], [3.5, 47]]
+    assert columns_of(tree) == {"code": ["01", "02"], "y": [48, 47]}
+
+
+def test_a_sheets_header_is_never_below_its_data():
+    with pytest.raises(ValueError, match="say which are the coordinates"):
+        tree_of(write_sheet(["a", "1", "2"], ["b", "x", "y"], ["c", "3", "4"]))
+
+
+def write_features(*changes, **properties):
+    point = {"type": "Point", "coordinates": [1, 2]}
+    usual = {"type": "Feature", "geometry": point, "properties": properties}
+    collection = {"type": "FeatureCollection", "features": [usual | x for x in changes]}
+    Path("a.geojson").write_text(json.dumps(collection))
+    return "a.geojson"
+
+
+def test_a_feature_that_gdal_would_drop_is_an_error():
+    with pytest.raises(ValueError, match='1 of its features lack "type": "Feature"'):
+        tree_of(write_features({}, {"type": "feature"}))
+    centre = {"geometry": {"type": "Point", "coordinates": [3, 4]}}
+    assert tree_of(write_features({"id": 7}, {"id": 7}, centre=centre)).n == 2
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.geojson"])
+@pytest.mark.parametrize("numbers", [[1, 2**64 - 1], [0.5, 2**53 + 1], [1e30, 2**60]])
+def test_no_integer_in_json_is_rounded(name, numbers):
+    write_features(*({"properties": {"n": n}} for n in numbers))
+    Path("a.jsonl").write_text("\n".join(json.dumps({"x": 1, "y": 2, "n": n}) for n in numbers))
+    assert tree_of(name).n == 2
+    if float(numbers[1]) == numbers[1]:
+        assert columns_of(tree_of(name, keep="n")) == {"n": numbers}
+    else:
+        with pytest.raises(ValueError, match=r"column 'n' has an integer .* rounded"):
+            tree_of(name, keep="n")
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_json_lines_in_another_encoding(encoding):
+    Path("a.jsonl").write_text('{"x": 1, "y": 2, "name": "Évry"}\r\n', encoding)
+    assert columns_of(tree_of("a.jsonl", keep="name", encoding=encoding)) == {"name": ["Évry"]}
+
+
+def test_a_geopackage_with_a_lost_page_is_refused():
+    places = gpd.GeoDataFrame(geometry=shapely.points(np.ones((20_000, 2))), crs=4326)
+    places.to_file("a.gpkg", SPATIAL_INDEX="NO")
+    with open("a.gpkg", "r+b") as file:
+        file.seek(os.path.getsize("a.gpkg") // 8192 * 4096)
+        file.write(bytes(4096))
+    with pytest.raises(ValueError, match="malformed"):
+        tree_of("a.gpkg")
+
+
+def test_a_shapefile_with_anothers_table_is_refused():
+    gpd.read_file(write_map("a.shp"))[:2].to_file("b.shp")
+    os.replace("b.dbf", "a.dbf")
+    with pytest.raises(ValueError, match=r"3 shapes, but a\.dbf has 2 rows"):
+        tree_of("a.shp")
+
+
+def test_a_kept_error_holds_no_map_open():
+    name = write_features({}, {"geometry": None})
+    tree_of(name, skip_invalid=True)
+    before = len(os.listdir("/dev/fd"))
+    with pytest.raises(kdstore.RowError) as kept:
+        tree_of(name)
+    assert (kept.value.row, len(os.listdir("/dev/fd"))) == (1, before)
+
+
+def test_a_second_arrow_stream_in_a_file_is_not_lost():
+    table = pa.table({"x": [1], "y": [2]})
+    with pa.ipc.new_stream("a.arrows", table.schema) as stream:
+        stream.write_table(table)
+    Path("a.arrows").write_bytes(Path("a.arrows").read_bytes() * 2)
+    with pytest.raises(ValueError, match="more follows the end of its stream"):
+        tree_of("a.arrows")
 
 
 @pytest.fixture

@@ -19,6 +19,7 @@ import pyproj
 import pytest
 import shapely
 from numpy.testing import assert_array_equal
+from reading import columns_of, tree_of
 
 import kdstore
 from kdstore import KDTree
@@ -26,14 +27,6 @@ from kdstore import KDTree
 pytestmark = pytest.mark.usefixtures("command")  # for its scratch folder
 
 POINTS = np.array([[1001, 2, 3], [1004, 5, 6], [1007, 8, 9]])
-
-
-def tree_of(paths, **options):
-    return KDTree(kdstore.read(paths, **options))
-
-
-def columns_of(tree):
-    return {name: list(column) for name, column in tree.columns.items()}
 
 
 def write(columns, name="a.parquet", metadata=None, **options):
@@ -280,14 +273,39 @@ def test_every_spelling_of_wkt(text, point):
     assert tree_of(write({"wkt": [text]})).data.tolist() == [point]
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("POINT ((1 2)", "has no position"),
+        ("POINT Z (1 2)", "has no position"),
+        ("POINT (9007199254740993 2)", "float64 cannot hold"),
+    ],
+)
+def test_wkt_is_as_strict_as_in_a_text_file(text, cause):
+    with pytest.raises(ValueError, match=cause):
+        tree_of(write({"wkt": ["POINT (5 6)", text]}))
+
+
+def test_a_coordinate_in_text_is_shown_as_it_was_written():
+    with pytest.raises(kdstore.RowError, match="row 1: x is 'about 3', which is not"):
+        tree_of(write({"x": ["1", "about 3"], "y": [1, 2]}))
+
+
+def test_a_later_file_of_a_folder_settles_the_order_of_dates():
+    for i, day in enumerate(["01/02/2019", "31/05/2019"]):
+        write({"x": [1], "y": [2], "t": [day]}, f"days/{i}.parquet")
+    days = tree_of("days", keep="t:date").columns["t"][:]
+    assert days.astype(str).tolist() == ["2019-02-01", "2019-05-31"]
+
+
 @pytest.mark.parametrize("spelling", ["wkb", "wkt", "geoarrow"])
 @pytest.mark.parametrize(
     ("shape", "cause"),
     [
-        (shapely.box(0, 0, 1, 1), "is a Polygon, not a point"),
-        (shapely.LineString([(0, 0), (1, 1)]), "is a LineString, not a point"),
-        (shapely.MultiPoint([(0, 0), (1, 1)]), "is a MultiPoint that does not have exactly one"),
-        (shapely.Point(), "is an empty"),
+        (shapely.box(0, 0, 1, 1), "is a Polygon, not a single point"),
+        (shapely.LineString([(0, 0), (1, 1)]), "is a LineString, not a single point"),
+        (shapely.MultiPoint([(0, 0), (1, 1)]), "is a MultiPoint, not a single point"),
+        (shapely.Point(), "is (an empty|.POINT EMPTY., which has no position)"),
     ],
 )
 def test_any_other_shape_is_refused_by_its_name(spelling, shape, cause):
@@ -295,7 +313,7 @@ def test_any_other_shape_is_refused_by_its_name(spelling, shape, cause):
         gpd.GeoDataFrame(geometry=[shape]).to_parquet("a.parquet", geometry_encoding=spelling)
     else:
         write({"geometry": SPELLINGS[spelling]([shape])})
-    with pytest.raises(ValueError, match=f"row 0: geometry {cause}"):
+    with pytest.raises(ValueError, match=f"(?i)row 0: geometry {cause}"):
         tree_of("a.parquet")
 
 

@@ -278,8 +278,8 @@ def test_regular_text_never_becomes_strings_and_its_numbers_are_pythons(rng, tmp
     whole = ["7", "-9223372036854775808", "+9223372036854775807", "12.00", "", "NA"]
     lines = [f'{x},"{x}", {x} ,{whole[i % 6]},"é, ""{i}"""\r\n' for i, x in enumerate(floats)]
     (tmp_path / "a.csv").write_text("x,y,f,n,name\r\n" + "".join(lines), "utf-8", newline="")
-    monkeypatch.setattr("kdstore.readers.text.source.Rows", None)
-    monkeypatch.setattr("kdstore.columns.cells.Cells._strings", None)
+    monkeypatch.setattr("kdstore.readers.text.source.SplitBlock", None)
+    monkeypatch.setattr("kdstore.columns.cells.TextCells._strings", None)
     tree = KDTree(
         kdstore.read(tmp_path / "a.csv", keep=["f:float", "n:int", "name"], decimal="point")
     )

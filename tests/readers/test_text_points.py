@@ -61,6 +61,11 @@ def test_named_coordinates_come_before_it(read, names):
     assert KDTree(read(*lines, axes=["geom"])).data.tolist() == [[2, 48]]
 
 
+def test_an_xyz_files_first_columns_come_before_it(tmp_path):
+    (tmp_path / "a.xyz").write_text("1,2,3,POINT (7 8)\n4,5,9,POINT (7 8)\n")
+    assert KDTree(kdstore.read(tmp_path / "a.xyz")).data.tolist() == [[1, 2, 3], [4, 5, 9]]
+
+
 def test_one_of_two_such_columns_must_be_named(read):
     lines = "start,end", "POINT (1 2),POINT (3 4)"
     with pytest.raises(ValueError, match="say which are the coordinates"):

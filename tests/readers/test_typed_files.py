@@ -15,22 +15,14 @@ from astropy.table import MaskedColumn, Table
 from astropy.time import Time
 from numpy.testing import assert_allclose
 from oracle import memory_growth
+from reading import columns_of, tree_of
 from sample_files import write_las, write_ply
 
 import kdstore
-from kdstore import KDTree
 
 pytestmark = pytest.mark.usefixtures("command")  # for its scratch folder
 
 POINTS = np.array([[1001, 2, 3], [1004, 5, 6], [1007, 8, 9]])
-
-
-def tree_of(paths, **options):
-    return KDTree(kdstore.read(paths, **options))
-
-
-def columns_of(tree):
-    return {name: list(column) for name, column in tree.columns.items()}
 
 
 @pytest.mark.parametrize(

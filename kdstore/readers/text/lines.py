@@ -2,7 +2,6 @@
 
 import codecs
 import io
-import os
 import re
 import sys
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ import numpy as np
 
 from kdstore.ingest.options import ReadOptions
 from kdstore.readers.compression import CompressionError, open_unpacked
-from kdstore.readers.formats import refuse_as_text, refuse_piped
+from kdstore.readers.formats import is_pipe, refuse_as_text, refuse_piped
 from kdstore.readers.text.private_csv import MAX_LINE_CHARACTERS
 
 _BLOCK_BYTES = 1 << 19  # as Python objects, more would fall out of the cache
@@ -95,7 +94,7 @@ def _unpacked(path: str, name: str) -> Iterator[bytes]:
     with open_unpacked(sys.stdin.fileno() if path == "-" else path) as content:
         data = content.read(_BLOCK_BYTES)
         refuse_as_text(name, data)
-        if path == "-" or not os.path.isfile(path):
+        if is_pipe(path):
             refuse_piped(name, data)
         while data:
             yield data

@@ -45,7 +45,7 @@ class NumberParser:
         self.mark = self.mark or self._find_mark(columns)
         points = np.empty((len(columns[0]), len(columns)))
         for values, cells, axis in zip(points.T, columns, axes, strict=True):
-            values[:] = axis.convert(self._floats(cells))
+            values[:] = axis.convert(self.floats(cells))
             for row in np.flatnonzero(np.isnan(values)).tolist() if axis.on_sphere else ():
                 values[row] = degrees_in(cells[row], in_hours=axis.in_hours, upwards=axis.upwards)
         return points
@@ -92,7 +92,8 @@ class NumberParser:
                 raise RowError(cause, marked[0], cause)
         return mark
 
-    def _floats(self, cells: Sequence[str]) -> Array:
+    def floats(self, cells: Sequence[str]) -> Array:
+        """Read numbers, and anything else as NaN. An integer that would be rounded is an error."""
         joined = "\0".join(cells)
         # float() would take an underscore, and a point where commas are the mark.
         cleaned = joined.replace("_", "?").replace("\N{MINUS SIGN}", "-")

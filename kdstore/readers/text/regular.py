@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kdstore._native import kernels
-from kdstore.columns.cells import Cells
+from kdstore.columns.cells import TextCells
 from kdstore.columns.values import Values
 from kdstore.format.column_types import TEXT
 from kdstore.ingest.source import Axis
@@ -46,4 +46,4 @@ def parse_regular(
         lines, rows = block.splitlines(), np.flatnonzero(np.isnan(points).any(axis=1))
         if not all(_STARTS_AS_DATA.match(lines[row].decode()) for row in rows.tolist()):
             return None
-    return points, [Cells(columns[place]) for place in keep]
+    return points, [TextCells(columns[place]) for place in keep]

@@ -11,7 +11,7 @@ from kdstore.readers.text.private_csv import csv
 from kdstore.readers.text.shapes import shape_in
 
 
-class Rows:
+class SplitBlock:
     """Parsed rows, with the lines that they came from. The last may run on past the block."""
 
     def __init__(

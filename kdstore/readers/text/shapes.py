@@ -39,8 +39,25 @@ def shape_in(cell: str) -> Shape | None:
     if 0 in depths[:-1]:  # several shapes, as in a line that is split at the wrong delimiter
         return None
     if kind != "POINT":
-        return Shape(kind, srid, (), f"is a {kind}, not a single point")
+        return Shape(kind, srid, (), not_a_point(kind))
     return Shape(kind, srid, (), f"is {cell!r:.40}, which has no position")
+
+
+def not_a_point(kind: str) -> str:
+    return f"is a {kind}, not a single point"
+
+
+def other_srid(srid: int, first: int) -> str:
+    return f"has SRID {srid}, but the first point has {first}"
+
+
+def point_in(cell: str, srid: int | None) -> tuple[Sequence[str], str | None]:
+    """Return a cell's coordinates; or none, and its fault. It must state any `srid` given."""
+    if (shape := shape_in(cell)) is None:
+        return (), f"is {cell!r:.40}, which is not a point" if cell.strip() else "is empty"
+    if srid is not None and shape.srid != srid and not shape.fault:
+        return (), other_srid(shape.srid, srid)
+    return shape.coordinates, shape.fault
 
 
 class PointColumn(NamedTuple):
@@ -63,14 +80,7 @@ class PointColumn(NamedTuple):
 
     def read(self, cell: str) -> tuple[Sequence[str], str | None]:
         """Return a cell's coordinates; or empty ones, and what is wrong with it."""
-        if (shape := shape_in(cell)) is None:
-            fault = f"is {cell!r:.40}, which is not a point" if cell.strip() else "is empty"
-        elif shape.fault:
-            fault = shape.fault
-        elif shape.srid != self.srid:
-            fault = f"has SRID {shape.srid}, but the first point has {self.srid}"
-        elif len(shape.coordinates) > self.axes:
-            fault = "has a height, but the first points have none"
-        else:
-            return [*shape.coordinates, ""][: self.axes], None
-        return [""] * self.axes, fault
+        coordinates, fault = point_in(cell, self.srid)
+        if len(coordinates) > self.axes:
+            coordinates, fault = (), "has a height, but the first points have none"
+        return [*coordinates, "", "", ""][: self.axes], fault

@@ -1,13 +1,10 @@
 """CSV, TSV and XYZ text, from a file or standard input."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -15,14 +12,11 @@ from kdstore.columns.values import Values
 from kdstore.ingest import crs as systems
 from kdstore.ingest import names as naming
 from kdstore.ingest.options import ReadOptions
-from kdstore.ingest.resolve import resolve
 from kdstore.ingest.sexagesimal import is_sexagesimal
-from kdstore.ingest.source import Axis, Batch, Plan
+from kdstore.ingest.source import Axis
 from kdstore.readers.chunks import Chunk
 from kdstore.readers.compression import ENDINGS
 from kdstore.readers.file_source import FileSource, NamesAxes, reading
-from kdstore.readers.formats import input_file
-from kdstore.readers.keeping import Keeping
 from kdstore.readers.text.layout import (
     Layout,
     filled_width,
@@ -34,7 +28,7 @@ from kdstore.readers.text.lines import LineBlocks, LineError, lines_in
 from kdstore.readers.text.numbers import NumberParser, is_number
 from kdstore.readers.text.quotes import weigh_quotes
 from kdstore.readers.text.regular import parse_regular
-from kdstore.readers.text.rows import Rows
+from kdstore.readers.text.rows import SplitBlock
 from kdstore.readers.text.shapes import PointColumn, shape_in
 from kdstore.support.arrays import Array
 from kdstore.support.errors import RowError
@@ -120,7 +114,14 @@ class TextFile(FileSource):
                 return shapes
         if len(found) != 1 or self._names_axes(names) or any(map(str.isdecimal, axes)):
             return None
+        if not names and self._is_xyz and found[0].column >= 3:
+            return None
         return None if naming.likely_choices(names, self.options.coords) else found[0]
+
+    @property
+    def _is_xyz(self) -> bool:
+        """Whether its name says that the first three columns are the coordinates."""
+        return bool(re.search(rf"(?i)\.(xyz|pts)(\.({ENDINGS}))?$", self.path))
 
     def _is_called(self, column: int, name: str) -> bool:
         return name == str(column + 1) or column in naming.matches(name, self.names or ())
@@ -151,7 +152,7 @@ class TextFile(FileSource):
         columns = list(zip(*rows, strict=True))
         if not columns:
             return None
-        if re.search(rf"(?i)\.(xyz|pts)(\.({ENDINGS}))?$", self.path) and self.width >= 3:
+        if self._is_xyz and self.width >= 3:
             return None if self.width > 3 and _counts_up(columns[0]) else [0, 1, 2]
         if self.width > 3 or not all(any(map(is_number, column)) for column in columns):
             return None
@@ -163,25 +164,6 @@ class TextFile(FileSource):
         ]
         return None if any(ids) and not all(ids) else list(range(self.width))
 
-    def batches(self, plan: Plan, first_row: int) -> Iterator[Batch]:
-        if self.shared.keeping is None:
-            self.shared.keeping = Keeping(plan, self.options, partial(self._read_again, plan))
-        return super().batches(plan, first_row)
-
-    def _read_again(self, plan: Plan, name: str) -> Iterator[Any]:
-        """Read a column from all the files anew, in chunks. A pipe cannot be, and is left out."""
-        target, quiet = (
-            plan.target._replace(geometry=plan.geometry),
-            self.options._replace(notes=None),
-        )
-        for path in (x for x in self.options.inputs if x != "-" and os.path.isfile(x)):
-            file = input_file(path).open(quiet, self._names_axes)
-            try:
-                for chunk in file.chunks(resolve(file, target).axes, [file.column(name)]):
-                    yield chunk.kept[0]
-            except RowError as error:  # whose row is not among those being converted
-                raise ValueError(str(error)) from None
-
     def chunks(self, axes: Sequence[Axis], keep: Sequence[int]) -> Iterator[Chunk]:
         line, fields = self._layout.body_start + 1, [self._field_of(x.column) for x in axes]
         with self._naming_the_file():
@@ -192,7 +174,7 @@ class TextFile(FileSource):
                 if chunk := self._regular_chunk(block, line, axes, keep):
                     line += len(chunk.points)
                 else:
-                    rows = Rows(
+                    rows = SplitBlock(
                         block, line, self._blocks, self._layout.delimiter, self._quotes is not False
                     )
                     if self.options.quotes is None:
@@ -234,12 +216,12 @@ class TextFile(FileSource):
 
         def describe(row: int) -> tuple[str, str | None]:
             line = block.splitlines(keepends=True)[row]
-            rows = Rows(line, first_line + row, self._blocks, self._layout.delimiter, quotes)
+            rows = SplitBlock(line, first_line + row, self._blocks, self._layout.delimiter, quotes)
             return self._chunk_by_rows(rows, axes, ()).describe(0)
 
         return parsed and Chunk(*parsed, describe)
 
-    def _chunk_by_rows(self, block: Rows, axes: Sequence[Axis], keep: Sequence[int]) -> Chunk:
+    def _chunk_by_rows(self, block: SplitBlock, axes: Sequence[Axis], keep: Sequence[int]) -> Chunk:
         rows, places, misshapen = self._points_among(
             block, [self._field_of(x.column) for x in axes]
         )
@@ -293,7 +275,7 @@ class TextFile(FileSource):
         return points
 
     def _points_among(
-        self, block: Rows, fields: Sequence[int]
+        self, block: SplitBlock, fields: Sequence[int]
     ) -> tuple[list[list[str]], list[int], dict[int, str]]:
         """Return the rows that are meant as points, their places, and faults in their widths."""
         rows: list[list[str]] = []
