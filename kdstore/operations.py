@@ -240,6 +240,4 @@ def read(
         ignore_crs=ignore_crs,
         notes=notes,
     )
-    files = Files(paths, options)
-    files.options = files.options._replace(inputs=files.paths)
-    return files
+    return Files(paths, options)

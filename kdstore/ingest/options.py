@@ -1,6 +1,6 @@
 """How a table is to be read, and what it is read for."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from typing import Literal, NamedTuple
 
 from kdstore.arguments.scalars import choice, column_names
@@ -25,7 +25,6 @@ class ReadOptions(NamedTuple):
     notes: Callable[[str], object] | None = None
     on_command_line: bool = False
     date_order: str | None = None
-    inputs: Sequence[str] = ()  # all the paths, in which a later date may show the order
 
     def checked(self) -> "ReadOptions":
         """Refuse values that make no sense, and return the options in their plain forms."""

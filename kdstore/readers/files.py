@@ -8,9 +8,9 @@ import numpy as np
 
 from kdstore.format.geometry import Geometry
 from kdstore.ingest import names as naming
+from kdstore.ingest.agreement import check_agreement
 from kdstore.ingest.batches import Batches
 from kdstore.ingest.choosing import are_numbers
-from kdstore.ingest.conforming import check_agreement
 from kdstore.ingest.options import ReadOptions, Target
 from kdstore.ingest.source import TableStream
 from kdstore.readers.chunks import RowChecks

@@ -158,6 +158,9 @@ class FlatGeobufFile(GisFile):
             count = pyogrio.read_info(source)["features"]
         self.rows = count if count > 0 else None  # which shows a file cut between two features
 
+    def open_options(self) -> dict[str, Any]:
+        return {"datetime_as_string": True}  # or GDAL would drop their offsets
+
 
 def _header_of(path: str) -> bytes:
     with open_file(path, "rb") as file:

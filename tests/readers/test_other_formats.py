@@ -450,3 +450,11 @@ def test_a_pipe_is_refused_without_waiting_for_it(ending):
 def test_an_index_may_not_take_these_endings(ending):
     with pytest.raises(ValueError, match=rf"not a \.{ending} file"):
         kdstore.build(POINTS, f"a.{ending}")
+
+
+def test_flatgeobufs_times_keep_their_offsets(tmp_path):
+    times = [pd.Timestamp("2020-05-31 10:00+09:00"), pd.Timestamp("2020-05-31 10:00+02:00")]
+    frame = gpd.GeoDataFrame({"t": times}, geometry=gpd.points_from_xy([1, 1], [2, 2]), crs=4326)
+    frame.to_file(tmp_path / "a.fgb", SPATIAL_INDEX="NO")
+    lines = kdstore.KDTree(kdstore.read(tmp_path / "a.fgb", keep="t:time")).take([0, 1]).to_dicts()
+    assert [x["t"][11:] for x in lines] == ["01:00:00+00:00", "08:00:00+00:00"]
