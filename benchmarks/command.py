@@ -1,6 +1,5 @@
 """The command's overheads, in time and in memory."""
 
-import compileall
 import resource
 import subprocess
 import sys
@@ -14,8 +13,7 @@ import pyarrow.csv
 import pyarrow.parquet
 from astropy.table import Table
 
-import kdstore
-from benchmarks.measure import Settings, duration, numbers_from, row, table, timed
+from benchmarks.measure import Settings, compile_package, duration, numbers_from, row, table, timed
 from benchmarks.workloads import uniform
 
 COMMAND = Path(sys.executable).with_name("kdstore")
@@ -47,7 +45,7 @@ def command(settings: Settings) -> None:
         "Time",
         "Ours over that",
     )
-    compileall.compile_dir(kdstore.__path__[0], quiet=1)  # as installing does, and did for numpy
+    compile_package()
     parquet, index = (settings.folder / f"points.{x}" for x in ("parquet", "kds"))
     points = pyarrow.table(dict(zip("xyz", uniform(10_000_000, 3, 0)[0].T, strict=True)))
     pyarrow.parquet.write_table(points, parquet)
@@ -119,7 +117,7 @@ def _csv_builds(settings: Settings) -> None:
         "Ours over that",
         "In CPU time",
     )
-    compileall.compile_dir(kdstore.__path__[0], quiet=1)
+    compile_package()
     index = settings.folder / "points.kds"
     for title, path, axes, columns in _csv_inputs(settings):
         for keep in dict.fromkeys(("", columns)):

@@ -1,5 +1,6 @@
 """Timing and reporting shared by every suite."""
 
+import compileall
 import os
 import statistics
 import subprocess
@@ -10,6 +11,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import kdstore
 
 OURS = "kdstore"
 
@@ -116,3 +119,8 @@ def evict(path: str | Path) -> None:
     with open(path, "rb") as file:
         os.fsync(file.fileno())
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def compile_package() -> None:
+    """Write kdstore's bytecode, as installing it does, and did for its peers."""
+    compileall.compile_dir(os.path.dirname(kdstore.__file__), quiet=1)

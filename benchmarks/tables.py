@@ -1,6 +1,5 @@
 """Joins, small requests and output, for those who hold tables."""
 
-import compileall
 import subprocess
 import sys
 from functools import partial
@@ -18,7 +17,16 @@ import pycanopy
 
 import kdstore
 from benchmarks.command import COMMAND
-from benchmarks.measure import OURS, Settings, duration, numbers_from, race, row, table
+from benchmarks.measure import (
+    OURS,
+    Settings,
+    compile_package,
+    duration,
+    numbers_from,
+    race,
+    row,
+    table,
+)
 from kdstore.writers.files import write_csv
 
 RADIUS_ARCSEC = 2
@@ -97,7 +105,7 @@ def _catalogue(dec: Any, ra: Any, rng: np.random.Generator) -> Any:
 
 
 def _cross_match(settings: Settings, rng: np.random.Generator) -> None:
-    compileall.compile_dir(kdstore.__path__[0], quiet=1)
+    compile_package()
     stars, seen, index, ours, theirs = (
         str(settings.folder / x)
         for x in ("a.parquet", "b.parquet", "a.kds", "c.parquet", "d.parquet")

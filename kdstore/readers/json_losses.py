@@ -30,11 +30,16 @@ class RoundedIntegers:
 
     def check(self, columns: Sequence[ArrowColumn], arrays: Sequence[Any]) -> None:
         for column, array in zip(columns, arrays, strict=True):
-            if not is_any(array.type, "floating"):
+            if not is_any(array.type, "floating", "int64"):
                 continue
-            values = array.to_numpy(zero_copy_only=False)
-            large = values[np.abs(values) >= FIRST_GAP]
-            if len(large) and len(wrong := large[np.isin(large, self._rounded)]):
+            values = array.drop_null().to_numpy(zero_copy_only=False)
+            if values.dtype.kind == "f":
+                large = values[np.abs(values) >= FIRST_GAP]
+                wrong = large[np.isin(large, self._rounded)] if len(large) else large
+            else:  # before 3.12, GDAL clamps them
+                is_clamped = np.isin(values, (-(2**63), 2**63 - 1)).any()
+                wrong = self._rounded[np.abs(self._rounded) > 2.0**63] if is_clamped else values[:0]
+            if len(wrong):
                 raise ValueError(
                     f"column {column.name!r} has an integer near {wrong[0]:.6g} that would be "
                     "rounded; write such numbers in quotes"

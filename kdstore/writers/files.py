@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -104,6 +105,7 @@ def _write_parquet(
     coded = [name for name, own in types.items() if own.dtype.itemsize < 8 or own.name == "text"]
     with (
         pyarrow.parquet.ParquetWriter(file, schema, use_dictionary=coded) as writer,
+        _naming_the_version(pyarrow),
         ThreadPoolExecutor(1) as beside,  # one piece is compressed while the next is read
     ):
         writing = beside.submit(writer.write_table, table)
@@ -113,6 +115,16 @@ def _write_parquet(
             writing.result()
             writing = beside.submit(writer.write_table, typed)
         writing.result()
+
+
+@contextmanager
+def _naming_the_version(arrow: Any) -> Iterator[None]:
+    try:
+        yield
+    except NotImplementedError as error:  # as for vectors with gaps in pyarrow 18
+        raise ValueError(
+            f"pyarrow {arrow.__version__} cannot write this, so upgrade it: {error}"
+        ) from None
 
 
 def _write_fits(file: BinaryIO, pieces: Iterable[Table], folder: str) -> None:

@@ -202,6 +202,7 @@ def test_vectors_pass_through_a_match_and_can_be_left_out_of_an_index(command, n
     matched = tree.match(kdstore.read(name, keep="all"))
     assert [matched.column_types[x].length for x in "vn"] == [2, 2]
     assert carried(name) == [[0.5, None], [2, 3]]
+    pytest.importorskip("astropy", "7")  # before which it wrote no TNULL for vectors
     assert carried(name, "n") == [[1, 2], None]
 
 

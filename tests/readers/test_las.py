@@ -31,7 +31,7 @@ def wkt1(system):
 
 def tile(name, keys=None, wkt=None, bit=False):
     las = laspy.read(write_las(Path(name), POINTS, file_version="1.4"))
-    las.header.global_encoding.wkt = bit
+    las.header.global_encoding.value = 16 * bit
     records, entries, doubles = {}, [], []
     for key, value in (keys or {}).items():
         is_float = isinstance(value, float)

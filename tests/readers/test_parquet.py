@@ -179,6 +179,7 @@ class Wkb(pa.ExtensionType):
 
 
 def write_geometry(crs, **others):
+    pytest.importorskip("pyarrow", "21")
     shapes = pa.ExtensionArray.from_storage(Wkb(crs), pa.array([shapely.Point(2, 48).wkb]))
     table = pa.table({"shape": shapes, **others})
     with pq.ParquetWriter("a.parquet", table.schema, store_schema=False) as writer:
@@ -239,7 +240,9 @@ def test_numbers_need_neither_dlpack_nor_pandas():
 SPELLINGS = {
     "wkb": lambda shapes: pa.array(shapely.to_wkb(shapes)),
     "big-endian": lambda shapes: pa.array(shapely.to_wkb(shapes, byte_order=0, flavor="iso")),
-    "view": lambda shapes: pa.array(shapely.to_wkb(shapes), pa.binary_view()),
+    "view": lambda shapes: pytest.importorskip("pyarrow", "21").array(
+        shapely.to_wkb(shapes), pa.binary_view()
+    ),
     "wkt": lambda shapes: pa.array(shapely.to_wkt(shapes)),
     "dictionary": lambda shapes: pa.array(shapely.to_wkt(shapes)).dictionary_encode(),
 }
@@ -474,6 +477,7 @@ def test_periods_are_their_text_whether_or_not_pandas_has_registered_them():
 
 @pytest.mark.parametrize("store_schema", [True, False])
 def test_only_a_declared_uuid_is_one(store_schema):
+    pytest.importorskip("pyarrow", "21")  # to declare one
     raw = [b"sixteen letters!", None]
     columns = beside_points(code=pa.array(raw, pa.binary(16)), id=pa.array(raw, pa.uuid()))
     assert columns_of(tree_of(write(columns, store_schema=store_schema), keep="all")) == {
@@ -499,6 +503,7 @@ def test_a_path_need_not_be_utf8():
 
 @pytest.mark.parametrize("kind", [pa.binary_view(), pa.string_view()])
 def test_views_with_gaps(kind):
+    pytest.importorskip("pyarrow", "21")  # to write them
     texts = ["longer than twelve bytes", None, "a"]
     write(beside_points(text=pa.array(texts, kind)))
     assert columns_of(tree_of("a.parquet", keep="text")) == {"text": texts}

@@ -70,6 +70,7 @@ def test_json_lines(pieces):
 
 
 def test_parquet(pieces):
+    pytest.importorskip("pyarrow", "27")  # for vectors with gaps
     found = pq.read_table(write("a.parquet", pieces))
     assert found.schema.types == [x.type for x in COLUMNS.values()]
     assert found.to_pydict() == pa.table(COLUMNS).to_pydict()
@@ -126,6 +127,7 @@ def test_parquet_finds_one_type_for_pythons_objects(items, expected):
 @pytest.mark.parametrize("name", COLUMNS)
 @pytest.mark.parametrize("place", [0, 1])
 def test_a_piece_of_only_gaps_takes_the_others_type(name, place):
+    pytest.importorskip("pyarrow", "27")  # for vectors with gaps
     pieces, expected = [Table({"v": COLUMNS[name]})], COLUMNS[name].to_pylist()
     pieces.insert(place, Table({"v": [None]}))
     expected.insert(3 * place, None)
@@ -136,6 +138,7 @@ def test_a_piece_of_only_gaps_takes_the_others_type(name, place):
 
 @pytest.mark.parametrize("rows", [[[1, 2], None, [3, None]], [[3, None], None, [1, 2]]])
 def test_integer_vectors_with_a_partial_gap_in_any_piece_are_lists(rows):
+    pytest.importorskip("pyarrow", "27")  # for vectors with gaps
     column = pa.array(rows, pa.list_(pa.int32(), 2))
     pieces = [Table({"v": column[i : i + 1]}) for i in range(3)]
     found = pq.read_table(write("a.parquet", pieces))["v"]
