@@ -70,11 +70,9 @@ class _Tally:
         reporter.begin("querying", None)
 
     def counted(self, piece: Table) -> Table:
-        is_match = (
-            ~np.ma.getmaskarray(piece["index"])
-            if "index" in piece
-            else np.ma.filled(piece["count"], 0) > 0
-        )
+        found = piece["index" if "index" in piece else "count"]
+        is_match = np.asarray(found) >= (0 if "index" in piece else 1)
+        is_match &= ~getattr(found, "mask", np.False_)  # numpy's own test takes long to import
         if len(queries := piece["query"][is_match]):
             # A large box comes in several pieces.
             self.matched += int(np.count_nonzero(np.diff(queries, prepend=self._last)))

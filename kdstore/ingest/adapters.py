@@ -20,6 +20,8 @@ from kdstore.support.arrays import Array
 from kdstore.support.errors import RowError
 from kdstore.support.system import is_forked
 
+_FEW_COLUMNS = 3  # are read one by one sooner than pandas lists their types
+
 
 def frame_of(values: Any) -> Frame | None:
     """Return anything that has named columns or known coordinates as a frame, and else None."""
@@ -201,7 +203,7 @@ def _of_geometries(geometries: Any) -> Frame:
 def _of_pandas(table: Any, libraries: set[str]) -> Frame:
     """Take a pandas frame without narwhals, which refuses repeated names."""
     frame = Frame(list(table.columns), lambda i: table.iloc[:, i], (len(table),))
-    if (kinds := set(table.dtypes)) in ({FLOAT32}, {FLOAT64}):
+    if frame.width > _FEW_COLUMNS and (kinds := set(table.dtypes)) in ({FLOAT32}, {FLOAT64}):
         frame.uniform = kinds.pop(), lambda rows: table.iloc[rows].to_numpy()
     index = table.index
     # Unnamed integers only number the rows.
