@@ -16,7 +16,15 @@ def labels_of(values: Any) -> Any:
 
 def require_row_order(values: Any, what: str) -> None:
     """Refuse a value for each row of a tree, if their labels are its row numbers out of order."""
-    labels = labels_of(values)
+    library = type(values).__module__.partition(".")[0]
+    if library == "xarray" and getattr(values, "ndim", 0) == 1:
+        labels = values.indexes.get(values.dims[0])
+    else:
+        labels = (
+            values.index.compute()
+            if library == "dask" and hasattr(values, "index")
+            else labels_of(values)
+        )
     if labels is None or labels.dtype.kind not in "iu" or labels.is_monotonic_increasing:
         return
     if not labels.hasnans and np.array_equal(np.sort(labels), np.arange(len(labels))):

@@ -1,8 +1,10 @@
 """Values go by position, so pandas labels that would pair them otherwise are refused."""
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 import kdstore
 from kdstore import KDTree
@@ -70,3 +72,11 @@ def test_labels_that_agree_may_be_in_any_order():
         tree = KDTree(data, columns={"pop": SORTED["pop"]})
         assert tree.match([2, 0])["pop"].tolist() == [1]
     assert np.array_equal(tree.count_radius(points, SORTED["pop"]), [2, 3, 3])
+
+
+def test_the_labels_of_dask_and_xarray_count_too():
+    tree, flags = KDTree(np.arange(3.0)[:, None]), pd.Series([True, False, False], [2, 0, 1])
+    for make in (lambda x: dd.from_pandas(x, 1, sort=False), xr.DataArray):
+        with pytest.raises(ValueError, match="out of order"):
+            tree.where(make(flags))
+        assert tree.where(make(flags.sort_index())).query([0])[1] == 2

@@ -90,3 +90,13 @@ def test_an_index_is_not_written_under_another_formats_name(tmp_path, name):
 @pytest.mark.parametrize("name", ["a.laz.kds", "a.index", "a.v2", "csv"])
 def test_any_other_name_will_do(tmp_path, name):
     assert kdstore.build(np.eye(2), tmp_path / name).n == 2
+
+
+def test_a_lock_that_was_copied_as_a_link_is_named(original, tmp_path):
+    def copy(_):
+        if not (tmp_path / "copy").exists():
+            COPYING["cp -rs"](original, tmp_path / "copy")
+
+    kdstore.update(original, append=np.eye(2), columns={"a": [1, 2]}, progress=copy)
+    with pytest.raises(OSError, match=r"lock is a link.*delete it"):
+        kdstore.update(tmp_path / "copy", delete=[0])

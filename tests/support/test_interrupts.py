@@ -5,6 +5,8 @@ import itertools
 import os
 import shutil
 import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -54,7 +56,8 @@ def interrupted(write, path, step):
     def interrupt(frame, event, _):
         # A generator expression is also "called" when it is dropped, where nothing is checked.
         is_checked = event in ("call", "c_return") and frame.f_code.co_name != "<genexpr>"
-        if is_checked and frame.f_globals["__name__"].startswith(HOLDERS) and next(places) == step:
+        module = frame.f_globals.get("__name__", "")
+        if is_checked and module.startswith(HOLDERS) and next(places) == step:
             raise KeyboardInterrupt
 
     sys.setprofile(interrupt)
@@ -190,3 +193,23 @@ def test_four_interrupted_writers_of_the_same_places_lose_and_repeat_nothing(
     *writers, (backups, made) = (map(int, line.split()) for line in printed.splitlines())
     interrupts, conflicts = np.sum([list(x) for x in writers], axis=0)
     assert min(interrupts, conflicts, backups - 1, made - commits + 1) > 0
+
+
+def test_an_interrupt_while_fits_is_read_leaves_warnings_and_other_threads_alone(
+    tmp_path, monkeypatch
+):
+    path = tmp_path / "a.fits"
+    pytest.importorskip("astropy.table").Table({"x": [1.0], "y": [2.0]}).write(path)
+    monkeypatch.setitem(globals(), "HOLDERS", ("kdstore.support.quiet", "contextlib"))
+
+    def build(path):
+        return kdstore.KDTree(kdstore.read(path)).n
+
+    build(path)
+    with ThreadPoolExecutor(1) as other:
+        for step in itertools.count():
+            if (kept := interrupted(build, path, step)) is None:
+                break
+            assert "_Pattern" not in repr(warnings.filters), kept
+            assert other.submit(build, path).result(30) == 1
+    assert step > 100
