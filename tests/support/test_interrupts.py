@@ -136,7 +136,7 @@ CROWD = """
                 armed[0], conflicts = False, conflicts + 1
         assert len(os.listdir("/proc/self/fd")) == descriptors
         assert not glob.glob(f"{path}/.kdstore-*-{os.getpid()}-*")
-        print(len(kept), conflicts, flush=True)
+        os.write(1, b"%d %d\\n" % (len(kept), conflicts))  # in one piece, among the others'
 
     def check(tree):
         tree.verify()
