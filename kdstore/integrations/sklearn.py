@@ -15,7 +15,8 @@ from kdstore.support.extras import needs
 
 with needs("sklearn"):
     from joblib import effective_n_jobs
-    from scipy.sparse import csr_matrix
+    from scipy.sparse import csr_array, csr_matrix
+    from sklearn import get_config
     from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
     from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -70,7 +71,8 @@ class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         hits = self._search(points, p, effective_n_jobs(self.n_jobs))
         is_distance = self.mode == "distance"
         values = hits.distances / self._scale() if is_distance else np.ones(len(hits.indices))
-        return csr_matrix((values, hits.indices, hits.offsets), (len(points), self.n_samples_fit_))
+        kind = csr_array if get_config().get("sparse_interface") == "sparray" else csr_matrix
+        return kind((values, hits.indices, hits.offsets), (len(points), self.n_samples_fit_))
 
     def _in_degrees(self, X: Any, reset: bool) -> Any:
         radians = X if unit_of(X) is None else as_array(X, "X", "rad")

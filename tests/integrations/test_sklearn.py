@@ -74,3 +74,13 @@ def test_a_reported_distance_is_within_that_radius(rng):
     for count, radius in enumerate(graph.data[:40], 1):
         within = RadiusNeighborsTransformer(radius=radius, metric="haversine").fit(data)
         assert within.transform(data[:1]).nnz == count
+
+
+@pytest.mark.parametrize("interface", ["spmatrix", "sparray"])
+def test_the_graph_is_of_the_kind_that_scikit_learn_is_set_to(interface):
+    if "sparse_interface" not in sklearn.get_config():
+        pytest.skip("this scikit-learn has only matrices")
+    points = make_blobs(20, random_state=0)[0]
+    with sklearn.config_context(sparse_interface=interface):
+        theirs = sklearn.neighbors.KNeighborsTransformer().fit_transform(points)
+        assert type(KNeighborsTransformer().fit_transform(points)) is type(theirs)
