@@ -89,6 +89,8 @@ def _stated(source: TableSource, m: int | None = None) -> list[int]:
         m is not None and len(columns) > len(axes) and source.is_on_map(columns)
     ):  # perhaps with heights
         columns = columns[:m]
+    if m and source.rows == 0 and len(columns) == 1:  # no vector shows its length
+        columns *= m
     if m not in (None, len(columns)):
         raise ValueError(f"the index has {m} axes, but {option} names {len(columns)}")
     return columns

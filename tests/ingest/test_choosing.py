@@ -188,6 +188,9 @@ def test_a_record_may_start_with_a_list_and_vectors_may_have_gaps():
     vectors = pa.array([None, [1, 2], [3], [3, 4]], pa.list_(pa.float32()))
     tree = KDTree(pa.table({"v": vectors}), axes=["v"], invalid="skip")
     assert (tree.dtype, tree.n, tree.n_indexed) == (np.float32, 4, 2)
+    assert (
+        KDTree(iter([pa.table({"v": x}) for x in (vectors[1:2], vectors[:0])]), axes=["v"]).n == 1
+    )
     assert tree.match([{"v": [3, 4]}])["index"] == tree.match({"v": [3, 4], "id": 1})["index"] == 3
 
 

@@ -69,7 +69,7 @@ class Builder {
         job_(job) {}
 
   void build() const {
-    std::vector<Node> nodes = {root_};
+    std::vector<BuildNode> nodes = {root_};
     job_.for_each_slice(root_.count, 64 * kLargeNode, [&](size_t begin, size_t end) {
       std::iota(root_.rows + begin, root_.rows + end, Row(begin));
     });
@@ -83,7 +83,7 @@ class Builder {
 
  private:
   // Until its points are copied, `rows` holds their places and `columns` is free for other use.
-  struct Node {
+  struct BuildNode {
     int level;
     u64 index, count;
     T* columns;
@@ -104,27 +104,27 @@ class Builder {
     Buffer<Row> spare_rows;
   };
 
-  Node node_at(int level, u64 index) const {
+  BuildNode node_at(int level, u64 index) const {
     const u64 begin = tree_.start(level, index);
     return {level, index, tree_.start(level, index + 1) - begin, tree_.leaf_points<T>(begin),
             static_cast<Row*>(tree_.rows) + begin};
   }
-  Node child(const Node& node, int side) const {
+  BuildNode child(const BuildNode& node, int side) const {
     return node_at(node.level + 1, 2 * node.index + side);
   }
 
   // Near the root there are too few nodes to share out evenly, so threads share each level's pass
   // over the source.
-  bool worth_splitting_together(const std::vector<Node>& nodes) const {
+  bool worth_splitting_together(const std::vector<BuildNode>& nodes) const {
     const size_t workers = job_.workers();
     const bool enough = nodes.size() >= (nodes.size() % workers ? 4 : 2) * workers;
     return workers > 1 && !enough && nodes[0].count > kLargeNode && nodes[0].level < tree_.depth;
   }
 
-  std::vector<Node> split_together(const std::vector<Node>& nodes) const {
+  std::vector<BuildNode> split_together(const std::vector<BuildNode>& nodes) const {
     std::vector<int> axes;
-    std::vector<Node> children;
-    for (const Node& node : nodes) {
+    std::vector<BuildNode> children;
+    for (const BuildNode& node : nodes) {
       axes.push_back(axis_from_places(node));
       children.insert(children.end(), {child(node, 0), child(node, 1)});
     }
@@ -140,7 +140,7 @@ class Builder {
     return children;
   }
 
-  void build_from_places(const Node& node, Workspace& workspace) const {
+  void build_from_places(const BuildNode& node, Workspace& workspace) const {
     if (node.level == tree_.depth) return copy_points(node, node);
     if (node.count <= block_count_) {
       return build_block(node, workspace.spare_points.get(), workspace);
@@ -151,7 +151,7 @@ class Builder {
       fetch_run(node, axis, begin, begin + kLargeNode);
     }
     split_places(node, axis, workspace);
-    Node smaller = child(node, 0), larger = child(node, 1);
+    BuildNode smaller = child(node, 0), larger = child(node, 1);
     if (smaller.count > larger.count) std::swap(smaller, larger);
     if (block_count_ && smaller.level < tree_.depth) {
       build_block(smaller, larger.columns, workspace);  // its sibling's part is still empty
@@ -162,20 +162,20 @@ class Builder {
     report(node);
   }
 
-  void build_block(const Node& node, T* spare_points, Workspace& workspace) const {
-    const Node block = buffered(node, 0, spare_points, workspace);
+  void build_block(const BuildNode& node, T* spare_points, Workspace& workspace) const {
+    const BuildNode block = buffered(node, 0, spare_points, workspace);
     copy_points(node, block);
     build_from_columns(block, spare_points, workspace);
   }
 
-  int axis_from_places(const Node& node) const {
+  int axis_from_places(const BuildNode& node) const {
     const int cycled = node.level % tree_.dims;
     if (cycle_axes_ || !node.count) return cycled;
     return widest_axis<T>(source_, node.rows, node.count, tree_.dims, {cycled});
   }
 
   // Puts one coordinate of a run of the node's points in its first column.
-  void fetch_run(const Node& node, int axis, u64 begin, u64 end) const {
+  void fetch_run(const BuildNode& node, int axis, u64 begin, u64 end) const {
     if (begin >= node.count) return;
     const u64 count = std::min(end, node.count) - begin;
     const auto place_of = [places = node.rows + begin](size_t i) { return places[i]; };
@@ -183,8 +183,8 @@ class Builder {
     require_as_found(node.columns + begin, count);
   }
 
-  void split_places(const Node& node, int axis, Workspace& workspace) const {
-    const Node left = child(node, 0), right = child(node, 1);
+  void split_places(const BuildNode& node, int axis, Workspace& workspace) const {
+    const BuildNode left = child(node, 0), right = child(node, 1);
     const auto value_of = [&](size_t i, int other) { return source_.at<T>(node.rows[i])[other]; };
     split_at_median(node, axis, node.columns, value_of, left.count, workspace);
     Row* spare = workspace.spare_rows.get();
@@ -192,7 +192,7 @@ class Builder {
     std::copy_n(spare, right.count, right.rows);
   }
 
-  void copy_points(const Node& from, const Node& to) const {
+  void copy_points(const BuildNode& from, const BuildNode& to) const {
     // A leaf may be of any size, so it goes in pieces, with a check for interruption between them.
     constexpr int kBand = 64;
     for (int axis = 0; axis < tree_.dims; axis += kBand) {
@@ -213,8 +213,8 @@ class Builder {
   }
 
   // On every second level, siblings lie in the second buffer: always at its start, which is cached.
-  KD_INLINE Node buffered(Node node, u64 offset, T* spare_points,
-                          const Workspace& workspace) const {
+  KD_INLINE BuildNode buffered(BuildNode node, u64 offset, T* spare_points,
+                               const Workspace& workspace) const {
     if ((tree_.depth - node.level) & 1) {
       node.columns = spare_points + offset * tree_.dims;
       node.rows = workspace.spare_rows.get() + offset;
@@ -222,12 +222,12 @@ class Builder {
     return node;
   }
 
-  void build_from_columns(const Node& node, T* spare_points, Workspace& workspace) const {
+  void build_from_columns(const BuildNode& node, T* spare_points, Workspace& workspace) const {
     const int dims = tree_.dims;
     int axis = node.level % dims;
     if (!cycle_axes_ && node.count) axis = widest_axis(node.columns, node.count, dims, {axis});
-    const Node left = buffered(child(node, 0), 0, spare_points, workspace);
-    const Node right = buffered(child(node, 1), left.count, spare_points, workspace);
+    const BuildNode left = buffered(child(node, 0), 0, spare_points, workspace);
+    const BuildNode right = buffered(child(node, 1), left.count, spare_points, workspace);
     const auto value_of = [&](size_t i, int other) { return node.columns[other * node.count + i]; };
     split_at_median(node, axis, node.columns + axis * node.count, value_of, left.count, workspace);
     const u8* goes_left = workspace.goes_left.get();
@@ -248,7 +248,7 @@ class Builder {
 
   // Records the node's split, and marks the points that go to its left child.
   template <class ValueOf>
-  void split_at_median(const Node& node, int axis, const T* values, ValueOf value_of,
+  void split_at_median(const BuildNode& node, int axis, const T* values, ValueOf value_of,
                        u64 left_count, Workspace& workspace) const {
     const bool large = node.count * tree_.dims > kLargeNode;
     Ranked median = {0, 0};
@@ -271,12 +271,12 @@ class Builder {
     static_cast<T*>(tree_.split_values)[slot] = median.value;
   }
 
-  KD_INLINE void report(const Node& node) const {
+  KD_INLINE void report(const BuildNode& node) const {
     if (node.level == tree_.depth - kReportedLevels) job_.advance(node.count);
   }
 
   const Arrays& tree_;
-  const Node root_;
+  const BuildNode root_;
   const PointRows source_;
   const Magnitude worst_;
   const bool cycle_axes_;

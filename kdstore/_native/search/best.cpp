@@ -120,7 +120,7 @@ void BestK::settle_ties() {
 KD_INLINE Found BestK::in_ranked_order(size_t count) {
   double* distances = &keys_[capacity_];
   u64 *places = &places_[capacity_], *rows = places + capacity_;
-  const Rows rows_of = rows_;  // a copy, which no store below can be taken to change
+  const RowNumbers rows_of = rows_;  // a copy, which no store below can be taken to change
   for (size_t first = 0; first < count; first += kLanes) {
     int numbers[kLanes];
     ranking_.numbers_from(first).store(numbers);

@@ -58,7 +58,7 @@ class Bounds {
   }
 
   const Goal goal_;
-  const Rows rows_;
+  const RowNumbers rows_;
   double bound_, box_bound_, tie_key_;
 };
 

@@ -35,8 +35,8 @@ class Convoy {
 
   // Returns whether it is now full.
   KD_NOINLINE bool add(const Query& query) {
-    if (size_ == members_.size()) members_.push_back(std::make_unique<Member>(*this));
-    Member& member = *members_[size_++];
+    if (size_ == members_.size()) members_.push_back(std::make_unique<HeldQuery>(*this));
+    HeldQuery& member = *members_[size_++];
     ++queries_taken;
     member.point.assign(query.values, query.values + metric_.dims());
     member.query = query, member.rounded.grid = 0;
@@ -59,7 +59,7 @@ class Convoy {
     for (size_t i = 0; i < size_; ++i) all[i] = members_[i].get();
     untested_left_ = 0;
     forest_.snapshot.is_single() ? cross_children(0, 0, 0, all) : cross_entries(0, all);
-    for (Member* member : all) deliver(member->query, member->best.finish());
+    for (HeldQuery* member : all) deliver(member->query, member->best.finish());
     muster_.note_convoy(std::exchange(size_, 0), std::exchange(work_, 0));
   }
 
@@ -67,8 +67,8 @@ class Convoy {
   static constexpr size_t kLeastSifting = 4;  // for fewer, loading a sieve costs more than it saves
   static constexpr u64 kSiftedForOneMeasured = 12, kMeasuredForOneKept = 12;
 
-  struct Member {
-    explicit Member(const Convoy& convoy)
+  struct HeldQuery {
+    explicit HeldQuery(const Convoy& convoy)
         : best(convoy.goal_, convoy.job_),
           search(convoy.forest_, convoy.metric_, best, convoy.job_) {}
     std::vector<double> point;
@@ -78,7 +78,7 @@ class Convoy {
     Collector best;
     Search<Metric, Collector> search;
   };
-  using Company = std::vector<Member*>;
+  using Company = std::vector<HeldQuery*>;
 
   static u64 leaf_size(const Tree& tree) { return tree.count >> tree.depth; }
 
@@ -156,7 +156,7 @@ class Convoy {
     tree.open_group(tree.leaf_tier, group);
     const bool sifts =
         Metric::kIsEuclidean && company.size() >= kLeastSifting && sieve_.load(tree, group);
-    Member* asking[Sieve::kQueries];
+    HeldQuery* asking[Sieve::kQueries];
     size_t asked = 0;
     const auto sift = [&] {
       sieve_.sift();
@@ -166,7 +166,7 @@ class Convoy {
       work_ += std::exchange(asked, 0) * sieve_.size() / kSiftedForOneMeasured;
       pacer_.step(1 + sieve_.size() * metric_.dims() / 1024);
     };
-    for (Member* member : company) {
+    for (HeldQuery* member : company) {
       if (member->query.segment == segment && member->home == group) continue;
       if (!sifts) {
         search(*member, segment, tree, group);
@@ -179,7 +179,8 @@ class Convoy {
     if (asked) sift();
   }
 
-  void measure_survivors(Member& member, u32 segment, const Tree& tree, u64 group, const u8* bits) {
+  void measure_survivors(HeldQuery& member, u32 segment, const Tree& tree, u64 group,
+                         const u8* bits) {
     const auto bits_from = [bits](u64 at) {
       u64 word;
       std::memcpy(&word, bits + at / 8, sizeof word);
@@ -206,7 +207,7 @@ class Convoy {
   }
 
   // Each member paces only its own work, and all of theirs together could be long.
-  KD_INLINE void search(Member& member, u32 segment, const Tree& tree, u64 group) {
+  KD_INLINE void search(HeldQuery& member, u32 segment, const Tree& tree, u64 group) {
     member.search.below(member.point.data(), segment, tree.leaf_tier, group);
     const u64 leaves = std::exchange(member.search.leaves_scanned, 0);
     work_ += (1 + leaves) * leaf_size(tree);
@@ -220,7 +221,7 @@ class Convoy {
   Pacer pacer_{job_};
   Muster muster_;
   Sieve sieve_;
-  std::vector<std::unique_ptr<Member>> members_;
+  std::vector<std::unique_ptr<HeldQuery>> members_;
   size_t size_ = 0;
   u64 work_ = 0;
   int untested_left_ = 0;

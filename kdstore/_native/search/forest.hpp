@@ -75,9 +75,9 @@ class Forest {
 };
 
 // Forest::row for an inner loop, with one load in the usual case of one file and narrow rows.
-class Rows {
+class RowNumbers {
  public:
-  explicit Rows(const Forest& forest) : forest_(&forest) {
+  explicit RowNumbers(const Forest& forest) : forest_(&forest) {
     if (forest.snapshot.is_single() && !forest.enter(0).wide_rows) {
       only_ = static_cast<const u32*>(forest.enter(0).rows);
     }

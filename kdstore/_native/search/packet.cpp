@@ -288,7 +288,7 @@ KD_INLINE void Packet<Dims>::rank(int count) {
 // Returns the lanes for which the best by float keys are proved to be the best.
 template <int Dims>
 KD_INLINE unsigned Packet<Dims>::measure_best() {
-  const Rows rows = rows_;  // a copy, which no store below can be taken to change
+  const RowNumbers rows = rows_;  // a copy, which no store below can be taken to change
   const size_t k = goal_.k;
   Lanes last = -1.0, farthest = 0.0;
   unsigned unordered = 0;

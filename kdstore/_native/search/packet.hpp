@@ -76,7 +76,7 @@ class Packet {
 
   const Goal& goal_;
   const Forest& forest_;
-  const Rows rows_;
+  const RowNumbers rows_;
   Pacer pacer_;
   const double longest_;  // of the distances that are allowed
 

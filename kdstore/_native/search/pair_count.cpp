@@ -3,7 +3,7 @@
 namespace kd {
 namespace {
 
-struct Node {
+struct TreeNode {
   const Tree* tree;
   const Weights* weights;  // null if each is 1
   int tier;
@@ -17,7 +17,7 @@ struct Node {
   double weight_at(u64 position) const { return weights ? weights->points[position] : 1; }
 };
 
-Node root_of(const WeightedForest& side, u32 segment) {
+TreeNode root_of(const WeightedForest& side, u32 segment) {
   return {&side.forest.enter(segment), side.weights.empty() ? nullptr : &side.weights[segment], -1,
           0};
 }
@@ -47,7 +47,7 @@ class PairCounter {
   u64 leaves_scanned = 0;  // each against one other leaf
 
   // Pairs `node` with all below a group of the other's directory.
-  void visit_segments(const Node& node, const WeightedForest& other, u32 group = 0) {
+  void visit_segments(const TreeNode& node, const WeightedForest& other, u32 group = 0) {
     const Bins every = {0, limits_.size()};
     if (other.forest.snapshot.is_single()) return visit_children(node, root_of(other, 0), every);
     const Directory& directory = other.forest.directory();
@@ -65,7 +65,7 @@ class PairCounter {
   // With more bins than this in reach, a search for each pair beats a comparison for each bin.
   static constexpr size_t kFewBins = 16;
 
-  const double* box_of(const Node& node) {
+  const double* box_of(const TreeNode& node) {
     node.tree->copy_box(node.tier, node.index, coordinates_.data());
     return coordinates_.data();
   }
@@ -75,7 +75,7 @@ class PairCounter {
     return std::lower_bound(limits + bins.first, limits + bins.last, key) - limits;
   }
 
-  void visit_children(const Node& node, const Node& parent, Bins bins) {
+  void visit_children(const TreeNode& node, const TreeNode& parent, Bins bins) {
     pacer_.step(1 + metric_.dims() / 4);
     const Tree& tree = *parent.tree;
     const int tier = parent.tier + 1;
@@ -96,7 +96,7 @@ class PairCounter {
     }
   }
 
-  void visit_pair(const Node& a, const Node& b, Bins bins) {
+  void visit_pair(const TreeNode& a, const TreeNode& b, Bins bins) {
     if (bins.first == limits_.size() || !a.count() || !b.count()) return;
     if (bins.first == bins.last) {
       counts_ ? void(counts_[bins.first] += a.count() * b.count())
@@ -111,7 +111,7 @@ class PairCounter {
   }
 
   template <class T>
-  void scan_leaves(const Node& a, const Node& b, Bins bins) {
+  void scan_leaves(const TreeNode& a, const TreeNode& b, Bins bins) {
     ++leaves_scanned;
     const u64 begin = b.tree->leaf_start(b.index), count = b.tree->leaf_start(b.index + 1) - begin;
     const T* columns = b.tree->leaf_points<T>(begin);
@@ -147,8 +147,8 @@ class PairCounter {
     }
   }
 
-  void add_singly(const Lanes& lanes, unsigned bits, Bins bins, double weight, const Node& other,
-                  u64 first_position) {
+  void add_singly(const Lanes& lanes, unsigned bits, Bins bins, double weight,
+                  const TreeNode& other, u64 first_position) {
     double keys[kLanes];
     lanes.store(keys);
     for (; bits; bits &= bits - 1) {
@@ -168,13 +168,13 @@ class PairCounter {
 };
 
 // The nodes of the first side that are shared out among tasks.
-std::vector<Node> starting_nodes(const WeightedForest& side) {
+std::vector<TreeNode> starting_nodes(const WeightedForest& side) {
   constexpr u32 kManySegments = 64;
   const Snapshot& snapshot = side.forest.snapshot;
-  std::vector<Node> nodes;
+  std::vector<TreeNode> nodes;
   for (u32 segment = 0; segment < snapshot.size(); ++segment) {
     if (!snapshot.live_count(segment)) continue;
-    Node node = root_of(side, segment);
+    TreeNode node = root_of(side, segment);
     node.tier = std::min(node.tree->leaf_tier, snapshot.size() < kManySegments ? 2 : 0);
     for (; node.index < node.tree->nodes_in(node.tier); ++node.index) {
       if (node.count()) nodes.push_back(node);
@@ -190,7 +190,7 @@ Totals total_pairs(const WeightedForest& first, const WeightedForest& second, co
   if (radii.empty()) return totals;
   std::vector<double> limits;
   for (const double radius : radii) limits.push_back(Scale(space).limit(radius));
-  const std::vector<Node> nodes = starting_nodes(first);
+  const std::vector<TreeNode> nodes = starting_nodes(first);
   std::vector<Totals> parts(
       std::min({nodes.size(), kMostTasks, kMostBinsInAll / radii.size() + 8}));
   with_metric(space, first.forest.dims(), [&](const auto& metric) {
