@@ -24,7 +24,7 @@ class BlockReader:
         self.axis_places = [axis.column for axis in axes]
         self.kept_places = {name: own.column for name, own in kept.items()}
         reading = target.options._replace(keep=tuple(kept))
-        self._target = target._replace(geometry=self._geometry, options=reading, stored={})
+        self._target = target._replace(geometry=self._geometry, options=reading)
         self._is_narrowed = checked.dtype is not None and checked.dtype == FLOAT32
 
     def points(self, block: Any, first: int) -> tuple[Array, Ints]:

@@ -104,7 +104,7 @@ def _by_labels(labels: Any, shape: tuple[int, ...], column: Callable[[int], Any]
 
 def _of_values(table: NamedValues) -> Frame:
     columns = list(table._columns.values())
-    frame = Frame(list(table._columns), columns.__getitem__, (len(columns[0]) if columns else 0,))
+    frame = Frame(list(table._types), columns.__getitem__, (len(columns[0]) if columns else 0,))
     frame.units = {place: x.type.unit for place, x in enumerate(columns) if x.type.unit}
     if own := table._geometry:
         frame.own, frame.crs = own, own.crs

@@ -34,7 +34,10 @@ def columns_for(
         if geometry.spherical:
             return list(source.own_axes[:: 1 if source.own.coords == geometry.coords else -1])
     if _states_columns(source):
-        columns = _in_order(source, _stated(source, geometry.m), geometry)
+        own = geometry.axes or ()
+        is_empty_vector = source.rows == 0 and source.options.axes == (_vector_name(own),)
+        vector = _vector(source, own) if is_empty_vector else None
+        columns = vector or _in_order(source, _stated(source, geometry.m), geometry)
     elif source.names is None:
         columns = _unnamed(source, geometry.m)
     else:
@@ -85,12 +88,8 @@ def _stated(source: TableSource, m: int | None = None) -> list[int]:
         columns = [i for name in axes for i in source.columns_called(name)]
     if len(set(columns)) < len(columns):
         raise ValueError(f"{option} names a column of {source.label} twice")
-    if (
-        m is not None and len(columns) > len(axes) and source.is_on_map(columns)
-    ):  # perhaps with heights
-        columns = columns[:m]
-    if m and source.rows == 0 and len(columns) == 1:  # no vector shows its length
-        columns *= m
+    if m is not None and len(columns) > len(axes) and source.is_on_map(columns):
+        columns = columns[:m]  # without any heights
     if m not in (None, len(columns)):
         raise ValueError(f"the index has {m} axes, but {option} names {len(columns)}")
     return columns
@@ -179,17 +178,11 @@ def _refuse_stale_columns(source: TableSource, columns: list[int], geometry: Geo
     if not isinstance(source, Frame) or not source.located or source.is_on_map(columns):
         return
     in_degrees = bool(source.crs and systems.is_geographic(source.crs))
-    order = naming.matched_columns(
-        naming.axis_names(geometry), geometry.coords, names_at(source, source.located, in_degrees)
-    )
-    is_rival = (
-        order and source.crs and in_degrees == geometry.spherical and not source.has_other_shapes
-    )
-    if (
-        is_rival
-        and order
-        and not source.has_same_points(columns, [source.located[i] for i in order])
-    ):
+    if not source.crs or in_degrees != geometry.spherical or source.has_other_shapes:
+        return
+    located = names_at(source, source.located, in_degrees)
+    order = naming.matched_columns(naming.axis_names(geometry), geometry.coords, located)
+    if order and not source.has_same_points(columns, [source.located[i] for i in order]):
         names = [source.heading(column) for column in columns]
         raise ValueError(
             f"{source.label} has other points in {naming.listing(names)} than in its "
@@ -199,13 +192,17 @@ def _refuse_stale_columns(source: TableSource, columns: list[int], geometry: Geo
 
 def _vector(source: TableSource, axes: Sequence[str]) -> list[int] | None:
     """Find the column of vectors whose elements are called as the axes are: "v.0", "v.1"."""
+    if (name := _vector_name(axes)) not in (source.names or ()):
+        return None
+    found = list(source.columns_called(str(name)))
+    if source.rows == 0 and len(found) == 1:  # no vector shows its length
+        found *= len(axes)
+    return found if len(found) == len(axes) else None
+
+
+def _vector_name(axes: Sequence[str]) -> str | None:
     name = axes[0].removesuffix(".0") if axes else ""
-    is_there = name in (source.names or ()) and list(axes) == [
-        f"{name}.{i}" for i in range(len(axes))
-    ]
-    return (
-        list(found) if is_there and len(found := source.columns_called(name)) == len(axes) else None
-    )
+    return name if axes and list(axes) == [f"{name}.{i}" for i in range(len(axes))] else None
 
 
 def _by_position(

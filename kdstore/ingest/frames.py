@@ -93,19 +93,12 @@ class Frame(TableSource):
 
     def has_same_points(self, first: Sequence[int], second: Sequence[int]) -> bool:
         """Whether two sets of columns agree in their first rows, but for rounding and gaps."""
-        ours, theirs = (
-            np.array(
-                [
-                    as_floats(
-                        as_array(_part_of(self.values(i), slice(_SAMPLED_ROWS)), "data"),
-                        "data",
-                        may_round=True,
-                    )
-                    for i in own
-                ]
-            )
-            for own in (first, second)
-        )
+
+        def start_of(column: int) -> Array:
+            numbers = as_array(_part_of(self.values(column), slice(_SAMPLED_ROWS)), "data")
+            return as_floats(numbers, "data", may_round=True)
+
+        ours, theirs = (np.array(list(map(start_of, own))) for own in (first, second))
         return not (np.abs(ours - theirs) > 1e-3 * np.abs(theirs) + 0.01).any()
 
     def is_named(self, column: int) -> bool:

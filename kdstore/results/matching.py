@@ -50,7 +50,7 @@ class Match:
         workers: Any,
         coordinates: bool,
     ) -> None:
-        self._snapshot, self._p, self._workers = snapshot, p, workers
+        self._snapshot, self._p = snapshot, p
         self._wanted = Wanted(bool(coordinates), choice(how, "how", JOINS) == "left", workers)
         if (
             radius is not None
@@ -102,7 +102,7 @@ class Match:
         """Give a line for each query, with how many rows lie within the radius."""
         for points, first, valid, own in queries_in(data, self._snapshot.geometry, None, "raise"):
             counts = self._snapshot.engine.count_in_balls(
-                points, self._radius, self._p, None, self._workers
+                points, self._radius, self._p, None, self._wanted.workers
             )
             yield counts_table(
                 counts if valid is None else np.ma.MaskedArray(counts, ~valid), first, own
@@ -114,7 +114,9 @@ class Match:
         for number, box in enumerate(zip(lows, highs, strict=True)):
             lines = Lines.of_hits(
                 Hits(
-                    *engine.hits_in_boxes(*box, None, self._workers, True, self._wanted.coordinates)
+                    *engine.hits_in_boxes(
+                        *box, None, self._wanted.workers, True, self._wanted.coordinates
+                    )
                 )
             )
             for start in range(0, max(1, len(lines.rows)), DEFAULT_PIECE_LINES):
@@ -138,7 +140,14 @@ class Match:
             for start in range(0, len(points), step := max(1, most_lines // self._k)):
                 yield everything[start : start + step], self._search(points[start:][:step])[1]
         else:
-            options = self._p, None, self._workers, True, self._wanted.coordinates, most_lines
+            options = (
+                self._p,
+                None,
+                self._wanted.workers,
+                True,
+                self._wanted.coordinates,
+                most_lines,
+            )
             for part, hits in radius_pieces(self._snapshot, points, self._radius, *options):
                 yield everything[part], Lines.of_hits(hits)
 
@@ -151,12 +160,14 @@ class Match:
         with_points = self._wanted.coordinates and not is_dense
         if not k:
             hits = Hits(
-                *engine.hits_in_balls(x, radius, self._p, None, self._workers, True, with_points)
+                *engine.hits_in_balls(
+                    x, radius, self._p, None, self._wanted.workers, True, with_points
+                )
             )
             return len(hits), Lines.of_hits(hits)
         bound = math.inf if radius is None else math.nextafter(radius, math.inf)
         ranks = [1] if k == 1 else k  # so that one point too gets arrays
-        found = engine.nearest(x, ranks, 0, self._p, bound, self._workers, None, with_points)
+        found = engine.nearest(x, ranks, 0, self._p, bound, self._wanted.workers, None, with_points)
         rows = found[1].ravel()
         count = len(rows) // k
         lines = Lines(

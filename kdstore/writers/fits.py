@@ -38,9 +38,8 @@ def write_fits(file: BinaryIO, pieces: Iterable[Table], folder: str) -> None:
             fields = fields or {name: _Field(x) for name, x in piece.column_types.items()}
             if len(fields) > _MOST_COLUMNS:
                 raise ValueError(f"FITS holds at most {_MOST_COLUMNS} columns, not {len(fields)}")
-            pickle.dump(
-                [field.measure(piece._columns[name]) for name, field in fields.items()], scratch
-            )
+            values = piece._columns
+            pickle.dump([field.measure(values[name]) for name, field in fields.items()], scratch)
             sizes.append(piece.n_lines)
         record = np.dtype([(str(i), x.stored, x.shape) for i, x in enumerate(fields.values())])
         with warnings_ignored():  # of names that are not just letters

@@ -211,3 +211,8 @@ def test_a_small_tree_is_what_its_bytes_say_and_has_raised_every_error():
         assert (small.identity, small.data.tolist()) == (general.identity, [[1, 2]])
     with pytest.raises(ValueError, match="surrogate"):
         KDTree(np.eye(2), axes=["a", "\ud800"])
+
+
+def test_too_few_axes_are_refused_even_for_no_rows():
+    with pytest.raises(ValueError, match="2 axes, but axes= names 1"):
+        KDTree(np.eye(2)).match({"a": np.empty(0), "b": np.empty(0)}, axes=["a"])
