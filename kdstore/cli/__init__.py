@@ -17,7 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stderr = open(os.devnull, "w")  # noqa: SIM115
     options = parse(sys.argv[1:] if arguments is None else arguments)
     try:
-        if sys.stdout is None and getattr(options, "output", None) in (None, "-"):
+        if sys.stdout is None and getattr(options, "output", "-") == "-":
             raise ValueError("standard output is closed")
         # Only the command in use is imported, so that a single query starts quickly.
         command = importlib.import_module(f"kdstore.cli.{options.command}")

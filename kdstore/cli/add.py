@@ -3,8 +3,8 @@
 import argparse
 
 import kdstore
-from kdstore.cli.index import input_files, rows_in_words, size_of
-from kdstore.cli.terminal import say, shows_progress
+from kdstore.cli.index import input_files, resources, rows_in_words, size_of
+from kdstore.cli.terminal import say
 from kdstore.index.source_files import matching
 
 
@@ -14,14 +14,7 @@ def run(options: argparse.Namespace) -> None:
     for path in files.paths:
         if matching(tree._live().contents.sources, path):
             say(f"the index already has rows from a file called {path}")
-    tree = kdstore.update(
-        tree,
-        append=files,
-        dtype=options.dtype,
-        memory=options.memory,
-        progress=shows_progress(),
-        workers=options.workers,
-    )
+    tree = kdstore.update(tree, append=files, dtype=options.dtype, **resources(options))
     count = sum(rows for _, rows, _ in files.counts)
     added = rows_in_words(range(tree.n - count, tree.n)) if count else "no rows"
     say(f"added {added} to {options.index}, which has {size_of(tree)}")

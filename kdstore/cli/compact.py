@@ -3,12 +3,10 @@
 import argparse
 
 import kdstore
-from kdstore.cli.index import size_of
-from kdstore.cli.terminal import say, shows_progress
+from kdstore.cli.index import resources, size_of
+from kdstore.cli.terminal import say
 
 
 def run(options: argparse.Namespace) -> None:
-    tree = kdstore.compact(
-        options.index, memory=options.memory, progress=shows_progress(), workers=options.workers
-    )
+    tree = kdstore.compact(options.index, **resources(options))
     say(f"{options.index} has {size_of(tree)}, in {len(tree.segments):,} segment(s)")

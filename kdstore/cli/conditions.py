@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import reduce
 from typing import Any
 
 import kdstore
@@ -32,10 +33,7 @@ _MORE = re.compile(r"^[<>=!]|(\s(and|or)\s|&|\|).*[<>=]", re.IGNORECASE | re.DOT
 
 def flags_for(tree: kdstore.KDTree, conditions: Sequence[str]) -> Flags:
     """Flag the rows that meet all the conditions."""
-    flags = _flags(tree, conditions[0])
-    for condition in conditions[1:]:
-        flags &= _flags(tree, condition)
-    return flags
+    return reduce(operator.iand, (_flags(tree, condition) for condition in conditions))
 
 
 def narrowed(tree: kdstore.KDTree, conditions: Sequence[str]) -> kdstore.KDTree:

@@ -1,4 +1,4 @@
-"""Helpers that the commands share: describing an index, and reading points and input files."""
+"""Helpers that the commands share: describing an index, and reading their options."""
 
 import argparse
 import re
@@ -9,10 +9,11 @@ import numpy as np
 
 import kdstore
 from kdstore.arguments.coordinates import checked_rows
-from kdstore.cli.terminal import say
+from kdstore.cli.terminal import say, shows_progress
 from kdstore.format.geometry import Geometry
 from kdstore.ingest.names import axis_names
 from kdstore.ingest.sexagesimal import counts_hours, degrees_in
+from kdstore.support.arrays import Floats
 
 
 def axes_of(tree: kdstore.KDTree) -> tuple[str, ...]:
@@ -20,17 +21,27 @@ def axes_of(tree: kdstore.KDTree) -> tuple[str, ...]:
 
 
 def geometry_of(tree: kdstore.KDTree) -> Geometry:
-    geometry = Geometry.of(tree)
-    return geometry._replace(axes=axis_names(geometry))
+    return Geometry.of(tree)._replace(axes=axes_of(tree))
+
+
+def periods_of(tree: kdstore.KDTree) -> Floats:
+    """Return each axis's period, which is 0 if it is open and 360 for a longitude."""
+    if tree.coords != "cartesian":
+        return np.array([0.0, 360.0] if tree.coords == "latlon" else [360.0, 0.0])
+    return np.zeros(tree.m) if tree.boxsize is None else tree.boxsize
+
+
+def resources(options: argparse.Namespace) -> dict[str, Any]:
+    """Return the options that `build`, `update` and `compact` all take."""
+    return {"memory": options.memory, "progress": shows_progress(), "workers": options.workers}
 
 
 def input_files(options: argparse.Namespace) -> Any:
     from kdstore.ingest.options import ReadOptions
     from kdstore.readers.files import Files
 
-    given = {"coords": None, "keep": (), **vars(options), "notes": say, "on_command_line": True}
-    reading = ReadOptions(*(given[name] for name in ReadOptions._fields))
-    return Files(options.inputs, reading)
+    given = {name: x for name, x in vars(options).items() if name in ReadOptions._fields}
+    return Files(options.inputs, ReadOptions(**given, notes=say, on_command_line=True))
 
 
 def size_of(tree: kdstore.KDTree) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 import kdstore
 from kdstore.arguments.scalars import distance
 from kdstore.cli.conditions import column_called, narrowed, type_advice
-from kdstore.cli.index import axes_of, geometry_of, typed_points
+from kdstore.cli.index import axes_of, geometry_of, periods_of, typed_points
 from kdstore.cli.terminal import say
 from kdstore.format.column_types import ColumnType
 from kdstore.ingest.names import matches
@@ -47,9 +47,9 @@ def run(options: argparse.Namespace) -> None:
         raise ValueError(f"the name after -o must end in .png, .svg or .pdf: {options.output}")
     tree = kdstore.open(options.index)
     queries = typed_points(tree, "--point", options.point)
-    if not len(queries) and options.radius is not None:
-        raise ValueError("--radius chooses the neighbours of a --point; give one")
     if options.radius is not None:
+        if not options.point:
+            raise ValueError("--radius chooses the neighbours of a --point; give one")
         options.radius = distance(options.radius, "--radius", geometry_of(tree))
     with (
         output_file(options.output, [options.index]) as file,
@@ -70,17 +70,11 @@ class _Picture:
         tree = self._tree
         width, height = self._flat(tree.maxes - tree.mins)
         shape = float(np.clip(height / width, 0.3, 1)) if width else 1
-        across = 6.5 if len(queries) else 9
-        figure = Figure(
-            (
-                across + (4 if len(queries) else 0) + (1.5 if self._options.color else 0),
-                max(3.4, across * shape * 0.92 + 0.7),
-            ),
-            layout="constrained",
-        )
-        panels = (
-            figure.subplots(1, 2, width_ratios=[across, 4]) if len(queries) else [figure.subplots()]
-        )
+        inches = [6.5, 4] if len(queries) else [9]  # across each panel
+        legend = 1.5 if self._options.color else 0
+        size = sum(inches) + legend, max(3.4, inches[0] * shape * 0.92 + 0.7)
+        figure = Figure(size, layout="constrained")
+        (panels,) = figure.subplots(1, len(inches), width_ratios=inches, squeeze=False)
         if self._options.color or self._options.where:
             self._draw_rows(panels[0])
         else:
@@ -109,11 +103,7 @@ class _Picture:
 
     def _flat(self, points: Array) -> Array:
         shown = points[..., self._shown]
-        return (
-            shown
-            if len(self._shown) == 2
-            else np.concatenate([shown, np.zeros_like(shown)], axis=-1)
-        )
+        return shown if self._tree.m > 1 else np.concatenate([shown, np.zeros_like(shown)], axis=-1)
 
     def _cells(self, depth: int) -> list[tuple[Array, Array, Array]]:
         """Return the corners and a sample of each node `depth` levels down, or of each segment."""
@@ -135,15 +125,8 @@ class _Picture:
         for number, (mins, maxes, points) in enumerate(cells):
             colour = colormaps["tab10"](number % 10)
             panel.scatter(*self._flat(points).T, color=colour, **_dots(drawn))
-            panel.add_patch(
-                Rectangle(
-                    tuple(self._flat(mins)),
-                    *self._flat(maxes - mins),
-                    fill=False,
-                    color=colour,
-                    linewidth=0.7,
-                )
-            )
+            corner, sides = tuple(self._flat(mins)), self._flat(maxes - mins)
+            panel.add_patch(Rectangle(corner, *sides, fill=False, color=colour, linewidth=0.7))
         total = self._tree.n_indexed
         sampled = f", {drawn:,} shown" if drawn < total else ""
         panel.set_title(f"{total:,} points in {len(cells)} cells{sampled}")
@@ -166,13 +149,13 @@ class _Picture:
         if name is None:
             panel.scatter(*points.T, **_dots(len(points)))
         else:
-            names = [*axes_of(tree), *tree.columns]
-            if matches(name, list(tree.columns)) or not (found := matches(name, names)):
-                own = column_called(tree, name, "--color").name
-                found = [tree.m + list(tree.columns).index(own)]
-            own_type = sample.column_types[headings[found[0]]]
-            values = sample[headings[found[0]]]
-            label = _label(names[found[0]], own_type.unit or (own_type.zone and "UTC"))
+            axes, stored = axes_of(tree), list(tree.columns)
+            if not matches(name, stored) and (found := matches(name, axes)):
+                place = found[0]
+            else:
+                place = tree.m + stored.index(column_called(tree, name, "--color").name)
+            values, own_type = sample[headings[place]], sample.column_types[headings[place]]
+            label = _label([*axes, *stored][place], own_type.unit or (own_type.zone and "UTC"))
             texts = set(filter(None, values.tolist())) if own_type == ColumnType("text") else ()
             if len(texts) > _MOST_CODES and all(map(is_number, texts)):
                 say(f"{name} is text; for a scale of colours, {type_advice(name, 'float')}")
@@ -203,9 +186,8 @@ class _Picture:
         if radius is None:
             title = f"{k:,} nearest, within {_number(distances[min(k, shown) - 1])}{unit}"
         else:
-            title = (
-                f"{f'{k:,} nearest of ' * (k < within)}{within:,} within {_number(radius)}{unit}"
-            )
+            nearest = f"{k:,} nearest of " if k < within else ""
+            title = f"{nearest}{within:,} within {_number(radius)}{unit}"
             if radius < np.inf:
                 panel.plot(*self._ring(query, radius).T, color="crimson", linewidth=0.8)
         cut = f", {shown:,} shown" if k > shown else ""
@@ -213,10 +195,8 @@ class _Picture:
 
     def _beside(self, query: Array, points: Array) -> Array:
         """Move neighbours across the date line or a periodic edge to the query's side of it."""
-        offsets = points - query
-        periods = self._tree.boxsize if self._tree.coords == "cartesian" else np.array([360, 360])
-        for axis in np.flatnonzero(periods) if periods is not None else ():
-            assert periods is not None
+        offsets, periods = points - query, periods_of(self._tree)
+        for axis in np.flatnonzero(periods):
             offsets[:, axis] -= np.round(offsets[:, axis] / periods[axis]) * periods[axis]
         return self._flat(query + offsets)
 

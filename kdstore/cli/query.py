@@ -33,11 +33,10 @@ def run(options: argparse.Namespace) -> None:
         if unit := unit_name(options.radius.unit):  # a terminal shows distances in it
             options.distance_unit = unit, distance(Measured(1, unit), "--radius", geometry_of(tree))
         options.radius = distance(options.radius, "--radius", geometry_of(tree))
-    options.keep = options.carry
     options.coordinates |= _is_to_terminal(options)
     files = input_files(options) if options.inputs else None
     # A progress line would tear lines that go to the same terminal.
-    is_torn = options.raw and options.output in (None, "-") and sys.stdout.isatty()
+    is_torn = options.raw and options.output == "-" and sys.stdout.isatty()
     with closing(Reporter(shows_progress() and not is_torn)) as reporter:
         tally = _Tally(reporter, files)
         _write(options, map(tally.counted, _results(tree, files, options)))
@@ -53,7 +52,7 @@ def _check(options: argparse.Namespace) -> None:
         raise ValueError("give one of: files of query points, --point, or --box")
     if options.box and (options.k or options.radius is not None):
         raise ValueError("--box lists everything in the box, so -k and --radius do not apply")
-    if options.carry and not options.inputs:
+    if options.keep and not options.inputs:
         raise ValueError("--carry names columns of the query files, but there are none")
     if options.count and (options.k or options.coordinates):
         raise ValueError("--count lists no neighbours, so -k and --coordinates do not apply")
@@ -84,30 +83,24 @@ class _Tally:
 
 def _results(tree: kdstore.KDTree, files: Any, options: argparse.Namespace) -> Iterator[Table]:
     k = options.k or (1 if options.radius is None else None)
-    match = Match(
-        tree._live(),
-        k,
-        options.radius,
-        options.how,
-        options.p,
-        options.workers,
-        options.coordinates,
-    )
+    radius, coordinates = options.radius, options.coordinates
+    match = Match(tree._live(), k, radius, options.how, options.p, options.workers, coordinates)
     if options.box:
         lows, highs = np.hsplit(typed_points(tree, "--box", options.box, corners=2), 2)
         if options.count:
             return iter([counts_table(tree.count_box(lows, highs), 0, {})])
         pieces = match.in_boxes(lows, highs)
-    elif options.count:
-        return match.counts(files or typed_points(tree, "--point", options.point))
     else:
-        pieces = match.pieces(files or typed_points(tree, "--point", options.point), None, "raise")
+        queries = files or typed_points(tree, "--point", options.point)
+        if options.count:
+            return match.counts(queries)
+        pieces = match.pieces(queries, None, "raise")
     # Coordinates are written with no more digits than they are stored with.
     return map(with_float32_axes, pieces) if tree.dtype == np.float32 else pieces
 
 
 def _is_to_terminal(options: argparse.Namespace) -> bool:
-    return options.output in (None, "-") and sys.stdout.isatty() and not options.raw
+    return options.output == "-" and sys.stdout.isatty() and not options.raw
 
 
 def _write(options: argparse.Namespace, pieces: Iterable[Table]) -> None:
@@ -116,7 +109,7 @@ def _write(options: argparse.Namespace, pieces: Iterable[Table]) -> None:
         from kdstore.writers.aligned import show
 
         show(pieces, options.distance_unit)
-    elif options.output in (None, "-"):
+    elif options.output == "-":
         write_csv(sys.stdout.buffer, pieces, options.raw)
     else:
         write = writer_for(options.output, raw=options.raw, may_have_gaps=options.how == "left")

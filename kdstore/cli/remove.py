@@ -9,8 +9,8 @@ import numpy as np
 import kdstore
 from kdstore.arguments.row_numbers import rising_pieces, rows_to_delete
 from kdstore.cli.conditions import flags_for
-from kdstore.cli.index import axes_of, size_of, typed_points
-from kdstore.cli.terminal import say, shows_progress
+from kdstore.cli.index import axes_of, periods_of, resources, size_of, typed_points
+from kdstore.cli.terminal import say
 from kdstore.format.sources import NO_MARK
 from kdstore.index.source_files import matching, rows_from
 from kdstore.ingest.names import listing
@@ -31,13 +31,7 @@ def run(options: argparse.Namespace) -> None:
         flags = flags_for(before, options.where)
         named = rising_pieces(rows_to_delete(found, "--rows", before.n), STEP_VALUES)
         found = [rows[flags[rows]] for rows in named] if found else [np.flatnonzero(flags)]
-    after = kdstore.update(
-        before,
-        delete=found,
-        memory=options.memory,
-        progress=shows_progress(),
-        workers=options.workers,
-    )
+    after = kdstore.update(before, delete=found, **resources(options))
     # Others may have deleted meanwhile.
     removed = min(sum(map(len, found)), after.n_deleted - before.n_deleted)
     say(f"removed {removed:,} point(s) from {options.index}, which has {size_of(after)}")
@@ -69,10 +63,7 @@ def _gave(path: str, tree: kdstore.KDTree, rows: range) -> bool:
 
 def _refuse_long_way_round(tree: kdstore.KDTree, low: Any, high: Any) -> None:
     """Refuse a box that wraps over half way round: swapped ends would remove nearly everything."""
-    periods = np.zeros(tree.m) if tree.boxsize is None else tree.boxsize.copy()
-    if tree.coords != "cartesian":
-        periods[int(tree.coords == "latlon")] = 360
-    for name, first, last, period in zip(axes_of(tree), low, high, periods, strict=True):
+    for name, first, last, period in zip(axes_of(tree), low, high, periods_of(tree), strict=True):
         if period and first > last and (last - first) % period > period / 2:
             raise ValueError(
                 f"--box has {name} from {first:g} down to {last:g}, which wraps more than half way "

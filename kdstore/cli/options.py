@@ -1,0 +1,224 @@
+"""Each command's summary, options and examples."""
+
+from argparse import BooleanOptionalAction
+from typing import Any, NamedTuple
+
+from kdstore.cli import values
+
+
+class Option:
+    """The arguments of argparse's `add_argument`, from a usage such as "-o --output FILE"."""
+
+    def __init__(self, usage: str, help: str, **settings: Any) -> None:
+        self.names, self.settings = usage.split(), {"help": help, **settings}
+        if self.names[-1].isupper():
+            self.settings["metavar"] = self.names.pop()
+        if settings.get("action") in ("append", "extend"):
+            self.settings["default"] = []
+
+
+class Command(NamedTuple):
+    summary: str
+    options: list[Option]
+    examples: list[str]
+
+
+_DTYPES = ["float32", "float64"]
+
+_INDEX = Option("index INDEX", "an index file or folder")
+_INPUTS = Option(
+    "inputs FILE",
+    "text (also as gzip, bz2, xz or zstd), NPY, Parquet, Feather, JSON Lines, GeoJSON, GeoPackage, "
+    "shapefile, FlatGeobuf, Excel, LAS, LAZ, PLY, FITS, ECSV, VOTable or IPAC; - is standard input",
+    nargs="+",
+)
+_MEMORY = Option("--memory SIZE", "a budget such as 512MB; default: up to half of what is free")
+_WORKERS = Option("--workers N", "threads; default: every CPU", type=int, default=-1)
+_BOX = Option(
+    "--box LO,HI",
+    "all in a box: one corner's coordinates, then the other's",
+    type=values.point,
+    action="append",
+)
+_WHERE = Option(
+    "--where CONDITION",
+    'only the rows that meet it, as "population>=1e6"; may be repeated',
+    action="append",
+)
+_NEIGHBOURS = [
+    Option(
+        "--point X,Y",
+        "a query, in the index's order of axes, or sexagesimal; may be repeated",
+        type=values.point,
+        action="append",
+    ),
+    Option("-k N", "how many neighbours (default: 1)", type=values.count),
+    Option(
+        "--radius R",
+        "all within R, or with -k the nearest of them; may have a unit, as 5km or 2arcsec",
+        type=values.distance,
+    ),
+]
+READING = [
+    Option(
+        "--axes NAMES",
+        "the coordinate columns, or one column of points, by name or number from 1",
+        type=values.names,
+    ),
+    Option("--skip-invalid", "skip and count rows without valid coordinates", action="store_true"),
+    Option("--encoding NAME", "of text (default: UTF-8)", default="utf-8-sig"),
+    Option("--decimal", "the decimal mark, where text leaves it open", choices=["point", "comma"]),
+    Option(
+        "--date-order",
+        "whether the day or the month is first, where dates such as 01/02/2019 fit both",
+        choices=["dmy", "mdy"],
+    ),
+    Option("--header", "whether text has one, where that is unclear", action=BooleanOptionalAction),
+    Option(
+        "--quotes",
+        "whether quotes in text enclose fields, where that is unclear",
+        action=BooleanOptionalAction,
+    ),
+    Option("--table NAME", "which table, layer or sheet of a file: its name, or its number from 1"),
+    Option("--withheld", "keep the points that LAS marks as withheld", action="store_true"),
+    Option(
+        "--ignore-crs",
+        "disregard the files' coordinate systems and units, except a sphere's angles",
+        action="store_true",
+    ),
+]
+
+_BUILD = [
+    Option("-o --output INDEX", "the index file or folder to write", required=True),
+    Option(
+        "--folder", "write a folder, which is cheap to add to and remove from", action="store_true"
+    ),
+    Option(
+        "--keep NAMES",
+        "columns to store, with commas: NAME, NAME:TYPE (int, float, bool, time, date or text), "
+        "all (all,-NAME leaves one out), or source and source_row for where each row came from",
+        type=values.names,
+        action="extend",
+    ),
+    Option(
+        "--coords",
+        "default: by the axes' names",
+        choices=["cartesian", "latlon", "lonlat", "radec"],
+    ),
+    Option("--boxsize SIZES", "periods: one, or one an axis; 0 is open", type=values.numbers),
+    Option("--dtype", "storage; default: as the input", choices=_DTYPES),
+    Option("--leafsize N", "the most points in a leaf", type=values.count),
+    Option(
+        "--split", "how nodes choose an axis", choices=["variance", "cycle"], default="variance"
+    ),
+]
+_ADDED_DTYPE = Option("--dtype", "the index's own, to allow rounding to it", choices=_DTYPES)
+_REMOVE = [
+    Option(
+        "--rows ROWS",
+        "numbers and inclusive ranges, as 17,40,100-199",
+        type=values.rows,
+        action="extend",
+    ),
+    _BOX,
+    Option(
+        "--source FILE",
+        "all that came from files, by their names as info shows them",
+        nargs="+",
+        action="extend",
+    ),
+    _WHERE,
+]
+_QUERY = [
+    Option("inputs FILE", "files of query points; - is standard input", nargs="*", default=[]),
+    *_NEIGHBOURS,
+    _BOX,
+    Option("-p", "the Minkowski norm, from 1 to inf (default: 2)", type=float, default=2),
+    _WHERE,
+    Option(
+        "--carry NAMES",
+        "columns of the query files to add to each line, or all; as for build --keep",
+        type=values.names,
+        action="extend",
+        dest="keep",
+    ),
+    Option("--coordinates", "add those of the neighbours", action="store_true"),
+    Option(
+        "--how",
+        "left keeps a line for a query with no neighbour",
+        choices=["inner", "left"],
+        default="inner",
+    ),
+    Option("--count", "for each query, only how many points it finds", action="store_true"),
+    Option("-o --output FILE", "write a .csv, .jsonl, .parquet or .fits file", default="-"),
+    Option("--raw", "write CSV with text exactly as stored, unguarded", action="store_true"),
+]
+_PLOT = [
+    Option("-o --output IMAGE", "a .png, .svg or .pdf file", required=True),
+    Option(
+        "--depth N",
+        "levels of cells, up to 10 (default: 5)",
+        type=int,
+        choices=range(11),
+        default=5,
+    ),
+    Option("--color COLUMN", "colour the points by a stored column, or an axis"),
+    _WHERE,
+    *_NEIGHBOURS,
+]
+
+COMMANDS = {
+    "build": Command(
+        "make an index from files of points",
+        [_INPUTS, *_BUILD, _MEMORY, _WORKERS, *READING],
+        [
+            "cities.csv -o cities.kds --axes latitude,longitude --keep name,population:int",
+            "tile1.laz tile2.laz -o survey.kds --memory 1GB",
+            "cities.csv -o places --folder --keep all,-geonameid",
+        ],
+    ),
+    "add": Command(
+        "append files of points to an index",
+        [_INDEX, _INPUTS, _ADDED_DTYPE, _MEMORY, _WORKERS, *READING],
+        ["places towns.csv"],
+    ),
+    "remove": Command(
+        "delete rows: by number, box, source file or value",
+        [_INDEX, *_REMOVE, _MEMORY, _WORKERS],
+        [
+            "places --rows 17,40,100-199",
+            "places --box -34,151,-33,152",
+            "places --source towns.csv",
+            'places --where "name==Springfield"',
+        ],
+    ),
+    "compact": Command(
+        "merge a folder, and take what was deleted off the disk",
+        [_INDEX, _MEMORY, _WORKERS],
+        ["places"],
+    ),
+    "query": Command(
+        "find the nearest points, or all within a radius or a box",
+        [_INDEX, *_QUERY, _WORKERS, *READING],
+        [
+            "cities.kds --point -33.87,151.21 -k 3",
+            "cities.kds visits.csv --radius 5000 -o near.parquet",
+            "cities.kds visits.csv --carry all --coordinates --how left -o joined.csv",
+            'cities.kds --box -34,151,-33,152 --where "population>=1e5"',
+        ],
+    ),
+    "info": Command(
+        "describe an index",
+        [_INDEX, Option("--json", "print JSON", action="store_true")],
+        ["cities.kds --json"],
+    ),
+    "verify": Command("check every byte of an index, and its tree", [_INDEX], ["cities.kds"]),
+    "plot": Command(
+        "draw the points and the top cells",
+        [_INDEX, *_PLOT],
+        [
+            "cities.kds -o tree.png --color population",
+            "cities.kds -o paris.png --point 48.86,2.35 --radius 5km",
+        ],
+    ),
+}
