@@ -42,7 +42,7 @@ PRIVATE_NAMES = {
     "building.partitioned": "BlockReader Cells",
     "columns.cells": "number_in truth_in",
     "format.column_types": "ColumnType",
-    "format.geometry": "Coords Geometry",
+    "format.geometry": "Geometry",
     "format.sources": "NO_MARK",
     "index.source_files": "matching rows_from",
     "ingest.adapters": "frame_of named_columns",

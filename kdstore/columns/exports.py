@@ -43,11 +43,9 @@ def _for_json(item: Any) -> Any:
         return None
     if isinstance(item, str | int | float):
         return item
-    return (
-        item.isoformat()
-        if hasattr(item, "isoformat")
-        else format(item, "f" * isinstance(item, Decimal))
-    )
+    if isinstance(item, Decimal):
+        return format(item, "f")
+    return item.isoformat() if hasattr(item, "isoformat") else format(item)
 
 
 def as_text(values: Values) -> Values:
@@ -134,40 +132,36 @@ def _arrow_array(pa: Any, values: Values) -> Any:
     own, data, missing = values.type, values.data, values.missing
     if own.categories is not None:
         codes, categories = _in_categories(values)
-        listed = pa.array(categories, _arrow_array(pa, _uncategorised(values[:0])).type)
+        plain = values[:0].as_type(ColumnType(own.name))
+        listed = pa.array(categories, _arrow_array(pa, plain).type)
         return pa.DictionaryArray.from_arrays(codes, listed, codes < 0, own.ordered)
     if own.is_foreign:
         if len(data) and hasattr(data[0], "wkb"):
             data = [shape and shape.wkb for shape in data]
         return data if hasattr(data, "to_pylist") else pa.array(data, from_pandas=True)
     present = None if missing is None else pa.py_buffer(np.packbits(~missing, bitorder="little"))
+
+    def from_buffers(kind: Any, *arrays: Array, children: Any = None) -> Any:
+        buffers = [pa.py_buffer(np.ascontiguousarray(x).view(np.uint8)) for x in arrays]
+        return pa.Array.from_buffers(kind, len(values), [present, *buffers], children=children)
+
     if own.length:
         items = _arrow_array(pa, Values(own._replace(length=None), data.reshape(-1)))
-        kind = pa.list_(items.type, own.length)
-        return pa.Array.from_buffers(kind, len(values), [present], children=[items])
+        return from_buffers(pa.list_(items.type, own.length), children=[items])
     if own.has_bytes:
         data, offsets = values.own_bytes()
         is_large, name = len(data) >= 1 << 31, "binary" if own.name == "binary" else "string"
-        buffers = [
-            present,
-            *map(pa.py_buffer, (offsets if is_large else offsets.astype("i4"), data)),
-        ]
-        array = pa.Array.from_buffers(
-            pa.type_for_alias("large_" * is_large + name), len(values), buffers
-        )
-        decimal = own.digits and (pa.decimal128 if own.digits[0] <= 38 else pa.decimal256)
-        return array.cast(decimal(*own.digits)) if decimal and own.digits else array
+        kind = pa.type_for_alias(f"large_{name}" if is_large else name)
+        array = from_buffers(kind, offsets if is_large else offsets.astype("i4"), data)
+        if not own.digits:
+            return array
+        return array.cast((pa.decimal128 if own.digits[0] <= 38 else pa.decimal256)(*own.digits))
+    if own.name == "bool":
+        data = np.packbits(data, bitorder="little")
+    elif own.name == DATE:
+        data = data.view("i8").astype("i4")
     kind = pa.from_numpy_dtype(own.dtype)
-    if own.name in ("bool", DATE):
-        data = (
-            np.packbits(data, bitorder="little")
-            if own.name == "bool"
-            else data.view("i8").astype("i4")
-        )
-    buffers = [present, pa.py_buffer(np.ascontiguousarray(data).view(np.uint8))]
-    return pa.Array.from_buffers(
-        pa.timestamp(kind.unit, own.zone) if own.zone else kind, len(values), buffers
-    )
+    return from_buffers(pa.timestamp(kind.unit, own.zone) if own.zone else kind, data)
 
 
 def kept_exact_in_pandas(fields: Iterable[Any]) -> dict[str, str] | None:
@@ -180,10 +174,6 @@ def kept_exact_in_pandas(fields: Iterable[Any]) -> dict[str, str] | None:
             columns.append({"name": name, "field_name": name, **types})
     described = {"index_columns": [], "column_indexes": [], "columns": columns}
     return {"pandas": json.dumps(described)} if columns else None
-
-
-def _uncategorised(values: Values) -> Values:
-    return values.as_type(ColumnType(values.type.name))
 
 
 def _in_categories(values: Values) -> tuple[Array, list[Any]]:

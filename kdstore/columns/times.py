@@ -63,10 +63,8 @@ def times_of(name: str, items: Sequence[Any]) -> Values:
         raise ValueError(f"column {name!r} has times too far apart for {present.dtype}")
     values = np.full(len(items), "NaT", present.dtype)
     values[places] = present[: len(places)]
-    values, zone = (
-        in_stored_unit(name, values),
-        "UTC" if len(names) > 1 else next(iter(names), None),
-    )
+    values = in_stored_unit(name, values)
+    zone = "UTC" if len(names) > 1 else next(iter(names), None)
     return Values.of_array(values, ColumnType(values.dtype.name, zone=zone))
 
 
@@ -95,9 +93,8 @@ def zone_called(name: str) -> tzinfo:
     if name in ("UTC", "Z"):
         return UTC
     if match := _OFFSET.fullmatch(name):
-        offset = timedelta(
-            hours=int(match[2]), minutes=int(match[3] or 0), seconds=int(match[4] or 0)
-        )
+        hours, minutes, seconds = map(int, match.groups("0")[1:])
+        offset = timedelta(hours=hours, minutes=minutes, seconds=seconds)
         return timezone(-offset if match[1] == "-" else offset)
     import zoneinfo
 

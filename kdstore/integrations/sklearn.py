@@ -10,7 +10,7 @@ import kdstore
 from kdstore.arguments.coordinates import limits_of
 from kdstore.arguments.numbers import as_array
 from kdstore.arguments.units import Measured, unit_of
-from kdstore.format.geometry import Coords, Geometry
+from kdstore.format.geometry import Geometry
 from kdstore.support.extras import needs
 
 with needs("sklearn"):
@@ -47,14 +47,14 @@ class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         if self.metric not in _METRICS:
             raise ValueError(f"metric must be one of {', '.join(_METRICS)}; not {self.metric!r}")
         self._check_size()
+        workers = effective_n_jobs(self.n_jobs)
         if self.metric == "haversine":
-            data = points = self._in_degrees(X, reset=True)
+            points = self._in_degrees(X, reset=True)
+            self.tree_ = kdstore.KDTree(points, self.leaf_size, coords="latlon", workers=workers)
         else:
             points = validate_data(self, X, dtype=_FLOATS)
             data = points if (unit := unit_of(X)) is None else Measured(points, unit)
-        coords: Coords | None = "latlon" if self.metric == "haversine" else None
-        workers = effective_n_jobs(self.n_jobs)
-        self.tree_ = kdstore.KDTree(data, self.leaf_size, coords=coords, workers=workers)
+            self.tree_ = kdstore.KDTree(data, self.leaf_size, workers=workers)
         self.n_samples_fit_ = self._n_features_out = len(points)
         return self
 

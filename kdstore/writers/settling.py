@@ -66,9 +66,8 @@ def _held_like(values: Values, like: Values) -> Values:
     if like.type.is_foreign and values.type.length:
         import pyarrow as pa
 
-        return Values(
-            like.type, pa.array(_objects(values).tolist(), like.data.type), values.missing
-        )
+        lists = pa.array(_objects(values).tolist(), like.data.type)
+        return Values(like.type, lists, values.missing)
     return values
 
 

@@ -6,7 +6,6 @@ import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import dask
@@ -81,10 +80,7 @@ def _write(
     sizes = source.sizes or dask.compute(*map(dask.delayed(len), source.blocks))
     starts = np.cumsum([0, *sizes]).tolist()
     clean = dask.delayed(partial(_points_of, reader=source.reader))
-    cleaned = [
-        clean(block, range(start, stop))
-        for block, (start, stop) in zip(source.blocks, pairwise(starts), strict=True)
-    ]
+    cleaned = list(map(clean, source.blocks, starts, sizes))
     rate = min(1, _SAMPLE_PER_SHARD / shard_points, _MAX_SAMPLE / max(starts[-1], 1))
     samples, counts, sums, parts = dask.compute(
         [dask.delayed(_sample)(block, rate) for block in cleaned],
@@ -96,7 +92,7 @@ def _write(
     # Dask guesses a type from the first block. Joined, the samples have the widest of all.
     points, rows = (np.concatenate(pieces) for pieces in zip(*samples, strict=True))
     # After a shuffle or merge, Dask may order rows differently each time that it computes them.
-    cleaned = [dask.delayed(_unchanged)(*pair) for pair in zip(cleaned, sums, strict=True)]
+    cleaned = list(map(dask.delayed(_unchanged), cleaned, sums))
     cells = Cells(points, rows, max(1, math.ceil(sum(counts) / shard_points)))
 
     shared = dask.delayed(cells, traverse=False)
@@ -114,10 +110,10 @@ def _write(
     return starts[-1], list(names), list(parts)
 
 
-def _points_of(block: Any, numbers: range, reader: BlockReader) -> tuple[Array, Array]:
-    if len(block) != len(numbers):
+def _points_of(block: Any, start: int, size: int, reader: BlockReader) -> tuple[Array, Array]:
+    if len(block) != size:
         raise ValueError(_UNSTABLE)
-    return reader.points(block, numbers.start)
+    return reader.points(block, start)
 
 
 def _checksum(block: tuple[Array, Array]) -> int:

@@ -35,18 +35,12 @@ def query(index: Index, x: Any, k: Any = 1, **options: Any) -> tuple[Any, ...]:
     tree, blocks, sizes = _prepare(index, x)
     templates = tree.query(np.empty((0, tree.m)), k, **options)
     search = _shared(tree, options)
-    answers = [
-        search.nearest(*numbered, k) for numbered in zip(blocks, _starts(sizes), strict=True)
-    ]
-    return tuple(
-        da.concatenate(
-            [
-                da.from_delayed(answer[i], (size, *template.shape[1:]), template.dtype)
-                for answer, size in zip(answers, sizes, strict=True)
-            ]
-        )
-        for i, template in enumerate(templates)
-    )
+    chunks: list[list[Any]] = [[] for _ in templates]
+    for block, start, size in zip(blocks, _starts(sizes), sizes, strict=True):
+        answer = search.nearest(block, start, k)
+        for i, like in enumerate(templates):
+            chunks[i].append(da.from_delayed(answer[i], (size, *like.shape[1:]), like.dtype))
+    return tuple(map(da.concatenate, chunks))
 
 
 def query_radius(index: Index, x: Any, r: Any, **options: Any) -> Any:

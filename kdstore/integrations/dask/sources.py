@@ -48,7 +48,7 @@ def _from_array(array: Any, columns: Any, options: dict[str, Any]) -> Partitions
             raise ValueError(
                 f"column {name!r} must have one value a row, and chunk sizes must be known"
             )
-        if isinstance(values, da.Array) or hasattr(values, "dask"):
+        if hasattr(values, "dask"):
             lazy = da.asarray(values)
             empty[name], by_name[name] = lazy._meta, blocks_of(lazy.rechunk((sizes,)))
         else:  # cut up as it is, since Dask would drop a unit or a null
