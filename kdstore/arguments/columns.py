@@ -1,5 +1,6 @@
 """Whatever the caller calls a column, as `Values`."""
 
+import math
 import numbers
 from collections.abc import Iterator, Mapping, Sequence, Set
 from datetime import datetime
@@ -41,9 +42,8 @@ def pieces_of(name: str, given: Any, count: int | None, most_bytes: int) -> Iter
     if count not in (None, size := len(given)):
         raise ValueError(f"column {name!r} has {size} values for {count} rows")
     unit = None if isinstance(given, list | tuple) else unit_name(unit_of(given))
-    read, row_bytes = _slices(
-        name, given.numbers if isinstance(given, Measured) else given, most_bytes
-    )
+    column = given.numbers if isinstance(given, Measured) else given
+    read, row_bytes = _slices(name, column, most_bytes)
     start, step = 0, max(1, most_bytes // row_bytes)
     while True:
         values = read(slice(start, min(size, start + step)))
@@ -74,7 +74,7 @@ def _slices(name: str, column: Any, most_bytes: int) -> Slices:
             return column
     dtype = getattr(column, "dtype", None)
     if isinstance(column, range) or (isinstance(dtype, np.dtype) and dtype.kind != "O"):
-        item_bytes = getattr(dtype, "itemsize", 8) * int(np.prod(getattr(column, "shape", ())[1:]))
+        item_bytes = getattr(dtype, "itemsize", 8) * math.prod(getattr(column, "shape", ())[1:])
         return Slices(lambda rows: _of_array(name, bare(column[rows])[0]), 64 + 4 * item_bytes)
     items = column if isinstance(column, Sequence | np.ndarray) else list(column)
     if (own := _type_of_objects(items)) is None:
@@ -89,9 +89,8 @@ def _of_array(name: str, array: Array) -> Values:
     if array.ndim == 1 and kind in "SUT":
         return _of_objects(name, array.tolist(), BINARY if kind == "S" else TEXT, NO_LIMIT)
     if array.ndim == 1 and kind in "mM":
-        return Values.of_array(
-            in_stored_unit(name, array.astype(dtype.newbyteorder("="), copy=False))
-        )
+        native = array.astype(dtype.newbyteorder("="), copy=False)
+        return Values.of_array(in_stored_unit(name, native))
     if kind in "biuf" and dtype.itemsize <= 8 and array.ndim <= 2 and 0 not in array.shape[1:]:
         own = ColumnType.of(dtype)
         if array.ndim == 1:
@@ -118,11 +117,8 @@ def _type_of_objects(items: Any) -> ColumnType | None:
         block = _listed(items[start : start + _SCAN_STEP])
         found = set(map(type, block))
         if np.timedelta64 not in found and any(issubclass(x, numbers.Integral) for x in found):
-            whole = (
-                block
-                if found == {int}
-                else [int(x) for x in block if isinstance(x, numbers.Integral)]
-            )
+            integers = (int(x) for x in block if isinstance(x, numbers.Integral))
+            whole = block if found == {int} else list(integers)
             least, most = min(least, min(whole)), max(most, max(whole))
         if float in found and all(x != x for x in block if type(x) is float):
             has_nan = True  # which is how pandas marks missing text
@@ -136,22 +132,20 @@ def _type_of_objects(items: Any) -> ColumnType | None:
         return ColumnType("float64") if has_nan else UNTYPED
     if are_all(str, bytes):
         return TEXT if are_all(str) else BINARY
-    if (
-        are_all(*MOMENTS)
-        and len({x.tzinfo is None for x in items if isinstance(x, datetime) and x == x}) > 1
-    ):
-        return ColumnType("times with a zone, and times without")
-    if are_all(*MOMENTS) or are_all(*DURATIONS):
+    if are_all(*MOMENTS):
+        zoned = {x.tzinfo is not None for x in items if isinstance(x, datetime) and x == x}
+        return ColumnType("times with a zone, and times without") if len(zoned) > 1 else None
+    if are_all(*DURATIONS):
         return None
     if np.timedelta64 in kinds:  # which numpy counts as an integer
         return ColumnType("durations among other values")
     if are_all(bool, np.bool_) and not has_nan:
         return ColumnType("bool")
     if are_all(numbers.Integral) and not has_nan:
-        fitting = (
-            x for x in (np.iinfo(np.int64), np.iinfo(np.uint64)) if x.min <= least <= most <= x.max
-        )
-        return next((ColumnType(x.dtype.name) for x in fitting), TOO_LARGE[0])
+        for limits in (np.iinfo(np.int64), np.iinfo(np.uint64)):
+            if limits.min <= least and most <= limits.max:
+                return ColumnType(limits.dtype.name)
+        return TOO_LARGE[0]
     if are_all(numbers.Integral, float, np.floating):
         return ColumnType("float64") if max(-least, most) <= FIRST_GAP else TOO_LARGE[1]
     return ColumnType("objects of " + ", ".join(sorted(kind.__name__ for kind in kinds)))

@@ -19,12 +19,10 @@ def require_row_order(values: Any, what: str) -> None:
     library = type(values).__module__.partition(".")[0]
     if library == "xarray" and getattr(values, "ndim", 0) == 1:
         labels = values.indexes.get(values.dims[0])
+    elif library == "dask" and hasattr(values, "index"):
+        labels = values.index.compute()
     else:
-        labels = (
-            values.index.compute()
-            if library == "dask" and hasattr(values, "index")
-            else labels_of(values)
-        )
+        labels = labels_of(values)
     if labels is None or labels.dtype.kind not in "iu" or labels.is_monotonic_increasing:
         return
     if not labels.hasnans and np.array_equal(np.sort(labels), np.arange(len(labels))):

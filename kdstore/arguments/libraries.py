@@ -3,7 +3,6 @@
 import importlib.util
 import sys
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,20 +47,20 @@ def slices_of(name: str, column: Any, convert: Convert) -> Slices | Any:
     if "polars" in libraries and column.dtype.is_object():
         return np.fromiter(column, object, len(column))
     if "polars" not in libraries:
-        return _of_arrow(name, column, convert)
+        return _of_arrow(name, column)
     if type(column.dtype).__name__ == "Categorical":  # whose list it shares with other columns
-        texts = _of_arrow(name, column.cast(str).to_arrow(), convert)
+        texts = _of_arrow(name, column.cast(str).to_arrow())
         return Slices(lambda rows: texts.read(rows).as_type(TEXT._replace(categories=())))
-    return _of_arrow(name, column.to_arrow(), convert, type(column.dtype).__name__ == "Enum")
+    return _of_arrow(name, column.to_arrow(), type(column.dtype).__name__ == "Enum")
 
 
 def _of_pandas(name: str, array: Any, convert: Convert) -> Slices | Any:
     pandas, dtype = sys.modules["pandas"], array.dtype
     if isinstance(array, pandas.arrays.ArrowExtensionArray):
-        return _of_arrow(name, array.__arrow_array__(), convert)
+        return _of_arrow(name, array.__arrow_array__())
     if isinstance(dtype, pandas.CategoricalDtype):
         labels = convert(dtype.categories)
-        own = _categorical(name, labels, [labels], dtype.ordered)
+        own = _categorical(name, [labels], dtype.ordered)
         return Slices(lambda rows: _decoded(labels, array.codes[rows], own), _row_bytes(labels))
     if isinstance(dtype, pandas.DatetimeTZDtype):
         own = ColumnType(dtype.base.name, zone=zone_name(name, dtype.tz))
@@ -93,57 +92,60 @@ def _of_polars(column: Any, convert: Convert) -> Values:
     return _decoded(values, np.where(missing, -1, np.cumsum(~missing) - 1), own)
 
 
-def _of_arrow(name: str, column: Any, convert: Convert, is_ordered: bool = False) -> Slices:
+def _of_arrow(name: str, column: Any, is_ordered: bool = False) -> Slices:
     arrow = sys.modules["pyarrow"]
     chunks = [x for x in getattr(column, "chunks", [column]) if len(x)] or [
         arrow.nulls(0, column.type) if hasattr(column, "chunks") else column
     ]
-    read, row_bytes = partial(_of_arrow_array, arrow), 64
-    if arrow.types.is_dictionary(column.type):
-        lists = [read(chunk.dictionary) for chunk in getattr(column, "chunks", chunks) or chunks]
-        own = _categorical(name, lists[0], lists, is_ordered or column.type.ordered)
-        row_bytes = max(map(_row_bytes, lists))
-
-        def read(part: Any) -> Values:  # type: ignore[misc]
-            codes = _of_arrow_array(arrow, part.indices)
-            places = np.where(codes.missing_flags(), -1, codes.data.astype(np.int64))
-            return _decoded(_of_arrow_array(arrow, part.dictionary), places, own)
-
     whole = arrow.chunked_array(chunks)
-    return Slices(lambda rows: read((whole[rows].chunks or chunks)[0]), row_bytes)
+
+    def first_chunk(rows: slice) -> Any:
+        return (whole[rows].chunks or chunks)[0]
+
+    if not arrow.types.is_dictionary(column.type):
+        return Slices(lambda rows: _of_arrow_array(first_chunk(rows)))
+    lists = [_of_arrow_array(x.dictionary) for x in getattr(column, "chunks", chunks) or chunks]
+    own = _categorical(name, lists, is_ordered or column.type.ordered)
+
+    def decoded(rows: slice) -> Values:
+        part = first_chunk(rows)
+        codes = _of_arrow_array(part.indices)
+        places = np.where(codes.missing_flags(), -1, codes.data.astype(np.int64))
+        return _decoded(_of_arrow_array(part.dictionary), places, own)
+
+    return Slices(decoded, max(map(_row_bytes, lists)))
 
 
-def _of_arrow_array(arrow: Any, array: Any) -> Values:
+def _of_arrow_array(array: Any) -> Values:
     """Share its buffers where they are already as `Values` has them."""
+    arrow = sys.modules["pyarrow"]
     kind, types, count = array.type, arrow.types, len(array)
     if types.is_run_end_encoded(kind):
-        return _of_arrow_array(arrow, arrow.array(array.to_pylist(), kind.value_type))
+        return _of_arrow_array(arrow.array(array.to_pylist(), kind.value_type))
     if "string" in str(getattr(kind, "storage_type", "")).partition("<")[0]:  # as JSON is
-        return _of_arrow_array(arrow, array.storage)
+        return _of_arrow_array(array.storage)
     if types.is_null(kind):
         return Values.all_missing(UNTYPED, count)
     missing = ~_bits(array.buffers()[0], array) if array.null_count and array.buffers()[0] else None
     if types.is_decimal(kind):
         own = ColumnType("decimal", digits=(kind.precision, kind.scale))
-        return _of_arrow_array(arrow, array.cast("large_string")).as_type(own)
+        return _of_arrow_array(array.cast("large_string")).as_type(own)
     plain = str(kind).removeprefix("large_").removesuffix("_view")
     if plain in ("string", "binary") or types.is_fixed_size_binary(kind):
-        _, ends, data = (
-            array := array.cast("large_string" if plain == "string" else "large_binary")
-        ).buffers()
+        array = array.cast("large_string" if plain == "string" else "large_binary")
+        _, ends, data = array.buffers()
         offsets = np.frombuffer(ends or bytes(8), np.int64)[array.offset :][: count + 1]
         texts = np.frombuffer(data or b"", np.uint8)
         is_text = plain == "string" and kernels.are_utf8(texts, offsets)  # Arrow does not check
         return Values(TEXT if is_text else BINARY, texts, missing, offsets)
     if types.is_fixed_size_list(kind) and kind.list_size:
         size = kind.list_size
-        items = _of_arrow_array(arrow, array.values.slice(array.offset * size, count * size))
+        items = _of_arrow_array(array.values.slice(array.offset * size, count * size))
         if items.type.dtype.kind in "biuf" and not items.type.length:
             gaps = items.missing_flags().reshape(count, size).any(axis=1)
             if not (gaps if missing is None else gaps & ~missing).any():
-                return Values(
-                    items.type._replace(length=size), items.data.reshape(count, size), missing
-                )
+                vectors = items.data.reshape(count, size)
+                return Values(items.type._replace(length=size), vectors, missing)
     if types.is_boolean(kind):
         return Values(ColumnType("bool"), _bits(array.buffers()[1], array), missing)
     if types.is_date(kind):
@@ -182,10 +184,11 @@ def _decoded(labels: Values, codes: Any, own: ColumnType) -> Values:
     return labels[codes.astype(np.int64).clip(0)].as_type(own).without(codes < 0)
 
 
-def _categorical(name: str, labels: Values, lists: list[Values], ordered: bool) -> ColumnType:
+def _categorical(name: str, lists: list[Values], ordered: bool) -> ColumnType:
     """Return the type of a column whose chunks have these lists of categories."""
-    is_text = labels.type == BINARY and all(kernels.are_utf8(x.data, x.offsets) for x in lists)
-    own = TEXT if is_text else labels.type
+    own = lists[0].type
+    if own == BINARY and all(kernels.are_utf8(x.data, x.offsets) for x in lists):
+        own = TEXT
     if not any(map(len, lists)) and (ordered or own.untyped):  # its first values will settle it
         return UNTYPED._replace(categories=())
     items = [[x for x in some.as_type(own).to_numpy().tolist() if x is not None] for some in lists]

@@ -37,10 +37,7 @@ def rising_pieces(groups: list[Any], most: int) -> Iterator[Ints]:
                 yield _rising(held)
                 held, count = [], 0
             count += len(part)
-            is_range = isinstance(part, range)
-            held.append(
-                np.arange(part.start, part.stop, part.step) if is_range else part.astype(np.int64)
-            )
+            held.append(as_array(part, "rows").astype(np.int64, copy=False))
     if held:
         yield _rising(held)
 

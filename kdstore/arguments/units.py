@@ -27,6 +27,8 @@ class Measured:
 
 def unit_of(values: Any) -> Any:
     """Return the unit of the values, or of the first item of a list that has one; or None."""
+    if type(values) is np.ndarray:
+        return None
     if isinstance(values, Measured):
         return values.unit
     if isinstance(values, list | tuple):
