@@ -16,6 +16,7 @@ from kdstore.columns.values import NamedValues
 from kdstore.format.geometry import Geometry
 from kdstore.ingest.crs import axis_units, is_geographic
 from kdstore.ingest.frames import Frame
+from kdstore.ingest.sky import transformed
 from kdstore.support.arrays import Array
 from kdstore.support.errors import RowError
 from kdstore.support.system import is_forked
@@ -32,11 +33,7 @@ def frame_of(values: Any) -> Frame | None:
     if isinstance(values, NamedValues):
         return _of_values(values)
     if isinstance(values, Mapping):
-        first = next(iter(values.values()), ())
-        is_record = any(type(x) in (int, float) for x in values.values())
-        shape = () if is_record else (len(first),) if _is_column(first) else np.shape(first)[:1]
-        require_same_labels(parts_of(values, "data") if shape else ())
-        return _by_name(values, list(values), shape)
+        return _of_mapping(values)
     if isinstance(values, list | tuple):
         return _of_records(values)
     libraries = libraries_of(values)
@@ -77,10 +74,19 @@ def as_table(columns: Sequence[Array], geometry: Geometry) -> Frame:
     """Label plain coordinates with a geometry's names, unit and system."""
     frame = Frame(geometry.axes or range(geometry.m), columns.__getitem__, (len(columns[0]),))
     frame.own_axes, frame.crs = range(geometry.m), geometry.crs
-    frame.units = dict.fromkeys(
-        frame.own_axes if geometry.coordinate_unit else (), geometry.coordinate_unit
-    )
+    if unit := geometry.coordinate_unit:
+        frame.units = dict.fromkeys(frame.own_axes, unit)
     return frame
+
+
+def _of_mapping(values: Mapping[Any, Any]) -> Frame:
+    """Take a mapping of columns, or of the fields of one point."""
+    first = next(iter(values.values()), ())
+    if any(type(x) in (int, float) for x in values.values()):
+        return _by_name(values, list(values), ())
+    shape = (len(first),) if _is_column(first) else np.shape(first)[:1]
+    require_same_labels(parts_of(values, "data") if shape else ())
+    return _by_name(values, list(values), shape)
 
 
 def _is_column(values: Any) -> bool:
@@ -154,22 +160,16 @@ def _of_records(items: Any) -> Frame | None:
 
 
 def _only_points(frame: Frame, *, on_sky: bool) -> Frame:
+    """Mark a frame as nothing but geometries, or positions on the sky."""
     frame.located, frame.is_only_points, frame.on_sky = range(frame.width), True, on_sky
+    if on_sky:
+        frame.units = dict.fromkeys(frame.located, "deg")
     return frame
 
 
 def _of_sky(sky: Any) -> Frame:
-    @cache
-    def columns() -> list[Any]:
-        # With a distance, a change of origin would change the direction too.
-        astropy = sys.modules["astropy.coordinates"]
-        direction = sky.data.without_differentials().represent_as(
-            astropy.UnitSphericalRepresentation
-        )
-        position = sky.realize_frame(direction).transform_to(astropy.ICRS()).spherical
-        return [position.lon.reshape(-1), position.lat.reshape(-1)]
-
-    return _only_points(Frame(("ra", "dec"), lambda i: columns()[i], sky.shape), on_sky=True)
+    degrees = cache(lambda: transformed(sky.data, sky, "icrs"))
+    return _only_points(Frame(("ra", "dec"), lambda i: degrees()[:, i], sky.shape), on_sky=True)
 
 
 def _of_geometries(geometries: Any) -> Frame:
@@ -194,9 +194,8 @@ def _of_geometries(geometries: Any) -> Frame:
     frame.has_other_shapes = bool(others.any())
     if getattr(geometries, "crs", None):
         crs = frame.crs = geometries.crs.to_wkt()
-        frame.units = dict(
-            enumerate([*axis_units(crs), *["m"] * is_geographic(crs)][: frame.width])
-        )
+        units = (*axis_units(crs), "m") if is_geographic(crs) else axis_units(crs)
+        frame.units = dict(enumerate(units[: frame.width]))
     return _only_points(frame, on_sky=False)
 
 
@@ -205,30 +204,25 @@ def _of_pandas(table: Any, libraries: set[str]) -> Frame:
     frame = Frame(list(table.columns), lambda i: table.iloc[:, i], (len(table),))
     if frame.width > _FEW_COLUMNS and (kinds := set(table.dtypes)) in ({FLOAT32}, {FLOAT64}):
         frame.uniform = kinds.pop(), lambda rows: table.iloc[rows].to_numpy()
-    index = table.index
-    # Unnamed integers only number the rows.
-    for level, name in enumerate(index.names if index.name or index.dtype.kind not in "iu" else ()):
-        labels = partial(index.get_level_values, level)
-        heading = (
-            str(name) if name is not None else f"level_{level}" if index.nlevels > 1 else "label"
-        )
-        if heading in frame.names and frame.values(frame.names.index(heading)).equals(
-            labels().to_series(index)
-        ):
-            continue
-        while heading in frame.names:
-            heading += "_label"
-        frame.row_labels.append(frame.add(heading, labels))
-    if "geopandas" in libraries and (active := _active_geometry(table)) is not None:
+    _add_row_labels(frame, table.index)
+    if "geopandas" in libraries and (active := getattr(table, "geometry", None)) is not None:
         frame.add_points(frame.labels.index(active.name), _of_geometries(active))
     return frame
 
 
-def _active_geometry(table: Any) -> Any:
-    try:
-        return table.geometry
-    except AttributeError:  # which is how every release of geopandas says that there is none
-        return None
+def _add_row_labels(frame: Frame, index: Any) -> None:
+    """Add each level of a pandas index as a column, unless the frame has it as one already."""
+    if not index.name and index.dtype.kind in "iu":  # which only numbers the rows
+        return
+    for level, name in enumerate(index.names):
+        labels = partial(index.get_level_values, level)
+        unnamed = f"level_{level}" if index.nlevels > 1 else "label"
+        heading = unnamed if name is None else str(name)
+        namesake = frame.values(frame.names.index(heading)) if heading in frame.names else None
+        if namesake is None or not namesake.equals(labels().to_series(index)):
+            while heading in frame.names:
+                heading += "_label"
+            frame.row_labels.append(frame.add(heading, labels))
 
 
 def _of_other(table: Any, libraries: set[str]) -> Frame | None:
@@ -244,9 +238,7 @@ def _of_other(table: Any, libraries: set[str]) -> Frame | None:
     names = wrapped.columns
     frame = Frame(names, lambda i: wrapped.get_column(names[i]).to_native(), (len(wrapped),))
     if "pyarrow" in libraries:
-        frame.units = {
-            i: unit for i, field in enumerate(table.schema) if (unit := arrow_unit(field))
-        }
+        frame.units = {i: unit for i, unit in enumerate(map(arrow_unit, table.schema)) if unit}
     if "polars" in libraries and is_forked():  # it joins columns on threads that stay in the parent
         return frame
     for dtype, own in ((FLOAT32, narwhals.Float32), (FLOAT64, narwhals.Float64)):

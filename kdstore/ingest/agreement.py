@@ -148,8 +148,7 @@ def check_sky_frame(source: TableSource, columns: Sequence[int], geometry: Geome
 
 def _check_body(label: str, crs: str, geometry: Geometry, options: ReadOptions) -> None:
     """Raise if degrees on another body would be measured in the Earth's metres."""
-    is_on_earth = geometry.coords in ("latlon", "lonlat")
-    if is_on_earth and (radius := other_body_radius(crs)):
+    if geometry.coords in naming.ON_EARTH and (radius := other_body_radius(crs)):
         raise ValueError(
             f"{label} is in {systems.name_of(crs)}, but great-circle metres are the Earth's; "
             f"project the points, or build with {options.spelled('coords', 'radec')}, longitude "

@@ -60,7 +60,7 @@ class Batches:
             is_nothing = isinstance(values, list | tuple) and not values
             if is_nothing and self._target.geometry:
                 continue
-            source = source_of(values, self._target)
+            source = _source_of(values, self._target)
             if source.width or self._target.use != "append" or source.names is None:
                 yield source, None if paired is None else named_columns(paired)
 
@@ -68,20 +68,16 @@ class Batches:
         if (geometry := self._target.geometry) is None:
             raise ValueError("data gave no chunks; for an empty index, give one of shape (0, m)")
         points = np.empty((0, geometry.m))
-        self.source, self.plan = (
-            ArraySource(points, self._target),
-            Plan(self._target, geometry, (), {}),
-        )
+        self.source = ArraySource(points, self._target)
+        self.plan = Plan(self._target, geometry, (), {})
         return Batch(points, {})
 
     def _check_shape(self, source: TableSource) -> None:
-        is_one_point = source.shape == () and self._target.use == "append" and source.names
-        if (
-            self._target.is_storing
-            and len(source.shape or ()) != 1
-            and not (source.shape is None or is_one_point)
-        ):
-            shape = (*(source.shape or ()), source.width)
+        """Refuse to store anything but a run of rows, or one appended point that has names."""
+        if not self._target.is_storing or source.shape is None or len(source.shape) == 1:
+            return
+        if source.shape or self._target.use != "append" or not source.names:
+            shape = (*source.shape, source.width)
             what = "each chunk of data" if self.is_stream else "data"
             advice = "; pass a list of chunks as iter(chunks)" if len(shape) == 3 else ""
             raise ValueError(f"{what} must have shape (n, m), not {shape}{advice}")
@@ -98,7 +94,7 @@ class Batches:
         )
 
 
-def source_of(values: Any, target: Target) -> TableSource:
+def _source_of(values: Any, target: Target) -> TableSource:
     """Return one table in memory, or a tree, as a source."""
     is_tree = hasattr(type(values), "_as_source")
     source: TableSource | None = values._as_source() if is_tree else frame_of(values)
@@ -143,7 +139,7 @@ def _unpaired(chunk: Any) -> tuple[Any, Any]:
 
 
 def _is_stream(data: Any) -> bool:
-    is_array = (
-        isinstance(data, Sequence | Mapping) or hasattr(data, "__array__") or hasattr(data, "shape")
-    )
-    return isinstance(data, Iterator) or (isinstance(data, Iterable) and not is_array)
+    if isinstance(data, Iterator):
+        return True
+    is_array = hasattr(data, "__array__") or hasattr(data, "shape")
+    return not is_array and isinstance(data, Iterable) and not isinstance(data, Sequence | Mapping)

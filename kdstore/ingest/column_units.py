@@ -32,10 +32,8 @@ def common_unit(source: TableSource, columns: Sequence[int]) -> str | None:
 def require_one_unit(source: TableSource, columns: Sequence[int], geometry: Geometry) -> None:
     """Refuse a name such as "depth (km)" beside metres, unless `coords` says that it is meant."""
     shown = [x for i in columns if source.unit(i) is None and (x := _place_unit(source, i))]
-    if (
-        len(units := dict.fromkeys(filter(None, (geometry.unit, *shown)))) > 1
-        and not source.options.coords
-    ):
+    units = dict.fromkeys(filter(None, (geometry.unit, *shown)))
+    if len(units) > 1 and not source.options.coords:
         raise ValueError(
             f"{source.label} has coordinates in {' and '.join(units)}: call them x, y and z, as in "
             f'"z ({shown[-1]})", to have them converted, or pass '

@@ -1,20 +1,15 @@
-"""The geometry that a build's first table settles, and how each table is brought into it."""
+"""The geometry that a build's first table settles."""
 
 from collections.abc import Sequence
 
 from kdstore.format.geometry import Geometry
 from kdstore.ingest import crs as systems
 from kdstore.ingest import names as naming
-from kdstore.ingest.agreement import check_agreement as check_agreement
-from kdstore.ingest.agreement import (
-    check_sky_frame,
-    check_system,
-    in_stated_system,
-)
+from kdstore.ingest.agreement import in_stated_system
 from kdstore.ingest.choosing import are_numbers, names_at, only_renames
-from kdstore.ingest.column_units import common_unit, conversions, require_one_unit
+from kdstore.ingest.column_units import common_unit, require_one_unit
 from kdstore.ingest.options import ReadOptions
-from kdstore.ingest.source import Axis, TableSource
+from kdstore.ingest.source import TableSource
 
 
 def first_geometry(
@@ -29,7 +24,7 @@ def first_geometry(
         return in_stated_system(own._replace(axes=options.axes or own.axes), stated_crs), columns
     declared, is_located = source.crs if on_map else None, on_map and bool(source.located)
     system = declared or (stated_crs if is_located else None)
-    in_degrees = system is not None and systems.is_geographic(system)
+    in_degrees = systems.is_geographic(system)
     on_sphere = stated in naming.SPHERE_AXES or (in_degrees and not stated)
     if is_located and on_sphere:
         columns = _without_heights(source, columns, system)
@@ -75,37 +70,26 @@ def stated_coords(
     naming.check_order(names, stated, options.spelled("coords", stated), options.spelled("axes"))
     if stated:
         return stated
-    named, is_geographic = naming.named_coords(names), crs and systems.is_geographic(crs)
+    named, is_geographic = naming.named_coords(names), systems.is_geographic(crs)
     if is_geographic and not named:  # on a map, x is the longitude
         named = {"x,y": "lonlat", "y,x": "latlon"}.get(",".join(map(naming.role, names)))
     if named and (may_imply or is_geographic):
         return named
-    if not (naming.hold_a_sphere(names) or is_geographic or (own and own.spherical)):
+    own_coords = own.coords if own and own.spherical else None
+    if not (naming.hold_a_sphere(names) or is_geographic or own_coords):
         return "cartesian"
     flat = f"to treat these as flat coordinates, add {options.spelled('coords', 'cartesian')}"
-    if names and len(names) != 2 and not (own and own.spherical):
+    if names and len(names) != 2 and not own_coords:
         raise ValueError(
             "great-circle distances need just latitude,longitude or ra,dec as "
             f"{options.spelled('axes')}; {flat}"
         )
-    if named or (own and own.spherical):
-        choices = [named or (own and own.coords)]
-    else:
-        is_sky = "ra" in map(naming.likely_role, names)
-        choices = ["radec"] if is_sky else ["latlon", "lonlat"]
+    guesses = ["radec"] if "ra" in map(naming.likely_role, names) else ["latlon", "lonlat"]
+    choices = [known] if (known := named or own_coords) else guesses
     raise ValueError(
         f"data has {naming.listing(names) or 'coordinates'} in degrees: for distances on the "
         f"sphere, pass {' or '.join(options.spelled('coords', x) for x in choices)}; {flat}"
     )
-
-
-def axes_of(source: TableSource, columns: Sequence[int], geometry: Geometry) -> list[Axis]:
-    """Return how to bring some columns into a geometry, or raise if they cannot be."""
-    if source.is_on_map(columns):
-        check_system(source, geometry)
-    if source.is_file and geometry.spherical and not source.options.ignore_crs:
-        check_sky_frame(source, columns, geometry)
-    return conversions(source, columns, geometry)
 
 
 def _axis_names(
@@ -127,9 +111,8 @@ def _axis_names(
 def _without_heights(source: TableSource, columns: list[int], crs: str | None) -> list[int]:
     """Return the two columns that go on a sphere. Heights are dropped only if `coords` says so."""
     options = source.options
-    declares = (
-        f"{source.label} {'declares' if source.crs else 'is in'} {systems.name_of(crs or '')}"
-    )
+    verb = "declares" if source.crs else "is in"
+    declares = f"{source.label} {verb} {systems.name_of(crs or '')}"
     flat = f"{options.spelled('coords', 'cartesian')} takes its numbers as"
     if source.not_degrees:
         raise ValueError(

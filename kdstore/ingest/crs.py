@@ -70,9 +70,9 @@ def compound(horizontal: Any, vertical: Any) -> str:
 
 
 @lru_cache(64)
-def is_geographic(crs: str) -> bool:
+def is_geographic(crs: str | None) -> bool:
     """Return whether x and y are angles. pyproj does not count a planet's centric latitudes."""
-    return bool(parsed(crs).is_geographic) or "CS[spherical," in crs
+    return bool(crs and (parsed(crs).is_geographic or "CS[spherical," in crs))
 
 
 @lru_cache(64)

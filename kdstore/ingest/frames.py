@@ -13,7 +13,7 @@ from kdstore.arguments.numbers import FLOAT32, FLOAT64, as_array, as_floats, nat
 from kdstore.arguments.units import Measured, unit_of
 from kdstore.columns.values import Values
 from kdstore.ingest.names import listing
-from kdstore.ingest.source import Batch, Plan, TableSource, Unread
+from kdstore.ingest.source import Axis, Batch, Plan, TableSource, Unread
 from kdstore.support.arrays import Array, DType
 
 _SAMPLED_ROWS = 100
@@ -49,6 +49,7 @@ class Frame(TableSource):
         self._added[self.width] = fetch
         self.names.append(name)
         self.width += 1
+        self._lookup = None
         return self.width - 1
 
     def add_points(self, column: int, points: "Frame") -> None:
@@ -131,35 +132,31 @@ class Frame(TableSource):
             dtype, read = self.uniform
             return Unread(lambda rows: np.asarray(read(rows).take(places, axis=1)), shape, dtype)
         columns = list(map(self.values, places))
-        if (
-            is_plain
-            and not self.shape
-            and all(type(x) is list and type(x[0]) is float for x in columns)
-        ):
+        is_one_point = is_plain and not self.shape
+        if is_one_point and all(type(x) is list and type(x[0]) is float for x in columns):
             return np.array(columns).reshape(shape)
         if any(len(column) != shape[0] for column in columns):
-            raise ValueError(
-                f"the columns {listing([self.names[i] for i in places])} differ in length"
-            )
+            names = listing([self.names[i] for i in places])
+            raise ValueError(f"the columns {names} differ in length")
 
         def read_each(rows: slice) -> Array:
-            points = []
-            for axis, column in zip(plan.axes, columns, strict=True):
-                label = f"{self.label} (column {self.names[axis.column]!r:.80})"
-                part = _part_of(column, rows)
-                part = (
-                    Measured(part, axis.unit) if axis.converts and unit_of(part) is None else part
-                )
-                values = as_array(part, label, axis.target)
-                if values.ndim != 1:
-                    raise ValueError(f"{label} must have one number for each row")
-                first, may_round = first_row + rows.start, plan.target.may_round
-                dtype = natural_dtype(values)
-                points.append(as_floats(values, label, dtype, may_round=may_round, first_row=first))
-            return np.stack(points, axis=1)
+            first, may_round = first_row + rows.start, plan.target.may_round
+            return np.stack([self._floats(x, rows, first, may_round) for x in plan.axes], axis=1)
 
         is_single = plan.target.is_storing and is_plain and all(map(_is_float32, columns))
         return Unread(read_each, shape, FLOAT32 if is_single else FLOAT64)
+
+    def _floats(self, axis: Axis, rows: slice, first_row: int, may_round: bool) -> Array:
+        """Read some rows of one coordinate, in the unit of the index."""
+        label = f"{self.label} (column {self.names[axis.column]!r:.80})"
+        part = _part_of(self.values(axis.column), rows)
+        if axis.converts and unit_of(part) is None:
+            part = Measured(part, axis.unit)
+        array = as_array(part, label, axis.target)
+        if array.ndim != 1:
+            raise ValueError(f"{label} must have one number for each row")
+        dtype = natural_dtype(array)
+        return as_floats(array, label, dtype, may_round=may_round, first_row=first_row)
 
 
 def _part_of(column: Any, rows: slice) -> Any:

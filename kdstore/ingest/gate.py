@@ -32,9 +32,8 @@ class Gate(NamedTuple):
         rows, shape = as_queries(x, self.geometry, name)
         is_real = rows.dtype.kind in "iu" or rows.dtype.char in "fd"
         rows = np.asarray(rows) if is_real and not np.ma.is_masked(rows) else as_floats(rows, name)
-        return (np.ascontiguousarray(rows) if len(shape) > 1 else rows).reshape(
-            *shape, self.geometry.m
-        )
+        rows = np.ascontiguousarray(rows) if len(shape) > 1 else rows
+        return rows.reshape(*shape, self.geometry.m)
 
     def copied_points(self, x: Any) -> tuple[Floats, tuple[int, ...]]:
         """Return checked rows that the caller cannot change, and the shape that they came in."""

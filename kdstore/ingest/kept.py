@@ -17,30 +17,35 @@ class Request:
         words = source.options.keep or self._by_default()
         self.has_all = "all" in words and not self._is_own("all")
         rules = [x for x in words if self.has_all and (x == "all" or self._leaves_out(x))]
-        self._names = [word for word in words if word not in rules]
         self._left_out = [rule[1:] for rule in rules if rule != "all"]
         self._ahead_of_all = len(set(words[: words.index("all")]) - set(rules)) if rules else 0
+        self._named: dict[str, Kept] = {}
+        self._failure: ValueError | None = None
+        for word in (x for x in words if x not in rules):
+            try:
+                name, kept = self._find(word)
+            except ValueError as error:  # if the coordinates are wrong too, that is said first
+                self._failure = self._failure or error
+                continue
+            if kept.asked or name not in self._named:
+                self._named[name] = kept
+        # The columns that are kept by name, and so are not coordinates by default.
+        self.taken = {kept.column for kept in self._named.values() if kept.column is not None}
 
-    def named_columns(self) -> set[int]:
-        """Return the columns that are kept by name, and so are not coordinates by default."""
-        return {place for name in self._names for place in matches(name, self._source.names or ())}
-
-    def by_name(self) -> dict[str, Kept]:
-        """Find each column that is named, or raise."""
-        kept: dict[str, Kept] = {}
-        for name, own in map(self._find, self._names):
-            kept[name] = own if own.asked else kept.get(name, own)
-        return kept
+    def require_found(self) -> None:
+        """Raise if a column that was named is missing or ambiguous."""
+        if self._failure:
+            raise self._failure
 
     def columns(self, axes: Sequence[Axis]) -> dict[str, Kept]:
         """Return all that is kept beside these coordinates. A frame of queries keeps everything."""
-        named = self.by_name()
+        self.require_found()
         if not (self.has_all or (self._target.use == "match" and not self._source.is_file)):
-            return named
+            return self._named
         others = self._all(axes)
         # A column that is also named keeps its own heading, and takes any type that was asked for.
         headings = {kept.column: name for name, kept in others.items()}
-        own = [(headings.get(kept.column, name), kept) for name, kept in named.items()]
+        own = [(headings.get(kept.column, name), kept) for name, kept in self._named.items()]
         return dict(own[: self._ahead_of_all]) | others | dict(own)
 
     def _all(self, axes: Sequence[Axis]) -> dict[str, Kept]:
@@ -76,11 +81,17 @@ class Request:
         return word.startswith("-") and not self._is_own(word)
 
     def _find(self, name: str) -> tuple[str, Kept]:
-        source, stored, asked = self._source, self._target.stored, None
+        """Return the heading and the column that a word such as "size:int" asks for, or raise."""
+        source, asked = self._source, None
         if source.is_file and ":" in name and not self._is_own(name):
             name, _, asked = (x.strip() for x in name.rpartition(":"))
-        traces = (
-            stored[name].traces if name in stored else name in TRACES and not self._is_own(name)
-        )
+        if source.is_file and self._is_trace(name):
+            return name, Kept(None, asked)
         advice = f"; to keep the others, put all before {name}" * self._leaves_out(name)
-        return name, Kept(None if traces and source.is_file else source.column(name, advice), asked)
+        return name, Kept(source.column(name, advice), asked)
+
+    def _is_trace(self, name: str) -> bool:
+        """Whether it stands for the file, or the row of it, that each row came from."""
+        if name in self._target.stored:
+            return bool(self._target.stored[name].traces)
+        return name in TRACES and not self._is_own(name)

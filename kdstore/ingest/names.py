@@ -19,6 +19,7 @@ SPHERE_AXES = {
     "lonlat": ("longitude", "latitude"),
     "radec": ("ra", "dec"),
 }
+ON_EARTH = {"latlon", "lonlat"}
 GALACTIC_AXES = ("glon", "glat")
 
 _UPWARDS, _AROUND = ("latitude", "dec", "glat"), ("longitude", "ra", "glon")
@@ -113,16 +114,33 @@ def stated_system(name: str) -> str | None:
 
 
 def same_system(axes: Sequence[str] | None, coords: str, names: Sequence[str]) -> bool:
-    ours = _systems(axes or ()) or ({"earth"} if coords in ("latlon", "lonlat") else set())
+    ours = _systems(axes or ()) or ({"earth"} if coords in ON_EARTH else set())
     return not ours or _systems(names) <= ours
 
 
+class NameLookup:
+    """Finds any number of names among the same columns, each in constant time."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names = names
+        self._places: dict[Callable[[str], str], dict[str, list[int]]] = {}
+
+    def places(self, name: str, key: Callable[[str], str]) -> list[int]:
+        """Find the columns whose names have the same `key` as this one."""
+        if key not in self._places:
+            places: dict[str, list[int]] = {}
+            for place, own in enumerate(self._names):
+                places.setdefault(key(own), []).append(place)
+            self._places[key] = places
+        return self._places[key].get(key(name), [])
+
+    def matches(self, name: str) -> list[int]:
+        """Find the columns that are called `name`, in the strictest sense in which any is."""
+        return self.places(name, str) or self.places(name, folded) or self.places(name, role)
+
+
 def matches(name: str, names: Sequence[str]) -> list[int]:
-    """Find the columns that are called `name`, in the strictest sense in which any is."""
-    for key in (str, folded, role):
-        if found := [i for i, other in enumerate(names) if key(other) == key(name)]:
-            return found
-    return []
+    return NameLookup(names).matches(name)
 
 
 def matched_columns(
@@ -140,11 +158,9 @@ def _matched_columns(
     trials = [(axes, key) for key in keys] if axes else []
     if coords in SPHERE_AXES:
         trials += [(SPHERE_AXES[coords], key) for key in (role, likely_role, _direction)]
+    lookup = NameLookup(names)
     for wanted, key in trials:
-        places: dict[str, list[int]] = {}
-        for place, name in enumerate(names):
-            places.setdefault(key(name), []).append(place)
-        found = [places.get(key(name), []) for name in wanted]
+        found = [lookup.places(name, key) for name in wanted]
         if all(len(x) == 1 for x in found) and len({x[0] for x in found}) == len(found):
             columns = tuple(x[0] for x in found)
             if key is str or same_system(axes, coords, [names[i] for i in columns]):
@@ -229,13 +245,11 @@ def is_north_first(axes: Sequence[str]) -> bool:
 @lru_cache(1024)
 def _map_role(name: str) -> str:
     """Guess a role as `likely_role` does, but "POINT_X" and "Easting" are "x" too."""
+    if _direction(name) in ("upwards", "around"):
+        return likely_role(name)
     words = set(re.findall(r"[a-z]+", _spaced(name[:_LONGEST_NAME])))
     found = [axis for axis, own in _MAP_WORDS.items() if words & own]
-    return (
-        found[0]
-        if len(found) == 1 and _direction(name) not in ("upwards", "around")
-        else likely_role(name)
-    )
+    return found[0] if len(found) == 1 else likely_role(name)
 
 
 def axis_headings(geometry: Geometry) -> list[str]:

@@ -1,10 +1,10 @@
 """The one place that decides how a table is read: its coordinates and units, and what is kept."""
 
 from kdstore.format.geometry import Geometry
-from kdstore.ingest import choosing, conforming
+from kdstore.ingest import agreement, aligning, choosing, conforming
 from kdstore.ingest import names as naming
-from kdstore.ingest.agreement import in_stated_system, with_system_of
 from kdstore.ingest.arrays import ArraySource
+from kdstore.ingest.column_units import conversions
 from kdstore.ingest.kept import Request
 from kdstore.ingest.options import Target
 from kdstore.ingest.source import Plan, TableSource
@@ -15,21 +15,23 @@ def resolve(source: TableSource, target: Target) -> Plan:
     if isinstance(source, ArraySource):
         return _array_plan(source, target)
     request = Request(source, target)
-    taken = request.named_columns()
     if (geometry := target.geometry) is None:
-        request.by_name()  # a misspelt column would be taken for a coordinate
-        columns = choosing.first_columns(source, taken, by_name=request.has_all)
+        request.require_found()  # a misspelt column would be taken for a coordinate
+        columns = choosing.first_columns(source, request.taken, keeps_all=request.has_all)
         geometry, columns = conforming.first_geometry(source, columns, target.crs)
     else:
-        columns = choosing.columns_for(source, geometry, target.use, taken)
-    axes = conforming.axes_of(source, columns, geometry)
+        columns = aligning.columns_for(source, geometry, target.use, request.taken)
+    if source.is_on_map(columns):
+        agreement.check_system(source, geometry)
+    if source.is_file and geometry.spherical and not source.options.ignore_crs:
+        agreement.check_sky_frame(source, columns, geometry)
+    axes = conversions(source, columns, geometry)
     if target.is_storing and target.geometry:
-        geometry = with_system_of(source, columns, geometry)
+        geometry = agreement.with_system_of(source, columns, geometry)
     kept = request.columns(axes)
     if target.use == "append" and (source.is_records or source.shape == ()):
-        _refuse_unknown_fields(
-            source, target, {*columns, *taken, *source.located, *source.taken_apart}
-        )
+        used = {*columns, *request.taken, *source.located, *source.taken_apart}
+        _refuse_unknown_fields(source, target, used)
     return Plan(target, geometry, axes, kept)
 
 
@@ -43,12 +45,12 @@ def _array_plan(source: ArraySource, target: Target) -> Plan:
         coords = conforming.stated_coords(options, options.axes or (), target.crs)
         unit = None if coords in naming.SPHERE_AXES else source.unit(0)
         geometry = Geometry(source.width, coords, None, options.axes, unit)
-        geometry = in_stated_system(geometry, target.crs)
+        geometry = agreement.in_stated_system(geometry, target.crs)
     return Plan(target, geometry, (), {})
 
 
 def _refuse_unknown_fields(records: TableSource, target: Target, used: set[int]) -> None:
-    """A frame may be wider than the index, but a record's every field was meant to be kept."""
+    """Refuse a field that would be lost. A frame may be wider than the index, but no record."""
     others = (x for place, x in enumerate(records.names or ()) if place not in used)
     if unknown := [name for name in others if name not in (target.supplied or ())]:
         raise ValueError(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from kdstore.arguments.units import converted, unit_name
 from kdstore.format.geometry import Geometry
-from kdstore.ingest.names import listing, matches
+from kdstore.ingest.names import NameLookup, listing
 from kdstore.ingest.options import ReadOptions, Target
 from kdstore.support.arrays import Array, DType
 
@@ -24,7 +24,7 @@ class Axis(NamedTuple):
 
     @property
     def converts(self) -> bool:
-        return unit_name(self.unit) not in (None, self.target)
+        return self.unit is not None and unit_name(self.unit) != self.target
 
     def convert(self, numbers: Array) -> Array:
         return converted(numbers, self.unit, self.target, "it")
@@ -87,6 +87,7 @@ class TableSource(ABC):
         self.units: dict[int, Any] = {}  # those declared, by column
         self.frames: dict[int, str | None] = {}  # on the sky, likewise; None for ICRS
         self.saved_frames: dict[int, str | None] = {}  # of SkyCoords, which no name overrules
+        self._lookup: NameLookup | None = None  # made at first use, when the names are known
 
     @abstractmethod
     def batches(self, plan: Plan, first_row: int) -> Iterator[Batch]:
@@ -126,20 +127,19 @@ class TableSource(ABC):
 
     def column(self, name: str, advice: str = "") -> int:
         """Find a column by its name; or in a file, by its number."""
-        found = matches(name, self.names or ())
-        if len(found) > 1:
+        self._lookup = self._lookup or NameLookup(self.names or ())
+        found = self._lookup.matches(name)
+        if len(found) == 1:
+            return found[0]
+        if found:
             numbers = " and ".join(str(i + 1) for i in found)
             remedy = "give the number" if self.is_file else "rename one"
             raise ValueError(f"{self.label}: columns {numbers} are both {name!r}; {remedy}")
-        if not found and name in (headings := self.headings()):
+        if name in (headings := self.headings()):
             return headings[name]
-        if not found and self.is_file and name.isdecimal() and 1 <= int(name) <= self.width:
+        if self.is_file and name.isdecimal() and 1 <= int(name) <= self.width:
             return int(name) - 1
-        if not found:
-            raise ValueError(
-                f"{self.label} has no column {name!r}; it has {self.listing()}{advice}"
-            )
-        return found[0]
+        raise ValueError(f"{self.label} has no column {name!r}; it has {self.listing()}{advice}")
 
     def all_columns(self) -> dict[str, int]:
         """Return the columns that "all" stands for, by heading."""

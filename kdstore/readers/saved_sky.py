@@ -1,12 +1,13 @@
 """Converts a SkyCoord that astropy saved in a file, as one in memory is converted."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kdstore.ingest.names import axis_names, stated_system
+from kdstore.ingest.sky import sky_frame, transformed
 from kdstore.ingest.source import Batch, Plan
 from kdstore.readers.file_source import FileSource, reading
 from kdstore.support.arrays import Array
@@ -45,8 +46,8 @@ class SavedSkyFile(FileSource):
 
     def batches(self, plan: Plan, first_row: int) -> Iterator[Batch]:
         batches, columns = super().batches(plan, first_row), tuple(x.column for x in plan.axes)
-        sky = self._sky_among(columns) if plan.geometry.spherical else None
-        if sky is None:
+        sky = self._skies.get(columns) or self._skies.get(columns[::-1])
+        if sky is None or not plan.geometry.spherical:
             return batches
         if plan.geometry.coords != "radec" or columns not in self._skies:
             raise ValueError(
@@ -55,47 +56,27 @@ class SavedSkyFile(FileSource):
                 f"{self.options.spelled('ignore_crs', True)} takes its numbers as they are"
             )
         system = stated_system(axis_names(plan.geometry)[0]) or "ICRS"
-        if sky.frame.is_equivalent_frame(_frame(_FRAMES[system])):
+        if sky.frame.is_equivalent_frame(sky_frame(_FRAMES[system])):
             return batches
         self.options.note(
             f"{self.path}: converting {sky.name} from {sky.frame.name.upper()} to {system}"
         )
         return (x._replace(points=self._in_system(x.points, sky, system)) for x in batches)
 
-    def _sky_among(self, columns: Sequence[int]) -> _Sky | None:
-        return next((sky for own, sky in self._skies.items() if set(own) == set(columns)), None)
-
     def _in_system(self, points: Array, sky: _Sky, system: str) -> Array:
         converted, valid = points.astype(np.float64), ~np.isnan(points).any(axis=1)
-        with reading(self.path, "positions on the sky"):
-            converted[valid] = _transformed(converted[valid], sky.frame, _FRAMES[system])
+        with reading(self.path, "positions on the sky"), warnings_ignored():
+            converted[valid] = transformed(converted[valid], sky.frame, _FRAMES[system])
         return converted
-
-
-def _frame(name: str, saved: Mapping[str, Any] | None = None) -> Any:
-    from astropy.coordinates import frame_transform_graph
-
-    kind = frame_transform_graph.lookup_name(name)
-    return kind(**{key: x for key, x in (saved or {}).items() if key in kind.frame_attributes})
 
 
 def _convertible_frame(saved: Mapping[str, Any]) -> Any:
     """Return the saved frame, unless it differs by row, needs distances or is the Earth's."""
-    with suppress(Exception):  # astropy has many kinds of error for these
+    with suppress(Exception), warnings_ignored():  # astropy has many kinds of error for these
         if saved.get("representation_type", "spherical") in ("spherical", "unitspherical"):
-            frame = _frame(saved["frame"], saved)
+            frame = sky_frame(saved["frame"], saved)
             # For a frame that turns with the Earth, astropy would download tables.
             if "location" not in frame.frame_attributes and frame.name != "teme":
-                _transformed(np.zeros((1, 2)), frame, "icrs")
+                transformed(np.zeros((1, 2)), frame, "icrs")
                 return frame
     return None
-
-
-def _transformed(degrees: Array, frame: Any, target: str) -> Array:
-    from astropy import units
-    from astropy.coordinates import UnitSphericalRepresentation
-
-    with warnings_ignored():
-        directions = frame.realize_frame(UnitSphericalRepresentation(*(degrees.T * units.deg)))
-        found = directions.transform_to(_frame(target)).spherical
-    return np.stack([found.lon.deg, found.lat.deg], axis=1)

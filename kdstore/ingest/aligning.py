@@ -1,0 +1,135 @@
+"""Lines a table's columns up with the axes of an index, for a query, an append or a later chunk."""
+
+from collections.abc import Collection
+
+from kdstore.format.geometry import Geometry
+from kdstore.ingest import choosing
+from kdstore.ingest import names as naming
+from kdstore.ingest.crs import is_geographic, name_of
+from kdstore.ingest.frames import Frame
+from kdstore.ingest.source import TableSource
+
+
+def columns_for(
+    source: TableSource, geometry: Geometry, use: str, kept: Collection[int]
+) -> list[int]:
+    """Return the column for each axis: as `axes` states, or else by name, or else by position."""
+    if source.is_tree and source.own and not source.options.axes:
+        _require_same_space(source, source.own, geometry)
+        if geometry.spherical:
+            return list(source.own_axes[:: 1 if source.own.coords == geometry.coords else -1])
+    if choosing.states_columns(source):
+        columns = _as_stated(source, geometry)
+    elif source.names is None:
+        columns = choosing.unnamed_columns(source, geometry.m)
+    else:
+        columns = (
+            choosing.by_name(source, geometry, kept)
+            or _vector_elements(source, geometry)
+            or _by_position(source, geometry, use, kept)
+        )
+        _refuse_stale_columns(source, columns, geometry)
+    names = choosing.names_at(source, columns, geometry.spherical)
+    if source.names and tuple(names) != geometry.axes:
+        naming.check_order(names, geometry.coords, "the index", source.options.spelled("axes"))
+    return columns
+
+
+def _as_stated(source: TableSource, geometry: Geometry) -> list[int]:
+    """Return the columns that `axes` states. A file's, or a map's, are put in the index's order."""
+    axes, m = source.options.axes or (), geometry.m
+    is_empty_vector = source.rows == 0 and axes == (_vector_name(geometry),)
+    if is_empty_vector and (elements := _vector_elements(source, geometry)):
+        return elements
+    columns = choosing.stated_columns(source)
+    if len(columns) > len(axes) and source.is_on_map(columns):
+        columns = columns[:m]  # without any heights
+    if len(columns) != m:
+        option = source.options.spelled("axes")
+        raise ValueError(f"the index has {m} axes, but {option} names {len(columns)}")
+    names, own = choosing.names_at(source, columns, geometry.spherical), naming.axis_names(geometry)
+    if source.is_file or source.is_on_map(columns):
+        order = naming.matched_columns(own, geometry.coords, names)
+        return [columns[i] for i in order] if order else columns
+    if not naming.fit_by_position(geometry.axes, geometry.coords, names):
+        raise ValueError(
+            f"axes is {naming.listing(names)}, but must be in the index's order: "
+            + naming.listing(own)
+        )
+    return columns
+
+
+def _vector_name(geometry: Geometry) -> str | None:
+    """Return "v" if the axes are called "v.0", "v.1" and so on."""
+    name = geometry.axes[0].removesuffix(".0") if geometry.axes else ""
+    return name if geometry.axes == tuple(f"{name}.{i}" for i in range(geometry.m)) else None
+
+
+def _vector_elements(source: TableSource, geometry: Geometry) -> list[int] | None:
+    """Take apart the column of vectors that the axes are named after, if there is one."""
+    if (name := _vector_name(geometry)) is None or name not in (source.names or ()):
+        return None
+    found = list(source.columns_called(name))
+    if source.rows == 0 and len(found) == 1:  # no vector shows its length
+        found *= geometry.m
+    return found if len(found) == geometry.m else None
+
+
+def _by_position(
+    source: TableSource, geometry: Geometry, use: str, kept: Collection[int]
+) -> list[int]:
+    """Take a frame's columns as they come, if they are as many and their names say nothing else."""
+    own, option = naming.axis_names(geometry), source.options.spelled("axes")
+    has_axes = f"the index has the axes {naming.listing(own)}"
+    if source.is_file:  # never by position, so this raises for the axis that it lacks
+        advice = f", and {has_axes}; name the coordinates with {option}"
+        return [source.column(name, advice) for name in own]
+    others = source.own_axes if source.is_tree else choosing.not_kept(source, kept)
+    columns = list(source.located or others)
+    names = choosing.names_at(source, columns, geometry.spherical)
+    in_degrees = naming.hold_a_sphere(names)
+    if in_degrees and geometry.crs and not is_geographic(geometry.crs):
+        raise ValueError(f"{source.label} is in degrees, but the index in {name_of(geometry.crs)}")
+    if source.on_sky:
+        return columns  # whether it suits the index is a matter of their systems
+    if source.located:  # geometries have no names, so an index of them may call its axes anything
+        needs_names = use == "append" and geometry.axes and not geometry.crs
+        if naming.is_north_first(own):
+            columns[:2], names[:2] = columns[1::-1], names[1::-1]
+    else:
+        is_strict = geometry.spherical or (geometry.axes and (use == "append" or in_degrees))
+        needs_names = is_strict and any(map(source.is_named, columns))
+    # scipy's methods go by position on an index that has no names; its tables call them x and y.
+    placed = geometry.axes if use == "query" else own
+    is_as_many = len(columns) == geometry.m
+    if is_as_many and not needs_names and naming.fit_by_position(placed, geometry.coords, names):
+        return columns
+    if not (geometry.axes or geometry.spherical or is_as_many):
+        has_axes = f"the index has vectors of length {geometry.m}"
+    advice = f"; {option} names the coordinates" if use == "match" else ""
+    raise ValueError(
+        f"{source.label} has the columns {naming.listing(names)}, but {has_axes}{advice}"
+    )
+
+
+def _refuse_stale_columns(source: TableSource, columns: list[int], geometry: Geometry) -> None:
+    """Refuse columns such as x and y if a frame's geometries suit too, but lie elsewhere."""
+    if not isinstance(source, Frame) or not source.located or source.is_on_map(columns):
+        return
+    if not source.crs or is_geographic(source.crs) != geometry.spherical or source.has_other_shapes:
+        return
+    located = choosing.names_at(source, source.located, geometry.spherical)
+    order = naming.matched_columns(naming.axis_names(geometry), geometry.coords, located)
+    if order and not source.has_same_points(columns, [source.located[i] for i in order]):
+        names = [source.heading(column) for column in columns]
+        raise ValueError(
+            f"{source.label} has other points in {naming.listing(names)} than in its "
+            f"{source.geometry_name}, as it may after to_crs: drop one or the other"
+        )
+
+
+def _require_same_space(source: TableSource, own: Geometry, geometry: Geometry) -> None:
+    is_alike = own.coords == geometry.coords or {own.coords, geometry.coords} == naming.ON_EARTH
+    if not (is_alike and naming.same_system(geometry.axes, geometry.coords, own.axes or ())):
+        kinds = (f"{x.coords} ({naming.listing(naming.axis_names(x))})" for x in (own, geometry))
+        raise ValueError(f"{source.label} is a tree of {', but the index is of '.join(kinds)}")
