@@ -3,6 +3,7 @@
 from collections import namedtuple
 from pathlib import Path
 
+import astropy.coordinates
 import astropy.table
 import geopandas as gpd
 import numpy as np
@@ -236,3 +237,9 @@ def test_flags_may_be_a_column_with_nulls(kind):
     flags = [True, None, False, True]
     column = {"pandas": pd.array, "polars": pl.Series, "arrow": pa.array}[kind](flags)
     assert KDTree(np.eye(4)).where(column).query_ball_point([0] * 4, 9) == [0, 3]
+
+
+def test_a_list_of_positions_on_the_sky_is_matched_as_one_skycoord_is():
+    sky = astropy.coordinates.SkyCoord([10, 20], [30, 40], unit="deg", frame="galactic")
+    tree = KDTree(sky)
+    assert tree.match(list(sky)).to_dicts() == tree.match(sky).to_dicts()
