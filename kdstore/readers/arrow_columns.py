@@ -59,6 +59,10 @@ class ArrowColumn(NamedTuple):
         return array
 
 
+def columns_in(schema: Any) -> list[ArrowColumn]:
+    return [ArrowColumn(field.name, field, (place,)) for place, field in enumerate(schema)]
+
+
 def is_any(kind: Any, *names: str) -> bool:
     return any(getattr(pa.types, f"is_{name}")(kind) for name in names)
 

@@ -4,7 +4,7 @@ import os
 import re
 import weakref
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,13 +14,11 @@ from kdstore._native import kernels
 from kdstore.arguments.libraries import arrow_unit
 from kdstore.ingest import crs as systems
 from kdstore.ingest.names import likely_choices, matches
-from kdstore.ingest.options import ReadOptions
-from kdstore.ingest.source import Axis, Batch, Plan
+from kdstore.ingest.source import Batch, Plan
 from kdstore.readers import arrow_columns as arrow
 from kdstore.readers.arrow_columns import BYTES, LISTS, TEXTS, ArrowColumn, decoded, is_any
 from kdstore.readers.arrow_points import points_in, shape_of, srid_of, why_no_point
-from kdstore.readers.chunks import Chunk
-from kdstore.readers.file_source import CHUNK_VALUES, NamesAxes, TypedFile, reading
+from kdstore.readers.file_source import CHUNK_VALUES, Block, TypedFile, reading
 from kdstore.readers.geoparquet import GeometryColumn, declared_geometries
 from kdstore.support.arrays import Array
 from kdstore.support.cleanup import on_failure
@@ -40,17 +38,8 @@ class ArrowFile(TypedFile):
     coordinates of a geometry, or the items of the vectors that are wanted as axes.
     """
 
-    kind: str  # the format's name, for messages
     names: list[str]
-
-    def __init__(self, path: str, options: ReadOptions, names_axes: NamesAxes) -> None:
-        super().__init__(path, options)
-        self._names_axes = names_axes
-        self._parts: dict[int, Sequence[int]] = {}  # of each column of points
-        self._wholes: dict[int, tuple[int, int]] = {}  # each added part's column, and place in it
-        self._crs_error: str | None = None
-        self._carried: set[int | None] = set()
-        self._explain: Callable[[int], str | None] = lambda _: None
+    _carried: Collection[int | None] = ()  # the columns that pass through a match as they are
 
     @abstractmethod
     def read_arrays(self, columns: Sequence[ArrowColumn], width: int) -> Iterator[list[Any]]:
@@ -58,8 +47,11 @@ class ArrowFile(TypedFile):
 
     def take_schema(self, schema: Any, typed: Mapping[str, GeometryColumn] | None = None) -> None:
         """Name the columns, and find the points. The format may have `typed` some geometries."""
-        columns = [ArrowColumn(field.name, field, (place,)) for place, field in enumerate(schema)]
-        with reading(self.path, self.kind):
+        self._parts: dict[int, Sequence[int]] = {}  # of each column of points
+        self._wholes: dict[int, tuple[int, int]] = {}  # each added part's column, and place in it
+        self._crs_error: str | None = None
+        columns = arrow.columns_in(schema)
+        with self.reading():
             self._geometries = declared_geometries(columns, schema.metadata or {}, typed or {})
         boxes = {x.box for x in self._geometries.values()}
         self._boxes = {x.path[0] for x in columns if x.name in boxes and is_any(x.type, "struct")}
@@ -80,14 +72,11 @@ class ArrowFile(TypedFile):
     def _batches(self, places: Sequence[int], width: int) -> Iterator[dict[int, Any]]:
         """Give some columns' arrays by place, in one batch or more."""
         columns, is_empty = [self._columns[i] for i in places], True
-        batches = self.read_arrays(columns, width)
-        while True:
-            with reading(self.path, self.kind):
-                if (arrays := next(batches, None)) is None:
-                    break
-            if len(arrays[0]):
-                is_empty = False
-                yield dict(zip(places, arrays, strict=True))
+        with self.reading():
+            for arrays in self.read_arrays(columns, width):
+                if len(arrays[0]):
+                    is_empty = False
+                    yield dict(zip(places, arrays, strict=True))
         if is_empty:
             arrow.prepare_conversions()
             yield {i: pa.nulls(0, self._columns[i].field.type) for i in places}
@@ -102,7 +91,7 @@ class ArrowFile(TypedFile):
         """Return a column's first value that is neither missing nor empty, or else None."""
         arrays = (decoded(x[place]) for x in self._samples([place]))
         items = (x for array in arrays if array.null_count < len(array) for x in array)
-        with reading(self.path, self.kind):
+        with self.reading():
             return next(filter(None, (x.as_py() for x in items)), None)
 
     def _add_parts(self, place: int, names: Sequence[str]) -> None:
@@ -112,7 +101,7 @@ class ArrowFile(TypedFile):
 
     def _add_vectors(self, asked: Sequence[int]) -> None:
         """Split the lists that the axes name, as wholes or as `vector.0`, `vector.1` and so on."""
-        unknown = set(self._names_axes.wanted).difference(self.names)
+        unknown = set(self.names_axes.wanted).difference(self.names)
         stems = {re.sub(r"\.\d+$", "", name) for name in unknown}
         for place in dict.fromkeys((*asked, *(i for x in stems for i in matches(x, self.names)))):
             column = self._columns[place]
@@ -126,8 +115,8 @@ class ArrowFile(TypedFile):
 
     def _add_geometry(self, asked: Sequence[int]) -> None:
         """Add the coordinates of the geometry that is asked for, or else of the primary one."""
-        has_others = self._names_axes(self.names) or (
-            not self._names_axes.wanted and bool(likely_choices(self.names, None))
+        has_others = self.names_axes(self.names) or (
+            not self.names_axes.wanted and bool(likely_choices(self.names, None))
         )
         unsure = asked or (() if has_others or self._geometries else range(len(self._columns)))
         bare = {i: x for i in unsure if i not in self._geometries and (x := self._undeclared(i))}
@@ -139,7 +128,7 @@ class ArrowFile(TypedFile):
         name, geometry = self.names[place], self._geometries[place]
         own = [found[0] for axis in "xyz" if (found := matches(axis, self.names))]
         sample = next(self._samples([place, *own[:2]]))
-        with reading(self.path, self.kind):
+        with self.reading():
             points = points_in(sample[place], geometry)
         is_pointless = sample[place].null_count < len(points) and np.isnan(points).all()
         if is_pointless and place not in asked and (has_others or likely_choices(self.names, None)):
@@ -210,31 +199,42 @@ class ArrowFile(TypedFile):
                     f"{self.path}: column {self.names[place]!r} has vectors of length "
                     f"{len(parts)}, but the index's have {count}"
                 )
-        if not plan.target.is_storing:
-            self._carried = {x.column for x in plan.kept.values() if not x.asked}
+        kept = () if plan.target.is_storing else plan.kept.values()
+        self._carried = {x.column for x in kept if not x.asked}
         return super().batches(plan, first_row)
 
-    def blocks(self, wanted: Sequence[int], axes: Sequence[int]) -> Iterator[dict[int, Any]]:
+    def blocks(self, wanted: Sequence[int], axes: Sequence[int]) -> Iterator[Block]:
         places = list(dict.fromkeys(map(self._whole_of, wanted)))
         split = dict.fromkeys(self._whole_of(i) for i in wanted if i in self._wholes)
         types = [self._columns[i].type for i in places if i not in split]
         width = len(wanted) + sum(
             getattr(x, "list_size", _LIST_VALUES) for x in types if is_any(x, "nested")
         )
-        explained = {
-            i: (self.names[i], self._geometries.get(i), len(self._parts[i]))
-            for i in split
-            if self._parts[i][0] in axes
-        }
+        explained = [i for i in split if self._parts[i][0] in axes]
         for arrays in self._batches(places, width):
             points = {i: self._points(i, arrays[i]) for i in split}
-            self._explain = partial(_explain, explained, arrays, points)
-            yield {
+            columns = {
                 i: points[self._wholes[i][0]][:, self._wholes[i][1]]
                 if i in self._wholes
                 else self._converted(i, arrays[i], is_axis=i in axes)
                 for i in wanted
             }
+            yield Block(columns, explain=partial(self._explain, explained, arrays, points))
+
+    def _explain(
+        self, places: list[int], arrays: dict[int, Any], points: dict[int, Array], row: int
+    ) -> str | None:
+        """Say why a row has no point, if the cause is its geometry or its vector as a whole."""
+        for place in places:
+            name, value = self.names[place], decoded(arrays[place])[row].as_py()
+            if geometry := self._geometries.get(place):
+                if np.isnan(points[place][row, :2]).all():
+                    return f"{name} {why_no_point(value, geometry)}"
+            elif value is None:
+                return f"{name} is missing"
+            elif len(value) != len(self._parts[place]):
+                return f"{name} has {len(value)} value(s), not {len(self._parts[place])}"
+        return None
 
     def _points(self, place: int, array: Any) -> Array:
         length = len(self._parts[place])
@@ -265,17 +265,6 @@ class ArrowFile(TypedFile):
                 f"{label} cannot be stored: {error!s:.200}. Leave it out, as all,-{name} does"
             ) from None
 
-    def _chunk(
-        self, start: int, block: dict[int, Any], axes: Sequence[Axis], keep: Sequence[int]
-    ) -> Chunk:
-        chunk, explain = super()._chunk(start, block, axes, keep), self._explain
-
-        def describe(row: int) -> tuple[str, str | None]:
-            place, cause = chunk.describe(row)
-            return place, explain(row) or cause
-
-        return chunk._replace(describe=describe)
-
 
 def open_native(path: str) -> Any:
     """Open a local file for pyarrow, which would take a name as a URL, and only in UTF-8."""
@@ -289,21 +278,3 @@ def _are_equal(array: Any, numbers: Array) -> bool:
     return is_any(array.type, "floating") and np.array_equal(
         array.to_numpy(zero_copy_only=False), numbers, equal_nan=True
     )
-
-
-def _explain(
-    columns: Mapping[int, tuple[str, GeometryColumn | None, int]],
-    arrays: Mapping[int, Any],
-    points: Mapping[int, Array],
-    row: int,
-) -> str | None:
-    """Say why a row has no point, if the cause is its geometry or its vector as a whole."""
-    for place, (name, geometry, length) in columns.items():
-        value = decoded(arrays[place])[row].as_py()
-        if geometry and np.isnan(points[place][row, :2]).all():
-            return f"{name} {why_no_point(value, geometry)}"
-        if not geometry and value is None:
-            return f"{name} is missing"
-        if not geometry and len(value) != length:
-            return f"{name} has {len(value)} value(s), not {length}"
-    return None

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from kdstore.arguments.numbers import bare
-from kdstore.ingest.options import ReadOptions
 from kdstore.readers.compression import open_unpacked
 from kdstore.readers.declarations import (
     declared_unit,
@@ -16,16 +15,16 @@ from kdstore.readers.declarations import (
     frame_in,
     other_frame,
     read_description,
-    reading_quietly,
     take_description,
     take_keywords,
     with_nan_elements,
 )
-from kdstore.readers.file_source import CHUNK_VALUES, NamesAxes, TypedFile, chosen_table, reading
+from kdstore.readers.file_source import CHUNK_VALUES, Block, TypedFile, spans
 from kdstore.readers.fits_columns import ascii_column, binary_column, unsigned_null
 from kdstore.readers.saved_sky import SavedSkyFile
 from kdstore.support.arrays import Array
 from kdstore.support.extras import needs
+from kdstore.support.quiet import warnings_ignored
 
 with needs("astropy"):
     from astropy.io import fits
@@ -54,27 +53,29 @@ def _column_names(header: Any) -> list[str]:
 class FitsFile(SavedSkyFile, TypedFile):
     """Streams a binary or ASCII table, by giving astropy each block as a table of its own."""
 
+    kind = "FITS"
     rows: int
     names: list[str]
 
-    def __init__(self, path: str, options: ReadOptions, names_axes: NamesAxes) -> None:
-        super().__init__(path, options)
+    def read_schema(self) -> None:
         with (
-            reading_quietly(path, "FITS"),
-            open_unpacked(path) as file,
+            self.reading_quietly(),
+            open_unpacked(self.path) as file,
             fits.open(file, memmap=False) as parts,
         ):
             found = [x for x in parts if type(x) in (fits.BinTableHDU, fits.TableHDU)]
             tables = [(x.name, _column_names(x.header)) for x in found]
             offsets = [x.fileinfo()["datLoc"] for x in found]
             primary = _frame_keywords(parts[0].header)
-        place = chosen_table(path, tables, options, names_axes)
-        self._kind, self._header = type(found[place]), found[place].header.copy()
+        place = self.chosen_table(tables)
+        self._hdu_type, self._header = type(found[place]), found[place].header.copy()
         if self._header.get("ZTABLE"):
-            raise ValueError(f"{path} is a compressed FITS table, which is not read; use funpack")
+            raise ValueError(
+                f"{self.path} is a compressed FITS table, which is not read; use funpack"
+            )
         self._offset, self.names = offsets[place], tables[place][1]
         self.width, self.rows = len(self.names), self._header["NAXIS2"]
-        with reading_quietly(path, "FITS"):
+        with self.reading_quietly():
             for i in range(self.width):  # FITS lets names be absent or repeat, but astropy does not
                 self._header[f"TTYPE{i + 1}"] = (f"c{i}", "")
             self._columns = self._table_of(b"", 0).columns
@@ -91,7 +92,7 @@ class FitsFile(SavedSkyFile, TypedFile):
         for block in _DESCRIPTION.findall("\n".join(self._header.get("COMMENT", ()))):
             # A backslash continues a line that was too long for its card.
             lines = block.replace("\\\n", "").splitlines()
-            with suppress(ValueError), reading_quietly(self.path, "FITS"):
+            with suppress(ValueError), self.reading_quietly():
                 take_description(self, self.names, read_description(lines))
                 return
             self.options.note(f"{self.path}: passed over astropy's damaged description of columns")
@@ -99,25 +100,21 @@ class FitsFile(SavedSkyFile, TypedFile):
                 unknown = "a frame that only its damaged comments describe"
                 self.frames = {i: own or unknown for i, own in self.frames.items()}
 
-    def blocks(self, wanted: Sequence[int], axes: Sequence[int]) -> Iterator[dict[int, Any]]:
-        decode = ascii_column if self._kind is fits.TableHDU else binary_column
+    def blocks(self, wanted: Sequence[int], axes: Sequence[int]) -> Iterator[Block]:
+        decode = ascii_column if self._hdu_type is fits.TableHDU else binary_column
         for place in wanted if decode is binary_column else ():
             self._check_binary_column(place)
         row_bytes = max(1, self._header["NAXIS1"])
         # astropy copies a block several times, outside the build's budget.
-        step = max(1, min(CHUNK_VALUES // 4 // len(wanted), _BLOCK_BYTES // row_bytes))
-        with open_unpacked(self.path) as file:
-            with reading(self.path, "FITS"):
-                file.seek(self._offset)
-            for start in range(0, max(1, self.rows), step):
-                count = min(step, self.rows - start)
-                with reading_quietly(self.path, "FITS"):
-                    data = file.read(count * row_bytes)
+        step = min(CHUNK_VALUES // 4 // len(wanted), _BLOCK_BYTES // row_bytes)
+        with self.reading(), open_unpacked(self.path) as file:
+            file.seek(self._offset)
+            for rows in spans(self.rows, step):
+                data = file.read(len(rows) * row_bytes)
+                with warnings_ignored():
                     table = self._table_of(data, len(data) // row_bytes)
-                    block = {i: decode(table, i) for i in wanted}
-                yield block
-                if len(data) < count * row_bytes:
-                    return
+                    columns = {i: decode(table, i) for i in wanted}
+                yield Block(columns)
 
     def _check_binary_column(self, place: int) -> None:
         about, name = self._columns[place], self.names[place] or str(place + 1)
@@ -137,7 +134,7 @@ class FitsFile(SavedSkyFile, TypedFile):
         self._header.remove("THEAP", ignore_missing=True)
         padding = bytes(-len(data) % _RECORD_BYTES)
         whole = b"".join((self._header.tostring().encode(), data, padding))
-        return self._kind.fromstring(whole, uint=True)
+        return self._hdu_type.fromstring(whole, uint=True)
 
 
 class _WholeTable(TypedFile):
@@ -148,8 +145,8 @@ class _WholeTable(TypedFile):
         self.width, self.rows = len(table.colnames), len(table)
         self.units = _units_of(table.itercols())
 
-    def blocks(self, wanted: Sequence[int], axes: Sequence[int]) -> Iterator[dict[int, Any]]:
-        yield {i: _plain(bare(self._table.columns[i])[0]) for i in wanted}
+    def blocks(self, wanted: Sequence[int], axes: Sequence[int]) -> Iterator[Block]:
+        yield Block({i: _plain(bare(self._table.columns[i])[0]) for i in wanted})
 
 
 def _plain(column: Array) -> Array:
@@ -161,17 +158,18 @@ def _plain(column: Array) -> Array:
 
 
 class VoTableFile(_WholeTable):
-    def __init__(self, path: str, options: ReadOptions, names_axes: NamesAxes) -> None:
+    kind = "VOTable"
+
+    def read_schema(self) -> None:
         from astropy.io import votable
 
-        super().__init__(path, options)
-        with reading_quietly(path, "VOTable"), open_unpacked(path) as file:
+        with self.reading_quietly(), open_unpacked(self.path) as file:
             parsed = votable.parse(file)
             found = list(parsed.iter_tables())
         self._check_status([*parsed.iter_info(), *parsed.iter_fields_and_params()])
         tables = [(x.name or "", [field.name for field in x.fields]) for x in found]
-        place = chosen_table(path, tables, options, names_axes)
-        with reading_quietly(path, "VOTable"):
+        place = self.chosen_table(tables)
+        with self.reading_quietly():
             self._hold(found[place].to_table(use_names_over_ids=True))
             frames = {x.ID: other_frame(x.system, x.equinox) for x in parsed.iter_coosys()}
         sole = default_frame(frames, (field.ref for x in found for field in x.fields))
@@ -194,12 +192,13 @@ class VoTableFile(_WholeTable):
 
 
 class IpacFile(_WholeTable):
-    def __init__(self, path: str, options: ReadOptions, _: NamesAxes) -> None:
+    kind = "IPAC"
+
+    def read_schema(self) -> None:
         from astropy.io import ascii
 
-        super().__init__(path, options)
-        with reading_quietly(path, "IPAC"), open_unpacked(path) as file:
-            lines = file.read().decode(options.encoding).splitlines()
+        with self.reading_quietly(), open_unpacked(self.path) as file:
+            lines = file.read().decode(self.options.encoding).splitlines()
             self._hold(ascii.read(lines, format="ipac", guess=False))
         keywords = self._table.meta.get("keywords", {})
         take_keywords(self, self.width, {key: x["value"] for key, x in keywords.items()})

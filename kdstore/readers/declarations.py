@@ -1,30 +1,21 @@
 """What astronomers' files declare about their columns: units, frames on the sky and gaps."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from kdstore.readers.file_source import FileSource, reading
+from kdstore.readers.file_source import FileSource
 from kdstore.readers.saved_sky import SavedSkyFile
 from kdstore.support.arrays import Array
 from kdstore.support.extras import needs
-from kdstore.support.quiet import warnings_ignored
 from kdstore.support.unit_names import known_unit
 
 with needs("astropy"):
     from astropy import units
 
 _PLACEHOLDER = re.compile(r"\W*|N/?A|NAN|NONE|NULL|UNKNOWN|UNDEF(INED)?|INDEF|-?9{3,}(\.0*)?")
-
-
-@contextmanager
-def reading_quietly(path: str, kind: str) -> Iterator[None]:
-    """Name the file in any error, and silence astropy's warnings, which most files would raise."""
-    with reading(path, kind), warnings_ignored():
-        yield
 
 
 def declared_unit(declared: Any) -> Any:

@@ -8,20 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from kdstore.ingest.options import ReadOptions
 from kdstore.ingest.source import Axis
 from kdstore.readers.chunks import Chunk
-from kdstore.readers.declarations import (
-    read_description,
-    reading_quietly,
-    take_description,
-    with_nan_elements,
-)
-from kdstore.readers.file_source import NamesAxes
+from kdstore.readers.declarations import read_description, take_description, with_nan_elements
+from kdstore.readers.file_source import reading
 from kdstore.readers.saved_sky import SavedSkyFile
 from kdstore.readers.text.layout import Layout, split_lines
 from kdstore.readers.text.source import TextFile
-from kdstore.support.arrays import Array
+from kdstore.support.arrays import Array, Ints
+from kdstore.support.quiet import warnings_ignored
 
 _TRUTHS = {"True": True, "False": False, "true": True, "false": False, "1": True, "0": False}
 
@@ -37,12 +32,15 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
 
 
 class EcsvFile(TextFile, SavedSkyFile):
-    def __init__(self, path: str, options: ReadOptions, names_axes: NamesAxes) -> None:
-        super().__init__(path, options._replace(decimal="point", quotes=True), names_axes)
+    kind = "ECSV"
 
-    def _find_layout(self, head: list[str], names_axes: NamesAxes) -> Layout:
+    def read_schema(self) -> None:
+        self.options = self.options._replace(decimal="point", quotes=True)
+        super().read_schema()
+
+    def _find_layout(self, head: list[str]) -> Layout:
         above = list(takewhile(lambda line: line.isspace() or line.startswith("#"), head))
-        with reading_quietly(self.path, "ECSV"):
+        with self.reading_quietly():
             lines = [x.rstrip("\r\n")[1:] for x in above if x.startswith("# ") and "%ECSV" not in x]
             header = read_description(lines)
             columns, delimiter = header["datatype"], header.get("delimiter", " ")
@@ -56,12 +54,19 @@ class EcsvFile(TextFile, SavedSkyFile):
 
     def chunks(self, axes: Sequence[Axis], keep: Sequence[int]) -> Iterator[Chunk]:
         for chunk in super().chunks(axes, keep):
-            kept = [self._parsed(i, cells) for i, cells in zip(keep, chunk.kept, strict=True)]
+            # An invalid row is skipped or refused, whatever its other cells hold.
+            invalid = np.flatnonzero(~np.isfinite(chunk.points).all(axis=1))
+            kept = [self._parsed(i, x, invalid) for i, x in zip(keep, chunk.kept, strict=True)]
             yield chunk._replace(kept=kept)
 
-    def _parsed(self, column: int, cells: list[str]) -> Any:
+    def _parsed(self, column: int, cells: list[str], invalid: Ints) -> Any:
         kind, subtype = self._types[column]
-        with reading_quietly(f"{self.path}: column {self.heading(column)!r}", subtype or kind):
+        if len(invalid) and (kind != "string" or subtype):
+            cells = list(cells)
+            for row in invalid:
+                cells[row] = ""
+        label = f"{self.path}: column {self.heading(column)!r}"
+        with reading(label, subtype or kind), warnings_ignored(), np.errstate(over="raise"):
             if kind != "string":
                 return _scalars(cells, kind)
             if subtype == "json" or "[" in subtype:  # the specification lets others be ignored
@@ -70,10 +75,12 @@ class EcsvFile(TextFile, SavedSkyFile):
 
 
 def _scalars(cells: list[str], kind: str) -> Array:
+    if (parse := _PARSERS.get(np.dtype(kind).kind)) is None:
+        raise ValueError("that type is not read; leave the column out")
     # Gaia's bulk files write "null".
     missing = np.array([cell in ("", "null") for cell in cells], bool)
     present = [cell for cell, gone in zip(cells, missing.tolist(), strict=True) if not gone]
-    parsed = np.array(list(map(_PARSERS[np.dtype(kind).kind], present)), kind)
+    parsed = np.array(list(map(parse, present)), kind)
     values = np.zeros(len(cells), parsed.dtype)
     values[~missing] = parsed
     return np.ma.MaskedArray(values, missing)

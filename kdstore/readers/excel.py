@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
-from kdstore.readers.arrow_columns import ArrowColumn
-from kdstore.readers.file_source import CHUNK_VALUES, reading
+from kdstore.readers.arrow_columns import ArrowColumn, columns_in
+from kdstore.readers.file_source import CHUNK_VALUES
 from kdstore.readers.geoparquet import GeometryColumn
 from kdstore.readers.gis import GisFile
 from kdstore.readers.text.numbers import is_number
@@ -38,9 +38,8 @@ class ExcelFile(GisFile):
                 f"{self.path}: GDAL does not apply {self.options.spelled('header', header)} to "
                 "this sheet; save it in a workbook of its own"
             )
-        columns = [ArrowColumn(field.name, field, (place,)) for place, field in enumerate(schema)]
-        with reading(self.path, self.kind):
-            batches = super().read_arrays(columns, len(columns))
+        with self.reading():
+            batches = super().read_arrays(columns_in(schema), len(schema))
             table = pa.Table.from_batches([pa.record_batch(x, schema) for x in batches], schema)
         if header is None and not has_header:
             table = self._below_header(table)
@@ -54,9 +53,9 @@ class ExcelFile(GisFile):
         head = zip(*(x.to_pylist() for x in table[:HEAD_LINES].columns), strict=True)
         for place, row in enumerate(head):
             names = ["" if cell is None else str(cell).strip() for cell in row]
-            if sum(map(is_number, names)) > 1 and not self._names_axes(names):
+            if sum(map(is_number, names)) > 1 and not self.names_axes(names):
                 break
-            if self._names_axes(names):
+            if self.names_axes(names):
                 self.options.note(f"{self.path}: taking {', '.join(names):.60} as the header")
                 body = table[place + 1 :]
                 used = [i for i, x in enumerate(body.columns) if names[i] or x.null_count < len(x)]

@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from kdstore.ingest.options import ReadOptions
 from kdstore.readers.arrow_columns import ArrowColumn
 from kdstore.readers.arrow_file import ArrowFile, open_native
-from kdstore.readers.file_source import CHUNK_VALUES, NamesAxes, reading, require_regular_file
+from kdstore.readers.file_source import CHUNK_VALUES
 from kdstore.support.extras import needs
 
 with needs("parquet"):
@@ -16,11 +15,9 @@ with needs("parquet"):
 class FeatherFile(ArrowFile):
     kind = "Arrow"
 
-    def __init__(self, path: str, options: ReadOptions, names_axes: NamesAxes) -> None:
-        super().__init__(path, options, names_axes)
-        require_regular_file(path, self.kind)
-        with reading(path, self.kind):
-            self._native = open_native(path)
+    def read_schema(self) -> None:
+        with self.reading():
+            self._native = open_native(self.path)
             start = self._native.read(4)
             if start == b"FEA1":
                 raise ValueError("it is in Feather's version 1; save it as version 2")

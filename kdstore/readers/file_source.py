@@ -1,9 +1,8 @@
 """The base classes of the readers, and the helpers that they share."""
 
-import os
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -22,10 +21,14 @@ from kdstore.ingest.source import Axis, Batch, Plan, TableSource
 from kdstore.readers.chunks import Chunk, RowChecks
 from kdstore.readers.keeping import Keeping
 from kdstore.readers.text.numbers import NumberParser
-from kdstore.support.arrays import Array
+from kdstore.support.arrays import Array, Flags
 from kdstore.support.errors import RowError
+from kdstore.support.quiet import warnings_ignored
 
 CHUNK_VALUES = 1 << 20  # numpy puts arrays of half as many in small pages, which fault more
+
+# The values of a file's `name=value` folders, each as its text and its type in Arrow.
+Partition = Mapping[str, tuple[str | None, str]]
 
 
 class NamesAxes(NamedTuple):
@@ -53,16 +56,52 @@ class FileSource(TableSource):
     """One file. A reader gives its schema and its `chunks`, which are checked and typed here."""
 
     is_file = is_checked = True
+    kind: str  # the format's name, for messages
+    reads_pipes = False
     shared: Shared
 
-    def __init__(self, path: str, options: ReadOptions) -> None:
+    def __init__(
+        self, path: str, options: ReadOptions, names_axes: NamesAxes, partition: Partition
+    ) -> None:
         super().__init__()
         self.path = self.label = path
-        self.options = options
+        self.options, self.names_axes, self.partition = options, names_axes, partition
+
+    @abstractmethod
+    def read_schema(self) -> None:
+        """Find the table's columns, and what the file declares about them. This comes first."""
 
     @abstractmethod
     def chunks(self, axes: Sequence[Axis], keep: Sequence[int]) -> Iterator[Chunk]:
         """Read the points and some columns, in one chunk or more. A RowError counts within one."""
+
+    def reading(self) -> AbstractContextManager[None]:
+        """Name the file and its format in any error."""
+        return reading(self.path, self.kind)
+
+    @contextmanager
+    def reading_quietly(self) -> Iterator[None]:
+        """Name the file in any error, and silence the warnings that most files would raise."""
+        with self.reading(), warnings_ignored():
+            yield
+
+    def chosen_table(self, tables: list[tuple[str, list[str]]]) -> int:
+        """Return the place of the wanted table in the file, given each one's name and columns."""
+        if not tables:
+            raise ValueError(f"{self.path} holds no table")
+        if self.options.table is not None:
+            wanted = str(self.options.table).casefold()
+            fits = [wanted in (str(i + 1), name.casefold()) for i, (name, _) in enumerate(tables)]
+        else:
+            fits = [len(tables) == 1 or self.names_axes(names) for _, names in tables]
+        if sum(fits) != 1:
+            names = listing([f"{i + 1} {name}".strip() for i, (name, _) in enumerate(tables)])
+            option = self.options.spelled("table")
+            raise ValueError(f"{self.path} has the tables {names}; choose one with {option}")
+        place = fits.index(True)
+        if len(tables) > 1:
+            self.options.note(f"{self.path}: reading table {place + 1} of {len(tables)}")
+        return place
 
     def with_decimal_points(self, cells: Values) -> Values:
         """Rewrite cells that are meant as numbers with a point for the file's decimal mark."""
@@ -162,12 +201,23 @@ def _next_of(chunks: Iterator[Chunk], first_row: int) -> Chunk | None:
         raise RowError(str(error), first_row + error.row, error.cause) from None
 
 
+class Block(NamedTuple):
+    """Consecutive rows of a file whose columns have types."""
+
+    columns: dict[int, Any]  # by place
+    withheld: Flags | None = None
+    explain: Callable[[int], str | None] | None = None  # why a row has no point, if that is known
+
+
 class TypedFile(FileSource):
     """A table whose columns come as arrays."""
 
     @abstractmethod
-    def blocks(self, wanted: Sequence[int], axes: Sequence[int]) -> Iterator[dict[int, Any]]:
-        """Give the wanted columns, in one block or more. Those of `axes` are numpy's arrays."""
+    def blocks(self, wanted: Sequence[int], axes: Sequence[int]) -> Iterator[Block]:
+        """Give the wanted columns, in one block or more. Those of `axes` are numpy's arrays.
+
+        An empty block ends the file.
+        """
 
     def chunks(self, axes: Sequence[Axis], keep: Sequence[int]) -> Iterator[Chunk]:
         places, start = [axis.column for axis in axes], 0
@@ -175,23 +225,26 @@ class TypedFile(FileSource):
             chunk = self._chunk(start, block, axes, keep)
             start += len(chunk.points)
             yield chunk
+            if not len(chunk.points):
+                break
         if self.rows not in (None, start):
             raise ValueError(f"{self.path} is cut short: it has {start:,} of {self.rows:,} rows")
 
-    def _chunk(
-        self, start: int, block: dict[int, Any], axes: Sequence[Axis], keep: Sequence[int]
-    ) -> Chunk:
-        columns = [self._floats(block[axis.column], axis, start) for axis in axes]
+    def _chunk(self, start: int, block: Block, axes: Sequence[Axis], keep: Sequence[int]) -> Chunk:
+        columns = [self._floats(block.columns[axis.column], axis, start) for axis in axes]
 
-        def describe(row: int) -> tuple[str, str | None]:
+        def fault_of(row: int) -> str | None:
+            if block.explain and (cause := block.explain(row)):
+                return cause
             for axis, floats in zip(axes, columns, strict=True):
-                cells = block[axis.column][row : row + 1]
+                cells = block.columns[axis.column][row : row + 1]
                 if cells.dtype.kind in "OSUT" and not np.isfinite(floats[row]):
                     fault = self._numbers.complaint(_as_texts(cells)[0])
-                    return f"row {start + row}", f"{self.heading(axis.column)} {fault}"
-            return f"row {start + row}", None
+                    return f"{self.heading(axis.column)} {fault}"
+            return None
 
-        return Chunk(np.stack(columns, axis=1), [block[i] for i in keep], describe)
+        points, kept = np.stack(columns, axis=1), [block.columns[i] for i in keep]
+        return Chunk(points, kept, lambda i: (f"row {start + i}", fault_of(i)), block.withheld)
 
     @property
     def _numbers(self) -> NumberParser:
@@ -217,34 +270,6 @@ def _as_texts(values: Array) -> list[str]:
     return ["" if x is None else str(x) for x in cells]
 
 
-def chosen_table(
-    path: str, tables: list[tuple[str, list[str]]], options: ReadOptions, names_axes: NamesAxes
-) -> int:
-    """Return the place of the wanted table in a file, given each one's name and columns."""
-    if not tables:
-        raise ValueError(f"{path} holds no table")
-    labels = [(str(place + 1), name.casefold()) for place, (name, _) in enumerate(tables)]
-    if options.table is not None:
-        fitting = [i for i, own in enumerate(labels) if str(options.table).casefold() in own]
-    else:
-        fitting = [
-            i for i, (_, names) in enumerate(tables) if len(tables) == 1 or names_axes(names)
-        ]
-    if len(fitting) != 1:
-        names = listing([f"{place + 1} {name}".strip() for place, (name, _) in enumerate(tables)])
-        raise ValueError(
-            f"{path} has the tables {names}; choose one with {options.spelled('table')}"
-        )
-    if len(tables) > 1:
-        options.note(f"{path}: reading table {fitting[0] + 1} of {len(tables)}")
-    return fitting[0]
-
-
-def require_regular_file(path: str, kind: str) -> None:
-    if not os.path.isfile(path):
-        raise ValueError(f"{path} is a pipe, but {kind} is read only from a file")
-
-
 @contextmanager
 def reading(path: str, kind: str) -> Iterator[None]:
     """Turn whatever a library raises into a ValueError that names the file and its format."""
@@ -257,6 +282,12 @@ def reading(path: str, kind: str) -> Iterator[None]:
             raise
         cause = " ".join((str(error) or str(error.__cause__ or repr(error))).split())
         raise ValueError(f"{path} cannot be read as {kind}: {cause:.300}") from error
+
+
+def spans(rows: int, step: int) -> Iterator[range]:
+    """Divide a table's rows into one run or more, of `step` rows at most."""
+    step = max(1, step)
+    return (range(start, min(start + step, rows)) for start in range(0, max(1, rows), step))
 
 
 def read_items(file: Any, dtype: Any, count: int) -> Array:

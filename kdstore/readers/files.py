@@ -15,7 +15,7 @@ from kdstore.ingest.options import ReadOptions, Target
 from kdstore.ingest.source import TableStream
 from kdstore.readers.chunks import RowChecks
 from kdstore.readers.file_source import FileSource, NamesAxes, Shared
-from kdstore.readers.formats import InputFile, input_file, is_pipe
+from kdstore.readers.formats import InputFile, is_pipe, reader_for
 from kdstore.readers.parquet_folder import files_in_folder
 from kdstore.support.arrays import Array
 from kdstore.support.paths import local_path
@@ -39,10 +39,7 @@ class Files(TableStream):
         for path in self.paths:
             if path != "-":
                 os.stat(path)
-        self._files = [
-            files_in_folder(x, self.options) if x != "-" and os.path.isdir(x) else [input_file(x)]
-            for x in self.paths
-        ]
+        self._files = [_files_at(path, self.options) for path in self.paths]
         self._pipes_read: set[str] = set()
 
     def __iter__(self) -> Iterator[tuple[Array, dict[str, Array]]]:
@@ -101,6 +98,11 @@ class Files(TableStream):
 
     def __repr__(self) -> str:
         return f"<Files {naming.listing(self.paths)}>"
+
+
+def _files_at(path: str, options: ReadOptions) -> list[InputFile]:
+    is_folder = path != "-" and os.path.isdir(path)
+    return files_in_folder(path, options) if is_folder else [InputFile(path, reader_for(path), {})]
 
 
 def _wanted_names(axes: Sequence[str] | None, geometry: Geometry | None) -> Sequence[str]:

@@ -10,6 +10,7 @@ from kdstore.support.arrays import Array
 
 # Fortran's real number, whose exponent needs no letter if it has a sign.
 _REAL = re.compile(rb"([-+]?[0-9.]+)(?:[ED]([-+]?[0-9]+)|([-+][0-9]+))?")
+_UNSIGNED_ZEROS = {"I": 1 << 15, "J": 1 << 31, "K": 1 << 63}  # TZERO, by format
 
 
 def binary_column(table: Any, place: int) -> Array:
@@ -17,7 +18,10 @@ def binary_column(table: Any, place: int) -> Array:
     about, stored = table.columns[place], _stored(table, place)
     if stored.dtype.kind == "S" and about.format.format == "A":
         return _texts(stored)
-    values = np.array(table.data.field(place))
+    if about.format.format in _UNSIGNED_ZEROS and not _is_unsigned(about):
+        values = _scaled(stored, about)  # astropy takes some of these for unsigned, and fails
+    else:
+        values = np.array(table.data.field(place))
     if about.format.format == "L":
         return _masked(values, stored.view(np.uint8) == 0)
     if about.null is None or stored.dtype.kind not in "iu":
@@ -32,9 +36,9 @@ def unsigned_null(about: Any) -> int | None:
     The standard has it be the stored value, before TZERO is added. Those who follow it choose the
     least or the greatest, so one from the middle of the range, or beyond it, is not theirs.
     """
-    offset = {"I": 1 << 15, "J": 1 << 31, "K": 1 << 63}.get(about.format.format)
-    if offset is None or about.bzero != offset or about.bscale not in (None, 1):
+    if not _is_unsigned(about):
         return None
+    offset = _UNSIGNED_ZEROS[about.format.format]
     if about.null == -1 and offset == 1 << 63:  # astropy's way to write the greatest
         return (1 << 64) - 1
     return about.null if isinstance(about.null, int) and 0 <= about.null != offset - 1 else None
@@ -53,9 +57,21 @@ def ascii_column(table: Any, place: int) -> Array:
         return _masked(np.array(table.data.field(place)), missing)
     decimals = int(table.header[f"TFORM{place + 1}"].partition(".")[2] or 0)
     values = _reals(np.where(missing, b"0.", cells), decimals)
-    if about.bscale is not None or about.bzero is not None:
-        values = values * (1 if about.bscale is None else about.bscale) + (about.bzero or 0)
-    return _masked(values, missing)
+    return _masked(_scaled(values, about), missing)
+
+
+def _is_unsigned(about: Any) -> bool:
+    zero = _UNSIGNED_ZEROS.get(about.format.format)
+    return zero is not None and about.bzero == zero and about.bscale in (None, 1)
+
+
+def _scaled(stored: Array, about: Any) -> Array:
+    """Apply any TSCAL and TZERO, which make floats of the numbers."""
+    if about.bscale in (None, 1) and not about.bzero:
+        return np.array(stored)
+    scale = 1 if about.bscale is None else about.bscale
+    scaled: Array = stored.astype(np.float64) * scale + float(about.bzero or 0)
+    return scaled
 
 
 def _stored(table: Any, place: int) -> Array:

@@ -3,11 +3,11 @@
 import importlib
 import os
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kdstore.ingest.options import ReadOptions
 from kdstore.readers.compression import ENDINGS, open_unpacked
-from kdstore.readers.file_source import FileSource, NamesAxes
+from kdstore.readers.file_source import FileSource, NamesAxes, Partition
 
 _START_BYTES = 2048
 PARQUET = "parquet.ParquetFile"
@@ -77,7 +77,7 @@ class InputFile(NamedTuple):
 
     path: str
     reader: str
-    extras: tuple[Any, ...] = ()  # for its reader
+    partition: Partition
 
     @property
     def may_declare_crs(self) -> bool:
@@ -86,12 +86,11 @@ class InputFile(NamedTuple):
     def open(self, options: ReadOptions, names_axes: NamesAxes) -> FileSource:
         module, kind = self.reader.rsplit(".", 1)
         make = getattr(importlib.import_module(f"{__package__}.{module}"), kind)
-        table: FileSource = make(self.path, options, names_axes, *self.extras)
-        return table
-
-
-def input_file(path: str) -> InputFile:
-    return InputFile(path, _reader_for(path))
+        source: FileSource = make(self.path, options, names_axes, self.partition)
+        if is_pipe(self.path) and not source.reads_pipes:
+            raise ValueError(f"{self.path} is a pipe, but {source.kind} is read only from a file")
+        source.read_schema()
+        return source
 
 
 def require_index_name(path: str) -> None:
@@ -115,12 +114,13 @@ def is_pipe(path: str) -> bool:
 
 def is_parquet(path: str) -> bool:
     try:
-        return _reader_for(path) == PARQUET
+        return reader_for(path) == PARQUET
     except ValueError:
         return False
 
 
-def _reader_for(path: str) -> str:
+def reader_for(path: str) -> str:
+    """Name the reader of a file, or raise if its name is that of a format that is not read."""
     name = re.sub(rf"\.({ENDINGS})$", "", os.path.basename(path).lower())
     ending = os.path.splitext(name)[1][1:]
     start = _start_of(path)
@@ -151,16 +151,12 @@ def _start_of(path: str) -> bytes:
     return start
 
 
-def refuse_as_text(path: str, start: bytes) -> None:
+def refuse_as_text(path: str, start: bytes, *, is_piped: bool) -> None:
     """Raise if what is about to be read as text starts as another format."""
     for kind, _, pattern in _REFUSED:
         if pattern and re.match(pattern, start[:_START_BYTES]):
             raise refusal(path, kind)
-
-
-def refuse_piped(path: str, start: bytes) -> None:
-    """Raise if a pipe starts as a format that is read only from a file."""
-    for _, endings, pattern in _READ:
+    for _, endings, pattern in _READ if is_piped else ():
         if pattern and re.match(pattern, start[:_START_BYTES], re.DOTALL):
             ending = endings.split()[0]
             raise ValueError(f"{path} is in the .{ending} format, which is read only from a file")

@@ -9,13 +9,7 @@ from typing import Any
 from kdstore.ingest.options import ReadOptions
 from kdstore.readers.arrow_columns import ArrowColumn
 from kdstore.readers.arrow_file import ArrowFile
-from kdstore.readers.file_source import (
-    CHUNK_VALUES,
-    NamesAxes,
-    chosen_table,
-    reading,
-    require_regular_file,
-)
+from kdstore.readers.file_source import CHUNK_VALUES
 from kdstore.readers.geoparquet import GeometryColumn
 from kdstore.readers.gis_confinement import (
     confined,
@@ -40,13 +34,12 @@ class GisFile(ArrowFile):
     has_layers = False
     layer_name: str  # if it has layers
 
-    def __init__(self, path: str, options: ReadOptions, names_axes: NamesAxes) -> None:
-        super().__init__(path, options, names_axes)
-        require_regular_file(path, self.kind)
-        with reading(path, self.kind):
-            require_self_contained(path, self.ending)
-        self._layer = self._chosen_layer() if self.has_layers or options.table is not None else 0
-        with reading(path, self.kind), self._opened(1) as (about, reader):
+    def read_schema(self) -> None:
+        with self.reading():
+            require_self_contained(self.path, self.ending)
+        must_choose = self.has_layers or self.options.table is not None
+        self._layer = self._chosen_layer() if must_choose else 0
+        with self.reading(), self._opened(1) as (about, reader):
             schema, shape = reader.schema, about["geometry_type"]
         self._fields = len(schema)
         geometry = GeometryColumn(about["crs"], says_heights=str(shape).endswith("Point Z"))
@@ -60,18 +53,14 @@ class GisFile(ArrowFile):
         return {}
 
     def _chosen_layer(self) -> int:
-        points, tables = list(self._names_axes.wanted or "xy"), []
-        with (
-            reading(self.path, self.kind),
-            confined(self.path, self.ending) as source,
-            warnings_ignored(),
-        ):
+        points, tables = list(self.names_axes.wanted or "xy"), []
+        with self.reading_quietly(), confined(self.path, self.ending) as source:
             layers = pyogrio.list_layers(source)
             for place, (name, shape) in enumerate(layers):
                 fields = pyogrio.read_info(source, place)["fields"] if len(layers) > 1 else ()
                 has_points = shape and ("Point" in shape or shape == "Unknown")
                 tables.append((name, points if has_points else list(fields)))
-        place = chosen_table(self.path, tables, self.options, self._names_axes)
+        place = self.chosen_table(tables)
         self.layer_name = tables[place][0]
         return place
 
@@ -116,14 +105,14 @@ class GeoJsonFile(GisFile):
 class GeoPackageFile(GisFile):
     kind, ending, has_layers = "GeoPackage", "gpkg", True
 
-    def __init__(self, path: str, options: ReadOptions, names_axes: NamesAxes) -> None:
-        super().__init__(path, options, names_axes)
+    def read_schema(self) -> None:
+        super().read_schema()
         # GDAL would stop quietly at a damaged page. A view may need GDAL's own functions.
-        with reading(path, self.kind):
-            tables = query_geopackage(path, "SELECT name FROM sqlite_master WHERE type = 'table'")
-            if (self.layer_name,) in tables:
+        with self.reading():
+            tables = "SELECT name FROM sqlite_master WHERE type = 'table'"
+            if (self.layer_name,) in query_geopackage(self.path, tables):
                 name = self.layer_name.replace('"', '""')
-                [(self.rows,)] = query_geopackage(path, f'SELECT count(*) FROM "{name}"')
+                [(self.rows,)] = query_geopackage(self.path, f'SELECT count(*) FROM "{name}"')
 
     def open_options(self) -> dict[str, Any]:
         return {"return_fids": True}  # the primary key is one of the table's columns
@@ -132,9 +121,10 @@ class GeoPackageFile(GisFile):
 class Shapefile(GisFile):
     kind, ending = "a shapefile", "shp"
 
-    def __init__(self, path: str, options: ReadOptions, names_axes: NamesAxes) -> None:
-        super().__init__(path, options, names_axes)
+    def read_schema(self) -> None:
+        super().read_schema()
         # GDAL would give the lost shapes as missing, and stop quietly at the first lost record.
+        path = self.path
         parts = parts_of(path, self.ending)
         _require_size(path, 2 * int.from_bytes(_header_of(path)[24:], "big"))  # in 16-bit words
         if table := parts.get("dbf"):
@@ -152,9 +142,9 @@ class Shapefile(GisFile):
 class FlatGeobufFile(GisFile):
     kind, ending = "FlatGeobuf", "fgb"
 
-    def __init__(self, path: str, options: ReadOptions, names_axes: NamesAxes) -> None:
-        super().__init__(path, options, names_axes)
-        with reading(path, self.kind), confined(path, self.ending) as source, warnings_ignored():
+    def read_schema(self) -> None:
+        super().read_schema()
+        with self.reading_quietly(), confined(self.path, self.ending) as source:
             count = pyogrio.read_info(source)["features"]
         self.rows = count if count > 0 else None  # which shows a file cut between two features
 

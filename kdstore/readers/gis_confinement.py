@@ -10,7 +10,7 @@ import re
 import sqlite3
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext, suppress
 from typing import Any
 from urllib.parse import quote
 
@@ -55,7 +55,7 @@ def confined(path: str, ending: str) -> Iterator[str]:
     """Give GDAL a plain name for a file, in a folder that has no other but a shapefile's parts."""
     folder = tempfile.TemporaryDirectory(prefix="kdstore-")
     on_failure(folder.cleanup)
-    with folder:
+    with folder, _leaving_no_log(path) if ending == "gpkg" else nullcontext():
         for part, target in parts_of(path, ending).items():
             os.symlink(os.path.realpath(target), os.path.join(folder.name, f"layer.{part}"))
         link = os.path.join(folder.name, f"layer.{ending}")
@@ -101,9 +101,30 @@ def _may_be_link(text: str) -> bool:
 
 def query_geopackage(path: str, statement: str) -> list[Any]:
     """Run a statement with Python's own SQLite, which has none of GDAL's ways to other files."""
-    address = f"file:{quote(os.fsencode(os.path.realpath(path)))}?mode=ro"
+    with _leaving_no_log(path):
+        return _query(path, "ro", statement)
+
+
+def _query(path: str, mode: str, statement: str) -> list[Any]:
+    address = f"file:{quote(os.fsencode(os.path.realpath(path)))}?mode={mode}"
     with closing(sqlite3.connect(address, uri=True)) as database:
         return database.execute(statement).fetchall()
+
+
+@contextmanager
+def _leaving_no_log(path: str) -> Iterator[None]:
+    """Have SQLite remove the -wal and -shm files that reading a database in WAL mode creates.
+
+    It does so when the last connection closes, but only if that one could have written.
+    """
+    log = f"{os.path.realpath(path)}-wal"
+    was_there = os.path.exists(log)
+    try:
+        yield
+    finally:
+        with suppress(OSError, sqlite3.Error):
+            if not was_there and os.path.getsize(log) == 0:
+                _query(path, "rw", "PRAGMA schema_version")
 
 
 def _refuse_virtual_tables(path: str) -> None:

@@ -4,11 +4,9 @@ import io
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from kdstore.ingest.options import ReadOptions
 from kdstore.readers.arrow_columns import ArrowColumn, is_any
 from kdstore.readers.arrow_file import ArrowFile
 from kdstore.readers.compression import open_unpacked
-from kdstore.readers.file_source import NamesAxes, reading, require_regular_file
 from kdstore.readers.json_losses import RoundedIntegers
 from kdstore.support.extras import needs
 
@@ -27,17 +25,15 @@ class JsonLinesFile(ArrowFile):
 
     kind = "JSON Lines"
 
-    def __init__(self, path: str, options: ReadOptions, names_axes: NamesAxes) -> None:
-        super().__init__(path, options, names_axes)
-        require_regular_file(path, self.kind)
+    def read_schema(self) -> None:
         self._schema, self.rows = pa.schema([]), 0
-        with reading(path, self.kind):
+        with self.reading():
             for table in self._tables(json.ParseOptions()):
                 found = pa.schema(map(_without_times, table.schema))
                 self._schema = pa.unify_schemas([self._schema, found], promote_options="permissive")
                 self.rows += len(table)
         if not self._schema:
-            raise ValueError(f"{path} is empty")
+            raise ValueError(f"{self.path} is empty")
         self.take_schema(self._schema)
 
     def _tables(self, parsing: Any) -> Iterator[Any]:

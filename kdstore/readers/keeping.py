@@ -17,7 +17,7 @@ from kdstore.columns.values import Values
 from kdstore.format.column_types import DATE, TEXT, ColumnType
 from kdstore.ingest.names import listing
 from kdstore.ingest.options import ReadOptions
-from kdstore.ingest.source import Kept, Plan
+from kdstore.ingest.source import Plan
 from kdstore.support.arrays import Array
 from kdstore.support.errors import RowError
 
@@ -65,19 +65,15 @@ class Keeping:
         self, name: str, given: Any, unit: Any, points: Array, with_points: WithPoints
     ) -> Values:
         """Convert a reader's column. A RowError tells of a value that its type cannot hold."""
-        values = self._converted(name, self.kept[name], given, points, with_points)
+        values = self._converted(name, given, points, with_points)
         has_unit = unit is not None and values.type.dtype.kind in "iuf"
         return values.as_type(values.type._replace(unit=unit_name(unit))) if has_unit else values
 
-    def _converted(
-        self, name: str, kept: Kept, given: Any, points: Array, with_points: WithPoints
-    ) -> Values:
+    def _converted(self, name: str, given: Any, points: Array, with_points: WithPoints) -> Values:
         asked, stored = self._asked.get(name), self._stored.get(name)
         is_cells = isinstance(given, list | TextCells)
-        if is_cells and kept.axis is not None:
-            return Values.of_array(points[:, kept.axis].copy()).without(
-                np.isnan(points[:, kept.axis])
-            )
+        if is_cells and (axis := self.kept[name].axis) is not None:
+            return Values.of_array(points[:, axis].copy()).without(np.isnan(points[:, axis]))
         # A text file's cells have no type of their own, and so take the index's.
         wanted = stored if stored and is_cells and not stored.untyped else asked
         values = (

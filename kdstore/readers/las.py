@@ -8,10 +8,7 @@ import numpy as np
 
 from kdstore._native import kernels
 from kdstore.ingest.crs import is_geographic, name_of
-from kdstore.ingest.options import ReadOptions
-from kdstore.ingest.source import Axis
-from kdstore.readers.chunks import Chunk
-from kdstore.readers.file_source import CHUNK_VALUES, NamesAxes, TypedFile, reading
+from kdstore.readers.file_source import CHUNK_VALUES, Block, TypedFile
 from kdstore.support.cleanup import open_file
 from kdstore.support.extras import needs
 from kdstore.support.system import is_forked
@@ -21,34 +18,29 @@ with needs("las"):
 
 _LEGACY_COUNT = slice(107, 111)  # of the header
 _POINTWISE = b"\x01\x00"  # the compressor of LASzip 1, at the start of its record
-_WITHHELD = -1  # among a block's columns
 
 
 class LasFile(TypedFile):
     """Reads a point cloud, whose dimensions are its columns."""
 
+    kind = "LAS"
+    names: list[str]
     located = (0, 1, 2)
 
-    def __init__(self, path: str, options: ReadOptions, _: NamesAxes) -> None:
-        super().__init__(path, options)
+    def read_schema(self) -> None:
         with self._opened() as file:
             header = file.header
             # In lower case the coordinates come scaled, rather than as the stored integers.
-            self.names = self._names = [
-                "x",
-                "y",
-                "z",
-                *list(header.point_format.dimension_names)[3:],
-            ]
-            self.width, self.rows = len(self._names), header.point_count
+            self.names = ["x", "y", "z", *list(header.point_format.dimension_names)[3:]]
+            self.width, self.rows = len(self.names), header.point_count
             self._no_data = {
-                extra.format_name(): extra.no_data[0]
+                extra.format_name(): extra.no_data
                 for record in header.vlrs.get("ExtraBytesVlr")
                 for extra in record.extra_bytes_structs
                 if extra.data_type and extra.no_data is not None
             }
         self._doubt: str | None = None
-        if not options.ignore_crs:
+        if not self.options.ignore_crs:
             self._find_crs(header)
 
     def _find_crs(self, header: Any) -> None:
@@ -67,7 +59,7 @@ class LasFile(TypedFile):
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
-        with reading(self.path, "LAS"), open_file(self.path, "rb") as stored:
+        with self.reading(), open_file(self.path, "rb") as stored:
             legacy_count = int.from_bytes(stored.read(_LEGACY_COUNT.stop)[_LEGACY_COUNT], "little")
             stored.seek(0)
             file = laspy.LasReader(stored, closefd=False)
@@ -77,32 +69,26 @@ class LasFile(TypedFile):
                 file.laz_backend = _decoders(file.header)
             yield file
 
-    def blocks(self, wanted: Sequence[int], axes: Sequence[int]) -> Iterator[dict[int, Any]]:
+    def blocks(self, wanted: Sequence[int], axes: Sequence[int]) -> Iterator[Block]:
         if self._doubt:
             self.options.note(f"{self.path}: {self._doubt}, so none is assumed")
         with self._opened() as file:
             while True:
                 points = file.read_points(CHUNK_VALUES // 4)
-                block = {i: self._column(points, self._names[i]) for i in wanted}
-                yield block | {_WITHHELD: np.array(points.withheld, bool)}
-                if not len(points) or file.points_read >= file.header.point_count:
+                withheld = None if self.options.withheld else np.array(points.withheld, bool)
+                yield Block({i: self._column(points, self.names[i]) for i in wanted}, withheld)
+                if file.points_read >= file.header.point_count:
                     return
 
     def _column(self, points: Any, name: str) -> Any:
         """Return one dimension's values, masked where an extra dimension has no data."""
         values = np.array(points[name])
-        if name in self._no_data:  # as stored, before any scale
-            stored, marker = points.array[name], self._no_data[name]
-            return np.ma.MaskedArray(
-                values, np.isnan(stored) if marker != marker else stored == marker
-            )
-        return values
-
-    def _chunk(
-        self, start: int, block: dict[int, Any], axes: Sequence[Axis], keep: Sequence[int]
-    ) -> Chunk:
-        chunk = super()._chunk(start, block, axes, keep)
-        return chunk if self.options.withheld else chunk._replace(withheld=block[_WITHHELD])
+        if name not in self._no_data:
+            return values
+        # There is a marker for each of its elements, as stored, before any scale.
+        stored, markers = points.array[name], self._no_data[name]
+        missing = (stored == markers) | (np.isnan(stored) & np.isnan(markers))
+        return np.ma.MaskedArray(values, missing)
 
 
 def _decoders(header: Any) -> list[Any]:

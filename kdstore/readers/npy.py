@@ -5,28 +5,26 @@ from typing import Any
 
 import numpy as np
 
-from kdstore.ingest.options import ReadOptions
-from kdstore.readers.file_source import CHUNK_VALUES, NamesAxes, TypedFile, read_items, reading
+from kdstore.readers.file_source import CHUNK_VALUES, Block, TypedFile, read_items, spans
 from kdstore.support.cleanup import open_file
 
 
 class NpyFile(TypedFile):
+    kind = "NPY"
     rows: int
 
-    def __init__(self, path: str, options: ReadOptions, _: NamesAxes) -> None:
-        super().__init__(path, options)
-        with reading(path, "NPY"):
-            array = np.lib.format.open_memmap(path, "r")  # only for what its header says
+    def read_schema(self) -> None:
+        with self.reading():
+            array = np.lib.format.open_memmap(self.path, "r")  # only for what its header says
         self.names = array.dtype.names
         if array.ndim != (1 if self.names else 2) or not (self.names or array.shape[1]):
-            raise ValueError(f"{path} must hold an array of shape (n, m), not {array.shape}")
+            raise ValueError(f"{self.path} must hold an array of shape (n, m), not {array.shape}")
         self.width = len(self.names) if self.names else array.shape[1]
         self.rows = len(array)
         self._dtype, self._offset = array.dtype, array.offset
         self._by_column = not array.flags.c_contiguous
 
-    def blocks(self, wanted: Sequence[int], axes: Sequence[int]) -> Iterator[dict[int, Any]]:
-        step = max(1, CHUNK_VALUES // self.width)
+    def blocks(self, wanted: Sequence[int], axes: Sequence[int]) -> Iterator[Block]:
         record = self._dtype if self.names else np.dtype((self._dtype, (self.width,)))
         with open_file(self.path, "rb") as file:
 
@@ -37,10 +35,11 @@ class NpyFile(TypedFile):
                     raise ValueError(f"{self.path} was cut short while it was being read")
                 return found
 
-            for start in range(0, max(1, self.rows), step):
-                count = min(step, self.rows - start)
+            for rows in spans(self.rows, CHUNK_VALUES // self.width):
+                start, count = rows.start, len(rows)
                 if self._by_column:
-                    yield {i: items(i * self.rows + start, self._dtype, count) for i in wanted}
+                    columns = {i: items(i * self.rows + start, self._dtype, count) for i in wanted}
                 else:
-                    block = items(start, record, count)
-                    yield {i: block[self.names[i]] if self.names else block[:, i] for i in wanted}
+                    data = items(start, record, count)
+                    columns = {i: data[self.names[i]] if self.names else data[:, i] for i in wanted}
+                yield Block(columns)

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from kdstore.arguments.columns import as_numpy
-from kdstore.ingest.options import ReadOptions
 from kdstore.readers.arrow_columns import EXTENSION_NAME, ArrowColumn, is_any, prepare_conversions
 from kdstore.readers.arrow_file import ArrowFile, open_native
-from kdstore.readers.file_source import CHUNK_VALUES, NamesAxes, reading
+from kdstore.readers.file_source import CHUNK_VALUES
 from kdstore.readers.geoparquet import DEFAULT_CRS, GeometryColumn, crs_text
 from kdstore.readers.saved_sky import SavedSkyFile
 from kdstore.support.extras import needs
@@ -28,16 +27,9 @@ class ParquetFile(ArrowFile, SavedSkyFile):
 
     kind = "Parquet"
 
-    def __init__(
-        self,
-        path: str,
-        options: ReadOptions,
-        names_axes: NamesAxes,
-        partition: Mapping[str, tuple[str | None, str]] | None = None,
-    ) -> None:
-        super().__init__(path, options, names_axes)
-        with reading(path, self.kind):
-            self._native = open_native(path)
+    def read_schema(self) -> None:
+        with self.reading():
+            self._native = open_native(self.path)
             self._file = _open(self._native, int96_unit="us")  # nanoseconds end in the year 2262
             self._stored = self._file.schema_arrow.names
             metadata = self._file.metadata.metadata or {}
@@ -45,15 +37,15 @@ class ParquetFile(ArrowFile, SavedSkyFile):
             if any(x.get("Type") == "Undefined" for x in types.values()):
                 _require_geometry_types()
         self.rows = self._file.metadata.num_rows
-        if partition:
+        if self.partition:
             prepare_conversions()
-        self._partition = {
+        self._constants = {
             name: pa.scalar(text, pa.string()).cast(kind)
-            for name, (text, kind) in (partition or {}).items()
+            for name, (text, kind) in self.partition.items()
             if name not in self._stored
         }
         fields = [_with_uuids(x, x.name, types) for x in self._file.schema_arrow]
-        fields += [pa.field(name, x.type) for name, x in self._partition.items()]
+        fields += [pa.field(name, x.type) for name, x in self._constants.items()]
         geometries = {
             name: GeometryColumn(crs_text(about.get("crs", DEFAULT_CRS), metadata))
             for name, about in types.items()
@@ -61,11 +53,11 @@ class ParquetFile(ArrowFile, SavedSkyFile):
         }
         self.take_schema(pa.schema(fields, metadata), geometries)
         if described := metadata.get(b"table_meta_yaml"):
-            from kdstore.readers import declarations
+            from kdstore.readers.declarations import read_description, take_description
 
-            with declarations.reading_quietly(path, self.kind):
-                description = declarations.read_description(described.decode().splitlines())
-                declarations.take_description(self, self._stored, description)
+            with self.reading_quietly():
+                description = read_description(described.decode().splitlines())
+                take_description(self, self._stored, description)
         if votable := metadata.get(b"IVOA.VOTable-Parquet.content"):
             from kdstore.readers.voparquet import take_votable
 
@@ -92,7 +84,7 @@ class ParquetFile(ArrowFile, SavedSkyFile):
             yield [
                 x.within(arrays[x.path[0]])
                 if x.path[0] in arrays
-                else pa.repeat(self._partition[x.name], len(batch))
+                else pa.repeat(self._constants[x.name], len(batch))
                 for x in columns
             ]
 

@@ -30,7 +30,7 @@ def files_in_folder(folder: str, options: ReadOptions) -> list[InputFile]:
         {name: (value, "string" if name in texts else "int64") for name, value in own.items()}
         for own in written
     ]
-    return [InputFile(path, PARQUET, (own,)) for path, own in zip(found, partitions, strict=True)]
+    return [InputFile(path, PARQUET, own) for path, own in zip(found, partitions, strict=True)]
 
 
 def _data_files(folder: str) -> Iterator[str]:

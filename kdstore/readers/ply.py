@@ -4,15 +4,15 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import filterfalse, islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kdstore.ingest.options import ReadOptions
 from kdstore.readers.compression import open_unpacked
-from kdstore.readers.file_source import CHUNK_VALUES, NamesAxes, TypedFile, read_items, reading
-from kdstore.support.arrays import Array, DType
+from kdstore.readers.file_source import CHUNK_VALUES, Block, TypedFile, read_items, spans
+from kdstore.support.arrays import FIRST_GAP, Array, DType
 
 _MAX_HEADER_BYTES = 1 << 20
 _ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
@@ -37,33 +37,43 @@ class _Element(NamedTuple):
     def scalars(self) -> list[_Property]:
         return [x for x in self.properties if x.length is None]
 
+    @property
+    def has_lists(self) -> bool:
+        return self.scalars != self.properties
+
+    @property
+    def record(self) -> DType:
+        """The type of a row's scalars, whose fields are named by their places."""
+        return np.dtype([(str(i), x.dtype) for i, x in enumerate(self.scalars)])
+
 
 class PlyFile(TypedFile):
-    def __init__(self, path: str, options: ReadOptions, _: NamesAxes) -> None:
-        super().__init__(path, options)
-        with reading(path, "PLY"), open_unpacked(path) as file:
+    kind = "PLY"
+
+    def read_schema(self) -> None:
+        with self.reading(), open_unpacked(self.path) as file:
             self._is_text, elements, self._offset = _parse_header(file.read(_MAX_HEADER_BYTES))
         at = next((i for i, x in enumerate(elements) if x.name == "vertex" and x.scalars), None)
         if at is None:
-            raise ValueError(f"{path} has no vertex element")
+            raise ValueError(f"{self.path} has no vertex element")
         self._earlier, self._vertex = elements[:at], elements[at]
         self.names = [x.name for x in self._vertex.scalars]
         self.width, self.rows = len(self.names), self._vertex.rows
 
-    def blocks(self, wanted: Sequence[int], axes: Sequence[int]) -> Iterator[dict[int, Any]]:
-        with reading(self.path, "PLY"), open_unpacked(self.path) as file:
+    def blocks(self, wanted: Sequence[int], axes: Sequence[int]) -> Iterator[Block]:
+        with self.reading(), open_unpacked(self.path) as file:
             file.seek(self._offset)
             if self._is_text:
                 lines = filterfalse(str.isspace, io.TextIOWrapper(file, "latin-1"))
-                passed = sum(element.rows for element in self._earlier)
-                blocks = _text_blocks(islice(lines, passed, None), self._vertex)
+                passed = sum(element.rows for element in self._earlier if element.properties)
+                read = partial(_text_records, islice(lines, passed, None))
             else:
                 for element in self._earlier:
-                    for _ in _binary_blocks(file, element):
-                        pass
-                blocks = _binary_blocks(file, self._vertex)
-            for block in blocks:
-                yield {i: _normalised(block[str(i)]) for i in wanted}
+                    _skip_binary(file, element)
+                read = partial(_binary_records, file)
+            for rows in spans(self._vertex.rows, CHUNK_VALUES // 4 // len(self._vertex.properties)):
+                records = read(self._vertex, rows)
+                yield Block({i: _normalised(records[str(i)]) for i in wanted})
 
 
 def _normalised(column: Array) -> Array:
@@ -81,7 +91,7 @@ def _parse_header(start: bytes) -> tuple[bool, list[_Element], int]:
     if not last:
         raise ValueError("its header has no end")
     encoding, elements = None, []
-    for line in start[: last.start()].decode("latin-1").splitlines():
+    for line in re.split(r"[\r\n]", start[: last.start()].decode(errors="backslashreplace")):
         match line.split():
             case ["format", name, *_] if name in _ORDERS:
                 encoding = name
@@ -107,23 +117,18 @@ def _dtype(name: str, encoding: str) -> DType:
     return np.dtype("float64" if wide else name).newbyteorder(_ORDERS[encoding])  # type: ignore[arg-type]
 
 
-def _record_and_counts(element: _Element) -> tuple[DType, Iterator[int]]:
-    """Return the type of a row's scalars, and the number of rows in each block."""
-    record = np.dtype([(str(i), x.dtype) for i, x in enumerate(element.scalars)])
-    step = max(1, CHUNK_VALUES // 4 // max(1, len(element.properties)))
-    return record, (min(step, element.rows - x) for x in range(0, max(1, element.rows), step))
+def _skip_binary(file: Any, element: _Element) -> None:
+    if element.has_lists:
+        for _ in range(element.rows):
+            _binary_row(file, element)
+    else:
+        file.seek(element.rows * element.record.itemsize, io.SEEK_CUR)
 
 
-def _binary_blocks(file: Any, element: _Element) -> Iterator[Array]:
-    record, counts = _record_and_counts(element)
-    for count in counts:
-        if element.scalars == element.properties:
-            block = read_items(file, record, count) if element.scalars else np.empty(count, record)
-        else:
-            block = np.array([_binary_row(file, element) for _ in range(count)], record)
-        yield block
-        if len(block) < count:
-            return
+def _binary_records(file: Any, element: _Element, rows: range) -> Array:
+    if element.has_lists:
+        return np.array([_binary_row(file, element) for _ in rows], element.record)
+    return read_items(file, element.record, len(rows))
 
 
 def _binary_row(file: Any, element: _Element) -> tuple[Any, ...]:
@@ -139,26 +144,24 @@ def _binary_row(file: Any, element: _Element) -> tuple[Any, ...]:
     return tuple(scalars)
 
 
-def _text_blocks(lines: Iterator[str], element: _Element) -> Iterator[Array]:
-    record, counts = _record_and_counts(element)
-    done = 0
-    for count in counts:
-        block = list(islice(lines, count))
-        if element.scalars != element.properties:
-            block = [_without_lists(line, element) for line in block]
-        if any(x.dtype.kind == "b" for x in element.scalars):  # pyntcloud writes them as words
-            block = [x.lower().replace("true", "1").replace("false", "0") for x in block]
-        records = _parsed(block, record)
-        if records is None:
-            place = next(i for i, line in enumerate(block) if _parsed([line], record) is None)
+def _text_records(lines: Iterator[str], element: _Element, rows: range) -> Array:
+    block, record = list(islice(lines, len(rows))), element.record
+    if element.has_lists:
+        block = [_without_lists(line, element) for line in block]
+    if any(x.dtype.kind == "b" for x in element.scalars):  # pyntcloud writes them as words
+        block = [x.lower().replace("true", "1").replace("false", "0") for x in block]
+    if (records := _parsed(block, record)) is not None:
+        return records
+    # One by one, to find the fault, or to keep long integers apart from lines of floats.
+    records = np.empty(len(block), record)
+    for place, line in enumerate(block):
+        if (single := _parsed([line], record)) is None:
             raise ValueError(
-                f"vertex {done + place} is {block[place].strip()!r:.80}, "
+                f"vertex {rows[place]} is {line.strip()!r:.80}, "
                 f"which does not fit the header's {len(element.properties)} properties"
             )
-        yield records
-        done += count
-        if len(block) < count:
-            return
+        records[place] = single[0]
+    return records
 
 
 def _parsed(lines: list[str], record: DType) -> Array | None:
@@ -169,10 +172,11 @@ def _parsed(lines: list[str], record: DType) -> Array | None:
         return np.loadtxt(lines, record, comments=None, ndmin=1)
     # Some programs write every value as a float, whatever its type.
     with suppress(ValueError), np.errstate(invalid="ignore"):
-        floats = np.loadtxt(lines, [(x, "f8") for x in record.names or ()], comments=None, ndmin=1)
-        records = floats.astype(record)
         names = record.names or ()
-        if all(np.array_equal(floats[x], records[x], equal_nan=True) for x in names):
+        floats = np.loadtxt(lines, [(x, "f8") for x in names], comments=None, ndmin=1)
+        records = floats.astype(record)
+        integers = [x for x in names if record[x].kind != "f"]
+        if all(((floats[x] == records[x]) & (abs(floats[x]) < FIRST_GAP)).all() for x in integers):
             return records
     return None
 

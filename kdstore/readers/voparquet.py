@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
-from kdstore.readers.declarations import declared_unit, default_frame, other_frame, reading_quietly
-from kdstore.readers.file_source import FileSource
+from kdstore.readers.declarations import declared_unit, default_frame, other_frame
+from kdstore.readers.file_source import FileSource, reading
+from kdstore.support.quiet import warnings_ignored
 
 
 def take_votable(source: FileSource, names: Sequence[str], content: bytes) -> None:
@@ -27,7 +28,7 @@ def take_votable(source: FileSource, names: Sequence[str], content: bytes) -> No
         for x in document.findall(".//{*}COOSYS")
     }
     sole = default_frame(frames, (x.get("ref", "") for x in document.findall(".//{*}FIELD")))
-    with reading_quietly(source.path, "VOParquet"):
+    with reading(source.path, "VOParquet"), warnings_ignored():
         for place, field in enumerate(fields if is_in_step else map(by_name.get, names)):
             if field is None:
                 continue

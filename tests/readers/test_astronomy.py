@@ -296,3 +296,31 @@ def test_fits_may_be_compressed(tmp_path, codec):
     with pyarrow.CompressedOutputStream(tmp_path / "packed", codec) as file:
         file.write((tmp_path / "a.fits").read_bytes())
     assert kdstore.KDTree(kdstore.read(tmp_path / "packed")).data.tolist() == [[1.5, 2.5]]
+
+
+@pytest.mark.parametrize(
+    ("form", "scale", "zero"), [("K", 1, 10), ("K", 0.5, 10), ("I", 0.5, 32768), ("I", 2, 32768)]
+)
+def test_scaled_fits_integers_are_not_taken_for_unsigned(form, scale, zero):
+    columns = [fits.Column(x, form, array=[-3, 30000]) for x in "xyv"]
+    fits.BinTableHDU.from_columns(columns).writeto("a.fits")
+    fits.setval("a.fits", "TSCAL3", value=scale, ext=1)
+    fits.setval("a.fits", "TZERO3", value=zero, ext=1)
+    assert stored("a.fits") == [-3 * scale + zero, 30000 * scale + zero]
+
+
+def test_a_skipped_ecsv_row_may_hold_anything():
+    write("a.ecsv", v=[7, 8])
+    replace_bytes("a.ecsv", b"1.0 0.0 8", b"? ? ?")
+    assert stored("a.ecsv", skip_invalid=True) == [7, None]
+    with pytest.raises(ValueError, match=r"line \d+: x is '\?'"):
+        stored("a.ecsv")
+
+
+def test_ecsv_values_that_cannot_be_held_are_refused():
+    write("a.ecsv", v=np.float32([1.25]), c=[1j])
+    replace_bytes("a.ecsv", b"1.25", b"1e60")
+    with pytest.raises(ValueError, match=r"column 'v' .* float32: overflow"):
+        stored("a.ecsv")
+    with pytest.raises(ValueError, match=r"column 'c' .* complex128: that type is not read"):
+        stored("a.ecsv", "c")

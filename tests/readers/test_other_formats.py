@@ -458,3 +458,21 @@ def test_flatgeobufs_times_keep_their_offsets(tmp_path):
     frame.to_file(tmp_path / "a.fgb", SPATIAL_INDEX="NO")
     lines = kdstore.KDTree(kdstore.read(tmp_path / "a.fgb", keep="t:time")).take([0, 1]).to_dicts()
     assert [x["t"][11:] for x in lines] == ["01:00:00+00:00", "08:00:00+00:00"]
+
+
+def test_a_geopackage_in_wal_mode_is_left_as_it_was():
+    with closing(sqlite3.connect(write_map("a.gpkg"))) as database:
+        database.execute("PRAGMA journal_mode = WAL")
+    content = Path("a.gpkg").read_bytes()
+    assert tree_of("a.gpkg").data.tolist() == POINTS
+    assert (os.listdir(), Path("a.gpkg").read_bytes()) == (["a.gpkg"], content)
+
+
+def test_a_geopackages_own_log_is_read_and_kept():
+    with closing(sqlite3.connect(write_map("b.gpkg", SPATIAL_INDEX="NO"))) as database:
+        database.executescript("PRAGMA journal_mode = WAL; DELETE FROM b WHERE fid = 3")
+        files = {f"a.gpkg{x}": Path(f"b.gpkg{x}").read_bytes() for x in ("", "-wal")}
+    for name, content in files.items():
+        Path(name).write_bytes(content)
+    assert tree_of("a.gpkg").data.tolist() == POINTS[:2]
+    assert {name: Path(name).read_bytes() for name in files} == files

@@ -474,3 +474,19 @@ def test_user_defined_projections_are_told_apart():
     assert tree_of(tiles[:2]).n == 6
     with pytest.raises(ValueError, match=r"16011.*16010"):
         tree_of(tiles)
+
+
+def test_each_element_of_a_las_dimension_has_its_own_gap():
+    las = laspy.read(write_las(Path("a.las"), POINTS, file_version="1.4"))
+    las.add_extra_dim(laspy.ExtraBytesParams("pair", "2i2", no_data=[-1, -2]))
+    las.pair = [[-1, -2], [-2, -1], [3, 4]]
+    las.write("a.las")
+    lines = kdstore.KDTree(POINTS).match(kdstore.read("a.las", keep="pair")).to_dicts()
+    assert [line["pair"] for line in lines] == [None, [-2, -1], [3, 4]]
+
+
+@pytest.mark.parametrize("ending", ["npy", "las", "ply", "fits", "parquet", "feather", "gpkg"])
+def test_only_text_comes_from_a_pipe(ending):
+    os.mkfifo(f"a.{ending}")
+    with pytest.raises(ValueError, match=r"is a pipe, but \w+ is read only from a file"):
+        tree_of(f"a.{ending}")

@@ -10,7 +10,7 @@ import numpy as np
 
 from kdstore.ingest.options import ReadOptions
 from kdstore.readers.compression import CompressionError, open_unpacked
-from kdstore.readers.formats import is_pipe, refuse_as_text, refuse_piped
+from kdstore.readers.formats import is_pipe, refuse_as_text
 from kdstore.readers.text.private_csv import MAX_LINE_CHARACTERS
 
 _BLOCK_BYTES = 1 << 19  # as Python objects, more would fall out of the cache
@@ -93,9 +93,7 @@ def _unpacked(path: str, name: str) -> Iterator[bytes]:
         raise ValueError("standard input is closed")
     with open_unpacked(sys.stdin.fileno() if path == "-" else path) as content:
         data = content.read(_BLOCK_BYTES)
-        refuse_as_text(name, data)
-        if is_pipe(path):
-            refuse_piped(name, data)
+        refuse_as_text(name, data, is_piped=is_pipe(path))
         while data:
             yield data
             data = content.read(_BLOCK_BYTES)

@@ -11,12 +11,11 @@ import numpy as np
 from kdstore.columns.values import Values
 from kdstore.ingest import crs as systems
 from kdstore.ingest import names as naming
-from kdstore.ingest.options import ReadOptions
 from kdstore.ingest.sexagesimal import is_sexagesimal
 from kdstore.ingest.source import Axis
 from kdstore.readers.chunks import Chunk
 from kdstore.readers.compression import ENDINGS
-from kdstore.readers.file_source import FileSource, NamesAxes, reading
+from kdstore.readers.file_source import FileSource, reading
 from kdstore.readers.text.layout import (
     Layout,
     filled_width,
@@ -40,14 +39,16 @@ MAX_HEAD_CHARACTERS = 16 << 20
 class TextFile(FileSource):
     """A text file. Its columns are its fields, and then the coordinates of any column of points."""
 
-    def __init__(self, path: str, options: ReadOptions, names_axes: NamesAxes) -> None:
-        super().__init__("standard input" if path == "-" else path, options)
+    kind, reads_pipes = "text", True
+
+    def read_schema(self) -> None:
+        path, options = self.path, self.options
+        self.path = self.label = "standard input" if path == "-" else path
         self._blocks = LineBlocks(path, self.path, options)
         self._passed_over: Counter[str] = Counter()
-        self._quotes, self._names_axes = options.quotes, names_axes
         with self._naming_the_file():
             head = self._read_head()
-            self._layout = layout = self._find_layout(head, names_axes)
+            self._layout = layout = self._find_layout(head)
         self._blocks.unread(head[layout.body_start :])
         shape = layout.header or layout.body[0]
         self._most_cells = len(shape)
@@ -59,15 +60,12 @@ class TextFile(FileSource):
         self.names = layout.header and layout.header[: self.width]
         self.units |= {i: unit for i, unit in enumerate(layout.units) if unit.strip("-")}
         self._numbers = NumberParser(options.decimal, layout.delimiter, options)
-        if self._quotes is None and (
-            layout.delimiter != "\t"
-            or any(
-                f'"{x}"' in line
-                for x in self.names or ()
-                for line in head[: layout.body_start][-1:]
-            )
-        ):
-            self._quotes = True
+        # Tabs leave it in doubt whether quotes enclose fields, unless they enclose a name.
+        header_line = head[layout.body_start - 1] if layout.header else ""
+        encloses = layout.delimiter != "\t" or any(
+            f'"{x}"' in header_line for x in self.names or ()
+        )
+        self._quotes = True if options.quotes is None and encloses else options.quotes
         self._shapes = self._find_point_column()
         if self._shapes:
             self._add_coordinates(self._shapes)
@@ -86,22 +84,21 @@ class TextFile(FileSource):
                     break
         return head
 
-    def _find_layout(self, head: list[str], names_axes: NamesAxes) -> Layout:
+    def _find_layout(self, head: list[str]) -> Layout:
         # A comment may be the header, but not from deep in a long run of them.
-        hidden = [i for i, line in enumerate(head) if starts_as_comment(line)][
-            HEAD_LINES:-HEAD_LINES
-        ]
+        comments = [i for i, line in enumerate(head) if starts_as_comment(line)]
+        hidden = comments[HEAD_LINES:-HEAD_LINES]
         shown = head.copy()
         for place in hidden:
             shown[place] = "\n"
-        layout = find_layout(shown, names_axes, self.options)
+        layout = find_layout(shown, self.names_axes, self.options)
         if layout is None:
             raise ValueError(f"{self.path} is empty")
         if above := layout.title_lines + sum(place < layout.body_start for place in hidden):
             self.options.note(f"{self.path}: passed over {above} line(s) above the table")
         if (under := layout.header_lines - 1) > 0:
             self.options.note(f"{self.path}: took {under} more line(s) as part of the header")
-        if layout.header and self.options.header is None and not names_axes(layout.header):
+        if layout.header and self.options.header is None and not self.names_axes(layout.header):
             self.options.note(f"{self.path}: taking {', '.join(layout.header):.60} as the header")
         return layout
 
@@ -112,7 +109,7 @@ class TextFile(FileSource):
         for shapes in found:
             if any(self._is_called(shapes.column, name) for name in axes):
                 return shapes
-        if len(found) != 1 or self._names_axes(names) or any(map(str.isdecimal, axes)):
+        if len(found) != 1 or self.names_axes(names) or any(map(str.isdecimal, axes)):
             return None
         if not names and self._is_xyz and found[0].column >= 3:
             return None
@@ -222,9 +219,8 @@ class TextFile(FileSource):
         return parsed and Chunk(*parsed, describe)
 
     def _chunk_by_rows(self, block: SplitBlock, axes: Sequence[Axis], keep: Sequence[int]) -> Chunk:
-        rows, places, misshapen = self._points_among(
-            block, [self._field_of(x.column) for x in axes]
-        )
+        fields = [self._field_of(x.column) for x in axes]
+        rows, places, misshapen = self._points_among(block, fields)
         faults = self._append_coordinates(rows)
         try:
             points = self._points_in(rows, axes)
@@ -264,12 +260,10 @@ class TextFile(FileSource):
     def _points_in(self, rows: list[list[str]], axes: Sequence[Axis]) -> Array:
         points = np.empty((len(rows), len(axes)))
         # Shapes have decimal points, whatever mark the file's other numbers have.
-        for are_shapes, parser in enumerate(
-            (self._numbers, NumberParser("point", "", self.options))
-        ):
-            if own := {
-                i: x for i, x in enumerate(axes) if (x.column >= self._fields) == are_shapes
-            }:
+        shape_numbers = NumberParser("point", "", self.options)
+        for parser, are_shapes in ((self._numbers, False), (shape_numbers, True)):
+            own = {i: x for i, x in enumerate(axes) if (x.column >= self._fields) == are_shapes}
+            if own:
                 cells = [[row[axis.column] for row in rows] for axis in own.values()]
                 points[:, list(own)] = parser.parse(cells, list(own.values()))
         return points
