@@ -1,7 +1,9 @@
 #include "search/range.hpp"
 
+#include "base/compress.hpp"
 #include "search/neighbour.hpp"
 #include "search/neighbourhood.hpp"
+#include "search/ranking.hpp"
 #include "search/search.hpp"
 
 namespace kd {
@@ -56,10 +58,11 @@ class HitCollector {
 
   HitCollector(const Forest& forest, const Scale& scale, const Listing* listing, Job& job)
       : forest_(forest),
+        rows_of_(forest),
         scale_(scale),
         listing_(listing),
         needs_keys_(listing && (listing->distances || listing->layout == Listing::kEntry)),
-        needs_places_(listing && listing->points),
+        has_values_(needs_keys_ || (listing && listing->points)),
         sorter_(job),
         pacer_(job) {}
 
@@ -88,88 +91,122 @@ class HitCollector {
   KD_NOINLINE void finish(const Query& query) {
     // Counting trusts a box that lies wholly inside, so a wrong box shows as a different count.
     if (found_ != room_) throw Miscount{};
-    if (needs_keys_) scale_.to_distances(keys_.data(), found_);
-    if (listing_->sorted) needs_keys_ || needs_places_ ? sort_with_values() : sort_rows();
+    if (has_values_) {
+      put_in_order();
+    } else if (listing_->sorted) {
+      sort_rows();
+    }
     if (listing_->layout != Listing::kRow) return add_own_row(listing_->source->row(query.place));
     const size_t first = listing_->offsets[query.index], m = forest_.snapshot.geometry.m;
     if (needs_keys_) std::copy_n(keys_.data(), found_, listing_->distances + first);
-    for (size_t i = 0; needs_places_ && i < found_; ++i) {
+    for (size_t i = 0; listing_->points && i < found_; ++i) {
       pacer_.step();
       forest_.read_own_point(places_[i], listing_->points + (first + i) * m);
     }
   }
 
  private:
+  // Up to so many are ordered by a sorting network, which has no branch to mispredict.
+  static constexpr size_t kMostRanked = 72;
+  static constexpr size_t kSpare = 32;  // what the network and the vectors may read past the last
+
   KD_NOINLINE void make_room(u64 query) {
-    room_ = listing_->offsets[query + 1] - listing_->offsets[query];
-    rows_ = listing_->words + listing_->offsets[query] * words_for(listing_->layout);
-    if (needs_keys_ && keys_.size() < room_ + kLanes) keys_.resize(room_ + kLanes);
-    if (needs_places_ && places_.size() < room_) places_.resize(room_);
+    const size_t first = listing_->offsets[query];
+    room_ = listing_->offsets[query + 1] - first;
+    rows_ = reinterpret_cast<u64*>(listing_->words) + first * words_for(listing_->layout);
+    if (!has_values_) return;
+    if (keys_.size() < room_ + kSpare) keys_.resize(room_ + kSpare), places_.resize(room_ + kSpare);
+    // Queries come in the tree's order, so their answers lie all over the result.
+    for (size_t at = 0; at < std::min(room_ + kLanes - 1, kMostRanked); at += kLanes) {
+      __builtin_prefetch(rows_ + at, 1);
+      if (listing_->distances) __builtin_prefetch(listing_->distances + first + at, 1);
+    }
   }
 
   KD_NOINLINE void keep_from_leaf(const Tile& tile) {
-    const Tree& tree = forest_.snapshot.opened(segment_of(tile.first_place)).searched;
-    const u64 first_position = position_of(tile.first_place);
-    keep(
-        tile, [&](int i) { return tree.row(first_position + i); },
-        [&](int i) { return tile.first_place + i; });
+    const auto place_of = [&](int i) { return tile.first_place + i; };
+    keep(tile, [&](int i) { return rows_of_[place_of(i)]; }, place_of);
   }
 
   template <class RowOf, class PlaceOf>
   KD_INLINE void keep(const Tile& tile, RowOf row_of, PlaceOf place_of) {
     if (KD_UNLIKELY(found_ > room_)) throw Miscount{};
     size_t at = found_ - count_bits(tile.wanted);
-    for (u64 wanted = tile.wanted; wanted; wanted &= wanted - 1, ++at) {
-      const int i = lowest_bit(wanted);
-      rows_[at] = row_of(i);
-      if (needs_keys_) keys_[at] = tile.keys[i];
-      if (needs_places_) places_[at] = place_of(i);
+    if (!has_values_) {
+      for (u64 rest = tile.wanted; rest; rest &= rest - 1) rows_[at++] = row_of(lowest_bit(rest));
+      return;
+    }
+    for (size_t first = 0; first < tile.count; first += kLanes) {
+      const unsigned bits = tile.wanted >> first & 0xFF;
+      u64 places[kLanes];
+      for (int i = 0; i < kLanes; ++i) places[i] = place_of(first + i);
+      if (needs_keys_) compress(tile.keys + first, bits, &keys_[at]);
+      compress(places, bits, &places_[at]);
+      at += count_bits(bits);
     }
   }
 
   void sort_rows() {
-    std::sort(rows_, rows_ + found_, [&](i64 a, i64 b) {
+    std::sort(rows_, rows_ + found_, [&](u64 a, u64 b) {
       pacer_.step();
       return a < b;
     });
   }
 
-  void sort_with_values() {
+  // Turns the keys into distances, finds the rows, and sorts all three if that is wanted.
+  void put_in_order() {
+    const bool is_ranked = listing_->sorted && needs_keys_ && found_ <= kMostRanked;
+    if (is_ranked) rank();
+    if (needs_keys_) scale_.to_distances(keys_.data(), found_);
+    for (size_t i = 0; i < found_; ++i) rows_[i] = rows_of_[places_[i]];
+    if (is_ranked) return finish_sorting(keys_.data(), rows_, places_.data(), found_);
+    if (!listing_->sorted) return;
     neighbours_.resize(2 * found_);
     Neighbour* sorted = neighbours_.data() + found_;
-    for (size_t i = 0; i < found_; ++i) {
-      neighbours_[i] = {needs_keys_ ? keys_[i] : 0, u64(rows_[i]), needs_places_ ? places_[i] : 0};
-    }
+    for (size_t i = 0; i < found_; ++i) neighbours_[i] = {keys_[i], rows_[i], places_[i]};
     sorter_.sort(neighbours_.data(), found_, sorted);
     for (size_t i = 0; i < found_; ++i) {
-      rows_[i] = sorted[i].row;
-      if (needs_keys_) keys_[i] = sorted[i].distance;
-      if (needs_places_) places_[i] = sorted[i].place;
+      keys_[i] = sorted[i].distance, rows_[i] = sorted[i].row, places_[i] = sorted[i].place;
     }
   }
 
+  // Brings the keys and places nearly into order.
+  void rank() {
+    ranking_.clear(keys_[0] + keys_[found_ - 1]);
+    ranking_.add(keys_.data(), 0, found_);
+    double keys[kMostRanked];
+    u64 places[kMostRanked];
+    for (size_t i = 0; i < found_; ++i) {
+      const size_t number = ranking_.number_at(i);
+      keys[i] = keys_[number], places[i] = places_[number];
+    }
+    std::copy_n(keys, found_, keys_.data()), std::copy_n(places, found_, places_.data());
+  }
+
   // From the last, as each takes more room than its row did.
-  void add_own_row(i64 own) {
+  void add_own_row(u64 own) {
     for (size_t i = found_; i--;) {
-      const i64 other = rows_[i];
-      i64* words = rows_ + i * words_for(listing_->layout);
+      const u64 other = rows_[i];
+      u64* words = rows_ + i * words_for(listing_->layout);
       if (listing_->layout == Listing::kPair) {
         words[0] = std::min(own, other), words[1] = std::max(own, other);
       } else {
-        words[0] = own, words[1] = other, words[2] = bit_cast<i64>(keys_[i]);
+        words[0] = own, words[1] = other, words[2] = bit_cast<u64>(keys_[i]);
       }
     }
   }
 
   const Forest& forest_;
+  const RowNumbers rows_of_;
   const Scale scale_;
   const Listing* const listing_;
-  const bool needs_keys_, needs_places_;
+  const bool needs_keys_, has_values_;
   NeighbourSorter sorter_;
+  Ranking ranking_{kMostRanked, kMostRanked};
   Pacer pacer_;
   double bound_ = 0;
   size_t found_ = 0, room_ = 0;
-  i64* rows_ = nullptr;
+  u64* rows_ = nullptr;
   std::vector<double> keys_;
   std::vector<u64> places_;
   std::vector<Neighbour> neighbours_;
