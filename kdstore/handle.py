@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Generic, Self, TypeVar
 
 from kdstore.format.history import History
-from kdstore.format.schema import FEATURES
+from kdstore.format.kinds import FEATURES
 from kdstore.index.heads import holds
 from kdstore.index.snapshot import Snapshot
 from kdstore.storage.container import Container, allocate

@@ -39,6 +39,7 @@ def build(
     invalid: Invalid = "raise",
     columns: Any = None,
     metadata: Mapping[str, Any] | None = None,
+    compress: bool = True,
     folder: bool = False,
     memory: str | float | None = None,
     progress: Listener = False,
@@ -63,6 +64,7 @@ def build(
         columns: Values to store for each row, by name; or names of the data's own. "all" is
             every one that is not a coordinate, and "-NAME" beside it leaves one out.
         metadata: A small mapping to store.
+        compress: Pack values without loss. False stores them plain, for the quickest warm queries.
         folder: Write a folder, which `update` can change cheaply. So does a path that holds one.
         memory: A budget in bytes, or such as "512MB". Beyond it, scratch files are used.
         progress: True for a display on standard error, or a callable that takes a Progress.
@@ -85,6 +87,7 @@ def build(
         columns=columns,
         metadata=metadata,
         workers=workers,
+        compress=compress,
     )
     name, workspace = absolute_path(path), Workspace.of(memory, options.workers, progress)
     if folder or os.path.lexists(os.path.join(name, MANIFEST_NAME)):
@@ -108,6 +111,7 @@ def update(
     append: Any = None,
     columns: Any = None,
     delete: ArrayLike | Iterable[ArrayLike] | None = None,
+    set_columns: Any = None,
     invalid: Invalid = "raise",
     dtype: DTypeLike | None = None,
     memory: str | float | None = None,
@@ -122,11 +126,14 @@ def update(
     Args:
         target: A path, or a tree that has one. Given a tree, only its own rows can be deleted.
             It raises ReplacedError if the path has been rebuilt since, and ConflictError if this
-            appends and also deletes a row that another writer has since deleted.
+            appends and also deletes a row that another writer has since deleted, or sets a
+            column after another has appended.
         append: Any `data` of `build`, with plain numbers in the index's units. Its rows are the
             last of the returned tree.
         columns: Those of the appended rows. A frame's or a file's own are found by name.
         delete: Row numbers, as integers. One that is deleted already is passed over.
+        set_columns: Columns to add or replace, by name. Each has a value for every row before any
+            append, or is an iterator of chunks of them. None drops a column.
         dtype: The index's own, to allow rounding to it.
     """
     with late_import:
@@ -134,7 +141,15 @@ def update(
         from kdstore.changes import commits
         from kdstore.changes.change import Change
 
-    change = Change.checked(append, columns, delete, invalid, dtype, workers)
+    change = Change.checked(
+        append=append,
+        delete=delete,
+        set_columns=set_columns,
+        columns=columns,
+        invalid=invalid,
+        dtype=dtype,
+        workers=workers,
+    )
     found, workspace = (
         _destination(target, "update"),
         Workspace.of(memory, change.options.workers, progress),
@@ -146,16 +161,18 @@ def update(
 def compact(
     target: PathLike | KDTree,
     *,
+    compress: bool | None = None,
     memory: str | float | None = None,
     progress: Listener = False,
     workers: int = -1,
 ) -> KDTree:
     """Merge a folder into as few segments as suits its size, and take deleted rows off the disk.
 
-    Rows keep their numbers. One file is always compact.
+    Rows keep their numbers. One file is always compact. Another `compress` than the index's own has
+    it all rewritten, and holds for later updates too.
     """
     with late_import:
-        from kdstore.arguments.scalars import worker_count
+        from kdstore.arguments.scalars import flag, worker_count
         from kdstore.building.workspace import Workspace
         from kdstore.changes import commits
 
@@ -163,7 +180,10 @@ def compact(
         _destination(target, "compact"),
         Workspace.of(memory, worker_count(workers), progress),
     )
-    return tree_at(found.path, commits.compact(found, workspace))
+    return tree_at(
+        found.path,
+        commits.compact(found, None if compress is None else flag(compress, "compress"), workspace),
+    )
 
 
 def _destination(given: PathLike | KDTree, use: str) -> Destination:

@@ -11,13 +11,14 @@ import numpy as np
 
 from kdstore.arguments.labels import parts_of, require_same_labels
 from kdstore.arguments.numbers import bare
-from kdstore.arguments.scalars import plain_metadata, whole_number
+from kdstore.arguments.scalars import Invalid, plain_metadata, whole_number
 from kdstore.arguments.units import unit_name, unit_of
 from kdstore.building.one_file import unlisted_publication
 from kdstore.building.options import Options
 from kdstore.building.workspace import Workspace
 from kdstore.changes import folder as folders
-from kdstore.changes.shard_files import describe, describe_columns, plan_part, plan_shard
+from kdstore.changes.commits import store_in
+from kdstore.changes.shard_files import check_parts, describe, plan_part, plan_shard
 from kdstore.format.geometry import Coords, Geometry
 from kdstore.format.manifest import member_name
 from kdstore.format.schema import Split
@@ -63,6 +64,7 @@ class ShardWriter:
         coords: Coords | None = None,
         crs: Any = None,
         boxsize: ArrayLike | None = None,
+        compress: bool = True,
         memory: str | float | None = None,
         workers: int = 1,
     ) -> None:
@@ -76,6 +78,7 @@ class ShardWriter:
             crs=crs,
             boxsize=boxsize,
             workers=workers,
+            compress=compress,
         )
         unit = unit_name(unit_of(boxsize))
         reading = self._options.reading
@@ -96,8 +99,20 @@ class ShardWriter:
         return {**vars(self), "_claim": None, "_is_copy": True}
 
     @releases_on_failure
-    def write_points(self, number: int, points: Any, rows: ArrayLike) -> str:
-        """Write a shard. `rows` are its points' numbers in the whole, and must rise."""
+    def write_points(
+        self,
+        number: int,
+        points: Any,
+        rows: ArrayLike,
+        *,
+        columns: Any = None,
+        invalid: Invalid = "raise",
+    ) -> str:
+        """Write a shard. `rows` are its points' numbers in the whole, and must rise.
+
+        `columns` and `invalid` are those of `kdstore.build`, for just these rows.
+        """
+        own = Options.checked(columns=columns, invalid=invalid)
         require_same_labels([*parts_of(points, "points"), ("rows", rows)])
         if isinstance(rows, Sized):
             require_memory(16 * len(rows), f"a shard of {len(rows):,} points", "write smaller ones")
@@ -111,7 +126,13 @@ class ShardWriter:
             numbers[0] < 0 or numbers[-1] >= MAX_ROWS or (numbers[1:] <= numbers[:-1]).any()
         ):
             raise ValueError(f"rows must rise, and lie from 0 to {MAX_ROWS - 1:,}")
-        options = self._options._replace(row_numbers=np.ascontiguousarray(numbers, np.int64))
+        options = self._options._replace(
+            row_numbers=np.ascontiguousarray(numbers, np.int64),
+            columns=own.columns,
+            reading=self._options.reading._replace(
+                keep=own.reading.keep, skip_invalid=own.reading.skip_invalid
+            ),
+        )
         m = self._geometry.m
         if frame is None and not numbers.size and np.shape(points) == (0,):
             points = np.empty((0, m))
@@ -124,11 +145,13 @@ class ShardWriter:
     @releases_on_failure
     def write_columns(self, number: int, columns: Any) -> str:
         """Write the columns of a run of consecutive rows. Later runs have higher numbers."""
-        return self._write("columns", number, partial(plan_part, named_columns(columns)))
+        return self._write(
+            "columns", number, partial(plan_part, named_columns(columns), self._options.compress)
+        )
 
     def check_columns(self, column_parts: Sequence[str]) -> None:
         """Raise now what `publish` would, if these parts differ in their columns or types."""
-        describe_columns(self.folder, column_parts)
+        check_parts(self.folder, column_parts)
 
     def _write(self, kind: str, number: int, plan: Callable[[Workspace], Blueprint]) -> str:
         if not 0 <= whole_number(number, "number") < 10**12:
@@ -138,9 +161,7 @@ class ShardWriter:
         path = os.path.join(self.folder, name)
         with (
             unlisted_publication(path, self._access()) as output,
-            Workspace.of(self._memory, self._options.workers, False).in_folder(
-                self.folder
-            ) as workspace,
+            self._workspace().in_folder(self.folder) as workspace,
         ):
             workspace.write(plan(workspace), output, path)
             output.commit()
@@ -157,12 +178,14 @@ class ShardWriter:
     ) -> ShardedTree:
         """Make these files the folder's index of `n` rows, atomically, and remove earlier ones.
 
-        `column_parts` are in row order. Rows in no shard count as skipped.
+        `column_parts` are in row order, and the shards are written again to take them in. Rows in
+        no shard count as skipped.
         """
         # First, as an iterator may still be writing the files that it names.
         shard_names, part_names = list(shards), list(column_parts)
-        with folders.folder_lock(self.folder):
-            self._ensure_claim()
+        self._ensure_claim()
+        with store_in(self.folder, self._workspace()) as store:
+            store.access = self._access()
             contents = describe(
                 self.folder,
                 whole_number(n, "n"),
@@ -170,11 +193,15 @@ class ShardWriter:
                 plain_metadata(metadata),
                 shard_names,
                 part_names,
+                self._options.compress,
+                store,
             )
-            folders.apply_access(self.folder, contents, self._access())
-            snapshot = folders.write_manifest(self.folder, contents, self._access())
-            self._release_claim()
-            folders.sweep(self.folder, self._generation)
+            contents = folders.with_members_written(contents, store, embeds=False)
+            with folders.folder_lock(self.folder):
+                folders.apply_access(self.folder, contents, self._access())
+                snapshot = folders.write_manifest(self.folder, contents, self._access())
+                self._release_claim()
+                folders.sweep(self.folder, self._generation)
         return ShardedTree._of(snapshot, self.folder)
 
     @releases_on_failure
@@ -195,6 +222,9 @@ class ShardWriter:
             on_failure(claim.release)
             self._claim = None
             claim.release()
+
+    def _workspace(self) -> Workspace:
+        return Workspace.of(self._memory, self._options.workers, False)
 
     def _access(self) -> Access | None:
         return Access.of(folders.manifest_in(self.folder)) or self._new_access

@@ -88,12 +88,12 @@ class KDTree(PointQueries, PairQueries):
         )
         self._snapshot = in_memory.snapshot_in_memory(data, checked)
 
-    def take(self, rows: Any) -> Table:
+    def take(self, rows: Any, *, columns: Sequence[str] | None = None) -> Table:
         """Return a table of some rows' coordinates and columns, whose units its `units` gives.
 
-        Row `n`, and a deleted one, is all missing.
+        Row `n`, and a deleted one, is all missing. `columns` names the only stored ones to read.
         """
-        return lines.take(self._opened(), rows)
+        return lines.take(self._opened(), rows, columns)
 
     def match(
         self,
@@ -107,6 +107,7 @@ class KDTree(PointQueries, PairQueries):
         workers: int = 1,
         invalid: Invalid = "raise",
         coordinates: bool = True,
+        columns: Sequence[str] | None = None,
     ) -> Table:
         """Return a table with a line for each query and neighbour, by query and then by distance.
 
@@ -122,8 +123,9 @@ class KDTree(PointQueries, PairQueries):
             axes: Which of a frame's columns are the coordinates. By default, found by name.
             invalid: "skip" lets a query without coordinates match nothing, instead of raising.
             coordinates: False leaves the neighbours' out.
+            columns: The only stored columns to read. By default it is all of them.
         """
-        match = matching.Match(self._opened(), k, radius, how, p, workers, coordinates)
+        match = matching.Match(self._opened(), k, radius, how, p, workers, coordinates, columns)
         return match.whole(data, axes, invalid)
 
     def iter_match(
@@ -138,10 +140,11 @@ class KDTree(PointQueries, PairQueries):
         workers: int = 1,
         invalid: Invalid = "raise",
         coordinates: bool = True,
+        columns: Sequence[str] | None = None,
         max_lines: int = DEFAULT_PIECE_LINES,
     ) -> Iterator[Table]:
         """Yield `match`'s table in pieces of about `max_lines`, or of one query that has more."""
-        match = matching.Match(self._live(), k, radius, how, p, workers, coordinates)
+        match = matching.Match(self._live(), k, radius, how, p, workers, coordinates, columns)
         return self._while_live(match.pieces(data, axes, invalid, max_lines))
 
     def where(self, flags: ArrayLike) -> Self:
@@ -164,6 +167,7 @@ class KDTree(PointQueries, PairQueries):
         columns: Any = None,
         delete: ArrayLike | Iterable[ArrayLike] | None = None,
         *,
+        set_columns: Any = None,
         invalid: Invalid = "raise",
         dtype: DTypeLike | None = None,
         workers: int = 1,
@@ -176,7 +180,15 @@ class KDTree(PointQueries, PairQueries):
             from kdstore.changes.change import Change, updated
 
         self._require_whole("updated()")
-        change = Change.checked(append, columns, delete, invalid, dtype, workers)
+        change = Change.checked(
+            append=append,
+            delete=delete,
+            set_columns=set_columns,
+            columns=columns,
+            invalid=invalid,
+            dtype=dtype,
+            workers=workers,
+        )
         tree = KDTree._of(updated(self._live(), change), None)
         if (source := self._source())[0]:
             tree._base = source
@@ -198,6 +210,7 @@ class KDTree(PointQueries, PairQueries):
         self,
         path: PathLike,
         *,
+        compress: bool | None = None,
         memory: str | float | None = None,
         progress: Listener = False,
         workers: int = -1,
@@ -205,6 +218,7 @@ class KDTree(PointQueries, PairQueries):
         """Write the index to one file, atomically.
 
         A folder, a view or an updated tree is built anew, with these options of `kdstore.build`.
+        So is a tree that is given another `compress` than its own.
         """
         with late_import:
             from kdstore.building.saving import save
@@ -214,7 +228,11 @@ class KDTree(PointQueries, PairQueries):
         is_back = source is not None and os.path.realpath(source) == os.path.realpath(name)
         copied = digest if is_back else None
         saved = save(
-            snapshot, name, copied, Workspace.of(memory, scalars.worker_count(workers), progress)
+            snapshot,
+            name,
+            copied,
+            None if compress is None else scalars.flag(compress, "compress"),
+            Workspace.of(memory, scalars.worker_count(workers), progress),
         )
         if is_back:
             self._base = source, saved
@@ -336,6 +354,11 @@ class KDTree(PointQueries, PairQueries):
         return cast("Split", self._live().contents.style.split)
 
     @attribute
+    def compress(self) -> bool:
+        """Whether its values are packed, and its points too where that pays."""
+        return self._live().contents.style.compress
+
+    @attribute
     def dtype(self) -> DType:
         """The storage type of the coordinates."""
         return np.dtype(self._live().contents.style.dtype)
@@ -367,7 +390,7 @@ class KDTree(PointQueries, PairQueries):
         segment = self._one_tree()
         size, leaves = segment.shape.size, segment.shape.leaves
         # In the last level that splits, only nodes with more than `leafsize` points do.
-        spill = size - leaves // 2 * segment.schema.leafsize
+        spill = size - leaves // 2 * segment.schema.style.leafsize
         return 2 * min(leaves, leaves // 2 + max(spill, 1)) - 1
 
     def _as_source(self) -> TableSource:

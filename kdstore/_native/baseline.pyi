@@ -11,6 +11,10 @@ UNUSABLE: int
 MAX_LONGITUDE: int
 DEGREE_SLACK: float
 SMALL_RESULT_BYTES: int
+MOST_PACKED_LEAFSIZE: int
+POSITION_BITS: int
+RELEASED_VECTOR_ERROR: float
+PLACES: object  # as `return_points`, it asks for where the rows are stored instead
 
 def crc32c(data: bytes, /) -> int: ...
 def affordable_helpers(wanted: int, /) -> int: ...
@@ -74,7 +78,7 @@ class Body:
     def __init__(
         self,
         body: Bytes,
-        checksums: Array,
+        checksums: Array | None,
         key: int,
         name: str,
         file_offset: int,
@@ -85,25 +89,31 @@ class Body:
     def begin_bulk(self) -> None: ...
     def end_bulk(self) -> None: ...
     def read(self, starts: Ints, stops: Ints, out: Bytes | None) -> None: ...
-    def floors(
-        self, keys: Bytes, order: Bytes | None, width: int, wanted: Ints, out: Ints
-    ) -> None: ...
+    def floors(self, keys: Bytes, width: int, wanted: Ints, out: Ints) -> None: ...
 
 class Segment:
     def __init__(
         self,
         body: Body,
+        sections: dict[str, list[int]],
         count: int,
-        dims: int,
+        slots: int,
+        m: int,
         depth: int,
         coordinate_bytes: int,
         row_bytes: int,
-        searched: Sequence[Bytes],
-        own: Sequence[Bytes],
-        m: int,
         row_limit: int,
         extreme: bool,
+        latitude_axis: int,
+        has_released_vectors: bool,
+        packed_axes: Sequence[tuple[float, float, float, int, int, int]] | None,
     ) -> None: ...
+    @property
+    def live_count(self) -> int: ...
+    def boxes(self, tier: int, first: int, end: int, searched: bool) -> Floats: ...
+    def rows(self, start: int, stop: int) -> Ints: ...
+    def slots_of(self, rows: Ints, order: Bytes | None) -> Ints: ...
+    def spread_flag(self, by_slot: Flags, flag: bool, by_row: Flags) -> None: ...
     @staticmethod
     def built(points: Array, degrees: Array | None, depth: int, cycle_axes: bool) -> Segment: ...
     def without(self, pieces: Iterable[Ints]) -> Segment: ...
@@ -113,14 +123,6 @@ class Segment:
 
 _Space: TypeAlias = tuple[int, float, int, list[float] | None]
 _Hits: TypeAlias = tuple[Ints, Ints, Floats | None, Floats | None]
-
-# An argument of type object is the caller's own: what is not plain goes to the gate.
-class Slots:
-    def __init__(
-        self, body: Body, count: int, run_rows: Bytes | None, run_slots: Bytes | None, width: int
-    ) -> None: ...
-    def without(self, list: Body, places: Bytes, width: int) -> Slots: ...
-    def of(self, rows: Ints) -> Ints: ...
 
 # The data, missing flags and offsets of `Values`.
 _Parts: TypeAlias = tuple[Array, Flags | None, Ints | None]
@@ -142,6 +144,9 @@ class TextCodes:
     @property
     def nbytes(self) -> int: ...
 
+_Grid: TypeAlias = tuple[float, float, float, int]
+_Form: TypeAlias = tuple[DType, int, bool]
+
 class Column:
     def __init__(
         self,
@@ -149,31 +154,67 @@ class Column:
         name: str,
         slots: int,
         width: int,
-        missing: Bytes | None,
-        values: Bytes | None,
-        offsets: Bytes | None,
-        text: Bytes | None,
+        length: int,
+        texts: int,
+        grid: _Grid,
+        arrays: dict[str, int | tuple[int, int, int]],
     ) -> None: ...
-    def read(self, slots: Ints, dtype: DType, most_bytes: int) -> _Parts: ...
+    def read(self, slots: Ints, form: _Form, most_bytes: int) -> _Parts: ...
+    def read_run(self, start: int, stop: int, form: _Form | None) -> tuple[Any, Flags | None]: ...
     def flag_among(self, first: int, wanted: TextCodes, out: Bytes) -> None: ...
-    def order_against(self, first: int, text: bytes, out: Bytes) -> None: ...
+    def order_against(self, first: int, text: bytes, as_decimals: bool, out: Bytes) -> None: ...
 
-# Each method gives NotImplemented for a key that is not plain rows of this index.
+# A method with a `key` gives NotImplemented for one that is not plain rows of this index.
 class Rows:
     def __init__(
         self,
         n: int,
         m: int,
         shards: Ints,
-        parts: Ints,
-        dtypes: tuple[DType, ...],
+        holders: int,
+        forms: tuple[_Form, ...],
         kept: Bytes | None,
         is_in_files: bool,
         opener: object,
     ) -> None: ...
-    def values(self, column: int, key: object) -> Any: ...
-    def columns(self, key: object) -> Any: ...
-    def points(self, key: object) -> Any: ...
+    def values(self, column: int, key: object, most_rows: int) -> Any: ...
+    def places(self, key: object) -> Any: ...
+    def columns_at(self, places: Ints, numbers: tuple[int, ...]) -> list[_Parts]: ...
+    def points_at(self, places: Ints) -> Floats: ...
+
+def distinct_places(places: Ints, slot_counts: Ints) -> tuple[Ints, Ints]: ...
+def places_among(numbers: Ints, wanted: Ints) -> Ints: ...
+def grids_of(sample: Array, known: list[_Grid]) -> list[_Grid]: ...
+
+class Packer:
+    def drain(self) -> list[tuple[str, bytes, bytes]]: ...
+    def forms(self) -> dict[str, tuple[int | None, int]]: ...
+
+class IntegerPacker(Packer):
+    def __init__(self, name: str, count: int, width: int, rise: bool) -> None: ...
+    def add(self, values: Ints) -> None: ...
+
+class LeafPacker(Packer):
+    def __init__(self, segment: Segment, grids: list[_Grid]) -> None: ...
+    def bases(self) -> list[tuple[int, int]]: ...
+    def add(self, end: int, workers: int) -> None: ...
+
+class ColumnPacker(Packer):
+    def __init__(
+        self,
+        kind: str,
+        width: int,
+        length: int,
+        slots: int,
+        count: int,
+        depth: int,
+        compress: bool,
+        labels: TextCodes | None,
+    ) -> None: ...
+    def sample(self, data: Bytes, missing: Flags | None) -> None: ...
+    def grid(self) -> _Grid: ...
+    def add_numbers(self, data: Bytes, missing: Flags | None) -> None: ...
+    def add_texts(self, data: Bytes, missing: Flags | None, offsets: Ints) -> None: ...
 
 def csv_lines(
     columns: tuple[tuple[Array, Flags | None, Ints | None, Callable[[str], str] | None], ...],
@@ -188,6 +229,7 @@ def dict_lines(
     /,
 ) -> list[dict[str, Any]]: ...
 
+# An argument of type object is the caller's own: what is not plain goes to the gate.
 class Engine:
     @staticmethod
     def of_one_segment(

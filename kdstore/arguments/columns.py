@@ -41,6 +41,9 @@ def pieces_of(name: str, given: Any, count: int | None, most_bytes: int) -> Iter
         raise TypeError(f"column {name!r} must be a sequence with one value for each row")
     if count not in (None, size := len(given)):
         raise ValueError(f"column {name!r} has {size} values for {count} rows")
+    if hasattr(type(given), "_pieces"):  # a tree's
+        yield from given._pieces(most_bytes // _OBJECT_BYTES)
+        return
     unit = None if isinstance(given, list | tuple) else unit_name(unit_of(given))
     column = given.numbers if isinstance(given, Measured) else given
     read, row_bytes = _slices(name, column, most_bytes)
@@ -66,8 +69,6 @@ def as_numpy(column: Any) -> Array:
 def _slices(name: str, column: Any, most_bytes: int) -> Slices:
     if isinstance(column, Values):
         return Slices(column.__getitem__)
-    if hasattr(type(column), "_values_at"):  # a tree's
-        return Slices(column._values_at, _OBJECT_BYTES)
     if type(column) is not np.ndarray and is_library_column(column):
         column = slices_of(name, column, partial(values_of, name))
         if isinstance(column, Slices):

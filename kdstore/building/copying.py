@@ -1,24 +1,19 @@
 """Reads an opened index as the source of a build, under the same row numbers."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 import numpy as np
 
 from kdstore._native import kernels
-from kdstore.building.column_writer import ColumnWriter
 from kdstore.building.records import Block
-from kdstore.building.workspace import Shares, Workspace
-from kdstore.columns.values import Values
-from kdstore.format.column_types import ColumnType
+from kdstore.building.row_values import NO_VALUES, RowValues
+from kdstore.building.workspace import Shares
+from kdstore.columns.stash import Room, Stash
 from kdstore.index.contents import Contents
 from kdstore.index.members import Member
 from kdstore.storage.container import Container
-from kdstore.support.arrays import Bytes, DType, Ints
-
-# What a row's slot and number take while its values are copied.
-_SLOT_BYTES = 64
+from kdstore.support.arrays import Bytes, DType
 
 # So many coordinates stay in the cache between being read and being copied on.
 _CACHED_VALUES = 1 << 17
@@ -89,42 +84,36 @@ class CopiedPoints(StoredPoints):
     """Stored points bound for a file: each block is checked afresh, and its pages then released."""
 
     def blocks(self, shares: Shares) -> Iterator[Block]:
-        _forget_checks(self._shards)
+        forget_checks(self._shards)
         return super().blocks(shares)
 
     def _finished_with(self, container: Container) -> None:
         container.release()
 
 
-def copied_columns(
-    contents: Contents,
-    pieces: Sequence[tuple[Member, range]],
-    first_row: int,
-    workspace: Workspace,
-    kept: Bytes | None = None,
-    types: Mapping[str, ColumnType] | None = None,
-) -> ColumnWriter:
-    """Collect the live rows among some slots of some parts, counted from `first_row`."""
-    types = contents.column_types if types is None else types
-    writer, step = ColumnWriter(workspace, types), max(1, workspace.block_bytes // _SLOT_BYTES)
-    _forget_checks([part for part, _ in pieces])
-    for part, span in pieces:
-        for slots, rows in contents.live_slots(part, span, step, kept):
-            writer.append_at(
-                rows - first_row, {x: partial(_read, contents, part, x, slots) for x in types}
-            )
-    return writer
+def stored_values(
+    contents: Contents, holders: Sequence[Member], room: Room, kept: Bytes | None = None
+) -> RowValues:
+    """Return the live values of some members, which are read only when they are needed."""
+    if not (types := contents.column_types):
+        return NO_VALUES
+    forget_checks(holders)
+    runs = (rows for x in holders for _, rows in contents.live_slots(x, kept, room.piece_bytes))
+    size = sum(
+        sum(spec.plain_bytes for spec in contents.columns(x).specs.values())
+        * x.live_slots
+        / max(1, x.extent.slots)
+        for x in holders
+    )
+    return RowValues(
+        Stash.of_integers(runs, room),
+        types,
+        lambda name: contents.live_values(name, holders, kept, room.piece_bytes),
+        size,
+    )
 
 
-def _read(
-    contents: Contents, part: Member, name: str, slots: Ints, most_bytes: int
-) -> Iterator[Values]:
-    for values in contents.read_slots(part, name, slots, most_bytes):
-        part.file.container.release()
-        yield values
-
-
-def _forget_checks(members: Sequence[Member]) -> None:
+def forget_checks(members: Sequence[Member]) -> None:
     """Have every block checked again, so that damage since its last check is not copied."""
     for member in members:
         for file in (member.file, *(stretch.file for stretch in member.deleted)):

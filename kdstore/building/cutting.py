@@ -10,7 +10,7 @@ from kdstore.building.external import Spool, levels_for
 from kdstore.building.medians import Sample, plan_brackets
 from kdstore.building.records import Block, to_block
 from kdstore.building.scratch import Bucket
-from kdstore.building.tree_blueprint import PointSource
+from kdstore.building.tree_build import PointSource
 from kdstore.building.workspace import Shares
 
 # Cuts come from a sample, so a pile that they leave a little too large is not cut again.

@@ -119,7 +119,7 @@ class ExternalBuild:
     def _plan(self, level: int, pile: list[Bucket], sample: Sample | None) -> Array:
         sampled = (sample or self._spool.sample_of(pile, self._incoming)).take()
         levels = levels_for(sampled, self._part_level - level)
-        return plan_brackets(sampled, level, levels, self._writer.schema.split == "cycle")
+        return plan_brackets(sampled, level, levels, self._writer.schema.style.split == "cycle")
 
     def _deal(
         self,

@@ -11,10 +11,9 @@ from kdstore.arguments.columns import values_of
 from kdstore.arguments.coordinates import checked_degrees, require_wrappable
 from kdstore.arguments.numbers import FLOAT64
 from kdstore.building.column_spool import storable
-from kdstore.building.column_writer import require_few_columns
+from kdstore.building.new_columns import require_few_columns
 from kdstore.building.one_file import build_in_memory
 from kdstore.building.options import Options
-from kdstore.columns.values import Values
 from kdstore.format.geometry import Geometry
 from kdstore.format.schema import default_leafsize
 from kdstore.format.shape import Shape
@@ -104,7 +103,5 @@ def _copied_columns(columns: dict[Any, Any], n: int) -> dict[Any, Any] | None:
         values = storable(name, values_of(name, given, n))
         if values.type.categories is not None:
             return None
-        data, offsets = (values.data, None) if values.offsets is None else values.own_bytes()
-        parts: Any = [x if x is None else x.copy() for x in (data, values.missing, offsets)]
-        copies[name] = Values(values.type, *parts)
+        copies[name] = values.copy()
     return copies

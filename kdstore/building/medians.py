@@ -61,10 +61,13 @@ class Sample:
         self._items[self._count : self._count + wanted] = items
         self._count += wanted
 
-    def take(self) -> Array:
+    def items(self) -> Array:
         assert self._items is not None
-        items, self._items = self._items[: self._count], None
-        return items.view(self._dtype)
+        return self._items[: self._count].view(self._dtype)
+
+    def take(self) -> Array:
+        items, self._items = self.items(), None
+        return items
 
 
 def around(keys: Array, rank: int) -> tuple[complex, complex]:

@@ -12,10 +12,13 @@ from kdstore._native import kernels
 from kdstore.arguments.coordinates import as_float32, checked_rows, require_wrappable
 from kdstore.arguments.labels import parts_of, require_same_labels
 from kdstore.arguments.numbers import FLOAT32, FLOAT64, as_floats, natural_dtype
-from kdstore.building.column_writer import ColumnWriter
+from kdstore.building.new_columns import NewColumns
 from kdstore.building.options import Options, check_storage
 from kdstore.building.records import Block
+from kdstore.building.row_values import RowValues
 from kdstore.building.workspace import Shares, Workspace
+from kdstore.columns.stash import Stash
+from kdstore.format.schema import Style
 from kdstore.format.shape import MAX_ROWS
 from kdstore.format.sources import SourceFile
 from kdstore.ingest.batches import Batches, with_periods
@@ -39,12 +42,14 @@ class NewPoints:
         options: Options,
         workspace: Workspace,
         target: Target | None = None,
-        columns: ColumnWriter | None = None,
+        columns: NewColumns | None = None,
     ) -> None:
         self._options, self._workspace = options, workspace
-        self.columns = columns or ColumnWriter(workspace)
+        self.columns = columns or NewColumns(workspace.room)
         self.rows_read, self.extreme = 0, False
-        self._batches = batches = Batches(data, target or options.target())
+        self._batches = batches = Batches(
+            data, (target or options.target())._replace(room=workspace.room)
+        )
         self._stream = data if isinstance(data, TableStream) else None
         if options.columns and not batches.is_stream:
             require_same_labels([*parts_of(data, "data"), *parts_of(options.columns, "columns")])
@@ -68,6 +73,17 @@ class NewPoints:
         if numbers is None:
             return self.first_row + self.rows_read
         return int(numbers.max(initial=-1)) + 1
+
+    @property
+    def style(self) -> Style:
+        return self._options.style(self.dtype, self.geometry.dims)
+
+    def values(self) -> RowValues:
+        """Return the columns, once all the points have been read."""
+        numbers = self._options.row_numbers
+        if numbers is None:
+            return self.columns.at_rows(range(self.first_row, self.n))
+        return self.columns.at_rows(Stash.of_integers([numbers], self._workspace.room))
 
     def files_read(self) -> list[SourceFile]:
         files, end = [], self.first_row

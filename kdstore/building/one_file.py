@@ -8,9 +8,8 @@ from typing import Any
 
 from kdstore.building.new_points import NewPoints
 from kdstore.building.options import Options
-from kdstore.building.tree_blueprint import TreeBuild
+from kdstore.building.tree_build import TreeBuild
 from kdstore.building.workspace import Workspace
-from kdstore.format.history import History
 from kdstore.format.kinds import MANIFEST_NAME
 from kdstore.format.manifest import MEMBER_NAME
 from kdstore.format.sources import Sources
@@ -40,13 +39,16 @@ def build_file(data: Any, path: str, options: Options, workspace: Workspace) -> 
 
 def _plan(data: Any, options: Options, workspace: Workspace) -> Blueprint:
     source = NewPoints(data, options, workspace)
-    build = TreeBuild(source, options.leafsize, options.split, workspace)
+    build = TreeBuild(source, source.style, workspace)
     if workspace.scratch and not options.reading.skip_invalid:
         workspace.require_room(build.least_disk_bytes(), "the index and its scratch")
-    points = build.gather()
-    has_columns = bool(source.columns.layout(source.n).specs)
+    build.gather()
+    values = source.values()
+    has_columns = bool(values.types)
     sources = with_files(Sources(), source.files_read(), with_columns=has_columns, is_append=False)
-    return build.as_index(points, source.columns, options.metadata, History(), sources)
+    return build.as_file(
+        values, with_row_index=has_columns, others=sources.sections(), metadata=options.metadata
+    )
 
 
 @contextmanager

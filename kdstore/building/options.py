@@ -9,12 +9,13 @@ from kdstore.arguments.scalars import (
     INVALID_RULES,
     choice,
     column_names,
+    flag,
     plain_metadata,
     real_number,
     worker_count,
 )
 from kdstore.format.geometry import COORDS, Geometry
-from kdstore.format.schema import SPLIT_RULES
+from kdstore.format.schema import SPLIT_RULES, Style, default_leafsize
 from kdstore.format.shape import MAX_ROWS
 from kdstore.ingest.adapters import named_columns
 from kdstore.ingest.crs import as_wkt
@@ -32,6 +33,7 @@ class Options(NamedTuple):
     columns: dict[Any, Any] | None  # that come apart from the data
     metadata: dict[str, Any]
     workers: int
+    compress: bool = False
     row_numbers: Ints | None = None  # rising; for a shard, its rows' numbers in the whole
     geometry: Geometry | None = None  # if it is settled already
 
@@ -50,6 +52,7 @@ class Options(NamedTuple):
         columns: Any = None,
         metadata: Any = None,
         workers: Any = 1,
+        compress: Any = False,
     ) -> "Options":
         if leafsize is not None:
             # scipy rounds a fraction down, as from a square root.
@@ -78,7 +81,12 @@ class Options(NamedTuple):
             None if columns is None else named_columns(columns),
             plain_metadata(metadata),
             worker_count(workers),
+            flag(compress, "compress"),
         )
+
+    def style(self, dtype: DType, dims: int) -> Style:
+        name = dtype.type.__name__  # dtype.name is slow enough to show in small builds
+        return Style(name, self.leafsize or default_leafsize(dims), self.split, self.compress)
 
     def target(self, use: Literal["build", "append"] = "build") -> Target:
         may_round = self.dtype is not None

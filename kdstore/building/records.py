@@ -13,6 +13,11 @@ class Block(NamedTuple):
     degrees: Floats | None
     rows: Ints | range
 
+    def part(self, span: slice) -> "Block":
+        return Block(
+            self.points[span], None if self.degrees is None else self.degrees[span], self.rows[span]
+        )
+
     def row_numbers(self) -> Ints:
         rows = self.rows
         return np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows

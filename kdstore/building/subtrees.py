@@ -7,9 +7,7 @@ import numpy as np
 from kdstore._native import kernels
 from kdstore.building.records import Block
 from kdstore.format.schema import DEGREE_SECTIONS, TREE_SECTIONS, Schema
-from kdstore.index.row_order import ORDERING_BYTES, positions_in_row_order
 from kdstore.storage.draft import Draft
-from kdstore.support.arrays import Ints
 
 
 class TreeWriter:
@@ -22,7 +20,14 @@ class TreeWriter:
         if schema.geometry.spherical:
             self._views[DEGREE_SECTIONS] = 2
         self._kernels = [
-            kernels.Writer(*schema.kernel_arguments(dims), [draft.section(name) for name in names])
+            kernels.Writer(
+                schema.n_indexed,
+                dims,
+                self.shape.depth,
+                schema.coordinate_bytes,
+                schema.row_bytes,
+                [draft.section(name) for name in names],
+            )
             for names, dims in self._views.items()
         ]
 
@@ -30,7 +35,7 @@ class TreeWriter:
         self, level: int, node: int, block: Block, report: Callable[[int], None]
     ) -> None:
         start, stop = self.shape.span(level, node)
-        cycle = self.schema.split == "cycle"
+        cycle = self.schema.style.split == "cycle"
         rows = None if isinstance(block.rows, range) else block.rows
         # Degrees are fetched by their places in the block, so rows replace those only afterwards.
         numbers = None
@@ -57,27 +62,12 @@ class TreeWriter:
     def write_split(self, level: int, node: int, axis: int, value: float) -> None:
         slot = (1 << level) - 1 + node
         self._draft.section("split_axes").view("<u2")[slot] = axis
-        self._draft.section("split_values").view(self.schema.dtype)[slot] = value
+        self._draft.section("split_values").view(self.schema.style.dtype)[slot] = value
 
     def fit_above(self, level: int) -> None:
         """Once every subtree of a level is written, give their ancestors boxes."""
         for tier in reversed(range(self.shape.tier_below(level))):
             self._fit(tier, self.shape.descendants(0, 0, tier))
-
-    def write_row_order(self, memory_bytes: int) -> None:
-        """Write the positions in the order of their rows, once every row is written."""
-        rows, order = (
-            self._draft.section(name).view(self.schema.row_dtype) for name in ("rows", "row_order")
-        )
-
-        def read(start: int, stop: int) -> Ints:
-            copy = rows[start:stop].astype(np.int64)
-            self._draft.release()
-            return copy
-
-        end = 0
-        for positions in positions_in_row_order(read, len(rows), memory_bytes // ORDERING_BYTES):
-            order[end : (end := end + len(positions))] = positions
 
     def _fit(self, tier: int, nodes: range) -> None:
         for kernel in self._kernels:

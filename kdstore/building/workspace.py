@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from io import BytesIO
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from kdstore.building.scratch import Scratch
+from kdstore.columns.stash import Room
 from kdstore.format.kinds import MANIFEST_FEATURES, MEMBER_FEATURES
 from kdstore.storage.container import Container, allocate
-from kdstore.storage.draft import Blueprint, Draft
+from kdstore.storage.draft import Blueprint, Draft, Sketch
 from kdstore.storage.publish import Publication
-from kdstore.support import system
+from kdstore.support import maps, system
 from kdstore.support.arrays import NO_LIMIT, DType
 from kdstore.support.progress import Listener, Reporter
 from kdstore.support.resources import available_memory, parse_size, require_memory
@@ -34,11 +35,12 @@ class Workspace(NamedTuple):
     budget_bytes: int
     workers: int
     reporter: Reporter
+    room: Room
     scratch: Scratch | None = None  # None for a tree in memory, and until a folder is known
 
     @classmethod
     def in_memory(cls, workers: int) -> "Workspace":
-        return cls(NO_LIMIT, workers, Reporter(None))
+        return cls(NO_LIMIT, workers, Reporter(None), Room(NO_LIMIT, BytesIO))
 
     @classmethod
     def of(cls, memory: str | float | None, workers: int, progress: Listener) -> "Workspace":
@@ -48,12 +50,12 @@ class Workspace(NamedTuple):
             budget = 1 << max(available_memory() // 2, MIN_BUDGET_BYTES * 2).bit_length() - 1
         elif (budget := parse_size(memory)) < MIN_BUDGET_BYTES:
             raise ValueError(f'memory must be at least "1MB", not {memory!r}')
-        return cls(budget, workers, Reporter(progress))
+        return cls(budget, workers, Reporter(progress), Room(budget, BytesIO))
 
     @contextmanager
     def in_folder(self, folder: str) -> Iterator["Workspace"]:
         with closing(self.reporter), closing(Scratch(folder, self.workers)) as scratch:
-            yield self._replace(scratch=scratch)
+            yield self._replace(scratch=scratch, room=Room(self.budget_bytes, scratch.new_file))
 
     @property
     def step_bytes(self) -> int:
@@ -72,9 +74,6 @@ class Workspace(NamedTuple):
         sample = max(16, min(budget // 16 // size, 1 << 21))
         return Shares(max(1, self.block_bytes // size), sample, budget // 8 // 16, subtree)
 
-    def new_scratch(self) -> IO[bytes]:
-        return self.scratch.new_file() if self.scratch else BytesIO()
-
     def require_room(self, size: int, what: str) -> None:
         """Raise unless the disk, or for a tree in memory the memory, has so many bytes free."""
         if self.scratch is None:
@@ -87,6 +86,20 @@ class Workspace(NamedTuple):
         draft = Draft(blueprint.header, allocate(blueprint.header.file_bytes), self.workers)
         blueprint.fill(draft)
         return Container(draft.bytes, draft.finish(self.step_bytes))
+
+    def sketch(self, blueprint: Blueprint, *, in_memory: bool) -> Container:
+        """Write a file that is only a step on the way to another, in memory or in scratch."""
+        header, size = blueprint.header, blueprint.header.file_bytes
+        if in_memory or self.scratch is None:
+            sketch = Sketch(header, allocate(size), self.workers)
+        else:
+            with self.scratch.new_file() as file:
+                self.require_room(size, "the tree")
+                system.reserve(file.fileno(), size)
+                pages = maps.map_file(file.fileno(), size, self.scratch.folder, writable=True)
+            sketch = Sketch(header, pages, self.workers)
+        blueprint.fill(sketch)
+        return sketch.opened()
 
     def write(self, blueprint: Blueprint, output: Publication, path: str) -> Container:
         """Write the file under its temporary name, and open it. The caller commits it."""

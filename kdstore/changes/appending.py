@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from kdstore.building.column_writer import ColumnWriter
+from kdstore.building.new_columns import NewColumns
 from kdstore.building.new_points import NewPoints
 from kdstore.building.options import Options
 from kdstore.building.workspace import Workspace
@@ -22,8 +22,8 @@ class AppendedPoints(NewPoints):
         if self.geometry.boxsize and to.shards:
             self._reach = np.max([x.extent.own_box[self.geometry.m :] for x in to.shards], axis=0)
         target = options.target("append")._replace(geometry=self.geometry, stored=types)
-        columns = ColumnWriter(
-            workspace, types, lambda name: all(x.is_blank for x in to.live_values(name))
+        columns = NewColumns(
+            workspace.room, types, lambda name: all(x.is_blank for x in to.live_values(name))
         )
         super().__init__(data, options, workspace, target, columns)
 

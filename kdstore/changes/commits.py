@@ -9,17 +9,19 @@ from typing import Any, NamedTuple
 
 from kdstore.building.one_file import require_unlisted_index
 from kdstore.building.options import Options
-from kdstore.building.saving import as_one_index
+from kdstore.building.saving import as_one_index, with_compress
 from kdstore.building.workspace import Workspace
 from kdstore.changes import folder as folders
 from kdstore.changes.change import Change, changeable, first_contents
 from kdstore.changes.conflicts import Version, rebuilt_or_restored, require_no_conflict
 from kdstore.changes.member_stores import FolderStore, SpillingStore
 from kdstore.changes.merging import compacted, merged_as_needed
+from kdstore.changes.setting import Setting, migrated
 from kdstore.index.contents import Contents
 from kdstore.index.heads import folder_of, head_file, holds, real_head_path
 from kdstore.index.snapshot import Snapshot
 from kdstore.storage.access import Access
+from kdstore.storage.draft import Blueprint
 from kdstore.storage.lock import WritersLock
 from kdstore.storage.publish import Publication
 from kdstore.support import system
@@ -38,7 +40,7 @@ def build_folder(data: Any, folder: str, options: Options, workspace: Workspace)
     if not os.path.lexists(folder):
         on_failure(partial(os.rmdir, folder))
     folders.prepare(folder)
-    with _store_in(folder, workspace) as store:
+    with store_in(folder, workspace) as store:
         contents = folders.with_members_written(
             first_contents(data, options, repr(folder), store), store
         )
@@ -58,7 +60,7 @@ def update(destination: Destination, change: Change, workspace: Workspace) -> Sn
         if destination.given and destination.given.digest != latest.digest:
             require_no_conflict(change, destination.given, latest)
         if not latest.is_folder:
-            return _commit_to_file(latest, change, workspace)
+            return _commit_to_file(latest, partial(_changed_file, change), workspace)
 
         def changed(before: Contents, store: FolderStore) -> Contents:
             after = change.applied(before, store)
@@ -67,10 +69,40 @@ def update(destination: Destination, change: Change, workspace: Workspace) -> Sn
         return _commit_to_folder(latest, changed, workspace)
 
 
-def compact(destination: Destination, workspace: Workspace) -> Snapshot:
+def compact(destination: Destination, compress: bool | None, workspace: Workspace) -> Snapshot:
+    def for_folder(before: Contents, store: FolderStore) -> Contents:
+        return compacted(migrated(with_compress(before, compress), store), store)
+
+    def for_file(before: Contents, digest: bytes, store: SpillingStore) -> Blueprint:
+        return as_one_index(
+            with_compress(before, compress),
+            before.summary.history.committed(digest),
+            store.workspace,
+        )
+
     with _lock_on(destination):
         latest = _latest(destination)
-        return _commit_to_folder(latest, compacted, workspace) if latest.is_folder else latest
+        if latest.is_folder:
+            return _commit_to_folder(latest, for_folder, workspace)
+        is_unchanged = compress in (None, latest.contents.style.compress)
+        return latest if is_unchanged else _commit_to_file(latest, for_file, workspace)
+
+
+def _changed_file(
+    change: Change, before: Contents, digest: bytes, store: SpillingStore
+) -> Blueprint | None:
+    """Plan the changed file that follows the one of that digest; None if nothing changes."""
+    workspace = store.workspace
+    if change.set_columns and before.shards and not change.changes_rows:
+        setting = Setting.of(change.set_columns, before, workspace.room)
+        if before.parts is None:
+            return setting.as_one_index(
+                before, workspace, history=before.summary.history.committed(digest)
+            )
+        after = setting.applied(migrated(before, store), store)
+    elif (after := change.applied(before, store)) is before:
+        return None
+    return as_one_index(after, after.summary.history.committed(digest), workspace)
 
 
 def _lock_on(destination: Destination) -> WritersLock:
@@ -90,7 +122,7 @@ def _latest(destination: Destination) -> Snapshot:
 
 
 @contextmanager
-def _store_in(folder: str, workspace: Workspace) -> Iterator[FolderStore]:
+def store_in(folder: str, workspace: Workspace) -> Iterator[FolderStore]:
     with workspace.in_folder(folder) as workspace:
         store = FolderStore(workspace, folder, Access.of(folders.manifest_in(folder)))
         # After a failure, even one whose outcome is unknown, the manifest says what stays.
@@ -105,7 +137,7 @@ def _commit_to_folder(
 ) -> Snapshot:
     assert latest.file is not None
     folder, before = folder_of(latest.file), changeable(latest)
-    with _store_in(folder, workspace) as store:
+    with store_in(folder, workspace) as store:
         after = make(before, store)
         if after is before:
             system.sync_folder(folder)  # what is acknowledged here may be another's unsynced commit
@@ -121,7 +153,11 @@ def _commit_to_folder(
     return snapshot
 
 
-def _commit_to_file(latest: Snapshot, change: Change, workspace: Workspace) -> Snapshot:
+def _commit_to_file(
+    latest: Snapshot,
+    plan: Callable[[Contents, bytes, SpillingStore], Blueprint | None],
+    workspace: Workspace,
+) -> Snapshot:
     assert latest.file is not None
     path, before = str(latest.file.path), changeable(latest)
     for name in {path, os.path.realpath(path)}:
@@ -131,14 +167,10 @@ def _commit_to_file(latest: Snapshot, change: Change, workspace: Workspace) -> S
         workspace.in_folder(output.folder) as workspace,
     ):
         store = SpillingStore(workspace, path)
-        after = change.applied(before, store)
-        if after is before:
+        if (blueprint := plan(before, latest.digest, store)) is None:
             system.sync_folder(output.folder)
             return latest
-        history = after.summary.history.committed(latest.digest)
-        snapshot = Snapshot.of_file(
-            store.workspace.write(as_one_index(after, history, store.workspace), output, path)
-        )
+        snapshot = Snapshot.of_file(store.workspace.write(blueprint, output, path))
         _require_still(latest)
         output.commit()
     return snapshot

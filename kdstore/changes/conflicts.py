@@ -8,7 +8,6 @@ import numpy as np
 
 from kdstore.arguments.row_numbers import rising_pieces
 from kdstore.changes.change import Change
-from kdstore.changes.deleting import live_among
 from kdstore.columns.values import Values
 from kdstore.format.history import History
 from kdstore.index.snapshot import Snapshot
@@ -37,24 +36,34 @@ def rebuilt_or_restored(latest: Snapshot) -> ReplacedError:
 
 
 def require_no_conflict(change: Change, given: Version, latest: Snapshot) -> None:
-    """Raise if the change would move a row that is gone, or delete one that is not the tree's."""
+    """Raise if the change would move a row that is gone, or concerns rows that the tree lacks."""
+    if latest.n != given.n and any(x is not None for x in change.set_columns.values()):
+        raise ConflictError(
+            "rows have been appended since this tree was opened, and set_columns has no values for "
+            "them, so nothing was changed: work the values out again from tree.latest()"
+        )
     is_vouched_for = latest.contents.summary.history.reaches_back_to(given.history)
     if is_vouched_for and change.append is None:
         return
     for rows in rising_pieces(change.delete, _STEP_ROWS):
-        live = live_among(latest.contents, rows)
+        live = _live_among(latest, rows)
         if not is_vouched_for and not (rows[-1] < latest.n and _are_same(live, given, latest)):
             raise rebuilt_or_restored(latest)
         if change.append is None or len(live) == len(rows):
             continue
         gone = np.setdiff1d(rows, live, assume_unique=True)
         if given.snapshot:
-            gone = live_among(given.snapshot.contents, gone)
+            gone = _live_among(given.snapshot, gone)
         if len(gone) and not _is_empty(change.append):
             raise ConflictError(
                 f"row {gone[0]} has been deleted or moved since this tree was opened, so nothing "
                 "was changed: look for it again in tree.latest(), where it has another row or none"
             )
+
+
+def _live_among(snapshot: Snapshot, rows: Ints) -> Ints:
+    rows = rows[: rows.searchsorted(snapshot.n)]
+    return rows[snapshot.by_row().holder_places(rows) >= 0]
 
 
 def _are_same(rows: Ints, given: Version, latest: Snapshot) -> bool:
@@ -64,9 +73,14 @@ def _are_same(rows: Ints, given: Version, latest: Snapshot) -> bool:
     ours, theirs = given.snapshot.by_row(), latest.by_row()
     for start in range(0, len(rows), _COMPARED_ROWS):
         part = rows[start : start + _COMPARED_ROWS]
-        if not np.array_equal(ours.native.points(part), theirs.native.points(part), equal_nan=True):
+        first, second = (x.native.points_at(x.places(part)) for x in (ours, theirs))
+        if not np.array_equal(first, second, equal_nan=True):
             return False
-        if not all(map(_are_equal, ours.columns(part), theirs.columns(part))):
+        if not all(
+            _are_equal(ours.values(part, x), theirs.values(part, x))
+            for x in ours.types
+            if x in theirs.types
+        ):
             return False
     return True
 

@@ -55,12 +55,12 @@ def prepare(folder: str) -> None:
         sweep(folder)
 
 
-def with_members_written(contents: Contents, store: FolderStore) -> Contents:
-    """Write a file for each member in memory that is too large for the manifest to embed."""
-    kinds = {x.file: "points" for x in contents.shards} | {
-        x.file: "columns" for x in contents.parts
-    }
-    room, files = _MOST_EMBEDDED_IN_ALL, {}
+def with_members_written(
+    contents: Contents, store: FolderStore, *, embeds: bool = True
+) -> Contents:
+    """Write a file for each member in memory that the manifest is not to embed."""
+    kinds = {x.file: "points" for x in contents.shards}
+    room, files = _MOST_EMBEDDED_IN_ALL * embeds, {}
     unnamed = (file for file in contents.files() if not file.entry.name)
     for file in sorted(unnamed, key=lambda file: file.entry.file_bytes):
         room -= file.entry.file_bytes
@@ -68,15 +68,14 @@ def with_members_written(contents: Contents, store: FolderStore) -> Contents:
             files[file] = store.written(kinds.get(file, "deletions"), file)
     if not files:
         return contents
-    shards, parts = ([_moved(x, files) for x in own] for own in (contents.shards, contents.parts))
-    return replace(contents, shards=shards, parts=parts)
+    return replace(contents, shards=[_moved(x, files) for x in contents.shards])
 
 
 def _moved(member: Member, files: dict[MemberFile, MemberFile]) -> Member:
     deleted = tuple(x._replace(file=files.get(x.file, x.file)) for x in member.deleted)
     if member.file not in files and deleted == member.deleted:
         return member
-    return Member(files.get(member.file, member.file), member.extent, deleted)
+    return Member(files.get(member.file, member.file), member.extent, deleted, member.dead_unplaced)
 
 
 def apply_access(folder: str, contents: Contents, access: Access | None) -> None:

@@ -3,17 +3,18 @@
 import itertools
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 from kdstore.building.cutting import Pile, cut
-from kdstore.building.external import Spool
 from kdstore.building.one_file import unlisted_publication
-from kdstore.building.records import Block
-from kdstore.building.tree_blueprint import PointSource, TreeBuild
+from kdstore.building.row_values import RowValues
+from kdstore.building.segment_plan import SegmentPlan, add_values
+from kdstore.building.tree_build import PointSource, TreeBuild
 from kdstore.building.workspace import Workspace, write_from_memory
 from kdstore.changes import merge_policy
 from kdstore.changes.merge_policy import Limits
+from kdstore.format.column_types import ColumnType
 from kdstore.format.manifest import member_name
 from kdstore.format.schema import Style
 from kdstore.index.members import Member, MemberFile
@@ -23,7 +24,7 @@ from kdstore.storage.container import Container
 from kdstore.storage.draft import Blueprint
 from kdstore.storage.publish import Publication
 
-# A shard or column part holds about this much at most, so that rewriting one takes about a second.
+# A shard holds about this much at most when unpacked, so that rewriting one takes about a second.
 MEMBER_BYTES = 128 << 20
 
 # A member up to this size stays in memory until the commit, as a merge may replace it before then.
@@ -47,32 +48,43 @@ class MemberStore:
         """Return whether rewriting it just for deletions pays: not from a file into memory."""
         return self.is_on_disk or member.file.watch is None
 
-    def gather(self, source: PointSource, style: Style) -> tuple[TreeBuild, Block | Spool]:
-        build = TreeBuild(source, style.leafsize, style.split, self.workspace)
-        return build, build.gather(self._most_points(build))
+    def gather(self, source: PointSource, style: Style) -> TreeBuild:
+        build = TreeBuild(source, style, self.workspace)
+        return build.gather(max(1, self.limits.member_bytes / build.record.itemsize))
 
-    def _most_points(self, build: TreeBuild) -> float:
-        return max(1, self.limits.member_bytes / build.record.itemsize)
-
-    def shards_of(self, build: TreeBuild, points: Block | Spool, layer: int) -> list[Member]:
-        """Build as many shards as the points need, none of which overlaps another."""
-        most_points = self._most_points(build)
-        with_row_order = self.is_on_disk and self.outlasts_the_change
-        if build.indexed <= most_points:
-            blueprint = build.as_shard(points, with_row_order=with_row_order)
-            return [self._shard(blueprint, layer)] if build.indexed else []
-        assert isinstance(points, Spool)
-        shards = []
-        for pile in cut(points, most_points, self.workspace.workers):
-            own = TreeBuild(
-                Pile(pile, points, build.source), build.leafsize, build.split, self.workspace
+    def shards_of(self, build: TreeBuild, values: RowValues, layer: int) -> list[Member]:
+        """Build as many shards as the points and their values need. None overlaps another."""
+        row_bytes = build.record.itemsize + values.plain_bytes / max(1, len(values.rows))
+        most_points, workspace = max(1, self.limits.member_bytes / row_bytes), self.workspace
+        if not (build.indexed or (values.types and len(values.rows))):
+            return []
+        builds: Iterable[TreeBuild] = [build]
+        if is_cut := build.indexed > most_points:
+            spool = build.take_spool()
+            piles = (
+                Pile(x, spool, build.source) for x in cut(spool, most_points, workspace.workers)
             )
-            blueprint = own.as_shard(own.gather(), with_row_order=with_row_order)
-            shards.append(self._shard(blueprint, layer))
-        return shards
+            builds = (TreeBuild(pile, build.style, workspace).gather() for pile in piles)
+        if not values.types:
+            blueprints = (x.as_file(values, with_row_index=self._wants_row_index) for x in builds)
+            return [Member.of_shard(self.keep("points", x), layer) for x in blueprints]
+        plans = [x.as_plan(in_memory=not is_cut) for x in builds]
+        add_values(plans, values, workspace)
+        return [
+            Member.of_shard(self.keep_plan(plans.pop(0), values.types), layer)
+            for _ in range(len(plans))
+        ]
 
-    def _shard(self, blueprint: Blueprint, layer: int) -> Member:
-        return Member.of_shard(self.keep("points", blueprint), layer)
+    def keep_plan(self, plan: SegmentPlan, types: Mapping[str, ColumnType]) -> MemberFile:
+        """Write a shard. Only the whole index lists categories, as it alone can forget them."""
+        unlisted = {
+            name: own._replace(categories=None, ordered=False) for name, own in types.items()
+        }
+        return self.keep("points", plan.blueprint(unlisted, with_row_index=self._wants_row_index))
+
+    @property
+    def _wants_row_index(self) -> bool:
+        return self.is_on_disk and self.outlasts_the_change
 
 
 class SpillingStore(MemberStore):

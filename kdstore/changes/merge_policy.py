@@ -1,4 +1,4 @@
-"""Chooses which members a change should merge. Sizes are in bytes, of what is live.
+"""Chooses which members a change should merge. Sizes are in bytes, of what is live, unpacked.
 
 Shards that were written together do not overlap, and are a *layer*. A query visits every layer, so
 they are kept few: each is several times as large as all the smaller ones together.
@@ -69,8 +69,8 @@ def stale(members: Sequence[Member], most_bytes: float) -> list[Member]:
     """Choose members to rewrite, most deleted first, up to `most_bytes`. The rest can wait."""
     chosen = []
     for member in sorted(
-        (x for x in members if x.dead and x.dead * _DEAD_SHARE >= x.extent.size),
-        key=lambda x: x.live / x.extent.size,
+        (x for x in members if x.dead_slots and x.dead_slots * _DEAD_SHARE >= x.extent.slots),
+        key=lambda x: x.live_slots / x.extent.slots,
     ):
         if most_bytes <= 0:
             break
@@ -87,34 +87,6 @@ def rewriting_allowance(deleted_bytes: float, member_bytes: float) -> float:
 def recuts_allowed(added_bytes: float, member_bytes: float) -> int:
     """Return how many overlapping groups to cut anew: a new full shard calls for about one."""
     return 1 + math.ceil(2 * added_bytes / member_bytes)
-
-
-def part_groups(
-    parts: Sequence[Member], rewritten: Collection[Member], limits: Limits
-) -> list[list[Member]]:
-    """Group neighbouring parts to merge. Only one that is rewritten anyway absorbs earlier ones."""
-    groups: list[list[Member]] = []
-    for part in parts:
-        group = [part]
-        while part in rewritten and groups:
-            before, own = _bytes_of(groups[-1]), _bytes_of(group)
-            if not is_outgrown(before, own, limits.ratio) or before + own > limits.member_bytes:
-                break
-            group = groups.pop() + group
-        groups.append(group)
-    return groups
-
-
-def full_groups(parts: Sequence[Member], member_bytes: float) -> list[list[Member]]:
-    groups: list[list[Member]] = []
-    room = 0.0
-    for part in parts:
-        if part.live_bytes > room:
-            groups.append([])
-            room = member_bytes
-        groups[-1].append(part)
-        room -= part.live_bytes
-    return groups
 
 
 def large_ones(shards: Sequence[Member], member_bytes: float) -> list[Member]:
@@ -153,7 +125,3 @@ def _share(widths: Floats, of: Floats) -> Floats:
     """Return each box's volume as a fraction of `of`, over the axes where that has a width."""
     shares = np.divide(widths, of, out=np.ones_like(widths), where=of > 0)
     return np.asarray(shares.prod(axis=1))
-
-
-def _bytes_of(members: Sequence[Member]) -> float:
-    return sum(member.live_bytes for member in members)

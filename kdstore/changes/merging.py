@@ -1,15 +1,12 @@
-"""Rewrites members together, without their deleted rows."""
+"""Rewrites shards together, without their deleted rows."""
 
-import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from itertools import pairwise
 
-import numpy as np
-
-from kdstore.building.copying import CopiedPoints, copied_columns
-from kdstore.building.new_points import NewPoints
+from kdstore.building.copying import CopiedPoints, stored_values
 from kdstore.building.records import Block
+from kdstore.building.row_values import RowValues
+from kdstore.building.tree_build import TreeBuild
 from kdstore.changes import merge_policy as policy
 from kdstore.changes.deleting import with_deletions_listed
 from kdstore.changes.member_stores import MemberStore
@@ -30,78 +27,83 @@ def merged_as_needed(contents: Contents, before: Contents, store: MemberStore) -
     old_files, limit = set(before.files()), store.limits.member_bytes
     added = contents.summary.n - before.summary.n
     deleted = contents.summary.history.deleted - before.summary.history.deleted
-    members = [*contents.shards, *contents.parts]
-    row_bytes = sum(x.live_bytes for x in members) / max(1, sum(x.live for x in contents.shards))
+    row_bytes = sum(x.live_bytes for x in contents.shards) / max(
+        1, sum(x.live_slots for x in contents.shards)
+    )
     allowance = policy.rewriting_allowance(deleted * row_bytes, limit)
-    added_bytes = added * row_bytes
 
-    def stale(members: Sequence[Member]) -> list[Member]:
-        return policy.stale([x for x in members if x.dead and store.may_rewrite(x)], allowance)
+    def stale() -> list[Member]:
+        return policy.stale(
+            [x for x in contents.shards if x.dead_slots and store.may_rewrite(x)], allowance
+        )
 
-    if shards := policy.layers_to_merge(
-        contents.shards, store.limits, stale=set(stale(contents.shards))
-    ):
+    if shards := policy.layers_to_merge(contents.shards, store.limits, stale=set(stale())):
         contents = _with_merged(contents, shards, next_layer(contents), store)
-    for shard in stale(contents.shards):
+    for shard in stale():
         contents = _with_merged(contents, [shard], shard.extent.layer, store)
     contents = _with_less_overlap(
-        contents, old_files, policy.recuts_allowed(added_bytes, limit), store
+        contents, old_files, policy.recuts_allowed(added * row_bytes, limit), store
     )
-    stale_parts = set(stale(contents.parts))
-    fresh = {part for part in contents.parts if part.file not in old_files}
-    groups = policy.part_groups(contents.parts, stale_parts | fresh, store.limits)
-    oversized = {part for part in fresh if part.live_bytes > limit}
-    return with_deletions_listed(
-        _with_parts(contents, groups, stale_parts | oversized, store), {}, store
-    )
+    return with_deletions_listed(contents, {}, store)
 
 
 def compacted(contents: Contents, store: MemberStore) -> Contents:
     """Merge all that can be merged. The same object comes back if there is nothing to gain."""
+    contents = without_unused_categories(contents)
     shards, limit = contents.shards, store.limits.member_bytes
     layers = {shard.extent.layer for shard in shards}
     # Layer 0 was cut by someone else, and may overlap.
     well_cut = len(layers) == 1 and 0 not in layers
     well_filled = sum(x.live_bytes for x in shards) >= len(shards) * limit * _LEAST_FILL
-    is_compact = not any(x.dead for x in shards) and (
-        len(shards) == 1 or (well_cut and well_filled)
-    )
-    if shards and not (is_compact and contents.segment(shards[0]).schema.has_row_order):
-        contents = _with_merged(contents, shards, next_layer(contents), store)
-    contents = without_unused_categories(contents)
-    types = contents.summary.columns
-    # Parts come out smaller than was reckoned, so more may then fit together.
-    while True:
-        groups, parts = policy.full_groups(contents.parts, limit), contents.parts
-        stale = {part for part in parts if part.dead or lists_forgotten_categories(part, types)}
-        contents = _with_parts(contents, groups, stale, store)
-        if contents.parts is parts:
-            return contents
-
-
-def with_points(contents: Contents, source: NewPoints, store: MemberStore) -> Contents:
-    """Add points as a new layer. A few are merged straight into the layers that they outgrow."""
-    build, points = store.gather(source, contents.style)
-    layer, size = next_layer(contents), build.indexed * build.record.itemsize
-    is_few = isinstance(points, Block) and 0 < size <= store.workspace.block_bytes
-    if (
-        is_few
-        and store.outlasts_the_change
-        and (old := policy.layers_to_merge(contents.shards, store.limits, size))
+    if (len(shards) <= 1 or (well_cut and well_filled)) and all(
+        _is_settled(x, contents) for x in shards
     ):
+        return contents
+    return _with_merged(contents, shards, next_layer(contents), store)
+
+
+def _is_settled(shard: Member, contents: Contents) -> bool:
+    """Return whether rewriting it would change nothing."""
+    segment = contents.segment(shard)
+    return (
+        not shard.dead_slots
+        and segment.has_row_index
+        and segment.schema.style.compress == contents.style.compress
+        and not lists_forgotten_categories(shard, contents.summary.columns)
+    )
+
+
+def with_added(
+    contents: Contents, build: TreeBuild, values: RowValues, store: MemberStore
+) -> Contents:
+    """Add rows as a new layer. A few are merged straight into the layers that they outgrow."""
+    layer, size = next_layer(contents), build.indexed * build.record.itemsize + values.plain_bytes
+    is_few = build.is_in_memory and 0 < size <= store.workspace.block_bytes
+    old = (
+        policy.layers_to_merge(contents.shards, store.limits, size)
+        if is_few and store.outlasts_the_change
+        else []
+    )
+    if old:
+        points, room = build.take_points(), store.workspace.room
         assert isinstance(points, Block)
-        both = CopiedPoints(contents, old, source.n).with_added(points, source.extreme)
-        return _replaced(contents, old, store.shards_of(*store.gather(both, contents.style), layer))
-    return _replaced(contents, [], store.shards_of(build, points, layer))
+        both = CopiedPoints(contents, old, build.source.n).with_added(points, build.source.extreme)
+        build, values = (
+            store.gather(both, contents.style),
+            stored_values(contents, old, room).followed_by(values, room),
+        )
+    return _replaced(contents, old, store.shards_of(build, values, layer))
 
 
 def _with_merged(
     contents: Contents, shards: Sequence[Member], layer: int, store: MemberStore
 ) -> Contents:
     source = CopiedPoints(contents, shards, max(shard.extent.rows[1] for shard in shards))
-    return _replaced(
-        contents, shards, store.shards_of(*store.gather(source, contents.style), layer)
+    build, values = (
+        store.gather(source, contents.style),
+        stored_values(contents, shards, store.workspace.room),
     )
+    return _replaced(contents, shards, store.shards_of(build, values, layer))
 
 
 def _replaced(contents: Contents, old: Sequence[Member], new: list[Member]) -> Contents:
@@ -120,37 +122,3 @@ def _with_less_overlap(
             break
         contents = _with_merged(contents, group, next_layer(contents), store)
     return contents
-
-
-def _with_parts(
-    contents: Contents,
-    groups: Sequence[list[Member]],
-    rewritten: Collection[Member],
-    store: MemberStore,
-) -> Contents:
-    """Merge each group into one part. A lone part is rewritten only if it is in `rewritten`."""
-    parts: list[Member] = []
-    for group in groups:
-        if len(group) > 1:
-            parts += _part_of(contents, [(x, range(x.extent.size)) for x in group], store)
-        elif (part := group[0]) in rewritten:
-            count = max(1, math.ceil(part.live_bytes / store.limits.member_bytes))
-            for ends in pairwise(part.extent.size * i // count for i in range(count + 1)):
-                parts += _part_of(contents, [(part, range(*ends))], store)
-        else:
-            parts.append(part)
-    return contents if parts == list(contents.parts) else replace(contents, parts=parts)
-
-
-def _part_of(
-    contents: Contents, pieces: list[tuple[Member, range]], store: MemberStore
-) -> list[Member]:
-    """Copy the pieces' live rows to a new part, and return it in a list; empty if none is left."""
-    first, span = pieces[0]
-    first_row = first.extent.rows[0]
-    if span and span.start:
-        first_row += int(contents.columns(first).rows_at(np.array([span.start]))[0])
-    writer = copied_columns(contents, pieces, first_row, store.workspace)
-    if not writer.n:
-        return []
-    return [Member.of_part(store.keep("columns", writer.as_part()), first_row)]

@@ -10,9 +10,9 @@ import numpy as np
 from kdstore._native import kernels
 from kdstore.columns.cells import from_cells
 from kdstore.columns.time_text import tick_of, time_texts
-from kdstore.columns.values import Values
+from kdstore.columns.values import Values, joined
 from kdstore.format.column_types import MOST_CATEGORY_BYTES, ColumnType
-from kdstore.support.arrays import FIRST_GAP, Array, offsets_of
+from kdstore.support.arrays import FIRST_GAP, Array
 from kdstore.support.errors import RowError
 
 
@@ -96,13 +96,7 @@ def concat(name: str, pieces: Sequence[Values]) -> Values:
     own = reduce(lambda a, b: unify(name, a, b, widen=True), dict.fromkeys(types))
     if own.dtype.kind in "mM" and any(x.has_bytes for x in types):  # which `cast` would parse
         raise ValueError(f"column {name!r} is text later, but was {own}; it needs one type")
-    pieces = [cast_later(name, piece, own) for piece in pieces]
-    missing = np.concatenate([piece.missing_flags() for piece in pieces])
-    if not own.has_bytes:
-        return Values(own, np.concatenate([piece.data for piece in pieces])).without(missing)
-    data = np.concatenate([piece.own_bytes()[0] for piece in pieces])
-    offsets = offsets_of(np.concatenate([np.diff(piece.offsets) for piece in pieces]))
-    return Values(own, data, None, offsets).without(missing)
+    return joined([cast_later(name, piece, own) for piece in pieces])
 
 
 def coded(values: Values) -> tuple[Array, list[Any]]:

@@ -1,6 +1,6 @@
 """The one kind of column in memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from kdstore._native import kernels
 from kdstore.format.column_types import TEXT, ColumnType
 from kdstore.format.geometry import Geometry
-from kdstore.support.arrays import NO_LIMIT, Array, Flags, Ints
+from kdstore.support.arrays import NO_LIMIT, Array, Flags, Ints, offsets_of
 from kdstore.support.forks import late_import
 
 Parts = tuple[Any, Flags | None, Any]  # the data, missing flags and offsets of `Values`
@@ -93,6 +93,27 @@ class Values:
         """Whether it has no value but NaN, and so no say in its column's type."""
         return bool(self[:1].blank_flags().all() and self.blank_flags().all())
 
+    @property
+    def nbytes(self) -> int:
+        """The bytes of its own numbers, or of its own texts and their offsets."""
+        if self.offsets is None:
+            return int(self.data.nbytes)
+        return int(self.offsets[-1] - self.offsets[0]) + 8 * len(self)
+
+    def copy(self) -> "Values":
+        data, offsets = (self.data, None) if self.offsets is None else self.own_bytes()
+        parts: Any = [x if x is None else x.copy() for x in (data, self.missing, offsets)]
+        return Values(self.type, *parts)
+
+    def blanked(self) -> "Values":
+        """Return the same values, with no text left under those that are missing."""
+        if self.offsets is None or self.missing is None:
+            return self
+        if not (sizes := np.diff(self.offsets))[self.missing].any():
+            return self
+        data = self[np.flatnonzero(~self.missing)].data
+        return Values(self.type, data, self.missing, offsets_of(sizes * ~self.missing))
+
     def own_bytes(self) -> tuple[Array, Ints]:
         """Return just its own texts' bytes, and their offsets from 0."""
         first, end = self.offsets[[0, -1]]
@@ -125,6 +146,25 @@ class Values:
         if (kind := data.dtype.kind) in "fmMO":  # NaN is for those who ignore a mask
             data = np.where(missing, np.array(None, data.dtype), data)
         return data if kind in "mMO" else np.ma.MaskedArray(data, missing)
+
+
+def joined(pieces: Sequence[Values]) -> Values:
+    """Join pieces that have one type."""
+    if len(pieces) == 1:
+        return pieces[0]
+    own, missing = pieces[-1].type, None
+    if any(x.missing is not None and x.missing.any() for x in pieces):
+        missing = np.concatenate([piece.missing_flags() for piece in pieces])
+    if not own.has_bytes:
+        return Values(own, np.concatenate([piece.data for piece in pieces]), missing)
+    texts = [piece.data[piece.offsets[0] : piece.offsets[-1]] for piece in pieces]
+    offsets, end = np.zeros(sum(map(len, pieces)) + 1, np.int64), 0
+    for piece in pieces:
+        start, end = end, end + len(piece)
+        np.add(
+            piece.offsets[1:], offsets[start] - piece.offsets[0], out=offsets[start + 1 : end + 1]
+        )
+    return Values(own, np.concatenate(texts), missing, offsets)
 
 
 class NamedValues:

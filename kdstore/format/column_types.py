@@ -12,21 +12,24 @@ from kdstore.support.arrays import DType
 TIME_UNITS = ("s", "ms", "us", "ns")
 DATE = "datetime64[D]"
 TYPE_NAMES = (
-    *("text", "bool", "float32", "float64", DATE),
+    *("text", "binary", "decimal", "bool", "float32", "float64", DATE),
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
     *(f"{kind}64[{unit}]" for kind in ("datetime", "timedelta") for unit in TIME_UNITS),
 )
 
-_DTYPES = {name: np.dtype(name) for name in TYPE_NAMES if name != "text"}
+_OF_BYTES = ("text", "binary", "decimal")
+_DTYPES = {name: np.dtype(name) for name in TYPE_NAMES if name not in _OF_BYTES}
 _NAMES = {dtype: name for name, dtype in _DTYPES.items()}  # numpy is slow to tell
 _OBJECT = np.dtype(object)
 
 # They lie in a header, which is read at each opening and written at each commit.
 MOST_CATEGORY_BYTES = 128 << 10
 
+MAX_VECTOR_LENGTH = 1 << 16
+
 
 class ColumnType(NamedTuple):
-    name: str  # one of TYPE_NAMES; in memory also "binary", "decimal", or a description
+    name: str  # one of TYPE_NAMES; in memory also a description
     unit: str | None = None
     zone: str | None = None  # in which its times, which are UTC, are shown
     categories: tuple[Any, ...] | None = None  # empty if they are too many to list
@@ -47,11 +50,23 @@ class ColumnType(NamedTuple):
     @property
     def is_known(self) -> bool:
         """Whether this release can store it and read it. A later one may know others."""
-        return self.name in TYPE_NAMES and self.length is None
+        if self.length is not None:
+            return self.dtype.kind in "biuf" and self.length <= MAX_VECTOR_LENGTH
+        return self.name in TYPE_NAMES
+
+    @property
+    def stored_as(self) -> tuple[Any, ...]:
+        """What must be the same for two columns' stored values to mean the same."""
+        return self.name, self.length, self.digits and self.digits[1]
+
+    @property
+    def form(self) -> tuple[DType, int, bool]:
+        """What the kernels need to read it: a dtype, a length, and whether bytes are text."""
+        return self.dtype, self.length or 0, self.name != "binary"
 
     @property
     def has_bytes(self) -> bool:
-        return self.name in ("text", "binary", "decimal")
+        return self.name in _OF_BYTES
 
     @property
     def is_foreign(self) -> bool:
@@ -80,7 +95,15 @@ class ColumnType(NamedTuple):
             set(map(type, listed)) <= {str, int, float, bool} and len(set(listed)) == len(listed)
         ):
             raise ValueError("a column's categories are not distinct values")
-        return cls(name, unit, zone, None if listed is None else tuple(listed), **flags)
+        length = field(fields, "length", int, type(None))
+        digits = tuple(field(fields, "digits", list)) if name == "decimal" else None
+        if (length is not None and length < 1) or (
+            digits is not None
+            and not (list(map(type, digits)) == [int, int] and 0 <= digits[1] <= digits[0])
+        ):
+            raise ValueError("a column's length or digits are not valid")
+        categories = None if listed is None else tuple(listed)
+        return cls(name, unit, zone, categories, **flags, length=length, digits=digits)
 
     def __str__(self) -> str:
         name = "date" if self.name == DATE else "float16" if self.half else self.name

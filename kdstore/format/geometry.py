@@ -23,6 +23,7 @@ class Geometry(NamedTuple):
     axes: tuple[str, ...] | None = None
     unit: str | None = None  # of flat coordinates
     crs: str | None = None  # as WKT
+    scaling: tuple[tuple[float, float], ...] | None = None  # each axis's scale and offset, from LAS
 
     def checked(self, boxsize: Any) -> "Geometry":
         """Check the geometry, and return it with the periods `boxsize`, given as plain numbers."""
@@ -63,12 +64,16 @@ class Geometry(NamedTuple):
             raise ValueError("'axes' does not hold text")
         unit, crs = (field(fields, key, str, type(None)) for key in ("unit", "crs"))
         m, coords = field(fields, "m", int), field(fields, "coords", str)
-        return cls(m, coords, None, None if axes is None else tuple(axes), unit, crs).checked(
-            boxsize
-        )
+        scaling = field(fields, "scaling", list, type(None))
+        if scaling is not None:
+            if len(scaling) != m or not all(map(_is_scaling, scaling)):
+                raise ValueError("'scaling' does not hold a scale and an offset for each axis")
+            scaling = tuple(map(tuple, scaling))
+        names = None if axes is None else tuple(axes)
+        return cls(m, coords, None, names, unit, crs, scaling).checked(boxsize)
 
     def to_fields(self) -> dict[str, Any]:
-        labels = {"axes": self.axes, "unit": self.unit, "crs": self.crs}
+        labels = {"axes": self.axes, "unit": self.unit, "crs": self.crs, "scaling": self.scaling}
         return {
             "m": self.m,
             "coords": self.coords,
@@ -138,3 +143,8 @@ class Geometry(NamedTuple):
             return points
         wrapped = np.array(points, np.float64, order="C")
         return wrapped if kernels.wrap_points(wrapped, np.array(self.periods)) else points
+
+
+def _is_scaling(pair: Any) -> bool:
+    is_pair = type(pair) is list and list(map(type, pair)) == [float, float]
+    return is_pair and all(map(math.isfinite, pair)) and pair[0] > 0

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import msgpack
 
+from kdstore._native import kernels
+from kdstore.format import kinds
 from kdstore.format.column_types import ColumnType
-from kdstore.format.columns import WIDE_FEATURE
 from kdstore.format.geometry import Geometry
 from kdstore.format.history import History
-from kdstore.format.kinds import DELETIONS_FEATURE, MANIFEST_FEATURES, UPDATES_FEATURE
 from kdstore.format.schema import SPLIT_RULES, Style
 from kdstore.format.shape import MAX_ROWS
 from kdstore.storage.container import Container
@@ -54,7 +54,10 @@ class Summary(NamedTuple):
     def from_content(cls, content: dict[str, Any]) -> "Summary":
         geometry, style = Geometry.from_fields(content), None
         if "dtype" in content:
-            style = Style(*map(field, [content] * 3, Style._fields, (str, int, str)))
+            dtype, leafsize, split = map(field, [content] * 3, Style._fields, (str, int, str))
+            style = Style(
+                dtype, leafsize, split, bool(field(content, "compress", bool, type(None)))
+            )
             dtypes = ("float64",) if geometry.spherical else ("float32", "float64")
             if style.dtype not in dtypes or style.leafsize < 1 or style.split not in SPLIT_RULES:
                 raise ValueError("its 'dtype', 'leafsize' or 'split' is not valid")
@@ -81,42 +84,48 @@ class FileEntry(NamedTuple):
 
 
 class Extent(NamedTuple):
-    """What a shard or a column part covers, its deleted rows included."""
+    """What a shard or a released column part covers, its deleted rows included."""
 
-    size: int  # points, or slots
+    size: int  # points; or a part's slots
     rows: tuple[int, int]  # none is below the first, or as high as the second
     box: tuple[float, ...] = ()  # a shard's lows, then highs, as searched
     own_box: tuple[float, ...] = ()  # the same in the caller's coordinates
     layer: int = 0
+    unplaced: int = 0  # rows that have values but no point
+    plain_bytes: int = 0  # what it would take unpacked, which is what rewriting it costs
+
+    @property
+    def slots(self) -> int:
+        return self.size + self.unplaced
 
 
 class Entry(NamedTuple):
     file: FileEntry
     extent: Extent
     deleted: list[list[int]]  # each is a list's number, and a start and a stop in it
+    deleted_unplaced: int
 
 
 class Manifest(NamedTuple):
     summary: Summary
     shards: list[Entry]
-    column_parts: list[Entry]
+    column_parts: list[Entry] | None  # only a released folder's columns lie apart
     deletions: list[FileEntry]
 
     def pack(self, others: Mapping[str, Any]) -> tuple[Header, dict[str, Any]]:
         """Return the header and the sections, given the bytes of every section but the listing."""
-        members = {
-            key: [
-                {**x.file._asdict(), **x.extent._asdict(), "deleted": x.deleted}
-                for x in getattr(self, key)
-            ]
-            for key in ("shards", "column_parts")
-        }
-        listing = msgpack.packb({**members, "deletions": [x._asdict() for x in self.deletions]})
+        shards = [
+            {**file._asdict(), **extent._asdict(), "deleted": deleted, "deleted_unplaced": unplaced}
+            for file, extent, deleted, unplaced in self.shards
+        ]
+        listing = msgpack.packb(
+            {"shards": shards, "deletions": [x._asdict() for x in self.deletions]}
+        )
         if len(listing) > MAX_LISTING_BYTES:
             raise ValueError(f"{len(self.shards):,} shards are too many to list; make them larger")
         sections = {"listing": listing, **others}
         sizes = {name: len(section) for name, section in sections.items()}
-        return plan_header(sizes, self.summary.to_content(), [*MANIFEST_FEATURES]), sections
+        return plan_header(sizes, self.summary.to_content(), [*kinds.MANIFEST_FEATURES]), sections
 
     @classmethod
     def read(cls, container: Container) -> "Manifest":
@@ -132,32 +141,39 @@ class Manifest(NamedTuple):
             raise ValueError(f"its listing is over {MAX_LISTING_BYTES:,} bytes")
         listing = unpack(container.read("listing", "u1").tobytes())
         summary = Summary.from_content(header.content)
-        if UPDATES_FEATURE not in header.requires:
+        is_released = kinds.LEAF_COLUMNS not in header.requires
+        if kinds.UPDATES not in header.requires:
             _add_defaults(listing, summary.n)
-        dims, m = summary.geometry.dims, summary.geometry.m
+        geometry, parts = summary.geometry, None
+        shards = [
+            _entry(x, geometry.dims, geometry.m, is_released)
+            for x in field(listing, "shards", list)
+        ]
+        if is_released and summary.columns:
+            parts = [_entry(x, 0, 0, is_released) for x in field(listing, "column_parts", list)]
+        if is_released and geometry.spherical:
+            shards = list(map(_widened, shards))
         manifest = cls(
-            summary,
-            [_entry(x, dims, m) for x in field(listing, "shards", list)],
-            [_entry(x, 0, 0) for x in field(listing, "column_parts", list)],
-            [_file_entry(x) for x in field(listing, "deletions", list)],
+            summary, shards, parts, list(map(_file_entry, field(listing, "deletions", list)))
         )
         header.require_sections({x.section: x.file_bytes for x in manifest.files() if not x.name})
         manifest._check()
         return manifest
 
     def files(self) -> list[FileEntry]:
-        return [*(x.file for x in self.shards + self.column_parts), *self.deletions]
+        return [*(x.file for x in self.shards + (self.column_parts or [])), *self.deletions]
 
     def _check(self) -> None:
-        n = self.summary.n
+        n, parts = self.summary.n, self.column_parts or []
         check_size(n, sum(shard.extent.size for shard in self.shards))
-        for file, extent, deleted in self.shards + self.column_parts:
+        for file, extent, deleted, unplaced in self.shards + parts:
             first, stop = extent.rows
             listed = all(0 <= x < len(self.deletions) and 0 <= a < b for x, a, b in deleted)
             lost = sum(b - a for _, a, b in deleted)
-            if not (listed and first >= 0 and lost <= extent.size <= stop - first and stop <= n):
+            fits = 0 <= unplaced <= extent.unplaced and 0 <= lost - unplaced <= extent.size
+            if not (listed and fits and 0 <= first <= stop - extent.slots and stop <= n):
                 raise ValueError(f"{file.name!r} has rows or deletions that cannot be")
-        if any(a.extent.rows[1] > b.extent.rows[0] for a, b in pairwise(self.column_parts)):
+        if any(a.extent.rows[1] > b.extent.rows[0] for a, b in pairwise(parts)):
             raise ValueError("its column parts are not in row order")
 
 
@@ -169,7 +185,7 @@ def check_size(n: int, points: int) -> None:
 
 
 def deletions_header(count: int, wide: bool) -> Header:
-    features = [DELETIONS_FEATURE, WIDE_FEATURE] if wide else [DELETIONS_FEATURE]
+    features = [kinds.DELETIONS, kinds.WIDE_ROWS] if wide else [kinds.DELETIONS]
     return plan_header({"places": count * (8 if wide else 4)}, {}, features)
 
 
@@ -192,7 +208,14 @@ def _file_entry(fields: Any) -> FileEntry:
     return FileEntry(name, field(fields, "digest", bytes), field(fields, "file_bytes", int))
 
 
-def _entry(fields: Any, dims: int, m: int) -> Entry:
+def _widened(shard: Entry) -> Entry:
+    """Widen a released sphere's box, as its tree's are, to hold the vectors computed today."""
+    box, error = shard.extent.box, kernels.RELEASED_VECTOR_ERROR
+    ends = (*(low - error for low in box[:3]), *(high + error for high in box[3:]))
+    return shard._replace(extent=shard.extent._replace(box=ends))
+
+
+def _entry(fields: Any, dims: int, m: int, is_released: bool) -> Entry:
     file, deleted = _file_entry(fields), field(fields, "deleted", list)
     box, own_box, rows = (field(fields, key, list) for key in ("box", "own_box", "rows"))
     if not (_holds(box, float, 2 * dims) and _holds(own_box, float, 2 * m)) or not all(
@@ -202,7 +225,14 @@ def _entry(fields: Any, dims: int, m: int) -> Entry:
     if not (_holds(rows, int, 2) and all(_holds(x, int, 3) for x in deleted)):
         raise ValueError(f"{file.name!r} has no valid rows or deletions")
     size, layer = field(fields, "size", int), field(fields, "layer", int)
-    return Entry(file, Extent(size, (rows[0], rows[1]), tuple(box), tuple(own_box), layer), deleted)
+    unplaced, lost, plain_bytes = 0, 0, file.file_bytes
+    if not is_released:
+        keys = ("unplaced", "deleted_unplaced", "plain_bytes")
+        unplaced, lost, plain_bytes = (field(fields, key, int) for key in keys)
+    extent = Extent(
+        size, (rows[0], rows[1]), tuple(box), tuple(own_box), layer, unplaced, plain_bytes
+    )
+    return Entry(file, extent, deleted, lost)
 
 
 def _holds(items: Any, kind: type, count: int) -> bool:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from itertools import compress
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -68,11 +68,11 @@ class Sources(NamedTuple):
         return Sources(self.names + names, np.vstack([self.table, added]))
 
     def without(self, points: Ints, slots: Ints) -> "Sources":
-        """Subtract sorted rows that lose a point or a slot, and drop files left with neither."""
+        """Subtract rows that lose a point or a slot, and drop files left with neither."""
         if not self.names:
             return self
         table = self.table.copy()
-        for field, rows in ((_POINTS, points), (_SLOTS, slots)):
+        for field, rows in ((_POINTS, np.sort(points)), (_SLOTS, np.sort(slots))):
             table[:, field] -= rows.searchsorted(table[:, _STOP]) - rows.searchsorted(
                 table[:, _FIRST]
             )
@@ -80,6 +80,17 @@ class Sources(NamedTuple):
         if left.all():
             return Sources(self.names, table)
         return Sources(b"".join(x + b"\0" for x in compress(self._split(), left)), table[left])
+
+    def with_slots(self, which: Literal["none", "points", "rows"]) -> "Sources":
+        """Say which rows have values, once the first column has come or the last has gone."""
+        table = self.table.copy()
+        counts = {
+            "none": table[:, _POINTS] * 0,
+            "points": table[:, _POINTS],
+            "rows": table[:, _STOP] - table[:, _FIRST],
+        }
+        table[:, _SLOTS] = counts[which]
+        return Sources(self.names, table).without(table[:0, 0], table[:0, 0])
 
     def _split(self) -> list[bytes]:
         return self.names.split(b"\0")[:-1]

@@ -1,38 +1,144 @@
-"""A snapshot's points and values, found by their rows."""
+"""A snapshot's points and values, found by their rows or by their places.
 
-from collections.abc import Sequence
+A *place* is a member's number above one of its slots, and -1 stands for none.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kdstore._native import kernels
-from kdstore.columns.values import Values
+from kdstore.columns.values import Parts, Values
 from kdstore.format.column_types import ColumnType
 from kdstore.index.contents import Contents
 from kdstore.index.members import Member
-from kdstore.support.arrays import Bytes, Ints
+from kdstore.support.arrays import Bytes, Ints, has_bits
+from kdstore.support.resources import has_room
+from kdstore.support.threads import run_on_threads
+
+# From so many lines, it may pay to read in leaf order and to share out the copying.
+MANY_LINES = 1 << 15
+
+# It does if they are one for so many slots.
+_DENSE_SLOTS = 16
+
+_FLOAT64 = ColumnType("float64")
 
 
 class ByRow:
     def __init__(self, contents: Contents, kept: Bytes | None, is_in_files: bool) -> None:
+        self.contents, self.kept = contents, kept
         self.types: dict[str, ColumnType] = contents.column_types
         self.numbers = {name: number for number, name in enumerate(self.types)}
+        self.all_numbers = tuple(self.numbers.values())
+        self.is_released = contents.parts is not None
         self.native = kernels.Rows(
             contents.summary.n,
             contents.summary.geometry.m,
-            _row_ranges(contents.shards),
-            _row_ranges(contents.parts),
-            tuple(x.dtype for x in self.types.values()),
+            np.array([shard.extent.rows for shard in contents.shards], np.int64),
+            len(contents.holders),
+            tuple(x.form for x in self.types.values()),
             kept,
             is_in_files,
             _Opener(contents, list(self.types)),
         )
         self.headings: dict[Any, Any] = {}  # for tables, which would work them out at each call
+        self._is_in_files = is_in_files
 
-    def columns(self, rows: Ints) -> list[Values]:
-        """Read every column at some rows, from 0 to `n`."""
-        read = zip(self.types.values(), self.native.columns(rows), strict=True)
-        return [Values(own, *parts) for own, parts in read]
+    def read(
+        self,
+        rows: Ints,
+        places: Ints | None,
+        numbers: tuple[int, ...],
+        coordinates: bool,
+        threads: int = 1,
+    ) -> list[Parts]:
+        """Read any coordinates, and then some columns, at rows from 0 to `n`.
+
+        `places` are those of the rows in the shards, if they are known.
+        """
+        if self.is_released:
+            axes = (
+                self._read(self.contents.shards, self.places(rows, places), (), True, threads)
+                if coordinates
+                else []
+            )
+            return axes + self._read(
+                self.contents.holders, self.holder_places(rows), numbers, False, threads
+            )
+        return self._read(
+            self.contents.shards, self.places(rows, places), numbers, coordinates, threads
+        )
+
+    def values(self, rows: Ints, name: str) -> Values:
+        return Values(self.types[name], *self.read(rows, None, (self.numbers[name],), False)[0])
+
+    def places(self, rows: Ints, known: Ints | None = None) -> Ints:
+        found: Ints = self.native.places(rows) if known is None else known
+        return found
+
+    def holder_places(self, rows: Ints) -> Ints:
+        """Find where the rows' values lie, which for a live row is somewhere."""
+        if self.contents.parts is None:
+            return self.places(rows)
+        places = np.full(len(rows), -1)
+        for number, part in enumerate(self.contents.parts):
+            first, stop = part.extent.rows
+            if not len(own := np.flatnonzero((rows >= first) & (rows < stop))):
+                continue
+            self.contents.columns(part)
+            slots = part.file.part.slots_of(rows[own] - first)
+            live = (
+                (slots >= 0)
+                & ~part.is_deleted(slots)
+                & (self.kept is None or has_bits(self.kept, rows[own]))
+            )
+            places[own[live]] = (number << kernels.POSITION_BITS) + slots[live]
+        return places
+
+    def fits_in_memory(self) -> bool:
+        """Return whether its files could all be cached, so that no page is read twice."""
+        return not self._is_in_files or has_room(
+            sum(x.file.entry.file_bytes for x in self.contents.members)
+        )
+
+    def _read(
+        self,
+        members: Sequence[Member],
+        places: Ints,
+        numbers: tuple[int, ...],
+        coordinates: bool,
+        threads: int,
+    ) -> list[Parts]:
+        ranks = None
+        if len(places) >= MANY_LINES:
+            slots = np.array([member.extent.slots for member in members], np.int64)
+            if _DENSE_SLOTS * len(places) >= slots.sum():
+                places, ranks = kernels.distinct_places(places, slots)
+            elif not self.fits_in_memory():
+                places, ranks = np.unique(places, return_inverse=True)
+        parts: list[Parts] = []
+        if coordinates:
+            points = self.native.points_at(places)
+            lacking = np.isnan(points[0])
+            flags = lacking if np.count_nonzero(lacking) else None
+            parts = [(axis, flags, None) for axis in points]
+        types = list(self.types.values()) if ranks is not None else []
+        parts += self.native.columns_at(places, numbers) if numbers else []
+        if ranks is None:
+            return parts
+        own = [_FLOAT64] * (len(parts) - len(numbers)) + [types[number] for number in numbers]
+        return taken([Values(x, *y) for x, y in zip(own, parts, strict=True)], ranks, threads)
+
+
+def taken(columns: Sequence[Values], places: Ints, threads: int) -> list[Parts]:
+    """Return each column's values at the same places."""
+    steps: list[Callable[[], Values]] = [partial(values.__getitem__, places) for values in columns]
+    is_shared = threads > 1 and len(places) >= MANY_LINES
+    found = run_on_threads(steps, threads) if is_shared else [step() for step in steps]
+    return [(x.data, x.missing, x.offsets) for x in found]
 
 
 class _Opener(NamedTuple):
@@ -41,18 +147,13 @@ class _Opener(NamedTuple):
     contents: Contents
     names: list[str]
 
-    def shard(self, number: int) -> tuple[kernels.Segment, Bytes | None]:
-        shard = self.contents.shards[number]
-        return self.contents.live_tree(shard), shard.file.row_finder.table()
+    def shard(self, number: int) -> kernels.Segment:
+        return self.contents.live_tree(self.contents.shards[number])
 
-    def slots(self, number: int) -> kernels.Slots:
-        part = self.contents.parts[number]
-        self.contents.columns(part)
-        return part.live_slots()
+    def order(self, number: int) -> Bytes | None:
+        return self.contents.shards[number].file.row_finder.derived_order()
 
-    def column(self, part: int, number: int) -> kernels.Column:
-        return self.contents.column(self.contents.parts[part], self.names[number])
-
-
-def _row_ranges(members: Sequence[Member]) -> Ints:
-    return np.array([member.extent.rows for member in members], np.int64)
+    def column(self, holder: int, number: int) -> kernels.Column:
+        contents, name = self.contents, self.names[number]
+        columns = contents.columns_with(contents.holders[holder], name)
+        return columns.column(name, contents.summary.columns[name])

@@ -15,7 +15,7 @@ def without_unused_categories(contents: Contents, kept: Bytes | None = None) -> 
     The same object comes back if no row has been lost. An order is a scale, and stays whole.
     """
     types = contents.summary.columns
-    if kept is None and sum(part.live for part in contents.parts) == contents.summary.n:
+    if kept is None and sum(x.live_slots for x in contents.holders) == contents.summary.n:
         return contents
     used = {
         name: own._replace(categories=_used(contents, name, kept))
@@ -27,15 +27,15 @@ def without_unused_categories(contents: Contents, kept: Bytes | None = None) -> 
     return replace(contents, summary=contents.summary._replace(columns=types | used))
 
 
-def lists_forgotten_categories(part: Member, types: dict[str, ColumnType]) -> bool:
-    listed = {name: x.type.categories for name, x in part.file.columns.specs.items()}
+def lists_forgotten_categories(shard: Member, types: dict[str, ColumnType]) -> bool:
+    listed = {name: x.type.categories for name, x in shard.file.columns.specs.items()}
     return any(set(listed.get(x) or ()) - set(types[x].categories or ()) for x in types)
 
 
 def _used(contents: Contents, name: str, kept: Bytes | None) -> tuple[object, ...]:
     listed = contents.summary.columns[name].categories or ()
     unused = set(listed)
-    for values in contents.live_values(name, kept):
+    for values in contents.live_values(name, kept=kept):
         if not (unused := unused.difference(coded(values)[1])):
             break
     return tuple(x for x in listed if x not in unused)

@@ -1,81 +1,78 @@
-"""Checked reads of the values that one file stores for its rows."""
+"""Checked reads of the values that one file stores for its slots."""
 
-import numpy as np
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from kdstore._native import kernels
-from kdstore.format.columns import ColumnLayout, column_section, row_bytes_in
+from kdstore.columns.values import Values
+from kdstore.format.column_types import ColumnType
+from kdstore.format.columns import ColumnSpec
+from kdstore.format.integers import NO_GRID, Place
 from kdstore.storage.container import Container
 from kdstore.support.arrays import Array, Flags, Ints
 from kdstore.support.forks import once
 
-_PARTS = ("missing", "values", "offsets", "text")  # in the order that the kernels take them
+_PIECE_BYTES = 8 << 20
+_MISSING = 1
 
 
-class ColumnPart:
-    """The columns of an index file, or of a file that has nothing else. Its rows count from 0."""
+class StoredColumns:
+    def __init__(
+        self, container: Container, specs: Sequence[ColumnSpec], slots: int, groups: int
+    ) -> None:
+        self.container, self.slots, self.groups = container, slots, groups
+        self.specs = {x.name: x for x in specs if x.type.is_known}
+        self._opened: dict[Any, kernels.Column] = {}
 
-    def __init__(self, container: Container) -> None:
-        self.container = container
-        try:
-            self.layout = layout = ColumnLayout.from_header(container.header)
-        except ValueError as error:
-            raise container.damaged(f"its header is malformed: {error}") from error
-        self.n: int = container.header.content["n"]
-        self.specs = {x.name: x for x in layout.specs if x.type.is_known}
-        self._numbers = {x.name: number for number, x in enumerate(layout.specs)}
-        self._width = row_bytes_in(container.header)
-        rows, slots = (
-            None if layout.runs is None else container.unchecked(section)
-            for section in ("run_rows", "run_slots")
-        )
-        self.slots = kernels.Slots(container.blocks, layout.slots, rows, slots, self._width)
-        self._columns: dict[tuple[str, bool], kernels.Column] = {}
+    def has_values(self, name: str, own: ColumnType) -> bool:
+        """Return whether the column is stored in that type. If not, all its values are missing."""
+        return self.specs[name].type.stored_as == own.stored_as
 
-    def rows_at(self, slots: Ints) -> Ints:
-        if self.layout.runs is None or not len(slots):
-            return slots
-        container = self.container
-        first_slots, runs = container.floors(container.unchecked("run_slots"), self._width, slots)
-        if runs.min() >= 0 and runs.max() < self.layout.runs:
-            first_rows = container.gather("run_rows", f"<u{self._width}", runs).astype(np.int64)
-            rows: Ints = first_rows + (slots - first_slots)
-            if rows.min() >= 0 and rows.max() < self.n:
-                return rows
-        raise container.damaged("its columns' runs of rows do not fit its slots")
-
-    def column(self, name: str, type_name: str) -> kernels.Column:
-        """Open a column. If a part has no values of it, and so another type, it reads as gaps."""
-        spec = self.specs[name]
-
-        def opened(is_typed: bool) -> kernels.Column:
-            sections = {
-                x: column_section(self._numbers[name], x) for x in _PARTS[: 4 if is_typed else 1]
-            }
-            present = spec.section_sizes(self._numbers[name], self.layout.slots)
-            own = {
-                x: self.container.unchecked(sections[x]) for x in sections if sections[x] in present
-            }
-            width = spec.value_bytes if is_typed else 0
-            return kernels.Column(
-                self.container.blocks, repr(name), self.layout.slots, width, *map(own.get, _PARTS)
+    def column(self, name: str, own: ColumnType) -> kernels.Column:
+        def opened() -> kernels.Column:
+            if self.has_values(name, own):
+                return self.opened(self.specs[name], self.slots, self.places(name))
+            return self.opened(
+                ColumnSpec(name, own, None, NO_GRID, {}, 0), self.slots, {"gaps": _MISSING}
             )
 
-        is_typed = spec.type.name == type_name
-        return once(self._columns, (name, is_typed), lambda: opened(is_typed))
+        return once(self._opened, (name, own.stored_as), opened)
 
-    def stored_run(self, name: str, slots: range) -> Array:
-        """Read the numbers or codes of consecutive slots."""
-        spec = self.specs[name]
-        stored = spec.type.name if spec.labels is None else f"<u{spec.value_bytes}"
-        return (
-            self._read(name, "values", slots) != 0
-            if stored == "bool"
-            else self._read(name, "values", slots, stored)
+    def places(self, name: str) -> dict[str, Place]:
+        try:
+            return self.specs[name].places(self.slots, self.groups)
+        except ValueError as error:
+            raise self.container.damaged(f"its column {name!r} is malformed: {error}") from error
+
+    def opened(self, spec: ColumnSpec, slots: int, places: dict[str, Place]) -> kernels.Column:
+        length, texts = spec.type.length or 1, spec.texts(slots)
+        return kernels.Column(
+            self.container.blocks,
+            repr(spec.name),
+            slots,
+            spec.width,
+            length,
+            texts,
+            spec.grid,
+            places,
         )
 
-    def missing_run(self, name: str, slots: range) -> Flags | None:
-        return self._read(name, "missing", slots) != 0 if self.specs[name].has_missing else None
+    def read(
+        self, name: str, own: ColumnType, slots: Ints, most_bytes: int = _PIECE_BYTES
+    ) -> Iterator[Values]:
+        """Yield a column's values at some slots, in pieces of about `most_bytes` at most."""
+        column = self.column(name, own)
+        while len(slots):
+            values = Values(own, *column.read(slots, own.form, most_bytes))
+            yield values
+            slots = slots[len(values) :]
 
-    def _read(self, name: str, part: str, slots: range, dtype: str = "u1") -> Array:
-        section = column_section(self._numbers[name], part)
-        return self.container.read(section, dtype, slots.start, slots.stop)
+    def read_run(self, name: str, slots: range) -> tuple[Array, Flags | None]:
+        """Read the numbers or codes of consecutive slots, and flags for those that mean nothing."""
+        spec = self.specs[name]
+        stored = spec.type if spec.labels is None else ColumnType(f"uint{8 * spec.width}")
+        return self.column(name, spec.type).read_run(slots.start, slots.stop, stored.form)
+
+    def gaps(self, name: str, slots: range) -> Flags | None:
+        """Flag the consecutive slots that have no value, and perhaps those that are NaN."""
+        return self.column(name, self.specs[name].type).read_run(slots.start, slots.stop, None)[1]

@@ -11,14 +11,15 @@ from kdstore.format.column_types import ColumnType
 from kdstore.format.manifest import Entry, Extent, Manifest, Summary
 from kdstore.format.schema import SPLIT_RULES, Style, default_leafsize
 from kdstore.format.sources import Sources
-from kdstore.index.columns import ColumnPart
+from kdstore.index.columns import StoredColumns
 from kdstore.index.members import Member, MemberFile
 from kdstore.index.segment import Segment
 from kdstore.storage.header import damaged
 from kdstore.support.arrays import STEP_VALUES, Bytes, Floats, Ints, has_bits
 from kdstore.support.errors import FormatError
 
-_PIECE_BYTES, _STEP_SLOTS = 8 << 20, 1 << 16
+_PIECE_BYTES = 2 << 20
+_SLOT_BYTES = 32  # what a slot's number and row take while its values are read
 
 
 @dataclass(eq=False)
@@ -26,24 +27,31 @@ class Contents:
     name: str  # for messages
     summary: Summary
     shards: Sequence[Member]
-    parts: Sequence[Member]  # in row order
     sources: Sources
+    parts: Sequence[Member] | None = None  # in which a released index has its columns, in row order
 
     @classmethod
     def of_segment(cls, segment: Segment) -> "Contents":
         schema, file, container = segment.schema, MemberFile.of_segment(segment), segment.container
-        specs = schema.columns.specs
+        types, rows, parts = {x.name: x.type for x in segment.specs}, (0, schema.n), None
         summary = Summary(
-            schema.n,
-            segment.geometry,
-            {x.name: x.type for x in specs},
-            schema.metadata,
-            Style(schema.dtype, schema.leafsize, schema.split),
-            schema.history,
+            schema.n, segment.geometry, types, schema.metadata, schema.style, schema.history
         )
-        shard = Member(file, Extent(schema.n_indexed, (0, schema.n)))
-        parts = [Member.of_part(file, 0)] if specs else []
-        return cls(container.name, summary, [shard], parts, Sources.read(container))
+        shard = Member(
+            file, Extent(schema.n_indexed, rows, unplaced=schema.slots - schema.n_indexed)
+        )
+        if types and not schema.has_leaf_columns:
+            parts = [Member(file, Extent(file.part.slots, rows))]
+        return cls(container.name, summary, [shard], Sources.read(container), parts)
+
+    @property
+    def holders(self) -> Sequence[Member]:
+        """The members that hold the columns."""
+        return self.shards if self.parts is None else self.parts
+
+    @property
+    def members(self) -> list[Member]:
+        return [*self.shards, *(self.parts or ())]
 
     @property
     def column_types(self) -> dict[str, ColumnType]:
@@ -55,26 +63,28 @@ class Contents:
         return self.summary.style or common_style(self.segments(), self.summary.geometry.dims)
 
     def deletion_lists(self) -> list[MemberFile]:
-        members = [*self.shards, *self.parts]
-        return list(dict.fromkeys(x.file for member in members for x in member.deleted))
+        return list(dict.fromkeys(x.file for member in self.members for x in member.deleted))
 
     def files(self) -> list[MemberFile]:
-        return [*dict.fromkeys(x.file for x in (*self.shards, *self.parts)), *self.deletion_lists()]
+        return [*dict.fromkeys(x.file for x in self.members), *self.deletion_lists()]
 
     def to_manifest(self) -> Manifest:
         numbers = {file: number for number, file in enumerate(self.deletion_lists())}
 
         def entry(member: Member) -> Entry:
             deleted = [[numbers[x.file], x.start, x.stop] for x in member.deleted]
-            return Entry(member.file.entry, member.extent, deleted)
+            return Entry(member.file.entry, member.extent, deleted, member.dead_unplaced)
 
-        shards, parts = (list(map(entry, x)) for x in (self.shards, self.parts))
-        return Manifest(self.summary, shards, parts, [file.entry for file in numbers])
+        assert self.parts is None
+        return Manifest(
+            self.summary, list(map(entry, self.shards)), None, [file.entry for file in numbers]
+        )
 
     def segment(self, shard: Member) -> Segment:
-        found, (size, rows, *_) = shard.file.segment, shard.extent
+        found, extent = shard.file.segment, shard.extent
         same_space = found.geometry.space == self.summary.geometry.space
-        if not (same_space and found.n <= rows[1] and found.shape.size == size):
+        same_size = (found.shape.size, found.slots) == (extent.size, extent.slots)
+        if not (same_space and same_size and found.n <= extent.rows[1]):
             raise self.misdescribes(shard)
         return found
 
@@ -83,13 +93,23 @@ class Contents:
 
     def live_tree(self, shard: Member) -> kernels.Segment:
         self.segment(shard)
-        return shard.live_tree()
+        if (tree := shard.live_tree()).live_count != shard.live:
+            raise self.misdescribes(shard)
+        return tree
 
-    def columns(self, part: Member) -> ColumnPart:
-        found, (size, (first, stop), *_) = part.file.columns, part.extent
-        if (found.n, found.layout.slots) != (stop - first, size):
-            raise self.misdescribes(part)
+    def columns(self, holder: Member) -> StoredColumns:
+        if self.parts is None:
+            self.segment(holder)
+            return holder.file.columns
+        found, (first, stop) = holder.file.part, holder.extent.rows
+        if (found.n, found.slots) != (stop - first, holder.extent.size):
+            raise self.misdescribes(holder)
         return found
+
+    def columns_with(self, holder: Member, name: str) -> StoredColumns:
+        if name not in (columns := self.columns(holder)).specs:
+            raise self.misdescribes(holder)
+        return columns
 
     def misdescribes(self, member: Member) -> FormatError:
         name = repr(member.file.entry.name) if member.file.entry.name else "what it embeds"
@@ -100,51 +120,54 @@ class Contents:
     ) -> Iterator[tuple[Segment, Ints, Floats]]:
         """Yield runs of live rows with their segment and their own coordinates, in leaf order."""
         for shard in shards:
-            segment, tree = self.segment(shard), shard.live_tree()
+            segment, tree = self.segment(shard), self.live_tree(shard)
             with segment.container.reading_all():
                 for start, stop in segment.steps(step_values):
                     yield segment, *tree.live_points(start, stop, kept)
 
-    def column(self, part: Member, name: str) -> kernels.Column:
-        columns = self.columns(part)
-        if name not in columns.specs:
-            raise self.misdescribes(part)
-        return columns.column(name, self.summary.columns[name].name)
-
     def live_slots(
-        self, part: Member, span: range, step: int, kept: Bytes | None = None
+        self, holder: Member, kept: Bytes | None = None, most_bytes: int = _PIECE_BYTES
     ) -> Iterator[tuple[Ints, Ints]]:
-        """Yield runs of a part's live slots and their rows; with `kept`, only rows that it has."""
-        for start in range(span.start, span.stop, step):
-            slots = np.arange(start, min(span.stop, start + step))
-            slots = slots[~part.is_deleted(slots)]
-            rows = part.extent.rows[0] + self.columns(part).rows_at(slots)
-            own = slice(None) if kept is None else has_bits(kept, rows)
-            yield slots[own], rows[own]
+        """Yield runs of a holder's live slots and their rows; with `kept`, only those kept."""
+        container, count, step = (
+            self.columns(holder).container,
+            holder.extent.slots,
+            max(1, most_bytes // _SLOT_BYTES),
+        )
+        with container.reading_all():
+            for span in (range(start, min(count, start + step)) for start in range(0, count, step)):
+                slots = np.arange(span.start, span.stop)
+                if self.parts is None:
+                    rows = holder.file.segment.native.rows(span.start, span.stop)
+                else:
+                    rows = holder.extent.rows[0] + holder.file.part.rows_at(slots)
+                if kept is not None or holder.deleted:
+                    live = holder.live_flags(span) & (kept is None or has_bits(kept, rows))
+                    slots, rows = slots[live], rows[live]
+                yield slots, rows
+                container.release()
 
-    def read_slots(
-        self, part: Member, name: str, slots: Ints, most_bytes: int = _PIECE_BYTES
+    def live_values(
+        self,
+        name: str,
+        holders: Sequence[Member] | None = None,
+        kept: Bytes | None = None,
+        most_bytes: int = _PIECE_BYTES,
     ) -> Iterator[Values]:
-        """Yield a column's values at some slots, in pieces of about `most_bytes` at most."""
-        column, own = self.column(part, name), self.summary.columns[name]
-        while len(slots):
-            values = Values(own, *column.read(slots, own.dtype, most_bytes))
-            yield values
-            slots = slots[len(values) :]
-
-    def live_values(self, name: str, kept: Bytes | None = None) -> Iterator[Values]:
-        """Yield all of a column's live values, in pieces."""
-        for part in self.parts:
-            for slots, _ in self.live_slots(part, range(part.extent.size), _STEP_SLOTS, kept):
-                yield from self.read_slots(part, name, slots)
-                part.file.container.release()
+        """Yield a column's values in pieces, for the slots that `live_slots` gives."""
+        own = self.summary.columns[name]
+        for holder in self.holders if holders is None else holders:
+            columns = self.columns_with(holder, name)
+            for slots, _ in self.live_slots(holder, kept, most_bytes):
+                yield from columns.read(name, own, slots, most_bytes)
 
 
 def common_style(segments: Sequence[Segment], dims: int) -> Style:
     """Return the narrowest type that fits them all, the largest leafsize and the first split."""
-    schemas = [segment.schema for segment in segments]
+    styles = [segment.schema.style for segment in segments]
     return Style(
-        "float32" if {x.dtype for x in schemas} == {"float32"} else "float64",
-        max((x.leafsize for x in schemas), default=default_leafsize(dims)),
-        next((x.split for x in schemas), SPLIT_RULES[0]),
+        "float32" if {x.dtype for x in styles} == {"float32"} else "float64",
+        max((x.leafsize for x in styles), default=default_leafsize(dims)),
+        next((x.split for x in styles), SPLIT_RULES[0]),
+        any(x.compress for x in styles),
     )

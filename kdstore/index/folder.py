@@ -29,11 +29,12 @@ def read_folder(head: Container, earlier: Contents | None) -> Contents:
     def member_for(entry: Entry) -> Member:
         deleted = tuple(DeletedRun(lists[number], *ends) for number, *ends in entry.deleted)
         key = file_for(entry.file), entry.extent, deleted
-        return members.get(key) or Member(*key)
+        return members.get(key) or Member(*key, entry.deleted_unplaced)
 
     lists = list(map(file_for, manifest.deletions))
-    shards, parts = (list(map(member_for, x)) for x in (manifest.shards, manifest.column_parts))
-    return Contents(head.name, manifest.summary, shards, parts, Sources.read(head))
+    shards, listed = list(map(member_for, manifest.shards)), manifest.column_parts
+    parts = None if listed is None else list(map(member_for, listed))
+    return Contents(head.name, manifest.summary, shards, Sources.read(head), parts)
 
 
 def published_names(folder: str) -> set[str]:

@@ -2,10 +2,10 @@
 
 import os
 
-from kdstore.format.columns import PART_FEATURE
 from kdstore.format.kinds import (
-    DELETIONS_FEATURE,
-    MANIFEST_FEATURE,
+    COLUMN_PART,
+    DELETIONS,
+    MANIFEST,
     MANIFEST_FEATURES,
     MANIFEST_NAME,
     MEMBER_FEATURES,
@@ -30,7 +30,7 @@ def real_head_path(path: str) -> str:
 
 
 def is_manifest(head: Container) -> bool:
-    return MANIFEST_FEATURE in head.header.requires
+    return MANIFEST in head.header.requires
 
 
 def head_file(path: str) -> str:
@@ -55,7 +55,7 @@ def open_head(path: str) -> Container:
         container = Container.open(head, (*MEMBER_FEATURES, *MANIFEST_FEATURES))
         if head != path and not is_manifest(container):
             cause = f"its {MANIFEST_NAME} is an index file, not a manifest"
-        elif {PART_FEATURE, DELETIONS_FEATURE} & set(container.header.requires):
+        elif {COLUMN_PART, DELETIONS} & set(container.header.requires):
             cause = "it is one of a folder's files; open the folder"
     if cause:
         raise FormatError(f"{path!r} is not a kdstore index: {cause}")

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kdstore._native import kernels
-from kdstore.format.columns import WIDE_FEATURE, row_bytes_in
-from kdstore.format.kinds import DELETIONS_FEATURE, MEMBER_FEATURES
+from kdstore.format.kinds import DELETIONS, MEMBER_FEATURES, WIDE_ROWS
 from kdstore.format.manifest import Extent, FileEntry
-from kdstore.index.columns import ColumnPart
-from kdstore.index.row_order import RowFinder
+from kdstore.format.schema import row_bytes_in
+from kdstore.index.columns import StoredColumns
+from kdstore.index.released import ColumnPart
+from kdstore.index.row_finder import RowFinder
 from kdstore.index.segment import Segment
 from kdstore.storage.container import Container, MappedFile
 from kdstore.support.arrays import Bytes, Flags, Ints
@@ -53,8 +54,19 @@ class MemberFile:
         return once(self._made, "segment", lambda: Segment(self.container))
 
     @property
-    def columns(self) -> ColumnPart:
-        return once(self._made, "columns", lambda: ColumnPart(self.container))
+    def columns(self) -> StoredColumns:
+        """The columns that lie beside its points."""
+
+        def opened() -> StoredColumns:
+            segment = self.segment
+            specs = segment.specs if segment.schema.has_leaf_columns else []
+            return StoredColumns(self.container, specs, segment.slots, segment.shape.groups)
+
+        return once(self._made, "columns", opened)
+
+    @property
+    def part(self) -> ColumnPart:
+        return once(self._made, "part", lambda: ColumnPart(self.container))
 
     @property
     def row_finder(self) -> RowFinder:
@@ -79,14 +91,17 @@ class MemberFile:
 
 
 class DeletedRun(NamedTuple):
-    """A stretch of a list of deletions: rising positions of a shard, or slots of a column part."""
+    """A stretch of a list of deletions: some slots of one member, rising."""
 
     file: MemberFile
     start: int
     stop: int
 
-    def places(self) -> Ints:
-        return self._read(self.start, self.stop)
+    def between(self, slots: range) -> Ints:
+        """Read those of its slots that lie in a range."""
+        first, end = self._floors(np.array([slots.start, slots.stop]) - 1)[1] + 1
+        found = self._read(self.start + first, self.start + max(first, end))
+        return found[(found >= slots.start) & (found < slots.stop)]
 
     def pieces(self) -> Iterator[Ints]:
         for start in range(self.start, self.stop, _PIECE_PLACES):
@@ -99,23 +114,21 @@ class DeletedRun(NamedTuple):
         return places
 
     def holds(self, places: Ints) -> Flags:
-        container, keys, width = self.unchecked()
-        found = container.floors(keys, width, places)[0]
-        if len(places) >= _MANY_PLACES:
-            container.release()
-        return np.asarray(found == places)
+        return np.asarray(self._floors(places)[0] == places)
 
-    def unchecked(self) -> tuple[Container, Bytes, int]:
-        """Return, for the kernels, its container, the bytes of its places and the width of each."""
+    def _floors(self, wanted: Ints) -> Ints:
         container, width = self._checked()
         places = container.unchecked("places")[self.start * width : self.stop * width]
-        return container, places, width
+        found = container.floors(places, width, wanted)
+        if len(wanted) >= _MANY_PLACES:
+            container.release()
+        return found
 
     def _checked(self) -> tuple[Container, int]:
         container = self.file.container
         width = row_bytes_in(container.header)
         size = container.header.sections.get("places", [0, 0])
-        if set(container.header.requires) - {WIDE_FEATURE} != {DELETIONS_FEATURE} or (
+        if set(container.header.requires) - {WIDE_ROWS} != {DELETIONS} or (
             self.stop * width > size[1]
         ):
             raise container.damaged("it is not the list of deletions that the manifest describes")
@@ -123,45 +136,55 @@ class DeletedRun(NamedTuple):
 
 
 class Member:
-    """A shard or a column part, as one version has it."""
+    """A shard or a released column part, as one version has it."""
 
     def __init__(
-        self, file: MemberFile, extent: Extent, deleted: tuple[DeletedRun, ...] = ()
+        self,
+        file: MemberFile,
+        extent: Extent,
+        deleted: tuple[DeletedRun, ...] = (),
+        dead_unplaced: int = 0,
     ) -> None:
-        self.file, self.extent, self.deleted = file, extent, deleted
-        self.dead = sum(x.stop - x.start for x in deleted)
+        self.file, self.extent, self.deleted, self.dead_unplaced = (
+            file,
+            extent,
+            deleted,
+            dead_unplaced,
+        )
+        self.dead_slots = sum(x.stop - x.start for x in deleted)
+        self.live_slots = extent.slots - self.dead_slots
+        self.dead = self.dead_slots - dead_unplaced  # points
         self.live = extent.size - self.dead
         self._made: dict[str, Any] = {}
 
     @classmethod
     def of_shard(cls, file: MemberFile, layer: int) -> "Member":
-        segment = file.segment
-        boxes = [tuple(segment.native.live_extent(x).tolist()) for x in (True, False)]
-        first_row = int(segment.least_rows(0, range(1 << segment.shape.level_of(0))).min())
-        return cls(
-            file, Extent(segment.shape.size, (first_row, segment.n), boxes[0], boxes[1], layer)
-        )
-
-    @classmethod
-    def of_part(cls, file: MemberFile, first_row: int) -> "Member":
-        part = file.columns
-        return cls(file, Extent(part.layout.slots, (first_row, first_row + part.n)))
+        segment, size = file.segment, file.segment.shape.size
+        extents = (segment.native.live_extent(searched) for searched in (True, False))
+        box, own_box = (tuple(x.tolist()) if size else (0.0,) * len(x) for x in extents)
+        firsts = [*segment.least_rows(0, range(1 << segment.shape.level_of(0))).tolist(), segment.n]
+        firsts += segment.rows(size, min(size + 1, segment.slots)).tolist()  # the unplaced rise
+        plain_bytes = sum(segment.schema._replace(packed_axes=None).section_sizes().values())
+        plain_bytes += sum(spec.plain_bytes for spec in segment.specs)
+        rows = min(firsts), segment.n
+        return cls(file, Extent(size, rows, box, own_box, layer, segment.slots - size, plain_bytes))
 
     @property
     def live_bytes(self) -> float:
-        return self.file.entry.file_bytes * self.live / max(1, self.extent.size)
+        """What its live rows would take unpacked."""
+        return self.extent.plain_bytes * self.live_slots / max(1, self.extent.slots)
 
-    def is_deleted(self, places: Ints) -> Flags:
-        lost = np.zeros(len(places), bool)
+    def is_deleted(self, slots: Ints) -> Flags:
+        lost = np.zeros(len(slots), bool)
         for stretch in self.deleted:
-            lost |= stretch.holds(places)
+            lost |= stretch.holds(slots)
         return lost
 
-    def live_slots(self) -> kernels.Slots:
-        slots = self.file.columns.slots
-        for container, places, width in map(DeletedRun.unchecked, self.deleted):
-            slots = slots.without(container.blocks, places, width)
-        return slots
+    def live_flags(self, slots: range) -> Flags:
+        live = np.ones(len(slots), bool)
+        for stretch in self.deleted:
+            live[stretch.between(slots) - slots.start] = False
+        return live
 
     def live_tree(self) -> kernels.Segment:
         whole = self.file.segment.native

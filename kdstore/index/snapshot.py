@@ -46,6 +46,7 @@ class Snapshot:
     # For a view: what it is a view of, and a bit for each row that it keeps.
     whole: Snapshot | None = None
     kept: Bytes | None = None
+    has_own_places = True  # or its engine searches a copy, in which the rows lie elsewhere
 
     # Not cached_property: before Python 3.12 it takes a lock, which a fork could find held.
     cached_contents: Contents | None = None
@@ -183,7 +184,13 @@ class Snapshot:
         if not any(shard.dead for shard in shards):
             return self.engine.extent()
         live_tree = self.contents.live_tree
-        own = [live_tree(x).live_extent(False) if x.dead else x.extent.own_box for x in shards]
+        own = [
+            live_tree(x).live_extent(False) if x.dead else x.extent.own_box
+            for x in shards
+            if x.live
+        ]
+        if not own:
+            return self.engine.extent()
         boxes = np.array(own).reshape(len(own), 2, -1)
         return np.array([boxes[:, 0].min(axis=0), boxes[:, 1].max(axis=0)])
 
@@ -210,7 +217,7 @@ class Snapshot:
                 8 * segment.shape.size, "tree.indices", "walk tree.root for a part"
             )
             indices = np.empty(segment.shape.size, np.int64)
-            for rows in segment.row_runs():
+            for rows in segment.row_runs(stop=segment.shape.size):
                 indices[end : (end := end + len(rows))] = rows
             self.cached_indices = read_only(indices)
         return self.cached_indices

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from kdstore.arguments.columns import as_numpy
+from kdstore.columns.stash import Room
+from kdstore.index.row_order import RowOrder
 from kdstore.index.snapshot import Snapshot
 from kdstore.ingest.names import axis_names
 from kdstore.ingest.source import Batch, Plan, TableSource
-from kdstore.support.arrays import Array, Ints
 
-_STEP_VALUES, _STEP_ROWS = 1 << 20, 1 << 15
+_STEP_ROWS = 1 << 15
 
 
 class TreeSource(TableSource):
@@ -37,34 +39,35 @@ class TreeSource(TableSource):
         return {name: place for place, name in enumerate(self.names or ())}
 
     def batches(self, plan: Plan, first_row: int) -> Iterator[Batch]:
-        dtype, m = self._snapshot.contents.style.dtype, len(self.own_axes)
-        for rows, points in self._live_rows():
-            columns: list[Any] = [*points.astype(dtype).T, *self._by_row.columns(rows)]
+        with Room.for_reading() as own_room:
+            yield from self._batches(plan, plan.target.room or own_room)
+
+    def _batches(self, plan: Plan, room: Room) -> Iterator[Batch]:
+        by_row, m = self._by_row, len(self.own_axes)
+        order, names = RowOrder(by_row, room), list(by_row.types)
+        wanted = {x.column for x in plan.axes} | {
+            x.column for x in plan.kept.values() if x.column is not None
+        }
+        stored = {x: order.column(names[x - m]) for x in sorted(wanted) if x >= m}
+        points = order.points()
+        # Without columns, nothing tells a skipped row from one that is deleted or hidden.
+        has_every_row = not (
+            names or by_row.kept is not None or by_row.contents.summary.history.deleted
+        )
+        count = self._snapshot.n if has_every_row else len(order.rows)
+        row_bytes = sum(x.nbytes for x in (points, *stored.values())) // max(1, len(points)) + 8 * m
+        step = min(_STEP_ROWS, max(1, room.piece_bytes // row_bytes))
+        for span in (range(0), *(range(x, min(count, x + step)) for x in range(0, count, step))):
+            own = (
+                order.spread(points, span) if has_every_row else points.read(span.start, span.stop)
+            )
+            columns: dict[int, Any] = dict(enumerate(np.ma.filled(own.to_numpy(), np.nan).T))
+            columns |= {x: stash.read(span.start, span.stop) for x, stash in stored.items()}
             axes = [
-                columns[x.column] if x.column < m else columns[x.column].to_numpy()
-                for x in plan.axes
-            ]
-            converted = [
-                axis.convert(np.ma.filled(x, np.nan))
-                for axis, x in zip(plan.axes, axes, strict=True)
+                axis.convert(np.ma.filled(as_numpy(columns[axis.column]), np.nan))
+                for axis in plan.axes
             ]
             kept = {
                 name: columns[x.column] for name, x in plan.kept.items() if x.column is not None
             }
-            yield Batch(np.stack(converted, axis=1), kept)
-
-    def _live_rows(self) -> Iterator[tuple[Ints, Array]]:
-        """Yield runs of rows and their points, which are NaN for a row that was skipped."""
-        snapshot, read = self._snapshot, self._by_row.native.points
-        contents = snapshot.contents
-        step = min(_STEP_ROWS, max(1, _STEP_VALUES // self.width))
-        yield np.empty(0, np.int64), np.empty((0, snapshot.geometry.m))
-        for part in contents.parts:
-            for _, rows in contents.live_slots(part, range(part.extent.size), step, snapshot.kept):
-                yield rows, read(rows)
-        # Without columns, nothing tells a skipped row from one that is deleted or hidden.
-        lacks_rows = snapshot.kept is not None or contents.summary.history.deleted
-        for start in range(0, 0 if self._by_row.types else snapshot.n, step):
-            points = read(rows := np.arange(start, min(snapshot.n, start + step)))
-            live = ~np.isnan(points[:, 0]) if lacks_rows else slice(None)
-            yield rows[live], points[live]
+            yield Batch(np.stack(axes, axis=1), kept)

@@ -1,6 +1,5 @@
 """Checks that an index is the tree it claims to be, beyond having the right checksums."""
 
-from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,6 +10,7 @@ from kdstore.index.contents import Contents
 from kdstore.index.members import Member
 from kdstore.index.segment import Segment
 from kdstore.index.snapshot import Snapshot
+from kdstore.index.verify_columns import check_columns
 from kdstore.storage.header import damaged
 from kdstore.support.arrays import STEP_VALUES, Array, Flags, Floats, Ints
 from kdstore.support.progress import Reporter
@@ -28,36 +28,24 @@ def verify(snapshot: Snapshot, reporter: Reporter) -> None:
         raise damaged(contents.name, f"it holds row {row} twice")
     for segment in contents.segments():
         with segment.container.reading_all():
-            _Verifier(segment).run(reporter)
-    for part in contents.parts:
-        _check_columns(contents, part)
+            _Verifier(Segment(segment.container, as_stored=True)).run(reporter)
+    for member in contents.members:
+        _check_deletions(contents, member)
+    for holder in contents.holders:
+        check_columns(contents, holder)
     for shard in contents.shards if snapshot.is_listed else ():
         found, listed = Member.of_shard(shard.file, shard.extent.layer).extent, shard.extent
-        if found._replace(rows=listed.rows) != listed or found.rows[0] < listed.rows[0]:
+        same = found._replace(rows=listed.rows, plain_bytes=listed.plain_bytes) == listed
+        if not same or found.rows[0] < listed.rows[0]:
             raise contents.misdescribes(shard)
-    for member in (*contents.shards, *contents.parts):
-        _check_deletions(contents, member)
-
-
-def _check_columns(contents: Contents, part: Member) -> None:
-    columns, last_row = contents.columns(part), -1
-    for run in _runs(part.extent.size, STEP_VALUES // 8):
-        slots = np.arange(run.start, run.stop)
-        rows = columns.rows_at(slots)
-        if not _rise(rows, last_row) or (columns.slots.of(rows) != slots).any():
-            raise columns.container.damaged("its columns' runs of rows do not rise")
-        last_row = rows[-1]
-        for name, kind in contents.column_types.items():
-            spec = columns.specs.get(name)
-            if kind.name == "text" or spec is None or spec.type.name != kind.name:
-                deque(contents.read_slots(part, name, slots), maxlen=0)
 
 
 def _check_deletions(contents: Contents, member: Member) -> None:
-    stretches = [stretch.places() for stretch in member.deleted]
-    places = np.sort(np.concatenate([np.empty(0, np.int64), *stretches]))
-    in_order = all(_rise(stretch, -1) for stretch in stretches)
-    if not (in_order and _rise(places, -1) and places.max(initial=-1) < member.extent.size):
+    stretches = [np.concatenate(list(stretch.pieces())) for stretch in member.deleted]
+    slots = np.sort(np.concatenate([np.empty(0, np.int64), *stretches]))
+    in_order = all(_rise(stretch, -1) for stretch in stretches) and _rise(slots, -1)
+    counted = np.count_nonzero(slots >= member.extent.size) == member.dead_unplaced
+    if not (in_order and counted and slots.max(initial=-1) < member.extent.slots):
         raise contents.misdescribes(member)
 
 
@@ -67,7 +55,7 @@ def _rise(numbers: Ints, above: int) -> bool:
 
 def repeated_row(segments: Sequence[Segment]) -> int | None:
     """Find a row that is stored twice, in memory that follows the points, not their numbers."""
-    n, count = max((x.n for x in segments), default=0), sum(x.shape.size for x in segments)
+    n, count = max((x.n for x in segments), default=0), sum(x.slots for x in segments)
     if n <= 16 * count:
         return _repeated_bit(segments, n)
     shares = count // _SORTED_ROWS + 1
@@ -115,24 +103,27 @@ class _Verifier:
         for level in range(self.shape.depth):
             for nodes in _runs(1 << level, self.step_nodes // GROUP):
                 self.check_splits(level, nodes)
-        if self.segment.schema.has_row_order:
-            self.check_row_order()
+        self.check_rows()
 
     def require(self, holds: Flags, level: int, nodes: range, cause: str) -> None:
         if not holds.all():
             node = nodes[int(holds.reshape(len(nodes), -1).all(axis=1).argmin())]
             raise self.segment.container.damaged(f"node {node} of level {level} {cause}")
 
-    def check_row_order(self) -> None:
-        container, dtype, last_row = self.segment.container, self.segment.schema.row_dtype, -1
-        for run in _runs(self.shape.size, STEP_VALUES):
-            positions = container.read("row_order", dtype, run.start, run.stop)
-            if positions.max() >= self.shape.size:
-                raise container.damaged("its row_order section holds a position that it lacks")
-            rows = container.gather("rows", dtype, positions.astype(np.int64)).astype(np.int64)
-            if not _rise(rows, last_row):
-                raise container.damaged("its row_order section is not in the order of the rows")
-            last_row = rows[-1]
+    def check_rows(self) -> None:
+        """Check that the unplaced rows rise, and that the index of rows leads to each slot."""
+        segment, last_row = self.segment, -1
+        for run in _runs(segment.slots, STEP_VALUES):
+            rows = segment.rows(run.start, run.stop)
+            unplaced = rows[max(0, self.shape.size - run.start) :]
+            if not _rise(unplaced, last_row):
+                raise segment.container.damaged("its rows that have no point do not rise")
+            last_row = unplaced.max(initial=last_row)
+            if (
+                segment.has_row_index
+                and (segment.native.slots_of(rows, None) != np.arange(run.start, run.stop)).any()
+            ):
+                raise segment.container.damaged("its index of rows is not in the order of the rows")
 
     def check_leaves(self, leaves: range) -> int:
         """Check some leaves' points, boxes and least rows, and return how many points they hold."""
@@ -166,8 +157,9 @@ class _Verifier:
         geometry = self.segment.geometry
         worst = max(kernels.worst_magnitude(searched, 1), kernels.worst_magnitude(own, 1))
         allowed = kernels.EXTREME if self.segment.schema.extreme or geometry.spherical else 0
+        error = kernels.RELEASED_VECTOR_ERROR * self.segment.schema.has_released_vectors
         if worst > allowed or not np.allclose(
-            geometry.to_searched(own, 1), searched, rtol=0, atol=1e-15 * geometry.spherical
+            geometry.to_searched(own, 1), searched, rtol=0, atol=error
         ):
             raise self.segment.container.damaged(
                 f"leaves {leaves[0]} to {leaves[-1]} hold a point that the header does not allow"
@@ -199,7 +191,9 @@ class _Verifier:
         first = (1 << level) - 1
         slots = (first + nodes.start, first + nodes.stop)
         axes = self.segment.container.read("split_axes", "<u2", *slots)
-        values = self.segment.container.read("split_values", self.segment.schema.dtype, *slots)
+        values = self.segment.container.read(
+            "split_values", self.segment.schema.style.dtype, *slots
+        )
         self.require(
             axes < self.segment.geometry.dims, level, nodes, "splits an axis that does not exist"
         )

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Literal, NamedTuple
 
 from kdstore.arguments.scalars import choice, column_names
+from kdstore.columns.stash import Room
 from kdstore.format.column_types import ColumnType
 from kdstore.format.geometry import COORDS, Geometry
 
@@ -69,6 +70,7 @@ class Target(NamedTuple):
     stored: Mapping[str, ColumnType] = {}  # the columns of an index that is appended to
     supplied: Collection[str] | None = None  # the columns that come apart from the table
     may_round: bool = False  # coordinates to floats
+    room: Room | None = None  # for a table that must be sorted before it is read
 
     @property
     def is_storing(self) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from kdstore.columns.values import Values
 from kdstore.format.column_types import ColumnType
+from kdstore.index.by_row import MANY_LINES
 from kdstore.index.snapshot import Snapshot
 from kdstore.support.arrays import Array, DType, Flags
 from kdstore.support.forks import late_import
@@ -56,13 +57,14 @@ class Column:
     always missing.
     """
 
-    __slots__ = ("_number", "_source", "column_type", "name")
+    __slots__ = ("_is_simple", "_number", "_source", "column_type", "name")
 
     def __init__(
         self, source: Callable[[], Snapshot], name: str, number: int, column_type: ColumnType
     ) -> None:
         self._source, self._number = source, number
         self.name, self.column_type = name, column_type
+        self._is_simple = not column_type.length and column_type.name not in ("binary", "decimal")
 
     @property
     def dtype(self) -> DType:
@@ -91,28 +93,42 @@ class Column:
     def __getitem__(self, key: "slice | ArrayLike") -> Array: ...
     def __getitem__(self, key: Any) -> Any:
         snapshot = self._source()
-        native = snapshot.by_row().native
-        if type(found := native.values(self._number, key)) is tuple:
-            is_plain = found[1] is None and found[2] is None
-            return found[0] if is_plain else Values(self.column_type, *found).to_numpy()
-        if found is not NotImplemented:
-            return found
+        by_row, own = snapshot.by_row(), self.column_type
+        if self._is_simple and not by_row.is_released:
+            if type(found := by_row.native.values(self._number, key, MANY_LINES)) is tuple:
+                is_plain = found[1] is None and found[2] is None
+                return found[0] if is_plain else Values(own, *found).to_numpy()
+            if found is not NotImplemented:
+                return found
         with late_import:
             from kdstore.arguments.row_numbers import rows_to_read
 
         rows = rows_to_read(key, snapshot.n)
-        return self[rows.reshape(-1)].reshape(rows.shape) if rows.ndim else self[int(rows)]
+        values = by_row.values(rows.reshape(-1), self.name)
+        if not rows.ndim:
+            return None if values.missing_flags()[0] else values.to_numpy()[0]
+        return values.to_numpy().reshape((*rows.shape, own.length) if own.length else rows.shape)
 
-    def _values_at(self, rows: slice) -> Values:
-        """Read consecutive rows with their whole type, for a build that is given this column."""
-        read = (
-            self._source().by_row().native.values(self._number, np.arange(*rows.indices(len(self))))
-        )
-        return Values(self.column_type, *read)
+    def _pieces(self, most_rows: int) -> Iterator[Values]:
+        """Yield all the values in row order, with their whole type, in one piece or more."""
+        by_row, n = self._source().by_row(), len(self)
+        step = max(1, most_rows // (self.column_type.length or 1))
+        spans = (range(start, min(n, start + step)) for start in range(0, max(1, n), step))
+        if by_row.is_released or by_row.fits_in_memory():
+            yield from (by_row.values(np.arange(x.start, x.stop), self.name) for x in spans)
+            return
+        with late_import:
+            from kdstore.columns.stash import Room
+            from kdstore.index.row_order import RowOrder
+
+        with Room.for_reading() as room:
+            order = RowOrder(by_row, room)
+            column = order.column(self.name)
+            yield from (order.spread(column, span) for span in spans)
 
     def __iter__(self) -> Iterator[Any]:
-        for start in range(0, len(self), _ITERATED_AT_ONCE):
-            values = self[start : start + _ITERATED_AT_ONCE]
+        for values in map(Values.to_numpy, self._pieces(_ITERATED_AT_ONCE)):
+            self._source()  # which raises once the tree is closed
             if values.dtype.kind in "mM":  # a list would have nanoseconds as bare integers
                 yield from (None if np.isnat(x) else x for x in values)
             else:

@@ -20,20 +20,16 @@ from kdstore.columns.time_text import duration_in, from_wall_clock, moment_in, t
 from kdstore.columns.times import DURATIONS, MOMENTS, in_stored_unit, time_of
 from kdstore.columns.values import Values
 from kdstore.format.column_types import ColumnType
-from kdstore.index.columns import ColumnPart
-from kdstore.index.members import Member
+from kdstore.index.columns import StoredColumns
+from kdstore.index.row_flags import Test, flag_rows
 from kdstore.index.snapshot import Snapshot
 from kdstore.support.arrays import FIRST_GAP, Array, Bytes, Flags, is_missing_type
-from kdstore.support.resources import require_memory
 
 Operator = Callable[[Any, Any], Any]
-# Flags a run of one part's slots, whatever it says of those that are missing.
-Test = Callable[[ColumnPart, range], Any]
 
 # Writes a small number for each of a column's texts, from some slot on.
 Scan = Callable[[kernels.Column, int, Bytes], None]
 
-_STEP_SLOTS = 1 << 18
 _MOST_VALUES = 100_000_000
 
 
@@ -43,9 +39,9 @@ class Comparisons(NamedTuple):
     type: ColumnType
 
     def present(self) -> Flags:
-        if self.type.dtype.kind == "f":
+        if self.type.dtype.kind == "f" and not self.type.length:
             return self._of_numbers(lambda values: values == values)
-        return self._flags(lambda *_: True)
+        return self._flags(lambda columns, slots: _without(True, columns.gaps(self.name, slots)))
 
     def compared(self, relation: Operator, value: Any) -> Flags:
         if is_missing_type(type(value)):
@@ -65,7 +61,7 @@ class Comparisons(NamedTuple):
             if not is_order:
                 return self._of_texts(_among([text]), passes[[0, 1]])
             return self._of_texts(
-                lambda own, first, out: own.order_against(first, text, out), passes
+                lambda own, first, out: own.order_against(first, text, False, out), passes
             )
         return self._of_numbers(self._number_test(relation, wanted))
 
@@ -201,60 +197,42 @@ class Comparisons(NamedTuple):
     def _of_numbers(self, test: Callable[[Array], Any]) -> Flags:
         """Flag the rows whose values pass, where times are given as their ticks."""
         dtype = self._compared_dtype()
-        return self._flags(lambda part, slots: test(part.stored_run(self.name, slots).view(dtype)))
+
+        def passes(columns: StoredColumns, slots: range) -> Any:
+            numbers, gaps = columns.read_run(self.name, slots)
+            return _without(test(numbers.view(dtype)), gaps)
+
+        return self._flags(passes)
 
     def _of_texts(self, scan: "Scan", passes: Flags) -> Flags:
         """Flag the rows for which a scan gives a number that `passes`."""
 
-        def scanned(part: ColumnPart, texts: range) -> Flags:
+        def scanned(columns: StoredColumns, texts: range) -> Flags:
             found = np.empty(len(texts), np.uint8)
-            scan(part.column(self.name, "text"), texts.start, found)
+            scan(columns.column(self.name, self.type), texts.start, found)
             # Comparing is much quicker than looking each up.
             return np.asarray(found == passes[1]) if len(passes) == 2 else passes.take(found)
 
         by_code = cache(scanned)
 
-        def test(part: ColumnPart, slots: range) -> Flags:
-            if (labels := part.specs[self.name].labels) is None:
-                return scanned(part, slots)
-            if (codes := part.stored_run(self.name, slots)).max() >= labels:
-                raise part.container.damaged(
+        def test(columns: StoredColumns, slots: range) -> Any:
+            if (labels := columns.specs[self.name].labels) is None:
+                return _without(scanned(columns, slots), columns.gaps(self.name, slots))
+            codes, gaps = columns.read_run(self.name, slots)
+            if codes.max() >= labels:
+                raise columns.container.damaged(
                     f"column {self.name!r} has a code that stands for no text"
                 )
-            return by_code(part, range(labels)).take(codes)
+            return _without(by_code(columns, range(labels)).take(codes), gaps)
 
         return self._flags(test)
 
     def _flags(self, test: Test) -> Flags:
-        snapshot, contents = self.snapshot, self.snapshot.contents
-        require_memory(2 * snapshot.n, "a flag for each row", "take reads the rows that you name")
-        flags = np.zeros(snapshot.n, bool)
-        for part in contents.parts:
-            columns, own = contents.columns(part), flags[slice(*part.extent.rows)]
-            with columns.container.reading_all():
-                for slots, passes in self._passes(part, test):
-                    if columns.layout.runs is None:
-                        own[slots.start : slots.stop] = passes
-                    else:
-                        own[columns.rows_at(slots.start + np.flatnonzero(passes))] = True
-            for lost in (piece for stretch in part.deleted for piece in stretch.pieces()):
-                if lost.max() >= part.extent.size:
-                    raise contents.misdescribes(part)
-                own[columns.rows_at(lost)] = False
-        if snapshot.kept is not None:
-            flags &= np.unpackbits(snapshot.kept, count=len(flags), bitorder="little").view(bool)
-        return flags
+        return flag_rows(self.snapshot, self.name, test)
 
-    def _passes(self, part: Member, test: Test) -> Iterator[tuple[range, Flags]]:
-        contents, name, size = self.snapshot.contents, self.name, part.extent.size
-        contents.column(part, name)
-        columns = contents.columns(part)
-        is_typed = columns.specs[name].type.name == self.type.name  # if not, it has only gaps
-        for start in range(0, size if is_typed else 0, _STEP_SLOTS):
-            slots = range(start, min(size, start + _STEP_SLOTS))
-            passes = np.broadcast_to(np.asarray(test(columns, slots), bool), len(slots))
-            missing = columns.missing_run(name, slots)
-            yield slots, passes if missing is None else passes & ~missing
+
+def _without(passes: Any, gaps: Flags | None) -> Any:
+    return passes if gaps is None else passes & ~gaps
 
 
 def _among(texts: list[bytes]) -> Scan:

@@ -15,12 +15,15 @@ class Headings(NamedTuple):
 
     types: dict[str, ColumnType]
     geometry: Geometry | None  # whose axes are the coordinates' headings
+    numbers: tuple[int, ...]  # of the stored columns that it has
+    width: int  # about how many values make a line
 
     @classmethod
     def of(
         cls,
         geometry: Geometry,
-        columns: Mapping[str, ColumnType],
+        stored: Mapping[str, ColumnType],
+        chosen: Iterable[str] | None,
         *,
         in_match: bool,
         coordinates: bool,
@@ -33,8 +36,18 @@ class Headings(NamedTuple):
             free_names(axis_headings(geometry) if coordinates else (), types, "kept_", reserved)
         )
         types |= dict.fromkeys(axes, ColumnType("float64", geometry.coordinate_unit))
-        types |= zip(free_names(columns, types, "kept_", reserved), columns.values(), strict=True)
-        return cls(types, geometry._replace(axes=axes) if axes else None)
+        headings = dict(
+            zip(stored, enumerate(free_names(stored, types, "kept_", reserved)), strict=True)
+        )
+        names = list(stored if chosen is None else chosen)
+        types |= {headings[name][1]: stored[name] for name in names}
+        width = sum(-(-(own.length or 1) // 4) for own in types.values())
+        return cls(
+            types,
+            geometry._replace(axes=axes) if axes else None,
+            tuple(headings[x][0] for x in names),
+            width,
+        )
 
 
 def free_names(

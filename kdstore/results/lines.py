@@ -1,40 +1,62 @@
-"""Rows of an index as tables, with all that is stored for them."""
+"""Rows of an index as tables, with what is stored for them."""
 
-from collections.abc import Iterable
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kdstore._native import kernels
 from kdstore.arguments.row_numbers import rows_to_read
-from kdstore.arguments.scalars import worker_count
+from kdstore.arguments.scalars import column_names, worker_count
 from kdstore.columns.values import Parts, Values
+from kdstore.index.by_row import MANY_LINES, taken
 from kdstore.index.snapshot import Snapshot
 from kdstore.results.headings import MATCH_NAMES, Headings, free_names
 from kdstore.results.hits import Hits
 from kdstore.results.table import Table
-from kdstore.support.arrays import Array, Flags, Floats, Ints
+from kdstore.support.arrays import Array, Floats, Ints
 from kdstore.support.resources import require_memory
-from kdstore.support.threads import run_on_threads
 
 # What a value takes while it is read, if it is a short text.
 _VALUE_BYTES = 32
 
-_MANY_LINES = 1 << 15
+_MOST_HEADINGS = 64  # that a snapshot remembers
 
 
-def take(snapshot: Snapshot, key: Any) -> Table:
-    by_row, (types, geometry) = snapshot.by_row(), _headings(snapshot, False, True)
+def take(snapshot: Snapshot, key: Any, columns: Any) -> Table:
+    by_row, headings = (
+        snapshot.by_row(),
+        _headings(snapshot, False, True, chosen(snapshot, columns)),
+    )
     rows = key
     if not (type(key) is np.ndarray and key.ndim == 1 and key.dtype.kind == "i"):
         rows = rows_to_read(key, snapshot.n).reshape(-1)
-    _require_room(len(rows), len(types), "take fewer rows at a time")
-    if (points := by_row.native.points(rows)) is NotImplemented:
-        points = by_row.native.points(rows := rows_to_read(rows, snapshot.n))
-    lacking = np.isnan(points[:, 0])
-    axes = _axes_of(points, lacking if np.count_nonzero(lacking) else None)
-    return Table._of_parts(types, axes + by_row.native.columns(rows), geometry)
+    _require_room(len(rows), headings.width, "take fewer rows at a time")
+    if (places := by_row.native.places(rows)) is NotImplemented:
+        places = by_row.native.places(rows := rows_to_read(rows, snapshot.n))
+    parts = by_row.read(rows, places, headings.numbers, True)
+    return Table._of_parts(headings.types, parts, headings.geometry)
+
+
+def chosen(snapshot: Snapshot, columns: Any) -> tuple[str, ...] | None:
+    """Check the names of the stored columns that are wanted. None stands for all."""
+    if columns is None:
+        return None
+    names, stored = tuple(dict.fromkeys(column_names(columns, "columns"))), snapshot.by_row().types
+    if unknown := [name for name in names if name not in stored]:
+        raise ValueError(f"columns has {unknown[0]!r}, but the index stores {list(stored)!r:.400}")
+    return names
+
+
+class Wanted(NamedTuple):
+    coordinates: bool  # of the neighbours
+    columns: tuple[str, ...] | None
+    unmatched: bool  # a line for a query that has no neighbour
+    workers: Any
+
+    def extra(self, snapshot: Snapshot) -> Any:
+        """Return what to ask of a search as `return_points`: places, if they would be of use."""
+        reads = self.coordinates or (snapshot.by_row().types and self.columns != ())
+        return kernels.PLACES if reads and snapshot.has_own_places else False
 
 
 class Lines(NamedTuple):
@@ -43,15 +65,16 @@ class Lines(NamedTuple):
     queries: Ints
     rows: Ints
     distances: Floats | None  # which a box has not
-    points: Floats | None  # of the rows, if the search has given them
+    places: Ints | None  # of the rows, if the search has given them
 
     @classmethod
     def of_hits(cls, hits: Hits) -> "Lines":
         queries = np.arange(len(hits)).repeat(np.diff(hits.offsets))
-        return cls(queries, hits.indices, hits.distances, hits.points)
+        places: Any = hits.points
+        return cls(queries, hits.indices, hits.distances, places)
 
-    def at(self, places: Array | slice) -> "Lines":
-        arrays: list[Any] = [x if x is None else x[places] for x in self]
+    def at(self, lines: Array | slice) -> "Lines":
+        arrays: list[Any] = [x if x is None else x[lines] for x in self]
         return Lines(*arrays)
 
     def with_unmatched(self, span: range, n: int) -> "Lines":
@@ -60,18 +83,20 @@ class Lines(NamedTuple):
         if counts.all():
             return self
         lacking = span.start + np.flatnonzero(counts == 0)
-        places, fillers = self.queries.searchsorted(lacking), (lacking, n, np.nan, np.nan)
+        lines, fillers = self.queries.searchsorted(lacking), (lacking, n, np.nan, -1)
         both: Any = zip(self, fillers, strict=True)
-        arrays: list[Any] = [x if x is None else np.insert(x, places, gap, 0) for x, gap in both]
+        arrays: list[Any] = [x if x is None else np.insert(x, lines, gap, 0) for x, gap in both]
         return Lines(*arrays)
 
     def table(
-        self, snapshot: Snapshot, wanted: "Wanted", own: dict[str, Values], first: int
+        self, snapshot: Snapshot, wanted: Wanted, own: dict[str, Values], first: int
     ) -> Table:
         """Add the rows' columns and the queries' `own`, and number the queries from `first`."""
-        queries, rows, distances, points = self
-        types, geometry = _headings(snapshot, True, wanted.coordinates)
-        _require_room(len(rows), len(types) + len(own), "iter_match gives pieces")
+        queries, rows, distances, places = self
+        types, geometry, numbers, width = _headings(
+            snapshot, True, wanted.coordinates, wanted.columns
+        )
+        _require_room(len(rows), width + len(own), "iter_match gives pieces")
         lacking = rows == snapshot.n if wanted.unmatched else None
         parts: list[Parts] = [
             (queries + first if first else queries, None, None),
@@ -80,78 +105,30 @@ class Lines(NamedTuple):
             if distances is not None
             else (np.zeros(len(rows)), np.ones(len(rows), bool), None),
         ]
-        by_row, takes = snapshot.by_row(), []
-        if points is not None:
-            parts += _axes_of(points, lacking)
-        if repeats_rows(len(rows), snapshot):
-            stored = _each_once(snapshot, rows, wanted.coordinates and points is None)
-            takes = [
-                (Values(x, *y), rows)
-                for x, y in zip(list(types.values())[len(parts) :], stored, strict=True)
-            ]
-        else:
-            if wanted.coordinates and points is None:
-                parts += _axes_of(by_row.native.points(rows), lacking)
-            parts += by_row.native.columns(rows)
+        threads = worker_count(wanted.workers) if len(rows) >= MANY_LINES else 1
+        if numbers or wanted.coordinates:
+            parts += snapshot.by_row().read(rows, places, numbers, wanted.coordinates, threads)
         if own:
             names = free_names(own, types, "query_", MATCH_NAMES)
             types = types | {name: x.type for name, x in zip(names, own.values(), strict=True)}
-            takes += [(values, queries) for values in own.values()]
-        if takes:
-            parts += [(x.data, x.missing, x.offsets) for x in _taken(takes, wanted.workers)]
+            parts += taken(list(own.values()), queries, threads)
         return Table._of_parts(types, parts, geometry)
 
 
-class Wanted(NamedTuple):
-    coordinates: bool  # of the neighbours
-    unmatched: bool  # a line for a query that has no neighbour
-    workers: Any
-
-
-def repeats_rows(lines: int, snapshot: Snapshot) -> bool:
-    """Whether so many lines are made sooner by reading each row once, and copying from that."""
-    return lines >= _MANY_LINES and lines >= 2 * snapshot.n
-
-
-def _each_once(snapshot: Snapshot, rows: Ints, coordinates: bool) -> list[Parts]:
-    """Return columns with a place for every row up to `n`, of which only `rows` are read."""
-    native, is_wanted = snapshot.by_row().native, np.zeros(snapshot.n + 1, bool)
-    is_wanted[rows] = True
-    wanted = np.where(is_wanted, np.arange(len(is_wanted)), snapshot.n)
-    axes = (
-        _axes_of(np.asfortranarray(native.points(wanted)), wanted == snapshot.n)
-        if coordinates
-        else []
-    )
-    return [
-        (data, missing if missing is not None and missing[is_wanted].any() else None, offsets)
-        for data, missing, offsets in axes + native.columns(wanted)
-    ]
-
-
-def _taken(takes: list[tuple[Values, Ints]], workers: Any) -> Iterable[Values]:
-    if len(takes[0][1]) < _MANY_LINES or (threads := worker_count(workers)) == 1:
-        return [values[places] for values, places in takes]
-    return run_on_threads(
-        [partial(values.__getitem__, places) for values, places in takes], threads
-    )
-
-
-def _axes_of(points: Floats, lacking: Flags | None) -> list[Parts]:
-    return [(points[:, axis], lacking, None) for axis in range(points.shape[1])]
-
-
-def _headings(snapshot: Snapshot, in_match: bool, coordinates: bool) -> Headings:
+def _headings(
+    snapshot: Snapshot, in_match: bool, coordinates: bool, columns: tuple[str, ...] | None
+) -> Headings:
     by_row = snapshot.by_row()
-    found: Headings | None = by_row.headings.get((in_match, coordinates))
+    found: Headings | None = by_row.headings.get((in_match, coordinates, columns))
     if found is None:
         found = Headings.of(
-            snapshot.geometry, by_row.types, in_match=in_match, coordinates=coordinates
+            snapshot.geometry, by_row.types, columns, in_match=in_match, coordinates=coordinates
         )
-        by_row.headings[in_match, coordinates] = found
+        if len(by_row.headings) < _MOST_HEADINGS:
+            by_row.headings[in_match, coordinates, columns] = found
     return found
 
 
-def _require_room(lines: int, columns: int, advice: str) -> None:
-    if (size := lines * columns * _VALUE_BYTES) > kernels.SMALL_RESULT_BYTES:
+def _require_room(lines: int, width: int, advice: str) -> None:
+    if (size := lines * width * _VALUE_BYTES) > kernels.SMALL_RESULT_BYTES:
         require_memory(size, f"a table of {lines:,} lines", advice)

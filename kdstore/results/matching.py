@@ -25,7 +25,7 @@ from kdstore.ingest.batches import Batches
 from kdstore.ingest.options import ReadOptions, Target
 from kdstore.results.headings import MATCH_NAMES, free_names
 from kdstore.results.hits import Hits, radius_pieces
-from kdstore.results.lines import Lines, Wanted, repeats_rows
+from kdstore.results.lines import Lines, Wanted, chosen
 from kdstore.results.table import Table, concatenated
 from kdstore.support.arrays import DEFAULT_PIECE_LINES, Flags, Floats
 from kdstore.support.cleanup import releases_on_failure
@@ -49,9 +49,16 @@ class Match:
         p: Any,
         workers: Any,
         coordinates: bool,
+        columns: Any = None,
     ) -> None:
         self._snapshot, self._p = snapshot, p
-        self._wanted = Wanted(bool(coordinates), choice(how, "how", JOINS) == "left", workers)
+        self._wanted = Wanted(
+            bool(coordinates),
+            chosen(snapshot, columns),
+            choice(how, "how", JOINS) == "left",
+            workers,
+        )
+        self._extra = self._wanted.extra(snapshot)
         if (
             radius is not None
             and not (radius := distance(radius, "radius", snapshot.geometry)) >= 0
@@ -113,11 +120,7 @@ class Match:
         engine = self._snapshot.engine
         for number, box in enumerate(zip(lows, highs, strict=True)):
             lines = Lines.of_hits(
-                Hits(
-                    *engine.hits_in_boxes(
-                        *box, None, self._wanted.workers, True, self._wanted.coordinates
-                    )
-                )
+                Hits(*engine.hits_in_boxes(*box, None, self._wanted.workers, True, self._extra))
             )
             for start in range(0, max(1, len(lines.rows)), DEFAULT_PIECE_LINES):
                 yield self._table(
@@ -140,41 +143,30 @@ class Match:
             for start in range(0, len(points), step := max(1, most_lines // self._k)):
                 yield everything[start : start + step], self._search(points[start:][:step])[1]
         else:
-            options = (
-                self._p,
-                None,
-                self._wanted.workers,
-                True,
-                self._wanted.coordinates,
-                most_lines,
-            )
+            options = (self._p, None, self._wanted.workers, True, self._extra, most_lines)
             for part, hits in radius_pieces(self._snapshot, points, self._radius, *options):
                 yield everything[part], Lines.of_hits(hits)
 
     def _search(self, x: Any) -> tuple[int, Lines]:
         """Return how many queries there are, and a line for each neighbour."""
         engine, k, radius = self._snapshot.engine, self._k, self._radius
-        is_dense = (
-            type(x) is np.ndarray and x.ndim > 1 and repeats_rows(len(x) * (k or 1), self._snapshot)
-        )
-        with_points = self._wanted.coordinates and not is_dense
         if not k:
             hits = Hits(
                 *engine.hits_in_balls(
-                    x, radius, self._p, None, self._wanted.workers, True, with_points
+                    x, radius, self._p, None, self._wanted.workers, True, self._extra
                 )
             )
             return len(hits), Lines.of_hits(hits)
         bound = math.inf if radius is None else math.nextafter(radius, math.inf)
         ranks = [1] if k == 1 else k  # so that one point too gets arrays
-        found = engine.nearest(x, ranks, 0, self._p, bound, self._wanted.workers, None, with_points)
+        found = engine.nearest(x, ranks, 0, self._p, bound, self._wanted.workers, None, self._extra)
         rows = found[1].ravel()
         count = len(rows) // k
         lines = Lines(
             np.zeros(k, np.int64) if count == 1 else np.arange(count).repeat(k),
             rows,
             found[0].ravel(),
-            found[2].reshape(-1, self._snapshot.geometry.m) if with_points else None,
+            found[2].ravel() if self._extra else None,
         )
         if (radius is not None or not self._live) and not (
             present := rows < self._snapshot.n

@@ -41,7 +41,7 @@ class Node:
     def _at(source: Callable[[], Segment], level: int, number: int) -> "Node":
         segment = source()
         start, stop = segment.shape.span(level, number)
-        kind = LeafNode if stop - start <= segment.schema.leafsize else InnerNode
+        kind = LeafNode if stop - start <= segment.schema.style.leafsize else InnerNode
         return kind(source, level, number)
 
     @property

@@ -19,8 +19,10 @@ def view_of(whole: Snapshot, kept: Bytes) -> Snapshot:
     count = int.from_bytes(kept.data).bit_count()
     size = count * 8 * (whole.geometry.dims + 1)
     few = count <= _MOST_SHARE_COPIED * whole.engine.live_count and size <= _MOST_BYTES_COPIED
-    if few and has_room(_BYTES_BUILDING_PER_BYTE * size):
-        engine = Snapshot.of_file(points_in_memory(whole.contents, kept, count)).engine
-    else:
-        engine = whole.engine.with_only(kept)
-    return whole.narrowed(engine, kept)
+    if not (few and has_room(_BYTES_BUILDING_PER_BYTE * size)):
+        return whole.narrowed(whole.engine.with_only(kept), kept)
+    view = whole.narrowed(
+        Snapshot.of_file(points_in_memory(whole.contents, kept, count)).engine, kept
+    )
+    view.has_own_places = False
+    return view

@@ -74,6 +74,8 @@ class MappedFile(NamedTuple):
 class Container:
     """A file's checked sections. It has no `close`: the map goes with its last user."""
 
+    is_summed = True
+
     def __init__(self, content: Bytes, head: Head, file: MappedFile | None = None) -> None:
         self._file, self.path = file, file and file.path
         self.name = IN_MEMORY if file is None else repr(file.path)
@@ -83,7 +85,12 @@ class Container:
         self._checksums = self.bytes[self.header.table_offset :].view("<u4")
         self.watch = watch = file and file.watch
         self.blocks = kernels.Body(
-            self._body, self._checksums, head.key, self.name, self.header.body_offset, watch
+            self._body,
+            self._checksums if self.is_summed else None,
+            head.key,
+            self.name,
+            self.header.body_offset,
+            watch,
         )
         self.ensure_unchanged = self.blocks.ensure_unchanged
 
@@ -130,15 +137,14 @@ class Container:
             self.blocks.read(starts, starts + size, items.view(np.uint8))
         return items
 
-    def floors(self, keys: Bytes, width: int, wanted: Ints, order: Bytes | None = None) -> Ints:
+    def floors(self, keys: Bytes, width: int, wanted: Ints) -> Ints:
         """Search sorted integers from `unchecked` for the greatest not above each wanted one.
 
-        The result's two rows are those and their places, or -1 for none. With an `order` of places,
-        the integers rise in that.
+        The result's two rows are those and their places, or -1 for none.
         """
         found = np.empty((2, len(wanted)), np.int64)
         with self.reading(len(wanted) * _AROUND_ITEM_BYTES):
-            self.blocks.floors(keys, order, width, wanted, found)
+            self.blocks.floors(keys, width, wanted, found)
         return found
 
     def read_body(self, start: int, stop: int, out: Bytes | None) -> None:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kdstore._native import kernels
+from kdstore.storage.container import Container
 from kdstore.storage.digest import content_digest
 from kdstore.storage.header import BLOCK_BYTES, Head, Header
 from kdstore.support import maps
@@ -73,6 +74,28 @@ class Draft:
     def _sum_blocks(self, start: int, stop: int) -> None:
         blocks = self.body[start * BLOCK_BYTES : stop * BLOCK_BYTES]
         kernels.checksum_blocks(blocks, self._checksums[start:stop], self._workers)
+
+
+class Sketch(Draft):
+    """A draft that only its writer will read, and that so needs no checksums."""
+
+    def settle(self, name: str, start: int, stop: int) -> None:
+        pass
+
+    def opened(self) -> Container:
+        self.release()
+        return _OpenSketch(self)
+
+
+class _OpenSketch(Container):
+    is_summed = False
+
+    def __init__(self, sketch: Sketch) -> None:
+        super().__init__(sketch.bytes[:], Head.of(sketch.header, bytes(32)))
+        self._sketch = sketch
+
+    def release(self) -> None:
+        self._sketch.release()
 
 
 class Blueprint(NamedTuple):

@@ -31,4 +31,4 @@ class ReplacedError(FormatError):
 
 
 class ConflictError(Exception):
-    """Another writer has deleted a row that this update would move. Nothing was committed."""
+    """Another writer has changed the rows that this update depends on. Nothing was committed."""

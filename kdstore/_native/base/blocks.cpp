@@ -56,7 +56,7 @@ struct QuarterShift {
 };
 const QuarterShift shift_quarter;
 
-// A process may have only so many maps, so small trees take none for what they have seen.
+// A process may have only so many maps, so small trees take none.
 constexpr size_t kMostHeapBytes = 16 << 10;
 
 void will_need(const void* first, size_t bytes) {
@@ -95,16 +95,14 @@ void compute_checksums(const u8* bytes, size_t size, u32* checksums, Job& job) {
   });
 }
 
-// Many items get pages that the system zeroes on first use, so that any count costs about the same.
-SeenMap::SeenMap(size_t count) {
-  const size_t bytes = (count + 1) * sizeof(Round);
+std::shared_ptr<u8[]> lazy_zeros(size_t bytes) {
+  constexpr int kPrivate = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
   const bool on_heap = bytes <= kMostHeapBytes;
-  void* zeros =
-      on_heap ? std::calloc(bytes, 1)
-              : mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* zeros = on_heap ? std::calloc(bytes, 1)
+                        : mmap(nullptr, bytes, PROT_READ | PROT_WRITE, kPrivate, -1, 0);
   if (!zeros || zeros == MAP_FAILED) throw std::bad_alloc();
-  rounds_.reset(static_cast<std::atomic<Round>*>(zeros),
-                [=](void* marks) { on_heap ? std::free(marks) : void(munmap(marks, bytes)); });
+  return {static_cast<u8*>(zeros),
+          [=](void* first) { on_heap ? std::free(first) : void(munmap(first, bytes)); }};
 }
 
 void Blocks::request(const void* first, size_t bytes) const {
@@ -116,9 +114,7 @@ void Blocks::request(const void* first, size_t bytes) const {
   will_need(checksums_ + block, (last + 1 - block) * sizeof(u32));
 }
 
-void Blocks::check(const void* first, size_t bytes) const {
-  if (!bytes || !checksums_) return;
-  const size_t offset = static_cast<const u8*>(first) - body_;
+void Blocks::check_blocks(size_t offset, size_t bytes) const {
   const SeenMap::Round begun = round();
   for (size_t block = offset / kBlockBytes; block * kBlockBytes < offset + bytes; ++block) {
     if (seen_.has(block, begun)) continue;

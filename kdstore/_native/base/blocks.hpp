@@ -26,20 +26,37 @@ KD_INLINE T read_once(const T* value) {
 u32 crc32c(const u8* bytes, size_t size);
 void compute_checksums(const u8* bytes, size_t size, u32* checksums, Job& job);
 
-// Which items have been checked, each by the round in which it was. A new round so forgets them
-// all at once, even one that another thread is just about to mark. Copies share their marks.
+// Memory whose pages the system zeroes on first use, so that any size costs about the same.
+std::shared_ptr<u8[]> lazy_zeros(size_t bytes);
+
+// Which items have been checked, and in which round. A new round so forgets them all at once, even
+// one that another thread is just about to mark. Copies share their marks.
 class SeenMap {
  public:
-  using Round = u16;  // never 0
+  using Round = u16;                     // never 0
+  static constexpr size_t kInWord = 16;  // items, whose bits lie below their round
 
-  explicit SeenMap(size_t count);
-  bool has(size_t i, Round round) const {
-    return rounds_[i].load(std::memory_order_relaxed) == round;
+  explicit SeenMap(size_t count) : words_(lazy_zeros((count / kInWord + 1) * sizeof(u32))) {}
+
+  KD_INLINE bool has(size_t i, Round round) const {
+    return ((__atomic_load_n(word_of(i), __ATOMIC_ACQUIRE) ^ u32{round} << kInWord) &
+            (~u32{0} << kInWord | bit_of(i))) == bit_of(i);
   }
-  void add(size_t i, Round round) const { rounds_[i].store(round, std::memory_order_relaxed); }
+
+  // In a race a mark may be lost, and its item is then checked again.
+  void add(size_t i, Round round) const {
+    const u32 word = __atomic_load_n(word_of(i), __ATOMIC_ACQUIRE);
+    const u32 kept = word >> kInWord == round ? word : u32{round} << kInWord;
+    __atomic_store_n(word_of(i), kept | bit_of(i), __ATOMIC_RELEASE);
+  }
 
  private:
-  std::shared_ptr<std::atomic<Round>[]> rounds_;
+  KD_INLINE u32* word_of(size_t i) const {
+    return reinterpret_cast<u32*>(words_.get()) + i / kInWord;
+  }
+  static KD_INLINE u32 bit_of(size_t i) { return u32{1} << i % kInWord; }
+
+  std::shared_ptr<u8[]> words_;
 };
 
 class Blocks {
@@ -57,7 +74,12 @@ class Blocks {
         seen_(size / kBlockBytes + 1) {}
 
   // Throws Damage unless the blocks under these bytes of the body are intact.
-  void check(const void* first, size_t bytes) const;
+  KD_INLINE void check(const void* first, size_t bytes) const {
+    if (!checksums_ || !bytes) return;
+    const size_t offset = static_cast<const u8*>(first) - body_;
+    const bool is_in_one = offset % kBlockBytes + bytes <= kBlockBytes;
+    if (!(is_in_one && seen_.has(offset / kBlockBytes, round()))) check_blocks(offset, bytes);
+  }
 
   // Has every block checked again when it is next needed.
   void forget() const { round_ = round() % std::numeric_limits<SeenMap::Round>::max() + 1; }
@@ -75,6 +97,8 @@ class Blocks {
   }
 
  private:
+  void check_blocks(size_t offset, size_t bytes) const;
+
   std::string name_;
   const u8* body_;
   size_t size_;

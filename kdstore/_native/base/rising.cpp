@@ -4,13 +4,6 @@
 
 namespace kd {
 
-u64 Integers::operator[](size_t i) const {
-  const u8* item = first + i * width;
-  if (blocks) blocks->check(item, width);
-  return width == 8 ? read_once(reinterpret_cast<const u64*>(item))
-                    : read_once(reinterpret_cast<const u32*>(item));
-}
-
 namespace {
 
 struct Probe {
@@ -70,7 +63,7 @@ class Finder {
   }
 
   u64 place_at(u64 rank) const {
-    return order_ ? std::min<u64>((*order_)[rank], keys_.count - 1) : rank;
+    return order_ ? std::min<u64>((*order_)[rank], keys_.count() - 1) : rank;
   }
 
   const Integers& keys_;
@@ -82,9 +75,9 @@ class Finder {
 void find_floors(const Integers& keys, const Integers* order, const i64* wanted, size_t count,
                  i64* found_keys, i64* places, Job& job) {
   std::fill_n(found_keys, count, -1), std::fill_n(places, count, -1);
-  if (!keys.count) return;
+  if (!keys.count()) return;
   const Finder finder(keys, order);
-  const Probe first = finder.at(0), last = finder.at(keys.count - 1);
+  const Probe first = finder.at(0), last = finder.at(keys.count() - 1);
   job.for_each_slice(count, 1 << 14, [&](size_t begin, size_t end) {
     for (; begin < end; begin += Finder::kAbreast) {
       const size_t size = std::min(Finder::kAbreast, end - begin);

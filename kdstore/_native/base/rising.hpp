@@ -1,19 +1,9 @@
 // Looking numbers up among rising integers of a file, where they lie.
 #pragma once
 
-#include "base/blocks.hpp"
+#include "base/integers.hpp"
 
 namespace kd {
-
-// Unsigned integers of 4 or 8 bytes.
-struct Integers {
-  const u8* first;
-  size_t count, width;
-  const Blocks* blocks;  // that they lie in; null if they need no checking
-
-  u64 operator[](size_t i) const;
-  void prefetch(size_t i) const { __builtin_prefetch(first + i * width); }
-};
 
 // `keys` rise, and no two are equal; or given an `order` of their places, they do in that order.
 // For each wanted number, finds the greatest key that is not above it, and the key's place; or -1

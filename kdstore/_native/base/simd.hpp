@@ -209,6 +209,7 @@ struct Lanes {
 KD_LANEWISE(operator+, a + b)
 KD_LANEWISE(operator-, a - b)
 KD_LANEWISE(operator*, (a * b))
+KD_LANEWISE(operator/, a / b)
 KD_LANEWISE(min, native::min(a, b))
 KD_LANEWISE(max, native::max(a, b))
 #undef KD_LANEWISE

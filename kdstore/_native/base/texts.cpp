@@ -79,6 +79,13 @@ i64 TextCodes::add(std::string_view text) {
   return count - 1;
 }
 
+int compare_decimals(std::string_view a, std::string_view b) {
+  const bool a_is_negative = a.substr(0, 1) == "-", b_is_negative = b.substr(0, 1) == "-";
+  if (a_is_negative != b_is_negative) return a_is_negative ? -1 : 1;
+  if (a_is_negative) std::swap(a, b);
+  return a.size() == b.size() ? a.compare(b) : a.size() < b.size() ? -1 : 1;
+}
+
 void flag_texts(Texts texts, const TextCodes& wanted, u8* out) {
   if (wanted.labels().count == 1) return flag_equal(texts, wanted.labels()[0], out);
   for (size_t i = 0; i < texts.count; ++i) out[i] = wanted.find(texts[i]) != TextCodes::kAbsent;

@@ -41,6 +41,9 @@ class TextCodes {
   std::vector<u32> slots_ = std::vector<u32>(16);  // each is a code plus 1, or 0
 };
 
+// Orders two decimals of one scale, such as -0.50 and 12.00, as `compare` orders texts.
+int compare_decimals(std::string_view a, std::string_view b);
+
 // Sets a flag for each text that is among the wanted. It may read 8 bytes past the last.
 void flag_texts(Texts texts, const TextCodes& wanted, u8* out);
 

@@ -92,6 +92,21 @@ inline bool is_true(nb::handle value) {
   return truth;
 }
 
+// What a search gives for each row that it finds, besides its number and distance.
+enum class Extra { kNothing, kPoint, kPlace };
+
+// Python's `PLACES`, which as `return_points` asks for places instead.
+extern PyObject* places_wanted;
+
+inline Extra extra_for(nb::handle return_points) {
+  if (return_points.ptr() == places_wanted) return Extra::kPlace;
+  return is_true(return_points) ? Extra::kPoint : Extra::kNothing;
+}
+
+inline int words_of(Extra extra, int m) {
+  return extra == Extra::kPoint ? m : extra == Extra::kPlace;
+}
+
 // The items of a C-ordered array of float64 that Python has made.
 std::pair<const double*, size_t> doubles_in(nb::handle array);
 

@@ -2,6 +2,8 @@
 
 namespace kd {
 
+PyObject* places_wanted;
+
 // A mask is looked up row by row, which costs a small call nothing. Once that has taken about as
 // long as one pass over all rows would, the call starts again with the mask turned into live flags.
 void Engine::search(const Plan& plan, Callback<void(Reading&, const Forest&)> attempt) const {
@@ -139,6 +141,7 @@ void bind_engine(nb::module_& module) {
   bind_nearest(engine);
   bind_ranges(engine);
   bind_pairs(engine);
+  module.attr("PLACES") = nb::handle(places_wanted = nb::str("places").release().ptr());
   module.attr("SMALL_RESULT_BYTES") = Gate::kSmallResultBytes;
 }
 

@@ -56,29 +56,22 @@ inline void retake_lock(PyThreadState* state) {
 void run_job(
     int workers, Callback<void(Job&)> work, Callback<void(size_t)> check_in = [](size_t) {});
 
-// A tree's sections, in the order of Arrays' members.
-template <class Byte>
-using Sections = std::array<Span<Byte>, 6>;
-
-template <class Byte>
-Arrays make_arrays(u64 count, int dims, int depth, int coordinate_bytes, int row_bytes,
-                   const Sections<Byte>& sections) {
+// A tree that has no arrays yet.
+inline Arrays shaped(u64 count, int dims, int depth, int coordinate_bytes, int row_bytes) {
   require(dims >= 1 && dims <= kMaxDims && depth >= 0 && depth <= kMaxDepth);
   require(count <= u64{1} << kMaxDepth);
   Arrays tree(count, dims, depth);
   tree.single_precision = coordinate_bytes == 4;
   tree.wide_rows = row_bytes == 8;
-  const auto section = [&](int i, size_t bytes) {
-    return const_cast<u8*>(sized(sections[i], bytes));
-  };
-  const size_t point_bytes = dims * tree.coordinate_bytes();
-  tree.split_axes = reinterpret_cast<u16*>(section(0, (tree.leaves() - 1) * sizeof(u16)));
-  tree.split_values = section(1, (tree.leaves() - 1) * tree.coordinate_bytes());
-  tree.boxes = section(2, tree.groups() * kLanes * 2 * point_bytes);
-  tree.least_rows = section(3, tree.groups() * kLanes * tree.row_bytes());
-  tree.points = section(4, count * point_bytes);
-  tree.rows = section(5, count * tree.row_bytes());
   return tree;
+}
+
+// The bytes of a plain tree's sections, in the order of Arrays' members.
+inline std::array<size_t, 6> section_sizes(const Arrays& tree) {
+  const size_t point_bytes = tree.dims * tree.coordinate_bytes(), lanes = tree.groups() * kLanes;
+  return {(tree.leaves() - 1) * sizeof(u16), (tree.leaves() - 1) * tree.coordinate_bytes(),
+          lanes * 2 * point_bytes,           lanes * tree.row_bytes(),
+          tree.count * point_bytes,          tree.count * tree.row_bytes()};
 }
 
 void set_python_error(const std::exception_ptr& failure, void* unused);
@@ -92,5 +85,6 @@ void bind_rows(nb::module_& module);
 void bind_cells(nb::module_& module);
 void bind_lines(nb::module_& module);
 void bind_writing(nb::module_& module);
+void bind_packing(nb::module_& module);
 
 }  // namespace kd

@@ -63,5 +63,6 @@ KD_MODULE(KD_MODULE_NAME, module) {
   kd::bind_cells(module);
   kd::bind_lines(module);
   kd::bind_writing(module);
+  kd::bind_packing(module);
   nanobind::register_exception_translator(kd::set_python_error);
 }

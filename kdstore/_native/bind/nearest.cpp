@@ -18,7 +18,7 @@ class NearestCall {
         deepest_(std::min(request_.deepest_rank(), engine.snapshot->live_count())),
         mask_(engine.gate.mask(mask)),
         workers_(engine.gate.workers(workers)),
-        with_points_(is_true(return_points)) {}
+        extra_(extra_for(return_points)) {}
 
   nb::object from_points(Handle x) {
     GivenPoints points;
@@ -66,7 +66,7 @@ class NearestCall {
 
   void allocate(Dimensions shape, size_t queries) {
     const int m = engine_.snapshot->geometry.m;
-    const double bytes = 8.0 * queries * ranks_.columns * (with_points_ ? 2 + m : 2) +
+    const double bytes = 8.0 * queries * ranks_.columns * (2 + words_of(extra_, m)) +
                          kWorkingBytes * deepest_ * std::min<size_t>(workers_, queries);
     if (Gate::is_large(bytes)) {
       engine_.gate.ask("require_room_for_neighbours", bytes, queries, ranks_.columns);
@@ -76,14 +76,16 @@ class NearestCall {
       distances_ = NewArray<double>(shape), rows_ = NewArray<i64>(shape);
       out_.distances = distances_.data, out_.rows = rows_.data;
     }
-    if (with_points_) out_.points = (points_ = NewArray<double>(shape.add(m))).data;
+    if (extra_ == Extra::kPlace) out_.places = (places_ = NewArray<i64>(shape)).data;
+    if (extra_ == Extra::kPoint) out_.points = (points_ = NewArray<double>(shape.add(m))).data;
   }
 
   void find(const Forest& forest, Queries& queries, Job& job) const {
     queries.for_each_batch(job, [&](const Batch& batch, size_t first, bool extreme) {
       const size_t cell = first * ranks_.columns, m = forest.snapshot.geometry.m;
       const NeighbourTable lines = {out_.distances + cell, out_.rows + cell,
-                                    out_.points ? out_.points + cell * m : nullptr};
+                                    out_.points ? out_.points + cell * m : nullptr,
+                                    out_.places ? out_.places + cell : nullptr};
       find_nearest(forest, engine_.space(forest, p_, extreme), batch, request_, lines, job);
     });
   }
@@ -93,8 +95,8 @@ class NearestCall {
     const bool lone = out_.rows == &lone_row_;
     const nb::object distances = lone ? nb::float_(lone_distance_) : distances_.object;
     const nb::object rows = lone ? numpy_integer(lone_row_) : rows_.object;
-    return checked(
-        PyTuple_Pack(2 + with_points_, distances.ptr(), rows.ptr(), points_.object.ptr()));
+    return checked(PyTuple_Pack(2 + (extra_ != Extra::kNothing), distances.ptr(), rows.ptr(),
+                                (out_.places ? places_.object : points_.object).ptr()));
   }
 
   const Engine& engine_;
@@ -104,12 +106,12 @@ class NearestCall {
   const u64 deepest_;
   const GivenMask mask_;
   const int workers_;
-  const bool with_points_;
+  const Extra extra_;
   NewArray<double> distances_, points_;
-  NewArray<i64> rows_;
+  NewArray<i64> rows_, places_;
   double lone_distance_;
   i64 lone_row_;
-  NeighbourTable out_ = {&lone_distance_, &lone_row_, nullptr};
+  NeighbourTable out_ = {&lone_distance_, &lone_row_, nullptr, nullptr};
 };
 
 nb::object nearest(const Engine& engine, Handle x, Handle k, Handle eps, Handle p,

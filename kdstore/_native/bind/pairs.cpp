@@ -17,7 +17,8 @@ nb::object pairs_within(const Engine& engine, Handle r, Handle p, Handle eps, Ha
   const double radius = gate.distance(r, "r"), norm = gate.norm(p);
   const GivenMask hidden = gate.mask(mask);
   const int threads = gate.workers(workers);
-  const Wanted wanted = {Listing::kPair, false, false, false, is_true(as_set) ? kKeyedBytes : 0};
+  const Wanted wanted = {Listing::kPair, false, Extra::kNothing, false,
+                         is_true(as_set) ? kKeyedBytes : 0};
   Listed found;
   const auto plan = Engine::Plan(Coordinates::kSearched, threads)
                         .under(hidden.mask, engine.snapshot->live_count());
@@ -74,7 +75,7 @@ nb::object lists_by_row(const Engine& engine, Handle other, Handle r, Handle p, 
   };
   const Listed found = list_from_own_points(
       engine, nb::cast<const Engine&>(other), engine.gate.distance(r, "r"), p, workers,
-      {Listing::kRow, false, false, true, kListedBytes}, number_queries);
+      {Listing::kRow, false, Extra::kNothing, true, kListedBytes}, number_queries);
   Collecting collecting;
   nb::list lists;
   for (const u64 query : query_of) {
@@ -87,7 +88,7 @@ nb::object lists_by_row(const Engine& engine, Handle other, Handle r, Handle p, 
 // An (entries, 3) array of the row here, the row in `other`, and the bits of their distance.
 nb::object distance_entries(const Engine& engine, Handle other, Handle max_distance, Handle p,
                             Handle keyed, Handle workers) {
-  const Wanted wanted = {Listing::kEntry, false, false, false,
+  const Wanted wanted = {Listing::kEntry, false, Extra::kNothing, false,
                          is_true(keyed) ? kKeyedBytes : kMatrixBytes};
   return list_from_own_points(engine, nb::cast<const Engine&>(other),
                               engine.gate.distance(max_distance, "max_distance"), p, workers,

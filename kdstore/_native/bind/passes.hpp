@@ -13,17 +13,20 @@ constexpr size_t kListedBytes = 56, kKeyedBytes = 250, kMatrixBytes = 24;
 // What to make of the hits.
 struct Wanted {
   Listing::Layout layout;
-  bool distances, points, sorted;
+  bool distances;
+  Extra extra;
+  bool sorted;
   size_t later_bytes;  // for each, once they are listed
 };
 
 struct Listed {
-  NewArray<i64> offsets, words;
+  NewArray<i64> offsets, words, places;
   NewArray<double> distances, points;
   size_t total;
 
   nb::object as_hits() const {
-    return nb::make_tuple(offsets.object, words.object, distances.object, points.object);
+    return nb::make_tuple(offsets.object, words.object, distances.object,
+                          places.object.is_none() ? points.object : places.object);
   }
   nb::object list_for(size_t query, Collecting& collecting) const {
     const i64* ends = offsets.data + query;
@@ -104,9 +107,11 @@ class Passes {
 
   void allocate(const Wanted& wanted, size_t total, size_t most, Listed& found) const {
     const int m = engine_.snapshot->geometry.m;
-    const bool with_values = wanted.distances || wanted.points || wanted.layout == Listing::kEntry;
+    const bool with_values =
+        wanted.distances || wanted.extra != Extra::kNothing || wanted.layout == Listing::kEntry;
     const double each =
-        8 * (words_for(wanted.layout) + wanted.distances + wanted.points * m) + wanted.later_bytes;
+        8 * (words_for(wanted.layout) + wanted.distances + words_of(wanted.extra, m)) +
+        wanted.later_bytes;
     // Each thread holds one query's hits, and no query is in two.
     const double held = std::min<double>(total, double(most) * workers_);
     require_room(total * each + held * working_bytes_per_hit(with_values, wanted.sorted), total,
@@ -116,7 +121,8 @@ class Passes {
     found.words =
         NewArray<i64>(wanted.layout == Listing::kRow ? shape : shape.add(words_for(wanted.layout)));
     if (wanted.distances) found.distances = NewArray<double>(total);
-    if (wanted.points) found.points = NewArray<double>(Dimensions(total).add(m));
+    if (wanted.extra == Extra::kPlace) found.places = NewArray<i64>(total);
+    if (wanted.extra == Extra::kPoint) found.points = NewArray<double>(Dimensions(total).add(m));
   }
 
   void fill(const Wanted& wanted, const Forest* source, const Listed& found, Job& job) const {
@@ -129,6 +135,7 @@ class Passes {
                                               found.words.data,
                                               found.distances.data,
                                               found.points.data,
+                                              found.places.data,
                                               wanted.sorted};
                      list_hits(forest_, space, batch, region, listing, job);
                    });

@@ -101,7 +101,7 @@ nb::object count_in_balls(const Engine& engine, Handle x, Handle r, Handle p, Ha
 
 nb::object hits_in_balls(const Engine& engine, Handle x, Handle r, Handle p, Handle mask,
                          Handle workers, Handle sort, Handle return_points) {
-  const Wanted wanted = {Listing::kRow, true, is_true(return_points), is_true(sort), 0};
+  const Wanted wanted = {Listing::kRow, true, extra_for(return_points), is_true(sort), 0};
   return Balls(engine, x, r, p, mask, workers, false).list(wanted).as_hits();
 }
 
@@ -111,7 +111,7 @@ nb::object count_in_boxes(const Engine& engine, Handle lo, Handle hi, Handle mas
 
 nb::object hits_in_boxes(const Engine& engine, Handle lo, Handle hi, Handle mask, Handle workers,
                          Handle sort, Handle return_points) {
-  const Wanted wanted = {Listing::kRow, false, is_true(return_points), is_true(sort), 0};
+  const Wanted wanted = {Listing::kRow, false, extra_for(return_points), is_true(sort), 0};
   return Boxes(engine, lo, hi, mask, workers).list(wanted).as_hits();
 }
 
@@ -122,7 +122,7 @@ nb::object lists_in_balls(const Engine& engine, Handle x, Handle r, Handle p, Ha
   const Balls balls(engine, x, r, p, mask, workers, true);
   if (is_true(return_length)) return balls.count();
   const bool sorted = return_sorted.is_none() || is_true(return_sorted);
-  const Listed found = balls.list({Listing::kRow, false, false, sorted, kListedBytes});
+  const Listed found = balls.list({Listing::kRow, false, Extra::kNothing, sorted, kListedBytes});
   Collecting collecting;
   if (!balls.shape().count()) return found.list_for(0, collecting);
   const NewArray<PyObject*> lists(balls.shape());

@@ -1,9 +1,10 @@
-// A snapshot's points and values by row. Each file is opened when a row first needs it.
+// A snapshot's points and values, by row and by place. Each file is opened when it is first needed.
 #include <unordered_map>
 
 #include "base/exclusive.hpp"
 #include "bind/values.hpp"
-#include "tree/row_points.hpp"
+#include "tree/leaf_reader.hpp"
+#include "tree/row_places.hpp"
 
 namespace kd {
 namespace {
@@ -16,77 +17,125 @@ struct RowRange {
   u64 first, end;
 };
 
-std::vector<RowRange> ranges_in(const Span<const i64>& ends) {
-  std::vector<RowRange> ranges(ends.size() / 2);
-  for (size_t i = 0; i < ranges.size(); ++i) {
-    ranges[i] = {u64(ends.data()[2 * i]), u64(ends.data()[2 * i + 1])};
-  }
-  return ranges;
+const u64* places_in(const Span<const i64>& places) {
+  return reinterpret_cast<const u64*>(places.data());
 }
+
+// Splits some places by their segments, and passes over those that lie in none.
+class BySegment {
+ public:
+  // Calls visit(segment, its slots, where they are among the places or null if they are all,
+  // count).
+  void for_each(const u64* places, size_t count, size_t segments,
+                Callback<void(u32, const u64*, const size_t*, size_t)> visit) {
+    if (segments == 1) return visit(0, places, nullptr, count);
+    const auto bucket_of = [&](u64 place) { return std::min<size_t>(segment_of(place), segments); };
+    own_.assign(places, places + count);
+    starts_.assign(segments + 3, 0), slots_.resize(count), origins_.resize(count);
+    for (const u64 place : own_) ++starts_[bucket_of(place) + 2];
+    for (size_t i = 2; i < starts_.size(); ++i) starts_[i] += starts_[i - 1];
+    for (size_t i = 0; i < count; ++i) {
+      const size_t at = starts_[bucket_of(own_[i]) + 1]++;
+      slots_[at] = position_of(own_[i]), origins_[at] = i;
+    }
+    for (u32 segment = 0; segment < segments; ++segment) {
+      const size_t first = starts_[segment], size = starts_[segment + 1] - first;
+      if (size) visit(segment, &slots_[first], &origins_[first], size);
+    }
+  }
+
+ private:
+  std::vector<u64> own_, slots_;
+  std::vector<size_t> starts_, origins_;
+};
 
 class Rows {
  public:
-  // `opener` has the methods shard(number), slots(part) and column(part, number).
-  Rows(u64 n, int m, Span<const i64> shards, Span<const i64> parts, nb::tuple dtypes,
-       Span<const u8> kept, bool is_in_files, nb::object opener)
+  // `opener` has the methods shard(number), order(number) and column(holder, number). The holders
+  // of the columns are the shards themselves, except in a released index.
+  Rows(u64 n, int m, Span<const i64> shards, size_t holders, nb::tuple forms, Span<const u8> kept,
+       bool is_in_files, nb::object opener)
       : n_(n),
         m_(m),
-        shards_(ranges_in(shards)),
-        parts_(ranges_in(parts)),
-        dtypes_(std::move(dtypes)),
+        shards_(shards.size() / 2),
+        holders_(holders),
+        forms_(std::move(forms)),
         kept_bits_(kept),
         kept_{sized(kept, (n + 7) / 8)},
         is_in_files_(is_in_files),
-        opener_(std::move(opener)) {}
+        opener_(std::move(opener)) {
+    for (size_t i = 0; i < shards_.size(); ++i) {
+      shards_[i] = {u64(shards.data()[2 * i]), u64(shards.data()[2 * i + 1])};
+    }
+  }
 
-  // One column's value at one row, or its parts at plain rows; NotImplemented for any other key.
-  nb::object values(size_t column, nb::handle key) {
+  // One column's value at one row, or its parts at a few plain rows; else NotImplemented.
+  nb::object values(size_t column, nb::handle key, size_t most_rows) {
     const bool is_one = PyLong_CheckExact(key.ptr()) || PyArray_IsScalar(key.ptr(), Int64);
     std::vector<i64> rows;
-    if (!(is_one ? read_row(key, rows) : read_rows(key, rows))) return nb::not_implemented();
-    nb::object result;
-    read_columns(rows, column, column + 1,
-                 [&](ColumnResult& found) { result = is_one ? found.first() : found.parts(); });
-    return result;
-  }
-
-  nb::object columns(nb::handle key) {
-    std::vector<i64> rows;
-    if (!read_rows(key, rows)) return nb::not_implemented();
-    nb::list result;
-    read_columns(rows, 0, dtypes_.size(),
-                 [&](ColumnResult& found) { result.append(found.parts()); });
-    return result;
-  }
-
-  nb::object points(nb::handle key) {
-    std::vector<i64> rows;
-    if (!read_rows(key, rows)) return nb::not_implemented();
-    const NewArray<double> out(Dimensions(rows.size()).add(m_));
+    if (!(is_one ? read_row(key, rows) : read_rows(key, most_rows, rows)))
+      return nb::not_implemented();
+    std::vector<u64> places(rows.size());
+    std::vector<ColumnResult> found;
     Reading::steadily(is_in_files_, [&](Reading& reading) {
-      RowPoints points(rows.data(), rows.size(), m_, out.data);
-      for (size_t number = 0; number < shards_.size(); ++number) {
-        const auto [first, end] = shards_[number];
-        if (!points.seeks_any_of(first, end)) continue;
-        const Shard& shard = once(open_shards_, number, [&] { return open_shard(number); });
-        const u64 first_row = first;
-        reading.is_brief = rows.size() <= kBriefRows && shard.order.count;
-        expect_reads(reading, shard.segment->body, shard.order.count ? rows.size() : 1u << 31);
-        reading.run(1, [&](Job& job) {
-          points.find_in(*shard.segment, shard.order.count ? &shard.order : nullptr, first_row,
-                         job);
-        });
-      }
+      locate(rows, places.data(), reading);
+      read_columns(places.data(), places.size(), {column}, found, reading);
+    });
+    return is_one ? found[0].first() : found[0].parts();
+  }
+
+  // The places of plain rows; NotImplemented for any other key.
+  nb::object places(nb::handle key) {
+    std::vector<i64> rows;
+    if (!read_rows(key, ~size_t{0}, rows)) return nb::not_implemented();
+    const NewArray<i64> places(rows.size());
+    Reading::steadily(is_in_files_, [&](Reading& reading) {
+      locate(rows, reinterpret_cast<u64*>(places.data), reading);
+    });
+    return places.object;
+  }
+
+  nb::list columns_at(Span<const i64> places, nb::tuple wanted) {
+    std::vector<size_t> numbers;
+    for (nb::handle number : wanted) numbers.push_back(nb::cast<size_t>(number));
+    std::vector<ColumnResult> found;
+    Reading::steadily(is_in_files_, [&](Reading& reading) {
+      read_columns(places_in(places), places.size(), numbers, found, reading);
+    });
+    nb::list result;
+    for (ColumnResult& values : found) result.append(values.parts());
+    return result;
+  }
+
+  // As [axis][place], with NaN where there is no point.
+  nb::object points_at(Span<const i64> places) {
+    const size_t count = places.size();
+    const NewArray<double> out(Dimensions(m_).add(count));
+    Reading::steadily(is_in_files_, [&](Reading& reading) {
+      std::fill_n(out.data, m_ * count, std::nan(""));
+      reading.is_brief = count <= kBriefRows;
+      for_each_run(
+          places_in(places), count, shards_.size(), [] {},
+          [&](size_t first, u32 number, const u64* slots, const size_t* origins, size_t size) {
+            const Segment& segment = shard(number);
+            if (!first || shards_.size() > 1)
+              expect_reads(reading, segment.body, size * (count / size_of_run(first, count)));
+            reading.run(1, [&](Job&) {
+              read_points(segment.own, slots, origins, size, out.data + first, count);
+            });
+          });
     });
     return out.object;
   }
 
  private:
-  struct Shard {
+  struct Order {
     nb::object owner;
-    const Segment* segment;
-    Integers order;
+    RowIndex index;
   };
+
+  static constexpr size_t kRun = ColumnResult::kRunRows;
+  static size_t size_of_run(size_t first, size_t count) { return std::min(kRun, count - first); }
 
   bool add(i64 row, std::vector<i64>& rows) const {
     rows.push_back(u64(row) >= n_ || (kept_.bits && !kept_.has(row)) ? kNoRow : row);
@@ -98,10 +147,11 @@ class Rows {
     return add(row, rows);
   }
 
-  bool read_rows(nb::handle key, std::vector<i64>& rows) const {
+  bool read_rows(nb::handle key, size_t most, std::vector<i64>& rows) const {
     auto* array = reinterpret_cast<PyArrayObject*>(key.ptr());
     if (!PyArray_CheckExact(key.ptr()) || PyArray_NDIM(array) != 1 ||
-        PyArray_TYPE(array) != NPY_INT64 || !PyArray_ISCARRAY_RO(array)) {
+        PyArray_TYPE(array) != NPY_INT64 || !PyArray_ISCARRAY_RO(array) ||
+        size_t(PyArray_DIM(array, 0)) > most) {
       return false;
     }
     const i64* given = static_cast<const i64*>(PyArray_DATA(array));
@@ -109,72 +159,96 @@ class Rows {
     return std::all_of(given, given + PyArray_DIM(array, 0), [&](i64 x) { return add(x, rows); });
   }
 
-  // Calls found(values) for each column, once they are known to be right.
-  void read_columns(const std::vector<i64>& rows, size_t first_column, size_t end_column,
-                    Callback<void(ColumnResult&)> found) {
-    require(end_column <= dtypes_.size());
-    std::vector<size_t> places, starts;
-    std::vector<ColumnResult> columns;
-    std::vector<i64> slots;
-    const auto read_run = [&](const i64* run, size_t count, Reading& reading) {
-      group_by_part(run, count, places, starts);
-      for (size_t part = 0; part < parts_.size(); ++part) {
-        const size_t* own = places.empty() ? nullptr : places.data() + starts[part];
-        slots.resize(own ? starts[part + 1] - starts[part] : count);
-        if (slots.empty()) continue;
-        for (size_t i = 0; i < slots.size(); ++i) {
-          slots[i] = std::max<i64>(run[own ? own[i] : i] - parts_[part].first, kNoRow);
-        }
-        find_slots(part, slots, slots.size() * (rows.size() / count), reading);
-        for (size_t column = first_column; column < end_column; ++column) {
-          columns[column - first_column].read(open_column(part, column), slots.data(), own,
-                                              slots.size(), reading);
-        }
-      }
-    };
-    Reading::steadily(is_in_files_, [&](Reading& reading) {
-      reading.is_brief = rows.size() <= kBriefRows;
-      columns.clear();
-      columns.reserve(end_column - first_column);
-      for (size_t column = first_column; column < end_column; ++column) {
-        columns.emplace_back(PyTuple_GET_ITEM(dtypes_.ptr(), column), rows.size());
-      }
-      for (size_t at = 0; at < rows.size() && !columns.empty(); at += ColumnResult::kRunRows) {
-        if (at && PyErr_CheckSignals()) throw nb::python_error();
-        read_run(&rows[at], std::min(ColumnResult::kRunRows, rows.size() - at), reading);
-        for (ColumnResult& values : columns) values.end_run();
-      }
-    });
-    for (ColumnResult& values : columns) found(values);
-  }
-
-  // A counting sort of the rows' places. It leaves both empty if there is one part.
-  void group_by_part(const i64* rows, size_t count, std::vector<size_t>& places,
-                     std::vector<size_t>& starts) const {
-    if (parts_.size() <= 1) return;
-    const auto part_of = [&](i64 row) -> size_t {
-      const auto after = [](i64 x, const RowRange& part) { return x < i64(part.first); };
-      return std::upper_bound(parts_.begin() + 1, parts_.end(), row, after) - parts_.begin() - 1;
-    };
-    starts.assign(parts_.size() + 2, 0), places.resize(count);
-    for (size_t i = 0; i < count; ++i) ++starts[part_of(rows[i]) + 2];
-    for (size_t i = 2; i < starts.size(); ++i) starts[i] += starts[i - 1];
-    for (size_t i = 0; i < count; ++i) places[starts[part_of(rows[i]) + 1]++] = i;
-  }
-
-  // About `expected` rows will be read from this part in all.
-  void find_slots(size_t part, std::vector<i64>& rows, size_t expected, Reading& reading) {
-    const Slots& slots = opened<Slots>(slots_, part, [&] { return opener_.attr("slots")(part); });
-    expect_reads(reading, slots.body, expected);
-    for (const Integers& stretch : slots.lost) {
-      if (stretch.blocks) reading.footprint.add(static_cast<const Body&>(*stretch.blocks));
+  void locate(const std::vector<i64>& rows, u64* out, Reading& reading) {
+    RowPlaces places(rows.data(), rows.size(), out);
+    for (u32 number = 0; number < shards_.size(); ++number) {
+      const RowRange range = shards_[number];
+      if (!places.seeks_any_of(range.first, range.end)) continue;
+      const Segment& segment = shard(number);
+      const bool needs_order = !segment.row_index.exists() && !places.are_many_for(segment);
+      const RowIndex& index = needs_order ? derived_index(number) : segment.row_index;
+      const bool scans = places.would_scan(segment, index);
+      reading.is_brief = rows.size() <= kBriefRows && !scans;
+      expect_reads(reading, segment.body, scans ? 1u << 31 : rows.size());
+      reading.run(1, [&](Job& job) { places.find_in(segment, number, index, range.first, job); });
     }
-    reading.run(1, [&](Job& job) { slots.find(rows.data(), rows.size(), job); });
+    places.finish();
   }
 
-  const Column& open_column(size_t part, size_t column) {
-    const auto open = [&] { return opener_.attr("column")(part, column); };
-    return opened<Column>(columns_, part * dtypes_.size() + column, open);
+  // Calls visit(start of the run, and what BySegment gives) for each run, and then end_run().
+  static void for_each_run(const u64* places, size_t count, size_t segments,
+                           Callback<void()> end_run,
+                           Callback<void(size_t, u32, const u64*, const size_t*, size_t)> visit) {
+    BySegment by_segment;
+    for (size_t first = 0; first < count; first += kRun) {
+      if (first && PyErr_CheckSignals()) throw nb::python_error();
+      by_segment.for_each(places + first, size_of_run(first, count), segments,
+                          [&](u32 number, const u64* slots, const size_t* origins, size_t size) {
+                            visit(first, number, slots, origins, size);
+                          });
+      end_run();
+    }
+  }
+
+  static void read_points(const Tree& tree, const u64* slots, const size_t* origins, size_t count,
+                          double* out, size_t stride) {
+    constexpr size_t kAhead = 8;
+    std::vector<double> point(tree.dims);
+    PointReader reader;
+    for (size_t i = 0; i < count; ++i) {
+      const u64 coming = i + kAhead < count ? slots[i + kAhead] : kNoPlace, slot = slots[i];
+      if (coming < tree.count && coming - slot > 4 * kAhead) {
+        tree.prefetch_point(tree.leaf_at(tree.leaf_holding(coming)), coming);
+      }
+      if (slot >= tree.count) continue;
+      reader.read(tree, slot, point.data());
+      for (int axis = 0; axis < tree.dims; ++axis)
+        out[axis * stride + (origins ? origins[i] : i)] = point[axis];
+    }
+  }
+
+  void read_columns(const u64* places, size_t count, const std::vector<size_t>& numbers,
+                    std::vector<ColumnResult>& found, Reading& reading) {
+    reading.is_brief = count <= kBriefRows;
+    found.clear(), found.reserve(numbers.size());
+    for (const size_t number : numbers) {
+      require(number < forms_.size());
+      found.emplace_back(PyTuple_GET_ITEM(forms_.ptr(), number), count);
+    }
+    const auto end_run = [&] {
+      for (ColumnResult& values : found) values.end_run();
+    };
+    for_each_run(
+        places, count, holders_, end_run,
+        [&](size_t first, u32 holder, const u64* slots, const size_t* origins, size_t size) {
+          for (size_t i = 0; i < numbers.size(); ++i) {
+            const Column& own = column(holder, numbers[i]);
+            if (!i && (!first || holders_ > 1))
+              expect_reads(reading, own.body, size * (count / size_of_run(first, count)));
+            found[i].read(own, slots, origins, size, reading);
+          }
+        });
+  }
+
+  const Segment& shard(u32 number) {
+    const Segment& segment =
+        opened<Segment>(open_shards_, number, [&] { return opener_.attr("shard")(number); });
+    return require(segment.own.dims == m_), segment;
+  }
+
+  const RowIndex& derived_index(u32 number) {
+    const auto derive = [&]() -> Order {
+      const nb::object order = opener_.attr("order")(number);
+      const auto bytes =
+          order.is_none() ? Span<const u8>() : nb::cast<Span<const u8>>(order, false);
+      return {order, row_index_of(shard(number), bytes)};
+    };
+    return once(orders_, number, derive).index;
+  }
+
+  const Column& column(u32 holder, size_t number) {
+    const auto open = [&] { return opener_.attr("column")(holder, number); };
+    return opened<Column>(columns_, holder * forms_.size() + number, open);
   }
 
   // Another thread may get in while one is opened, and the first to finish is kept.
@@ -198,39 +272,67 @@ class Rows {
     }));
   }
 
-  Shard open_shard(size_t number) const {
-    const nb::object both = opener_.attr("shard")(number);
-    const Segment& segment = nb::cast<const Segment&>(both[0]);
-    const auto bytes =
-        both[1].is_none() ? Span<const u8>() : nb::cast<Span<const u8>>(both[1], false);
-    const Integers order = integers_in(segment.body, bytes, segment.own.row_bytes());
-    require(segment.own.dims == m_ && (!order.count || order.count == segment.own.count));
-    return {both, &segment, order};
-  }
-
   const u64 n_;
   const int m_;
-  const std::vector<RowRange> shards_, parts_;
-  const nb::tuple dtypes_;
+  std::vector<RowRange> shards_;
+  const size_t holders_;
+  const nb::tuple forms_;
   const Span<const u8> kept_bits_;
   const KeptRows kept_;
   const bool is_in_files_;
   const nb::object opener_;
-  std::unordered_map<size_t, Shard> open_shards_;
-  std::unordered_map<size_t, nb::object> slots_, columns_;
+  std::unordered_map<size_t, Order> orders_;
+  std::unordered_map<size_t, nb::object> open_shards_, columns_;
 };
+
+// The distinct ones among some places, rising; and where each of the places is among those.
+nb::tuple distinct_places(Span<const i64> given, Span<const i64> slot_counts) {
+  std::vector<u64> starts = {0};
+  for (size_t i = 0; i < slot_counts.size(); ++i)
+    starts.push_back(starts.back() + slot_counts.data()[i]);
+  const size_t count = given.size(), segments = slot_counts.size(), total = starts.back();
+  const NewArray<i64> ranks(count);
+  std::vector<u64> bits(total / 64 + 1), before(bits.size() + 1);
+  run_job(1, [&](Job&) {
+    for (size_t i = 0; i < count; ++i) {
+      const u64 place = places_in(given)[i], segment = std::min<u64>(segment_of(place), segments);
+      const u64 number = ranks.data[i] = std::min<u64>(starts[segment] + position_of(place), total);
+      bits[number / 64] |= u64{1} << number % 64;
+    }
+    for (size_t word = 0; word < bits.size(); ++word)
+      before[word + 1] = before[word] + count_bits(bits[word]);
+    for (size_t i = 0; i < count; ++i) {
+      const u64 number = ranks.data[i];
+      ranks.data[i] =
+          before[number / 64] + count_bits(bits[number / 64] << 1 << (63 - number % 64));
+    }
+  });
+  const NewArray<i64> distinct(before.back());
+  for (size_t word = 0, segment = 0, at = 0; word < bits.size(); ++word) {
+    for (u64 rest = bits[word]; rest; rest &= rest - 1) {
+      const u64 number = 64 * word + lowest_bit(rest);
+      while (segment < segments && number >= starts[segment + 1]) ++segment;
+      distinct.data[at++] =
+          segment < segments ? first_place_in(segment) + number - starts[segment] : kNoPlace;
+    }
+  }
+  return nb::make_tuple(distinct.object, ranks.object);
+}
 
 }  // namespace
 
 void bind_rows(nb::module_& module) {
   nb::class_<Rows>(module, "Rows")
-      .def(nb::init<u64, int, Span<const i64>, Span<const i64>, nb::tuple, Span<const u8>, bool,
+      .def(nb::init<u64, int, Span<const i64>, size_t, nb::tuple, Span<const u8>, bool,
                     nb::object>(),
-           "n"_a, "m"_a, exact("shards"), exact("parts"), "dtypes"_a, exact_or_none("kept"),
+           "n"_a, "m"_a, exact("shards"), "holders"_a, "forms"_a, exact_or_none("kept"),
            "is_in_files"_a, "opener"_a)
-      .def("values", &Rows::values, "column"_a, "key"_a.none())
-      .def("columns", &Rows::columns, "key"_a.none())
-      .def("points", &Rows::points, "key"_a.none());
+      .def("values", &Rows::values, "column"_a, "key"_a.none(), "most_rows"_a)
+      .def("places", &Rows::places, "key"_a.none())
+      .def("columns_at", &Rows::columns_at, exact("places"), "numbers"_a)
+      .def("points_at", &Rows::points_at, exact("places"));
+  module.def("distinct_places", distinct_places, exact("places"), exact("slot_counts"));
+  module.attr("POSITION_BITS") = kPositionBits;
 }
 
 }  // namespace kd

@@ -1,44 +1,181 @@
 // Segments: over a file's body, or built from a few points.
+#include "base/compress.hpp"
 #include "bind/arguments.hpp"
-#include "bind/reading.hpp"
+#include "bind/values.hpp"
 #include "build/build.hpp"
+#include "tree/leaf_reader.hpp"
+#include "tree/row_places.hpp"
+#include "tree/sphere.hpp"
 
 namespace kd {
 namespace {
 
 using namespace nb::literals;
 
-Tree tree_in(const Body& body, u64 count, int dims, int depth, int coordinate_bytes, int row_bytes,
-             const Sections<const u8>& sections, u64 row_limit) {
-  for (const Span<const u8>& section : sections) {
-    require(!section.size() || (section.data() >= body.data() &&
-                                section.data() + section.size() + kLanes * sizeof(double) <=
-                                    body.data() + body.size()));
+// The sections that a header lists, which Python has checked.
+class Listed {
+ public:
+  Listed(const Body& body, nb::handle sections) : body_(body), sections_(sections) {}
+
+  bool has(const char* name) const { return PyDict_GetItemString(sections_.ptr(), name); }
+
+  std::pair<u8*, size_t> bytes(const char* name) const {
+    const nb::handle span = PyDict_GetItemString(sections_.ptr(), name);
+    require(span.is_valid());
+    const auto [start, size] = nb::cast<std::array<u64, 2>>(span);
+    require(start <= body_.size() && size <= body_.size() && start + size + 64 <= body_.size());
+    return {const_cast<u8*>(body_.data()) + start, size};
   }
-  require(count <= row_limit && count >> kPositionBits == 0);
-  return {make_arrays(count, dims, depth, coordinate_bytes, row_bytes, sections), row_limit, body};
+
+  u8* sized(const char* name, size_t size) const {
+    const auto [first, found] = bytes(name);
+    return require(found == size), first;
+  }
+
+  Integers plain(const char* name, u64 count, size_t width) const {
+    return Integers::plain(&body_, sized(name, count * width), count, width);
+  }
+
+  Integers packed(const char* name, u64 count) const {
+    const auto [first, size] = bytes(name);
+    return require(size >= Integers::directory_bytes(count)),
+           Integers::packed(body_, first, size, count);
+  }
+
+ private:
+  const Body& body_;
+  const nb::handle sections_;
+};
+
+// Each of `given` is (step, origin, divisor, factor, least, base bytes).
+EncodedPoints packed_points(const Body& body, const Listed& sections, const Arrays& tree,
+                            nb::handle given) {
+  std::vector<PackedAxis> axes;
+  for (nb::handle axis : given) {
+    axes.push_back({grid_from(axis, tree.coordinate_bytes()), u64(nb::cast<i64>(axis[4])),
+                    nb::cast<size_t>(axis[5])});
+    require(axes.back().base_bytes <= 8);
+  }
+  require(axes.size() == size_t(tree.dims) && tree.count >> tree.depth <= kMostPackedLeafsize);
+  const auto [records, size] = sections.bytes("packed_points");
+  return {body, records, size, sections.packed("leaf_starts", tree.leaves() + 1), std::move(axes)};
 }
 
-void make_segment(Segment* segment, const Body& body, u64 count, int dims, int depth,
-                  int coordinate_bytes, int row_bytes, Sections<const u8> searched,
-                  Sections<const u8> own, int m, u64 row_limit, bool extreme) {
-  const Tree tree =
-      tree_in(body, count, dims, depth, coordinate_bytes, row_bytes, searched, row_limit);
-  new (segment) Segment{
-      body,
-      tree,
-      m == dims ? tree
-                : tree_in(body, count, m, depth, coordinate_bytes, row_bytes, own, row_limit),
-      extreme,
-      count,
-      nullptr};
+// On a sphere, `latitude_axis` is 0 or 1, and `has_released_vectors` has them computed afresh.
+void make_segment(Segment* out, const Body& body, nb::dict listed, u64 count, u64 slots, int m,
+                  int depth, int coordinate_bytes, int row_bytes, u64 row_limit, bool extreme,
+                  int latitude_axis, bool has_released_vectors, nb::handle packed_axes) {
+  const bool on_sphere = latitude_axis >= 0, is_packed = !packed_axes.is_none();
+  require(count <= slots && slots <= row_limit && slots >> kPositionBits == 0);
+  require(!on_sphere || (m == 2 && coordinate_bytes == 8 && latitude_axis <= 1));
+  const Listed sections(body, listed);
+  const auto tree_of = [&](int dims, const char* boxes, u64 box_groups, const char* points) {
+    Arrays tree = shaped(count, dims, depth, coordinate_bytes, row_bytes);
+    const auto sizes = section_sizes(tree);
+    tree.split_axes = reinterpret_cast<u16*>(sections.sized("split_axes", sizes[0]));
+    tree.split_values = sections.sized("split_values", sizes[1]);
+    tree.boxes = sections.sized(boxes, sizes[2] / tree.groups() * box_groups);
+    tree.least_rows = sections.sized("least_rows", sizes[3]);
+    if (is_packed) return Tree(tree, sections.packed("packed_rows", slots), row_limit, body);
+    tree.points = sections.sized(points, sizes[4]);
+    tree.rows = sections.bytes("rows").first;
+    return Tree(tree, sections.plain("rows", slots, tree.row_bytes()), row_limit, body);
+  };
+  const Shape shape = shaped(count, m, depth, coordinate_bytes, row_bytes);
+  const u64 degree_groups = is_packed ? shape.first_group[shape.leaf_tier] : shape.groups();
+  Tree searched = tree_of(on_sphere ? 3 : m, "boxes", shape.groups(), "points");
+  Tree own = on_sphere ? tree_of(m, "degree_boxes", degree_groups, "degrees") : searched;
+  if (is_packed) {
+    own.encoded = searched.encoded =
+        std::make_shared<EncodedPoints>(packed_points(body, sections, own, packed_axes));
+  }
+  if (on_sphere && (is_packed || has_released_vectors)) {
+    const EncodedPoints degrees = is_packed ? *own.encoded : EncodedPoints(body, own.points);
+    searched.encoded = std::make_shared<EncodedPoints>(degrees.as_vectors(latitude_axis));
+    is_packed ? own.derive_boxes(degree_groups, 0)
+              : searched.derive_boxes(shape.groups(), kReleasedVectorError);
+  }
+  RowIndex index;
+  if (sections.has("row_order")) index.order = sections.plain("row_order", slots, own.row_bytes());
+  if (is_packed && sections.has("row_blocks")) index.blocks = sections.packed("row_blocks", slots);
+  if (is_packed && sections.has("sorted_rows"))
+    index.sorted_rows = sections.packed("sorted_rows", slots);
+  new (out) Segment{body, searched, own, extreme, count, nullptr, index};
 }
 
+// Writes the points at these positions, one a row; NaN for a position outside the tree.
 void points_at(const Segment& segment, Span<const i64> positions, bool searched, Span<double> out) {
   const Tree& tree = searched ? segment.searched : segment.own;
   double* points = sized(out, positions.size() * tree.dims);
   Reading::of(segment.body, [&](Job& job) {
-    read_points(tree, positions.data(), positions.size(), points, job);
+    Pacer pacer(job);
+    PointReader reader;
+    for (size_t i = 0; i < positions.size(); ++i, pacer.step()) {
+      const u64 position = positions.data()[i];
+      position < tree.count ? reader.read(tree, position, points + i * tree.dims)
+                            : void(std::fill_n(points + i * tree.dims, tree.dims, std::nan("")));
+    }
+  });
+}
+
+// The lows and then the highs of some nodes of a tier.
+nb::object boxes_of(const Segment& segment, int tier, u64 first, u64 end, bool searched) {
+  const Tree& tree = searched ? segment.searched : segment.own;
+  require(tier >= 0 && tier <= tree.leaf_tier && first <= end && end <= tree.nodes_in(tier));
+  const NewArray<double> boxes(Dimensions(end - first).add(2).add(tree.dims));
+  Reading::of(segment.body, [&](Job&) {
+    for (u64 node = first; node < end; ++node) {
+      tree.open_group(tier, node / kLanes);
+      tree.copy_box(tier, node, boxes.data + (node - first) * 2 * tree.dims);
+    }
+  });
+  return boxes.object;
+}
+
+nb::object rows_at(const Segment& segment, u64 begin, u64 end) {
+  require(begin <= end && end <= segment.slots());
+  const NewArray<i64> rows(end - begin);
+  Reading::of(segment.body, [&](Job& job) {
+    job.for_each_slice(end - begin, 1 << 12, [&](size_t i, size_t stop) {
+      segment.own.read_rows(begin + i, stop - i, reinterpret_cast<u64*>(rows.data) + i);
+    });
+  });
+  return rows.object;
+}
+
+nb::object slots_of(const Segment& segment, Span<const i64> rows, Span<const u8> order) {
+  const RowIndex index = row_index_of(segment, order);
+  require(index.exists());
+  const NewArray<i64> slots(rows.size());
+  Reading::of(segment.body, [&](Job& job) {
+    find_slots(segment.own, index, rows.data(), rows.size(), slots.data, job);
+  });
+  return slots.object;
+}
+
+// Gives `flag` to the row of each slot that has it. Blocks without any such slot are not read.
+void spread_flag(const Segment& segment, Span<const bool> by_slot, bool flag, Span<bool> by_row) {
+  require(by_row.size() >= segment.own.row_limit);
+  const u8* flags = reinterpret_cast<const u8*>(sized(by_slot, segment.slots()));
+  bool* out = by_row.data();
+  Reading::of(segment.body, [&](Job& job) {
+    job.for_each_slice(segment.slots(), 1 << 16, [&](size_t first, size_t end) {
+      constexpr size_t kBlock = Integers::kBlock;
+      u64 rows[kBlock + kLanes];
+      for (; first < end; first += kBlock) {
+        const size_t size = std::min(kBlock, end - first);
+        if (!std::memchr(flags + first, flag, size)) continue;
+        u8 own[kBlock] = {};
+        for (size_t i = 0; i < size; ++i) own[i] = flags[first + i] == flag;
+        segment.own.read_rows(first, size, rows);
+        u64* chosen = rows;
+        for (size_t i = 0; i < size; i += kLanes) {
+          constexpr u64 kGathersBits = 0x0102040810204080;  // of eight bytes that are 0 or 1
+          chosen = compress(rows + i, load_word(own + i) * kGathersBits >> 56, chosen);
+        }
+        for (const u64* row = rows; row < chosen; ++row) out[*row] = flag;
+      }
+    });
   });
 }
 
@@ -111,11 +248,23 @@ Segment* build_from(nb::handle points, nb::handle degrees, int depth, bool cycle
 
 }  // namespace
 
+RowIndex row_index_of(const Segment& segment, const Span<const u8>& derived_order) {
+  if (!derived_order.is_valid()) return segment.row_index;
+  const Integers order = integers_in(segment.body, derived_order, segment.own.row_bytes());
+  return require(order.count() == segment.slots()), RowIndex{order, {}, {}};
+}
+
 void bind_segments(nb::module_& module) {
+  module.attr("RELEASED_VECTOR_ERROR") = kReleasedVectorError;
   nb::class_<Segment>(module, "Segment")
-      .def("__init__", make_segment, "body"_a, "count"_a, "dims"_a, "depth"_a, "coordinate_bytes"_a,
-           "row_bytes"_a, exact("searched"), exact("own"), "m"_a, "row_limit"_a, "extreme"_a,
-           nb::keep_alive<1, 2>())
+      .def("__init__", make_segment, "body"_a, "sections"_a, "count"_a, "slots"_a, "m"_a, "depth"_a,
+           "coordinate_bytes"_a, "row_bytes"_a, "row_limit"_a, "extreme"_a, "latitude_axis"_a,
+           "has_released_vectors"_a, "packed_axes"_a.none(), nb::keep_alive<1, 2>())
+      .def_ro("live_count", &Segment::live_count)
+      .def("boxes", boxes_of, "tier"_a, "first"_a, "end"_a, "searched"_a)
+      .def("rows", rows_at, "start"_a, "stop"_a)
+      .def("slots_of", slots_of, exact("rows"), exact_or_none("order"))
+      .def("spread_flag", spread_flag, exact("by_slot"), "flag"_a, exact("by_row"))
       .def_static("built", build_from, "points"_a, "degrees"_a.none(), "depth"_a, "cycle_axes"_a)
       .def("without", without, "pieces"_a, nb::keep_alive<0, 1>())
       .def("live_points", live_points, "start"_a, "stop"_a, exact_or_none("kept"))

@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <system_error>
 
+#include "base/rising.hpp"
 #include "bind/values.hpp"
 
 namespace kd {
@@ -80,15 +81,12 @@ void read_ranges(const Body& body, Span<const i64> starts, Span<const i64> stops
 }
 
 // `out` gets the keys and then their places.
-void floors(const Body& body, Span<const u8> key_bytes, Span<const u8> order_bytes, size_t width,
-            Span<const i64> wanted, Span<i64> out) {
-  const Integers keys = integers_in(body, key_bytes, width),
-                 order = integers_in(body, order_bytes, width);
-  require(!order_bytes.is_valid() || order.count == keys.count);
+void floors(const Body& body, Span<const u8> key_bytes, size_t width, Span<const i64> wanted,
+            Span<i64> out) {
+  const Integers keys = integers_in(body, key_bytes, width);
   i64* found = sized(out, 2 * wanted.size());
   Reading::of(body, [&](Job& job) {
-    find_floors(keys, order_bytes.is_valid() ? &order : nullptr, wanted.data(), wanted.size(),
-                found, found + wanted.size(), job);
+    find_floors(keys, nullptr, wanted.data(), wanted.size(), found, found + wanted.size(), job);
   });
 }
 
@@ -122,7 +120,7 @@ void bind_storage(nb::module_& module) {
       .def("fail_if_written", &Watch::fail_if_written);
   module.def("any_spoiled", any_spoiled);
   nb::class_<Body>(module, "Body")
-      .def("__init__", make_body, exact("body"), exact("checksums"), "key"_a, "name"_a,
+      .def("__init__", make_body, exact("body"), exact_or_none("checksums"), "key"_a, "name"_a,
            "file_offset"_a, "watch"_a.none(), nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>(),
            nb::keep_alive<1, 7>())
       .def("ensure_unchanged", ensure_unchanged)
@@ -130,8 +128,7 @@ void bind_storage(nb::module_& module) {
       .def("begin_bulk", &Body::begin_bulk)
       .def("end_bulk", &Body::end_bulk)
       .def("read", read_ranges, exact("starts"), exact("stops"), exact_or_none("out"))
-      .def("floors", floors, exact("keys"), exact_or_none("order"), "width"_a, exact("wanted"),
-           exact("out"));
+      .def("floors", floors, exact("keys"), "width"_a, exact("wanted"), exact("out"));
 }
 
 }  // namespace kd

@@ -5,53 +5,114 @@ namespace {
 
 using namespace nb::literals;
 
-bool is_text(nb::handle dtype) {
-  require(PyArray_DescrCheck(dtype.ptr()));
-  return reinterpret_cast<PyArray_Descr*>(dtype.ptr())->type_num == NPY_OBJECT;
+PyArray_Descr* dtype_in(nb::handle form) {
+  require(PyTuple_Check(form.ptr()) && PyTuple_GET_SIZE(form.ptr()) == 3);
+  require(PyArray_DescrCheck(PyTuple_GET_ITEM(form.ptr(), 0)));
+  return reinterpret_cast<PyArray_Descr*>(PyTuple_GET_ITEM(form.ptr(), 0));
 }
 
-nb::object new_array(nb::handle dtype, npy_intp count) {
-  auto* given = reinterpret_cast<PyArray_Descr*>(dtype.inc_ref().ptr());
-  return checked(PyArray_Zeros(1, &count, given, 0));
+size_t length_in(nb::handle form) { return PyLong_AsSize_t(PyTuple_GET_ITEM(form.ptr(), 1)); }
+
+nb::object new_array(nb::handle form, size_t count, bool of_zeros) {
+  const npy_intp shape[] = {npy_intp(count), npy_intp(length_in(form))};
+  PyArray_Descr* dtype = dtype_in(form);
+  Py_INCREF(dtype);
+  return checked((of_zeros ? PyArray_Zeros : PyArray_Empty)(shape[1] ? 2 : 1, shape, dtype, 0));
 }
 
+void make_truths(PyArrayObject* array) {
+  if (PyArray_TYPE(array) != NPY_BOOL) return;
+  u8* truths = static_cast<u8*>(PyArray_DATA(array));
+  for (size_t i = 0, size = PyArray_SIZE(array); i < size; ++i) truths[i] = truths[i] != 0;
+}
+
+const u8* bytes_at(const Body& body, u64 start, u64 size) {
+  require(size <= body.size() && start <= body.size() && start + size + 64 <= body.size());
+  return body.data() + start;
+}
+
+// `place` is None for zeros, a constant, or (start in the body, bytes, width or 0 if it is packed).
+Integers array_at(const Body& body, nb::handle place, u64 count) {
+  if (!nb::isinstance<nb::tuple>(place)) {
+    return Integers::constant(count, place.is_none() ? 0 : nb::cast<i64>(place));
+  }
+  const auto [start, size, width] = nb::cast<std::array<u64, 3>>(place);
+  require(width ? width <= 8 && !(width & (width - 1)) && size / width == count
+                : size >= Integers::directory_bytes(count));
+  const u8* first = bytes_at(body, start, size);
+  return width ? Integers::plain(&body, first, count, width)
+               : Integers::packed(body, first, size, count);
+}
+
+// `texts` counts its texts or labels, and is -1 for numbers.
 void make_column(Column* column, const Body& body, std::string name, u64 slots, size_t width,
-                 Span<const u8> missing, Span<const u8> values, Span<const u8> offsets,
-                 Span<const u8> text) {
-  require(values.is_valid() == (width > 0) && width <= 8);
-  if (!width) sized(offsets, 8 * (slots + 1));
+                 size_t length, i64 texts, nb::handle grid, nb::dict arrays) {
+  require(width <= 8 && !(width & (width - 1)) && length && (width || u64(texts) == slots));
+  const auto array = [&](const char* key, u64 count) {
+    return array_at(body, arrays.contains(key) ? nb::object(arrays[key]) : nb::none(), count);
+  };
+  std::array<u64, 3> text = {};
+  if (arrays.contains("text")) text = nb::cast<std::array<u64, 3>>(arrays["text"]);
   new (column) Column{body,
                       std::move(name),
                       slots,
-                      sized(missing, slots),
-                      sized(values, slots * width),
                       width,
-                      integers_in(body, offsets, 8),
-                      reinterpret_cast<const char*>(text.data()),
-                      text.size()};
+                      length,
+                      grid_from(grid, width),
+                      array("gaps", slots),
+                      array("values", slots * length),
+                      array("corrections", slots * length),
+                      array("offsets", texts + 1),
+                      reinterpret_cast<const char*>(bytes_at(body, text[0], text[1])),
+                      text[1]};
 }
 
 // The values of one run's worth of these slots, or of fewer once their text passes `most_bytes`.
-nb::object read_slots(const Column& column, Span<const i64> slots, nb::handle dtype,
+nb::object read_slots(const Column& column, Span<const i64> slots, nb::handle form,
                       size_t most_bytes) {
-  const size_t count = std::min(slots.size(), ColumnResult::kRunRows);
+  const size_t fitting =
+      column.has_text() ? slots.size() : most_bytes / (column.width * column.length);
+  const size_t count =
+      std::min({slots.size(), ColumnResult::kRunRows, std::max<size_t>(1, fitting)});
   nb::object result;
   Reading::steadily(column.body.watch, [&](Reading& reading) {
-    ColumnResult values(dtype, count);
+    ColumnResult values(form, count);
     expect_reads(reading, column.body, slots.size());
-    values.read(column, slots.data(), nullptr, count, reading);
+    reading.is_brief = count <= kBriefRows;
+    values.read(column, reinterpret_cast<const u64*>(slots.data()), nullptr, count, reading);
     values.end_run(most_bytes);
     result = values.parts();
   });
   return result;
 }
 
+// The numbers or codes of consecutive slots, or None without a `form`; and flags for their gaps, or
+// None. What stands in a gap means nothing.
+nb::object read_run(const Column& column, u64 first, u64 end, nb::handle form) {
+  require(first <= end && end <= column.slots);
+  const nb::object numbers = form.is_none() ? nb::none() : new_array(form, end - first, false);
+  auto* array = form.is_none() ? nullptr : reinterpret_cast<PyArrayObject*>(numbers.ptr());
+  require(!array ||
+          (column.width && !PyDataType_REFCHK(dtype_in(form)) &&
+           size_t(PyArray_NBYTES(array)) == (end - first) * column.length * column.width));
+  u8* out = array ? static_cast<u8*>(PyArray_DATA(array)) : nullptr;
+  std::vector<u8> missing(column.gaps.is_zero() ? 0 : end - first);
+  Reading::of(column.body, [&](Job&) {
+    if (out) column.read_numbers(first * column.length, (end - first) * column.length, out);
+    column.read_gaps(first, missing.size(), missing.data(), out);
+  });
+  if (array) make_truths(array);
+  return nb::make_tuple(numbers, flags_if_any(missing));
+}
+
 // Calls test(texts, out) on the texts or labels from `first`, for as many as `out` has room.
 void scan_texts(const Column& column, u64 first, Span<u8> out, Callback<void(Texts, u8*)> test) {
-  require(first + out.size() < column.offsets.count);
+  constexpr size_t kSlice = 1 << 11;
+  require(first + out.size() < column.offsets.count());
   Reading::of(column.body, [&](Job& job) {
-    job.for_each_slice(out.size(), 1 << 12, [&](size_t begin, size_t end) {
-      test(column.texts(first + begin, first + end), out.data() + begin);
+    job.for_each_slice(out.size(), kSlice, [&](size_t begin, size_t end) {
+      i64 ends[kSlice + 1];
+      test(column.texts(first + begin, end - begin, ends), out.data() + begin);
     });
   });
 }
@@ -61,68 +122,44 @@ void flag_among(const Column& column, u64 first, const TextCodes& wanted, Span<u
 }
 
 // 0 for a text that comes before the wanted one, 1 for an equal one, and 2 for one after it.
-void order_against(const Column& column, u64 first, nb::bytes text, Span<u8> out) {
+void order_against(const Column& column, u64 first, nb::bytes text, bool as_decimals,
+                   Span<u8> out) {
   const std::string_view wanted(text.c_str(), text.size());
   scan_texts(column, first, out, [&](Texts texts, u8* sides) {
     for (size_t i = 0; i < texts.count; ++i) {
-      const int order = texts[i].compare(wanted);
+      const int order = as_decimals ? compare_decimals(texts[i], wanted) : texts[i].compare(wanted);
       sides[i] = (order >= 0) + (order > 0);
     }
   });
 }
 
-void make_slots(Slots* slots, const Body& body, u64 count, Span<const u8> run_rows,
-                Span<const u8> run_slots, size_t width) {
-  require(!run_rows.is_valid() || run_slots.size() == run_rows.size() + width);
-  new (slots) Slots{body,
-                    count,
-                    run_rows.is_valid(),
-                    integers_in(body, run_rows, width),
-                    integers_in(body, run_slots, width),
-                    {}};
-}
-
-Slots without(const Slots& whole, const Body& list, Span<const u8> places, size_t width) {
-  Slots rest = whole;
-  rest.lost.push_back(integers_in(list, places, width));
-  return rest;
-}
-
-nb::object slots_of(const Slots& slots, Span<const i64> rows) {
-  require(slots.lost.empty());
-  const NewArray<i64> found(rows.size());
-  Reading::of(slots.body, [&](Job& job) {
-    std::copy_n(rows.data(), rows.size(), found.data);
-    slots.find(found.data, rows.size(), job);
-  });
-  return found.object;
-}
-
 }  // namespace
 
-ColumnResult::ColumnResult(nb::handle dtype, size_t count)
-    : is_text_(is_text(dtype)),
-      array_(is_text_ ? NewArray<i64>(count + 1).object : new_array(dtype, count)),
+ColumnResult::ColumnResult(nb::handle form, size_t count)
+    : has_bytes_(dtype_in(form)->type_num == NPY_OBJECT),
+      is_text_(PyTuple_GET_ITEM(form.ptr(), 2) == Py_True),
+      length_(std::max<size_t>(1, length_in(form))),
+      array_(has_bytes_ ? NewArray<i64>(count + 1).object : new_array(form, count, true)),
       missing_(count, 1),
-      texts_(is_text_ ? std::min(count, kRunRows) : 0) {
-  if (is_text_) *static_cast<i64*>(PyArray_DATA(numpy())) = 0;
+      texts_(has_bytes_ ? std::min(count, kRunRows) : 0) {
+  if (has_bytes_) *static_cast<i64*>(PyArray_DATA(numpy())) = 0;
 }
 
-void ColumnResult::read(const Column& column, const i64* slots, const size_t* places, size_t count,
+void ColumnResult::read(const Column& column, const u64* slots, const size_t* places, size_t count,
                         Reading& reading) {
   const size_t width = PyArray_ITEMSIZE(numpy());
-  const bool has_text = column.offsets.count;
-  require(has_text ? is_text_ : !column.width || (!is_text_ && column.width == width));
+  require(column.has_text() == has_bytes_ && column.length == length_ &&
+          (has_bytes_ || column.width == width));
   const Gathered out = {missing_.data() + done_,
-                        static_cast<u8*>(PyArray_DATA(numpy())) + done_ * width,
-                        has_text ? texts_.data() : nullptr};
+                        static_cast<u8*>(PyArray_DATA(numpy())) + done_ * length_ * width,
+                        texts_.data()};
   reading.run(1, [&](Job& job) { column.gather(slots, places, count, out, job); });
   last_read_ = &column;
 }
 
 void ColumnResult::end_run(size_t most_bytes) {
   const size_t first = done_, count = std::min(kRunRows, missing_.size() - first);
-  if (!is_text_) return void(done_ += count);
+  if (!has_bytes_) return void(done_ += count);
   i64* offsets = static_cast<i64*>(PyArray_DATA(numpy()));
   constexpr size_t kAhead = 16;
   for (size_t i = 0; i < count && bytes_.size() < most_bytes; ++i) {
@@ -130,19 +167,16 @@ void ColumnResult::end_run(size_t most_bytes) {
     if (!missing_[done_]) bytes_.append(texts_[i]);
     offsets[++done_] = bytes_.size();
   }
-  if (!Texts{bytes_.data(), bytes_.size(), offsets + first, done_ - first}.are_utf8()) {
+  if (is_text_ && !Texts{bytes_.data(), bytes_.size(), offsets + first, done_ - first}.are_utf8()) {
     last_read_->body.fail("column " + last_read_->name + " holds text that is not UTF-8");
   }
 }
 
 nb::tuple ColumnResult::parts() {
-  if (PyArray_TYPE(numpy()) == NPY_BOOL) {
-    u8* truths = static_cast<u8*>(PyArray_DATA(numpy()));
-    for (size_t i = 0; i < done_; ++i) truths[i] = truths[i] != 0;
-  }
+  make_truths(numpy());
   const bool is_short = done_ < missing_.size();
   missing_.resize(done_);
-  if (!is_text_) return nb::make_tuple(array_, flags_if_any(missing_), nb::none());
+  if (!has_bytes_) return nb::make_tuple(array_, flags_if_any(missing_), nb::none());
   return nb::make_tuple(
       bytes_.release(), flags_if_any(missing_),
       is_short ? checked(PySequence_GetSlice(array_.ptr(), 0, done_ + 1)) : array_);
@@ -150,7 +184,7 @@ nb::tuple ColumnResult::parts() {
 
 nb::object ColumnResult::first() const {
   if (missing_[0]) return nb::none();
-  if (is_text_) return nb::str(bytes_.data(), bytes_.size());
+  if (has_bytes_) return nb::str(bytes_.data(), bytes_.size());
   return checked(PyArray_ToScalar(PyArray_DATA(numpy()), numpy()));
 }
 
@@ -163,23 +197,24 @@ void expect_reads(Reading& reading, const Body& body, size_t items) {
 Integers integers_in(const Body& body, const Span<const u8>& bytes, size_t width) {
   require((width == 4 || width == 8) && std::uintptr_t(bytes.data()) % width == 0);
   const bool is_ours = std::uintptr_t(bytes.data()) - std::uintptr_t(body.data()) < body.size();
-  return {bytes.data(), bytes.size() / width, width, is_ours ? &body : nullptr};
+  return Integers::plain(is_ours ? &body : nullptr, bytes.data(), bytes.size() / width, width);
+}
+
+Grid grid_from(nb::handle fields, size_t width) {
+  const Grid grid = {nb::cast<double>(fields[0]), nb::cast<double>(fields[1]),
+                     nb::cast<double>(fields[2]), width == 4, nb::cast<i64>(fields[3])};
+  require(grid.factor > 0);
+  return grid;
 }
 
 void bind_values(nb::module_& module) {
   nb::class_<Column>(module, "Column")
-      .def("__init__", make_column, "body"_a, "name"_a, "slots"_a, "width"_a,
-           exact_or_none("missing"), exact_or_none("values"), exact_or_none("offsets"),
-           exact_or_none("text"), nb::keep_alive<1, 2>())
-      .def("read", read_slots, exact("slots"), "dtype"_a, "most_bytes"_a)
+      .def("__init__", make_column, "body"_a, "name"_a, "slots"_a, "width"_a, "length"_a, "texts"_a,
+           "grid"_a, "arrays"_a, nb::keep_alive<1, 2>())
+      .def("read", read_slots, exact("slots"), "form"_a, "most_bytes"_a)
+      .def("read_run", read_run, "start"_a, "stop"_a, "form"_a.none())
       .def("flag_among", flag_among, "first"_a, "wanted"_a, exact("out"))
-      .def("order_against", order_against, "first"_a, "text"_a, exact("out"));
-  nb::class_<Slots>(module, "Slots")
-      .def("__init__", make_slots, "body"_a, "count"_a, exact_or_none("run_rows"),
-           exact_or_none("run_slots"), "width"_a, nb::keep_alive<1, 2>())
-      .def("without", without, "list"_a, exact("places"), "width"_a, nb::keep_alive<0, 1>(),
-           nb::keep_alive<0, 2>())
-      .def("of", slots_of, exact("rows"));
+      .def("order_against", order_against, "first"_a, "text"_a, "as_decimals"_a, exact("out"));
 }
 
 }  // namespace kd

@@ -12,11 +12,17 @@ using Points = nb::ndarray<nb::ro, nb::ndim<2>, nb::device::cpu>;
 // As bytes, because within records they need not be aligned.
 using Numbers = nb::ndarray<const u8, nb::ndim<2>, nb::device::cpu>;
 
+using Sections = std::array<Span<u8>, 6>;  // in the order of Arrays' members
+
 class Writer {
  public:
-  Writer(u64 count, int dims, int depth, int coordinate_bytes, int row_bytes, Sections<u8> sections)
-      : sections_(sections),
-        tree_(make_arrays(count, dims, depth, coordinate_bytes, row_bytes, sections)) {}
+  Writer(u64 count, int dims, int depth, int coordinate_bytes, int row_bytes, Sections sections)
+      : sections_(sections), tree_(shaped(count, dims, depth, coordinate_bytes, row_bytes)) {
+    const auto section = [&](int i) { return sized(sections[i], section_sizes(tree_)[i]); };
+    tree_.split_axes = reinterpret_cast<u16*>(section(0)), tree_.split_values = section(1);
+    tree_.boxes = section(2), tree_.least_rows = section(3);
+    tree_.points = section(4), tree_.rows = section(5);
+  }
 
   void build(int level, u64 node, Points source, Numbers numbering, bool extreme, bool cycle_axes,
              int workers, nb::callable report) const {
@@ -54,7 +60,7 @@ class Writer {
     return {static_cast<const u8*>(source.data()), source.stride(0) * i64(source.itemsize())};
   }
 
-  Sections<u8> sections_;
+  Sections sections_;
   Arrays tree_;
 };
 
@@ -121,7 +127,7 @@ void checksum_blocks(Span<const u8> bytes, Span<u32> checksums, int workers) {
 
 void bind_writing(nb::module_& module) {
   nb::class_<Writer>(module, "Writer")
-      .def(nb::init<u64, int, int, int, int, Sections<u8>>(), "count"_a, "dims"_a, "depth"_a,
+      .def(nb::init<u64, int, int, int, int, Sections>(), "count"_a, "dims"_a, "depth"_a,
            "coordinate_bytes"_a, "row_bytes"_a, exact("sections"))
       .def("build", &Writer::build, "level"_a, "node"_a, exact("source"), exact_or_none("rows"),
            "extreme"_a, "cycle_axes"_a, "workers"_a, "report"_a)

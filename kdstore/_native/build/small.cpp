@@ -38,7 +38,8 @@ Segment build_segment(Arrays tree, PointRows source, const double* degrees, bool
   const auto fitted = [&](const Arrays& arrays) {
     for (int tier = arrays.leaf_tier; tier >= 0; --tier)
       fit_boxes(arrays, tier, 0, arrays.nodes_in(tier), job);
-    return Tree(arrays, arrays.count, unchecked);
+    const auto rows = Integers::plain(nullptr, arrays.rows, arrays.count, arrays.row_bytes());
+    return Tree(arrays, rows, arrays.count, unchecked);
   };
   const Tree searched = fitted(tree);
   if (!degrees) return {unchecked, searched, searched, worst != kOrdinary, tree.count, memory};

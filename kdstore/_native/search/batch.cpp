@@ -169,8 +169,7 @@ bool Batch::read_stored(u64 index, Cursor& cursor, Query& query) const {
   const u64 position = index - segment_starts_[cursor.segment];
   if (!tree.is_live(position)) return false;
   if (tree.leaf_start(cursor.leaf + 1) <= position) cursor.leaf = tree.leaf_holding(position);
-  tree.open_leaf(cursor.leaf);
-  tree.copy_point(cursor.leaf, position, cursor.point.data());
+  cursor.reader.copy_point(tree, tree.leaf_at(cursor.leaf), position, cursor.point.data());
   const u64 place = first_place_in(cursor.segment) + position;
   query = {cursor.point.data(), index, cursor.segment, cursor.leaf, place};
   return true;

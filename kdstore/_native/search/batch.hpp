@@ -7,6 +7,7 @@
 #include "base/buffer.hpp"
 #include "search/forest.hpp"
 #include "search/overlays.hpp"
+#include "tree/leaf_reader.hpp"
 
 namespace kd {
 
@@ -85,6 +86,7 @@ class Batch {
     u64 leaf = 0, swept = 0;
     size_t point_bytes = 0, leaf_bytes = 0;
     std::vector<double> point;
+    LeafReader reader;
   };
 
   void move_to(u32 segment, Cursor& cursor) const;
@@ -107,12 +109,18 @@ class Batch {
     const Tree& tree = *cursor.tree;
     __builtin_prefetch(coming.values);
     __builtin_prefetch(coming.values + tree.dims - 1);
-    const u64 target = tree.leaf_start(coming.leaf) * cursor.point_bytes + lead_bytes_;
-    u64 at = std::max(cursor.swept, target - lead_bytes_);
-    const u64 end = std::min(target + cursor.leaf_bytes, at + 2 * cursor.leaf_bytes);
-    for (; at < end; at += 64) __builtin_prefetch(static_cast<const char*>(tree.points) + at, 0, 2);
-    cursor.swept = at;
-    tree.prefetch_rows(tree.leaf_start(coming.leaf), tree.count >> tree.depth);
+    if (!tree.encoded) {
+      const u64 target = tree.leaf_start(coming.leaf) * cursor.point_bytes + lead_bytes_;
+      u64 at = std::max(cursor.swept, target - lead_bytes_);
+      const u64 end = std::min(target + cursor.leaf_bytes, at + 2 * cursor.leaf_bytes);
+      for (; at < end; at += 64)
+        __builtin_prefetch(static_cast<const char*>(tree.points) + at, 0, 2);
+      cursor.swept = at;
+      tree.prefetch_rows(tree.leaf_start(coming.leaf), tree.count >> tree.depth);
+    } else if (coming.leaf != cursor.leaf) {
+      tree.encoded->prefetch(tree.leaf_at(cursor.leaf = coming.leaf));
+      tree.prefetch_rows(tree.leaf_start(coming.leaf), tree.count >> tree.depth);
+    }
     if (lead_bytes_) {
       const u64 group = tree.first_group[tree.leaf_tier] + coming.leaf / kLanes + kGroupsAhead;
       const char* boxes =

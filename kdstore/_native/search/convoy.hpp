@@ -17,10 +17,11 @@ namespace kd {
 template <class Metric, class Collector>
 class Convoy {
  public:
-  Convoy(const Goal& goal, const Metric& metric, size_t queries, Job& job)
+  Convoy(const Goal& goal, const Metric& metric, size_t queries, LeafReader& leaves, Job& job)
       : goal_(goal),
         forest_(goal.forest),
         metric_(metric),
+        leaves_(leaves),
         job_(job),
         muster_(goal, Metric::kIsEuclidean, queries, job.workers()) {}
 
@@ -70,7 +71,7 @@ class Convoy {
   struct HeldQuery {
     explicit HeldQuery(const Convoy& convoy)
         : best(convoy.goal_, convoy.job_),
-          search(convoy.forest_, convoy.metric_, best, convoy.job_) {}
+          search(convoy.forest_, convoy.metric_, best, convoy.leaves_, convoy.job_) {}
     std::vector<double> point;
     u64 home = 0;
     Sieve::Rounded rounded;
@@ -153,9 +154,8 @@ class Convoy {
   }
 
   void cross_group(u32 segment, const Tree& tree, u64 group, const Company& company) {
-    tree.open_group(tree.leaf_tier, group);
-    const bool sifts =
-        Metric::kIsEuclidean && company.size() >= kLeastSifting && sieve_.load(tree, group);
+    const bool sifts = Metric::kIsEuclidean && company.size() >= kLeastSifting &&
+                       sieve_.load(tree, group, leaves_);
     HeldQuery* asking[Sieve::kQueries];
     size_t asked = 0;
     const auto sift = [&] {
@@ -217,6 +217,7 @@ class Convoy {
   const Goal& goal_;
   const Forest& forest_;
   const Metric& metric_;
+  LeafReader& leaves_;
   Job& job_;
   Pacer pacer_{job_};
   Muster muster_;

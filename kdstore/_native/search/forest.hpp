@@ -45,7 +45,7 @@ class Forest {
   }
 
   // Of a point that a search has offered.
-  KD_INLINE u64 row(u64 place) const {
+  u64 row(u64 place) const {
     return snapshot.opened(segment_of(place)).searched.row(position_of(place));
   }
   void read_own_point(u64 place, double* out) const;
@@ -74,22 +74,26 @@ class Forest {
   std::atomic<u64>* entered_ = &few_entered_;
 };
 
-// Forest::row for an inner loop, with one load in the usual case of one file and narrow rows.
+// Forest::row for an inner loop. It is quickest for one file, and takes one load if its rows are
+// plain and narrow.
 class RowNumbers {
  public:
   explicit RowNumbers(const Forest& forest) : forest_(&forest) {
-    if (forest.snapshot.is_single() && !forest.enter(0).wide_rows) {
-      only_ = static_cast<const u32*>(forest.enter(0).rows);
-    }
+    if (!forest.snapshot.is_single()) return;
+    const Tree& tree = forest.enter(0);
+    only_ = &tree.row_numbers;
+    if (!tree.wide_rows) narrow_ = static_cast<const u32*>(tree.rows);
   }
 
   KD_INLINE u64 operator[](u64 place) const {
-    return KD_UNLIKELY(!only_) ? forest_->row(place) : read_once(only_ + place);
+    if (!KD_UNLIKELY(!narrow_)) return read_once(narrow_ + place);
+    return only_ ? only_->unchecked(place) : forest_->row(place);
   }
 
  private:
   const Forest* forest_;
-  const u32* only_ = nullptr;
+  const Integers* only_ = nullptr;
+  const u32* narrow_ = nullptr;
 };
 
 }  // namespace kd

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "tree/coordinates.hpp"
+#include "tree/sphere.hpp"
 
 namespace kd {
 namespace {

@@ -245,15 +245,15 @@ class Metric {
 };
 
 // Whether every face of a box in a group is at a squared distance above `bound` from the box that
-// runs from `low` to `high`, which lies inside it.
+// runs from `low` to `high`, which lies inside it. The faces count as `inset` farther in.
 template <class T>
 KD_INLINE bool is_well_inside(const double* low, const double* high, const T* box, int dims,
-                              double bound) {
+                              double inset, double bound) {
   double gap = kInfinity;
   for (int axis = 0; axis < dims; ++axis, box += 2 * kLanes) {
     gap = std::min(gap, std::min(low[axis] - box[0], box[kLanes] - high[axis]));
   }
-  return gap * std::abs(gap) > bound;
+  return (gap - inset) * std::abs(gap - inset) > bound;
 }
 
 // Calls work(metric) with the most specialised metric that fits.

@@ -10,6 +10,7 @@ namespace {
 void write_neighbour(const Forest& forest, NeighbourTable out, u64 cell, Neighbour neighbour) {
   out.distances[cell] = neighbour.distance;
   out.rows[cell] = neighbour.row;
+  if (out.places) out.places[cell] = neighbour.place;
   if (out.points) {
     forest.read_own_point(neighbour.place, out.points + cell * forest.snapshot.geometry.m);
   }
@@ -28,7 +29,7 @@ KD_NOINLINE void write_ranks(const Forest& forest, const NearestRequest& request
   while (own < found.count && found.places[own] != query.place) ++own;
   u64 column = 0;
   const u64 first_cell = line_of(forest, query) * request.columns;
-  if (!request.ranks && !out.points) {
+  if (!request.ranks && !out.points && !out.places) {
     for (const u64 end = std::min<u64>(request.columns, found.count - (own < found.count));
          column < end; ++column) {
       const size_t rank = column + (column >= own);
@@ -53,7 +54,8 @@ void answer_batch(const Batch& batch, const Metric& metric, const Goal& goal,
   const Forest& forest = goal.forest;
   batch.share(job, [&](Tasks& tasks) {
     Collector best(goal, job);
-    Search<Metric, Collector> search(forest, metric, best, job);
+    LeafReader leaves(LeafReader::kSweepBytes);
+    Search<Metric, Collector> search(forest, metric, best, leaves, job);
     Pacer pacer(job);
     const u64 columns = request.columns;
     const bool stored = batch.is_stored(), plain = !stored && !request.ranks && !out.points;
@@ -63,6 +65,7 @@ void answer_batch(const Batch& batch, const Metric& metric, const Goal& goal,
            at += kLanes) {
         __builtin_prefetch(out.distances + std::min(at, last), 1);
         __builtin_prefetch(out.rows + std::min(at, last), 1);
+        if (out.places) __builtin_prefetch(out.places + std::min(at, last), 1);
       }
       const u64 values = out.points ? columns * forest.snapshot.geometry.m : 0;
       for (u64 at = 0; values && at < std::min<u64>(values, 128) + kLanes; at += kLanes) {
@@ -77,6 +80,7 @@ void answer_batch(const Batch& batch, const Metric& metric, const Goal& goal,
         out.distances[at] = found.distances[i];
         out.rows[at] = found.rows[i];
       }
+      if (out.places) std::copy_n(found.places, columns, out.places + query.index * columns);
     };
     // A mask may have hidden all of a stored point's segment, which is then in no directory.
     const auto located = [&](Query query) KD_INLINE_LAMBDA {
@@ -93,7 +97,7 @@ void answer_batch(const Batch& batch, const Metric& metric, const Goal& goal,
       deliver(query, best.finish());
     };
     if constexpr (!Metric::kDims) {
-      Convoy<Metric, Collector> convoy(goal, metric, batch.size(), job);
+      Convoy<Metric, Collector> convoy(goal, metric, batch.size(), leaves, job);
       batch.run(tasks, job, prepare, [&](const Query& query) KD_INLINE_LAMBDA {
         if (!convoy.is_forming()) {
           const u64 before = search.leaves_scanned;
@@ -108,7 +112,7 @@ void answer_batch(const Batch& batch, const Metric& metric, const Goal& goal,
     } else {
       using Packet = kd::Packet<Metric::kDims>;
       const auto packet =
-          Packet::suits(goal, batch) ? std::make_unique<Packet>(goal, job) : nullptr;
+          Packet::suits(goal, batch) ? std::make_unique<Packet>(goal, leaves, job) : nullptr;
       const auto fall_back = [&](const Query& query) KD_NOINLINE { answer_alone(query); };
       batch.run(tasks, job, prepare, [&](const Query& query) KD_INLINE_LAMBDA {
         if (!packet || located(query).segment == kNoSegment) return answer_alone(query);

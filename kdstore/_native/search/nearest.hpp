@@ -20,6 +20,7 @@ struct NeighbourTable {
   double* distances;
   i64* rows;
   double* points;  // null if they are not wanted
+  i64* places;     // likewise
 };
 
 // Stored points in the batch are those of the same segments, with perhaps more of them live.

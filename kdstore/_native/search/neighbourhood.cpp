@@ -45,16 +45,17 @@ class Neighbourhood::Gatherer {
   KD_NOINLINE void offer(const Tile& tile) {
     if (list_.count_ > kMostPoints) return;
     const Tree& tree = list_.forest_.enter(segment_of(tile.first_place));
-    const u64 position = position_of(tile.first_place), leaf = tree.leaf_holding(position);
-    const u64 begin = tree.leaf_start(leaf), size = tree.leaf_start(leaf + 1) - begin;
+    const u64 position = position_of(tile.first_place);
+    const Leaf leaf = tree.leaf_at(tree.leaf_holding(position));
     tree.with_coordinate_type([&](auto type) {
-      const auto* columns = tree.leaf_points<decltype(type)>(begin) + (position - begin);
+      const auto* columns =
+          list_.leaves_.points<decltype(type)>(tree, leaf) + (position - leaf.begin);
       const size_t last_axis = tree.dims - 1;
       size_t at = list_.count_;
       for (u64 rest = tile.wanted; rest; rest &= rest - 1, ++at) {
         const int i = lowest_bit(rest);
         for (const size_t axis : {size_t{0}, size_t{1}, last_axis}) {
-          list_.coordinates_[axis * kStride + at] = columns[axis * size + i];
+          list_.coordinates_[axis * kStride + at] = columns[axis * leaf.count + i];
         }
         list_.rows_[at] = tree.row(position + i), list_.places_[at] = tile.first_place + i;
       }
@@ -69,8 +70,8 @@ class Neighbourhood::Gatherer {
 struct Neighbourhood::Searches {
   Searches(Neighbourhood& list, Job& job)
       : gatherer(list),
-        flat(list.forest_, {list.space_, list.forest_.dims()}, gatherer, job),
-        periodic(list.forest_, {list.space_, list.forest_.dims()}, gatherer, job) {}
+        flat(list.forest_, {list.space_, list.forest_.dims()}, gatherer, list.leaves_, job),
+        periodic(list.forest_, {list.space_, list.forest_.dims()}, gatherer, list.leaves_, job) {}
 
   Gatherer gatherer;
   Search<FromBox<false>, Gatherer> flat;
@@ -78,12 +79,13 @@ struct Neighbourhood::Searches {
 };
 
 Neighbourhood::Neighbourhood(const Forest& forest, const Space& space, const Batch& batch,
-                             double bound, bool only_later, Job& job)
+                             double bound, bool only_later, LeafReader& leaves, Job& job)
     : forest_(forest),
       source_(batch.forest()),
       space_(space),
       bound_(bound),
       only_later_(only_later),
+      leaves_(leaves),
       searches_(std::make_unique<Searches>(*this, job)) {}
 
 Neighbourhood::~Neighbourhood() {
@@ -97,6 +99,7 @@ void Neighbourhood::gather_round(const Query& query) {
   leaf_ = query.leaf, count_ = kMostPoints + 1;
   if (tree.count >> tree.depth < kLeastSharing) return;
   double box[2 * 3];
+  tree.open_group(tree.leaf_tier, leaf_ / kLanes);
   tree.copy_box(tree.leaf_tier, leaf_, box);
   // Far enough from the edges, no hit is found the other way round, and plain gaps are the same.
   wraps_ = false;

@@ -21,7 +21,7 @@ class Neighbourhood {
 
   // With `only_later`, the batch is of the forest's own points, and each pair comes once.
   Neighbourhood(const Forest& forest, const Space& space, const Batch& batch, double bound,
-                bool only_later, Job& job);
+                bool only_later, LeafReader& leaves, Job& job);
   ~Neighbourhood();
 
   // False if that query's leaf is small, or too much lies round it. Within a leaf, queries must
@@ -50,6 +50,7 @@ class Neighbourhood {
   const Space space_;
   const double bound_;
   const bool only_later_;
+  LeafReader& leaves_;
   std::unique_ptr<Searches> searches_;
 
   u32 segment_ = kNoSegment;

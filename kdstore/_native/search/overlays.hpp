@@ -19,6 +19,7 @@ struct Overlay {
   KD_INLINE void prefetch(size_t i) const {
     const u64 leaf = leaf_of(i);
     if (leaf == leaf_of(i - 1)) return;
+    if (tree->encoded) return tree->encoded->prefetch(tree->leaf_at(leaf));
     const size_t point_bytes = tree->dims * tree->coordinate_bytes();
     const char* points = static_cast<const char*>(tree->points);
     const u64 begin = tree->leaf_start(leaf) * point_bytes;

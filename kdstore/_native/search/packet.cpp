@@ -62,10 +62,11 @@ KD_INLINE void insert(Words* best, size_t ranks, Words* entries, u64 wanted) {
 }  // namespace
 
 template <int Dims>
-Packet<Dims>::Packet(const Goal& goal, Job& job)
+Packet<Dims>::Packet(const Goal& goal, LeafReader& leaves, Job& job)
     : goal_(goal),
       forest_(goal.forest),
       rows_(goal.forest),
+      leaves_(leaves),
       pacer_(job),
       longest_(goal.scale.distance(goal.limit)),
       worth_(kPointsForOneNeighbour * std::sqrt(std::min(goal.k, kMostWorthyK))) {
@@ -154,7 +155,7 @@ template <int Dims>
 template <class T>
 KD_INLINE bool Packet<Dims>::lies_well_inside(const Tree& tree, int tier, u64 node) const {
   const T* box = tree.group_boxes<T>(tree.open_group(tier, node / kLanes)) + node % kLanes;
-  return is_well_inside(low_, high_, box, Dims, widest_bound_);
+  return is_well_inside(low_, high_, box, Dims, tree.box_overlap, widest_bound_);
 }
 
 template <int Dims>
@@ -206,14 +207,15 @@ KD_INLINE void Packet<Dims>::visit_in_reach(const T* boxes, unsigned lanes, Visi
 template <int Dims>
 void Packet<Dims>::scan_leaf(const Tree& tree, u32 segment, u64 leaf) {
   ++leaves_scanned;
-  const u64 begin = tree.leaf_start(leaf), size = tree.leaf_start(leaf + 1) - begin;
+  const Leaf own = tree.leaf_at(leaf);
+  const u64 begin = own.begin, size = own.count;
   for (u64 done = 0; done < size; done += Tile::kPoints) {
     const int count = std::min<u64>(Tile::kPoints, size - done);
     points_measured_ += count;
     is_overrun_ |= slots_used_ + count > kSlots || points_measured_ > kMostMeasured;
     if (is_overrun_) return;
     tree.with_coordinate_type([&](auto type) KD_INLINE_LAMBDA {
-      copy_points(tree.leaf_points<decltype(type)>(begin) + done, size, count);
+      copy_points(leaves_.points<decltype(type)>(tree, own) + done, size, count);
     });
     if (KD_UNLIKELY(tree.live)) {
       for (u64 dead = ~tree.live.from(begin + done) & first_bits(count); dead; dead &= dead - 1) {

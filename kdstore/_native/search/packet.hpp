@@ -21,7 +21,7 @@ class Packet {
            (batch.is_ordered() || (batch.is_stored() && batch.size() >= kLeastStored));
   }
 
-  Packet(const Goal& goal, Job& job);
+  Packet(const Goal& goal, LeafReader& leaves, Job& job);
 
   // Takes a query along, or passes it to alone(query). Answers go to deliver(query, found).
   template <class Deliver, class Alone>
@@ -77,6 +77,7 @@ class Packet {
   const Goal& goal_;
   const Forest& forest_;
   const RowNumbers rows_;
+  LeafReader& leaves_;
   Pacer pacer_;
   const double longest_;  // of the distances that are allowed
 

@@ -1,5 +1,7 @@
 #include "search/pair_count.hpp"
 
+#include "tree/leaf_reader.hpp"
+
 namespace kd {
 namespace {
 
@@ -64,6 +66,7 @@ class PairCounter {
  private:
   // With more bins than this in reach, a search for each pair beats a comparison for each bin.
   static constexpr size_t kFewBins = 16;
+  static constexpr size_t kCachedBytes = LeafReader::kSweepBytes / 4;
 
   const double* box_of(const TreeNode& node) {
     node.tree->copy_box(node.tier, node.index, coordinates_.data());
@@ -113,18 +116,18 @@ class PairCounter {
   template <class T>
   void scan_leaves(const TreeNode& a, const TreeNode& b, Bins bins) {
     ++leaves_scanned;
-    const u64 begin = b.tree->leaf_start(b.index), count = b.tree->leaf_start(b.index + 1) - begin;
-    const T* columns = b.tree->leaf_points<T>(begin);
+    const Leaf measuring = a.tree->leaf_at(a.index), measured = b.tree->leaf_at(b.index);
+    const u64 begin = measured.begin, count = measured.count;
+    const T* columns = measured_leaves_.points<T>(*b.tree, measured);
     const T* boxes = b.tree->group_boxes<T>(b.tree->first_group[b.tier] + b.index / kLanes);
     const LiveFlags live = b.tree->live;
     const size_t last = std::min(bins.last, limits_.size() - 1);
     const double reach = limits_[last];
     double* point = coordinates_.data();
-    const u64 end = a.tree->leaf_start(a.index + 1);
-    for (u64 position = a.tree->leaf_start(a.index); position < end; ++position) {
+    for (u64 position = measuring.begin; position < measuring.begin + measuring.count; ++position) {
       pacer_.step(1 + count * metric_.dims() / 256);
       if (!a.tree->is_live(position)) continue;
-      a.tree->copy_point(a.index, position, point);
+      measuring_leaves_.copy_point(*a.tree, measuring, position, point);
       if (!((metric_.near_keys(point, point, boxes, reach) <= reach) >> b.index % kLanes & 1))
         continue;
       i64 in_last_bin = 0;
@@ -165,6 +168,7 @@ class PairCounter {
   Sum* const weights_;
   std::vector<double> coordinates_;
   Pacer pacer_;
+  LeafReader measuring_leaves_{kCachedBytes}, measured_leaves_{kCachedBytes};
 };
 
 // The nodes of the first side that are shared out among tasks.

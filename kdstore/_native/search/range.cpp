@@ -62,7 +62,7 @@ class HitCollector {
         scale_(scale),
         listing_(listing),
         needs_keys_(listing && (listing->distances || listing->layout == Listing::kEntry)),
-        has_values_(needs_keys_ || (listing && listing->points)),
+        has_values_(needs_keys_ || (listing && (listing->points || listing->places))),
         sorter_(job),
         pacer_(job) {}
 
@@ -99,6 +99,7 @@ class HitCollector {
     if (listing_->layout != Listing::kRow) return add_own_row(listing_->source->row(query.place));
     const size_t first = listing_->offsets[query.index], m = forest_.snapshot.geometry.m;
     if (needs_keys_) std::copy_n(keys_.data(), found_, listing_->distances + first);
+    if (listing_->places) std::copy_n(places_.data(), found_, listing_->places + first);
     for (size_t i = 0; listing_->points && i < found_; ++i) {
       pacer_.step();
       forest_.read_own_point(places_[i], listing_->points + (first + i) * m);
@@ -120,6 +121,7 @@ class HitCollector {
     for (size_t at = 0; at < std::min(room_ + kLanes - 1, kMostRanked); at += kLanes) {
       __builtin_prefetch(rows_ + at, 1);
       if (listing_->distances) __builtin_prefetch(listing_->distances + first + at, 1);
+      if (listing_->places) __builtin_prefetch(listing_->places + first + at, 1);
     }
   }
 
@@ -220,13 +222,14 @@ void answer_batch(const Forest& forest, const Metric& metric, const Space& space
   const bool only_later = region.kind == Region::kBallOfLaterPoints;
   batch.share(job, [&](Tasks& tasks) {
     HitCollector hits(forest, scale, listing, job);
-    Search<Metric, HitCollector> search(forest, metric, hits, job);
+    LeafReader leaves(LeafReader::kSweepBytes);
+    Search<Metric, HitCollector> search(forest, metric, hits, leaves, job);
     Pacer pacer(job);
     double radius = -1, bound = region.kind == Region::kBox ? 0 : -1;
     std::unique_ptr<Neighbourhood> around;
     if (region.radii && !region.radius_stride && Neighbourhood::suits(forest, space, batch)) {
       around = std::make_unique<Neighbourhood>(forest, space, batch, scale.limit(*region.radii),
-                                               only_later, job);
+                                               only_later, leaves, job);
     }
     const auto prepare = [&](u64 index) KD_INLINE_LAMBDA {
       __builtin_prefetch((listing ? listing->offsets : counts) + index);

@@ -34,6 +34,7 @@ struct Listing {
   i64* words;
   double* distances;  // with kRow; null if they are not wanted
   double* points;     // likewise
+  i64* places;        // likewise
   bool sorted;        // by distance if there are distances, then by row
 };
 

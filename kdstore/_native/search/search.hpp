@@ -10,18 +10,21 @@
 #include "search/forest.hpp"
 #include "search/overlays.hpp"
 #include "search/tile.hpp"
+#include "tree/leaf_reader.hpp"
 
 namespace kd {
 
 template <class Metric, class Collector>
 class Search {
  public:
-  Search(const Forest& forest, const Metric& metric, Collector& collector, Job& job)
+  Search(const Forest& forest, const Metric& metric, Collector& collector, LeafReader& leaves,
+         Job& job)
       : forest_(forest),
         metric_(metric),
         mask_(forest.mask),
         mask_allowance_(forest.mask_allowance),
         collector_(collector),
+        leaves_(leaves),
         pacer_(job) {}
 
   // Finds everything within the bound, from `first_place` on, which lies in `first_leaf`.
@@ -55,14 +58,14 @@ class Search {
   KD_INLINE void measure_some(const double* query, u32 segment, u64 leaf, u64 offset,
                               unsigned wanted) {
     enter(segment);
-    const u64 begin = tree_->leaf_start(leaf), count = tree_->leaf_start(leaf + 1) - begin;
+    const Leaf own = tree_->leaf_at(leaf);
     Tile tile;
-    tile.count = std::min<u64>(kLanes, count - offset);
+    tile.count = std::min<u64>(kLanes, own.count - offset);
     wanted &= tree_->with_coordinate_type([&](auto type) KD_INLINE_LAMBDA {
-      const auto* columns = tree_->leaf_points<decltype(type)>(begin) + offset;
-      return tile.measure(metric_, query, columns, count, collector_.bound());
+      const auto* columns = leaves_.points<decltype(type)>(*tree_, own) + offset;
+      return tile.measure(metric_, query, columns, own.count, collector_.bound());
     });
-    offer(tile, begin + offset, wanted);
+    offer(tile, own.begin + offset, wanted);
   }
 
   u64 leaves_scanned = 0;  // for the caller to read and reset
@@ -176,7 +179,8 @@ class Search {
   template <class T>
   KD_INLINE bool lies_well_inside(int tier, u64 node) const {
     const T* box = tree_->group_boxes<T>(tree_->open_group(tier, node / kLanes)) + node % kLanes;
-    return is_well_inside(query_, query_, box, metric_.dims(), collector_.bound());
+    return is_well_inside(query_, query_, box, metric_.dims(), tree_->box_overlap,
+                          collector_.bound());
   }
 
   template <class T>
@@ -230,6 +234,7 @@ class Search {
   KD_INLINE unsigned with_earlier_rows(u64 group, unsigned lanes, int& first) const {
     const u64 tie_row = collector_.tie_row();
     u64 lowest = tie_row;
+    tree_->open_least_rows(group);
     for (unsigned rest = lanes; rest; rest &= rest - 1) {
       const int lane = lowest_bit(rest);
       const u64 row = tree_->least_row(group, lane);
@@ -281,8 +286,9 @@ class Search {
   template <class T>
   KD_INLINE void scan_leaf(u64 leaf) {
     ++leaves_scanned;
-    const u64 begin = tree_->leaf_start(leaf), count = tree_->leaf_start(leaf + 1) - begin;
-    const T* columns = static_cast<const T*>(tree_->points) + begin * metric_.dims();
+    const Leaf own = tree_->leaf_at(leaf);
+    const u64 begin = own.begin, count = own.count;
+    const T* columns = leaves_.points<T>(*tree_, own);
     for (u64 done = 0; done < count; done += Tile::kPoints) {
       if (done) pace();
       Tile tile;
@@ -321,6 +327,7 @@ class Search {
   const Mask mask_;
   u64 mask_allowance_;
   Collector& collector_;
+  LeafReader& leaves_;
   Pacer pacer_;
   u32 segment_ = kNoSegment;
   const Tree* tree_ = nullptr;

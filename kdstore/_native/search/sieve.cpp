@@ -147,7 +147,7 @@ void Sieve::cover(const Tree& tree, int tier, u64 parent) {
   scale_ = reach > 1e-150 && reach < 1e151 && dims_ <= kMostDims ? kPointLimit / reach : 0;
 }
 
-bool Sieve::load(const Tree& tree, u64 parent) {
+bool Sieve::load(const Tree& tree, u64 parent, LeafReader& reader) {
   const u64 leaves = std::min<u64>(kLanes, tree.leaves());
   count_ = tree.leaf_start(parent * kLanes + leaves) - tree.leaf_start(parent * kLanes);
   if (!scale_ || count_ < kLeastPoints || count_ * dims_ > kMostBytes) return false;
@@ -155,7 +155,7 @@ bool Sieve::load(const Tree& tree, u64 parent) {
   staged_.resize(quads_ * padded), points_.resize(quads_ * padded), starts_.resize(padded);
   stride_ = 2 * runs + 16;
   survivors_.assign(kQueries * stride_, 0);
-  tree.with_coordinate_type([&](auto type) { round_points<decltype(type)>(tree, parent); });
+  tree.with_coordinate_type([&](auto type) { round_points<decltype(type)>(tree, parent, reader); });
   std::fill(starts_.begin() + count_, starts_.end(), INT_MIN / 2);
   for (size_t at = 0, out = 0; at < count_; at += kAbreast) {
     for (size_t quad = 0; quad < quads_; ++quad, out += kAbreast) {
@@ -166,15 +166,14 @@ bool Sieve::load(const Tree& tree, u64 parent) {
 }
 
 template <class T>
-void Sieve::round_points(const Tree& tree, u64 parent) {
+void Sieve::round_points(const Tree& tree, u64 parent, LeafReader& reader) {
   const size_t padded = starts_.size(), dims = dims_, quads = quads_;
   const double* centre = centre_.data();
   const Lanes scale = scale_;
-  const u64 first_position = tree.leaf_start(parent * kLanes);
   Lanes worst = 0.0;
   for (u64 leaf = parent * kLanes, done = 0; done < count_; ++leaf) {
-    const u64 size = tree.leaf_start(leaf + 1) - first_position - done;
-    const T* columns = tree.leaf_points<T>(first_position + done);
+    const u64 size = tree.leaf_at(leaf).count;
+    const T* columns = reader.points<T>(tree, tree.leaf_at(leaf));
     // What a leaf's last eight overrun is overwritten by the next.
     for (u64 at = 0; at < size; at += kLanes) {
       Singles errors = 0.f, start = 0.f;

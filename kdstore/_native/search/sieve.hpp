@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "tree/tree.hpp"
+#include "tree/leaf_reader.hpp"
 
 namespace kd {
 
@@ -28,8 +28,8 @@ class Sieve {
   // Lays a grid over a group of boxes, for all the leaves below them.
   void cover(const Tree& tree, int tier, u64 parent);
 
-  // Takes the leaves under `parent`, which are open. Returns false if they do not suit it.
-  bool load(const Tree& tree, u64 parent);
+  // Takes the leaves under `parent`. Returns false if they do not suit it.
+  bool load(const Tree& tree, u64 parent, LeafReader& reader);
   size_t size() const { return count_; }
 
   // Puts a query with its largest wanted key in one of the slots, which are filled from the first.
@@ -44,7 +44,7 @@ class Sieve {
   static constexpr size_t kAbreast = 16;
 
   template <class T>
-  void round_points(const Tree& tree, u64 parent);
+  void round_points(const Tree& tree, u64 parent, LeafReader& reader);
   void round_query(const double* query, Rounded& rounded) const;
 
   u64 grid_ = 0;

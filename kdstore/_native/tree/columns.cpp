@@ -3,99 +3,117 @@
 namespace kd {
 namespace {
 
-// Enough for the cache misses of scattered items to overlap.
-constexpr size_t kAhead = 16;
+constexpr size_t kRun = 4 * Integers::kBlock;
 
-template <class Item>
-KD_INLINE Item item_at(const Column& column, const void* section, u64 index) {
-  const Item* item = static_cast<const Item*>(section) + index;
-  column.body.check(item, sizeof(Item));
-  return read_once(item);
-}
-
-// Calls found(slot, place) for each that has a value. `section` has an Item for each slot.
-template <class Item, class Found>
-void for_each_present(const Column& column, const void* section, const i64* slots,
-                      const size_t* places, size_t count, u8* missing, Job& job, Found found) {
-  Pacer pacer(job);
-  for (size_t i = 0; i < count; ++i) {
-    const Item* items = static_cast<const Item*>(section);
-    if (i + kAhead < count) __builtin_prefetch(items + std::max<i64>(slots[i + kAhead], 0));
-    if (u64(slots[i]) >= column.slots) continue;
-    pacer.step();
-    if (column.missing && item_at<u8>(column, column.missing, slots[i])) continue;
-    const size_t place = places ? places[i] : i;
-    missing[place] = false;
-    found(slots[i], place);
-  }
-}
-
-KD_INLINE std::string_view text_at(const Column& column, u64 index) {
-  if (index + 1 >= column.offsets.count) {
-    column.body.fail("column " + column.name + " has a code that stands for no text");
-  }
-  const u64 start = item_at<u64>(column, column.offsets.first, index);
-  const u64 stop = item_at<u64>(column, column.offsets.first, index + 1);
-  if (start > stop || stop > column.text_bytes) {
-    column.body.fail("column " + column.name + " has offsets outside its text");
-  }
-  if (start < stop) column.body.check(column.text + start, stop - start);
-  return {column.text + start, stop - start};
-}
-
-template <class Item>
-void gather_items(const Column& column, const i64* slots, const size_t* places, size_t count,
-                  Gathered out, Job& job) {
-  const auto found = [&](u64 slot, size_t place) KD_INLINE_LAMBDA {
-    const Item item = item_at<Item>(column, column.values, slot);
-    if (out.texts) return void(out.texts[place] = text_at(column, item));
-    std::memcpy(out.items + place * sizeof item, &item, sizeof item);
-  };
-  for_each_present<Item>(column, column.values, slots, places, count, out.missing, job, found);
+// Writes the low bytes of each value as the item at place_of(its number).
+template <class PlaceOf>
+KD_INLINE void narrow(const u64* values, size_t count, size_t width, u8* out, PlaceOf place_of) {
+  with_unsigned(width, [&](auto type) KD_INLINE_LAMBDA {
+    for (size_t i = 0; i < count; ++i) {
+      const decltype(type) item = values[i];
+      std::memcpy(out + place_of(i) * sizeof item, &item, sizeof item);
+    }
+  });
 }
 
 }  // namespace
 
-void Slots::find(i64* rows, size_t size, Job& job) const {
-  std::vector<i64> floors(is_sparse || !lost.empty() ? 2 * size : 0);
-  i64 *keys = floors.data(), *places = keys + floors.size() / 2;
-  if (is_sparse) find_floors(run_rows, nullptr, rows, size, keys, places, job);
-  for (size_t i = 0; i < size; ++i) {
-    u64 slot = rows[i], end = count;
-    if (is_sparse) {
-      end = places[i] < 0 ? 0 : std::min(count, run_slots[places[i] + 1]);
-      if (end) slot = run_slots[places[i]] + (slot - keys[i]);
-    }
-    rows[i] = slot < end ? slot : kNoSlot;
-  }
-  for (const Integers& stretch : lost) {
-    find_floors(stretch, nullptr, rows, size, keys, places, job);
-    for (size_t i = 0; i < size; ++i) rows[i] = keys[i] == rows[i] ? kNoSlot : rows[i];
-  }
-}
-
-void Column::gather(const i64* wanted, const size_t* places, size_t count, Gathered out,
+void Column::gather(const u64* wanted, const size_t* places, size_t count, Gathered out,
                     Job& job) const {
-  if (width == 1) return gather_items<u8>(*this, wanted, places, count, out, job);
-  if (width == 2) return gather_items<u16>(*this, wanted, places, count, out, job);
-  if (width == 4) return gather_items<u32>(*this, wanted, places, count, out, job);
-  if (width == 8) return gather_items<u64>(*this, wanted, places, count, out, job);
-  const auto found = [&](u64 slot, size_t place) KD_INLINE_LAMBDA {
-    if (!offsets.count) body.fail("its column " + name + " has another type than in other parts");
-    out.texts[place] = text_at(*this, slot);
-  };
-  const void* section = offsets.count ? offsets.first : body.data();
-  for_each_present<u64>(*this, section, wanted, places, count, out.missing, job, found);
+  Pacer pacer(job);
+  u64 own[Picks::kMost], own_gaps[Picks::kMost];
+  size_t own_places[Picks::kMost];
+  for (size_t next = 0; next < count; pacer.step(length)) {
+    size_t size = 0, present = 0;
+    for (; next < count && size < Picks::kMost; ++next) {
+      own[size] = wanted[next], own_places[size] = places ? places[next] : next;
+      size += wanted[next] < slots;
+    }
+    gaps.gather({own, size}, 0, own_gaps);
+    for (size_t i = 0; i < size; ++i) {
+      const size_t place = own_places[i];
+      const bool is_nan = own_gaps[i] == kUsualNaN && !has_text();
+      if (const u64 bits = usual_nan(width); KD_UNLIKELY(is_nan)) {
+        std::memcpy(out.items + place * length * width, &bits, width);
+      }
+      out.missing[place] = own_gaps[i] && !is_nan;
+      own[present] = own[i], own_places[present] = place;
+      present += !own_gaps[i];
+    }
+    has_text() ? gather_texts({own, present}, own_places, out.texts)
+               : gather_numbers({own, present}, own_places, out.items);
+  }
 }
 
-Texts Column::texts(u64 begin, u64 end) const {
-  const i64* ends = reinterpret_cast<const i64*>(offsets.first) + begin;
-  body.check(ends, (end - begin + 1) * sizeof(i64));
-  const u64 start = offsets[begin], stop = offsets[end];
-  if (start > stop || stop > text_bytes)
+void Column::gather_numbers(const Picks& picks, const size_t* places, u8* out) const {
+  if (length > 1) {
+    for (size_t i = 0; i < picks.count; ++i) {
+      read_numbers(picks.indices[i] * length, length, out + places[i] * length * width);
+    }
+    return;
+  }
+  u64 bits[Picks::kMost], added[Picks::kMost];
+  values.gather(picks, 0, bits);
+  if (!corrections.is_zero()) corrections.gather(picks, 0, added);
+  grid.join(bits, corrections.is_zero() ? nullptr : added, picks.count);
+  narrow(bits, picks.count, width, out, [places](size_t i) { return places[i]; });
+}
+
+void Column::gather_texts(const Picks& picks, const size_t* places, std::string_view* out) const {
+  u64 codes[Picks::kMost], starts[Picks::kMost], stops[Picks::kMost];
+  if (width) values.gather(picks, 0, codes);
+  const auto is_label = [&](u64 code) { return code < offsets.count() - 1; };
+  if (width && !std::all_of(codes, codes + picks.count, is_label)) {
+    body.fail("column " + name + " has a code that stands for no text");
+  }
+  const Picks texts = width ? Picks(codes, picks.count) : picks;
+  offsets.gather(texts, 0, starts), offsets.gather(texts, 1, stops);
+  for (size_t i = 0; i < picks.count; ++i) out[places[i]] = text_between(starts[i], stops[i]);
+}
+
+KD_INLINE std::string_view Column::text_between(u64 start, u64 stop) const {
+  if (KD_UNLIKELY(start > stop || stop > text_bytes)) {
     body.fail("column " + name + " has offsets outside its text");
-  if (start < stop) body.check(text + start, stop - start);
-  return {text, stop, ends, end - begin};
+  }
+  body.check(text + start, stop - start);
+  return {text + start, stop - start};
+}
+
+void Column::read_numbers(u64 first, size_t count, u8* out) const {
+  const bool are_bits = grid.is_none() && corrections.is_zero();
+  if (const u8* plain = are_bits ? values.plain_bytes(width, first, first + count) : nullptr) {
+    return void(std::memcpy(out, plain, count * width));
+  }
+  u64 bits[kRun], added[kRun];
+  for (size_t size; count; first += size, count -= size, out += size * width) {
+    size = std::min<size_t>(count, kRun - first % Integers::kBlock);
+    values.read(first, size, bits);
+    if (!corrections.is_zero()) corrections.read(first, size, added);
+    grid.join(bits, corrections.is_zero() ? nullptr : added, size);
+    narrow(bits, size, width, out, [](size_t i) { return i; });
+  }
+}
+
+void Column::read_gaps(u64 first, size_t count, u8* missing, u8* numbers) const {
+  const u64 nan = usual_nan(width);
+  const bool has_numbers = !has_text();
+  u64 some[kRun];
+  for (size_t at = 0, size; at < count; at += size) {
+    size = std::min(count - at, kRun);
+    gaps.read(first + at, size, some);
+    u64 any = 0;
+    for (size_t i = 0; i < size; ++i) missing[at + i] = some[i] != kNoGap, any |= some[i];
+    for (size_t i = 0; any & kUsualNaN && numbers && has_numbers && i < size; ++i) {
+      if (some[i] != kUsualNaN) continue;
+      missing[at + i] = false, std::memcpy(numbers + (at + i) * length * width, &nan, width);
+    }
+  }
+}
+
+Texts Column::texts(u64 first, size_t count, i64* ends) const {
+  offsets.read(first, count + 1, reinterpret_cast<u64*>(ends));
+  text_between(ends[0], ends[count]);
+  return {text, size_t(ends[count]), ends, count};
 }
 
 }  // namespace kd

@@ -1,28 +1,20 @@
-// A file's values for its rows. formats/index.md is the specification.
+// A file's values for its slots. formats/index.md is the specification.
 #pragma once
 
 #include <string>
-#include <vector>
 
 #include "base/body.hpp"
-#include "base/rising.hpp"
+#include "base/grid.hpp"
+#include "base/integers.hpp"
 #include "base/texts.hpp"
 
 namespace kd {
 
-constexpr i64 kNoSlot = -1;
+// What a slot has instead of a stored value.
+enum Gap { kNoGap, kMissing, kUsualNaN };
 
-// Which of a file's rows have values, and where. The rows count from 0.
-struct Slots {
-  const Body& body;
-  u64 count;
-  bool is_sparse;
-  Integers run_rows, run_slots;
-  std::vector<Integers> lost;  // each rises
-
-  // Turns rows into their slots, or kNoSlot.
-  void find(i64* rows, size_t size, Job& job) const;
-};
+// The bits of the NaN that arithmetic and parsers give.
+inline u64 usual_nan(size_t width) { return width == 4 ? 0x7FC00000 : 0x7FF8000000000000; }
 
 // Where gathered values go. `missing` starts as all ones, and is cleared for each that is found.
 struct Gathered {
@@ -35,18 +27,34 @@ struct Column {
   const Body& body;
   std::string name;  // for messages
   u64 slots;
-  const u8* missing;  // null if none is
-  const u8* values;   // numbers, or codes of text
-  size_t width;       // of each of those; 0 if there are none
-  Integers offsets;   // of its texts, or of the labels that its codes stand for
+  size_t width;   // the bytes of each number or code; 0 if it has neither
+  size_t length;  // the numbers in a slot
+  Grid grid;
+  Integers gaps, values, corrections;
+  Integers offsets;  // of its texts, or of the labels that its codes stand for
   const char* text;
   size_t text_bytes;
 
-  // The values of some slots go to `places`, or if that is null to the start.
-  void gather(const i64* slots, const size_t* places, size_t count, Gathered out, Job& job) const;
+  bool has_text() const { return offsets.count(); }
 
-  // A run of its texts or labels, checked.
-  Texts texts(u64 begin, u64 end) const;
+  // The values of some slots go to `places`, or if that is null to the start. A slot that it lacks
+  // is passed over.
+  void gather(const u64* slots, const size_t* places, size_t count, Gathered out, Job& job) const;
+
+  // Writes consecutive numbers or codes. What is written for a gap means nothing.
+  void read_numbers(u64 first, size_t count, u8* out) const;
+
+  // Flags the missing among consecutive slots, and puts each NaN into `numbers` unless that is
+  // null.
+  void read_gaps(u64 first, size_t count, u8* missing, u8* numbers) const;
+
+  // A run of its texts or labels, checked. `ends` has room for one more offset than that.
+  Texts texts(u64 first, size_t count, i64* ends) const;
+
+ private:
+  void gather_numbers(const Picks& picks, const size_t* places, u8* out) const;
+  void gather_texts(const Picks& picks, const size_t* places, std::string_view* out) const;
+  std::string_view text_between(u64 start, u64 stop) const;
 };
 
 }  // namespace kd

@@ -76,7 +76,6 @@ inline bool clamp_degrees(double* point, int latitude_axis) {
 }
 
 // Degrees as triples on the unit sphere.
-void unit_vector(double latitude, double longitude, double* out);
 void unit_vectors(const double* degrees, size_t count, int latitude_axis, double* out, Job& job);
 
 }  // namespace kd

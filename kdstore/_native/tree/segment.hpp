@@ -8,6 +8,16 @@
 
 namespace kd {
 
+// Leads from a row to its slot. A plain file has `order`, a packed one `blocks`, or either none.
+struct RowIndex {
+  Integers order;        // the slots, in the order of their rows
+  Integers blocks;       // the same, divided by Integers::kBlock
+  Integers sorted_rows;  // with `blocks`, unless the rows are the last ones below the limit
+
+  bool exists() const { return order.count() || blocks.count(); }
+};
+
+// A slot is a position, or past the positions the place of a row that has values but no point.
 struct Segment {
   const Body& body;
   Tree searched;
@@ -15,8 +25,10 @@ struct Segment {
   bool extreme;
   u64 live_count;
   std::shared_ptr<const void> memory;  // whatever the trees point to, other than the body
+  RowIndex row_index = {};
 
-  bool has_degrees() const { return own.points != searched.points || own.dims != searched.dims; }
+  bool has_degrees() const { return own.dims != searched.dims; }
+  u64 slots() const { return own.row_numbers.count(); }
 };
 
 // A bit for each row, lowest first. They are looked up at random, so they must be small.
@@ -30,12 +42,12 @@ struct KeptRows {
 Segment with_only(const Segment& whole, KeptRows kept, Job& job);
 size_t filter_bytes(const Segment& whole);
 
-// Makes a segment that has no flags into one less some positions. It takes time for those alone,
+// Makes a segment that has no flags into one less some slots. It takes time for those alone,
 // and so leaves the boxes loose. The result too borrows from `whole`.
 class Deletions {
  public:
   explicit Deletions(const Segment& whole);
-  void add(const i64* positions, size_t count, Job& job);  // quickest where they rise
+  void add(const i64* slots, size_t count, Job& job);  // quickest where they rise
   const Segment& rest() const { return rest_; }
 
  private:

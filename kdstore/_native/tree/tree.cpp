@@ -1,8 +1,9 @@
 #include "tree/tree.hpp"
 
-#include <cmath>
 #include <functional>
 #include <vector>
+
+#include "tree/leaf_reader.hpp"
 
 namespace kd {
 namespace {
@@ -12,7 +13,7 @@ std::pair<const u8*, size_t> bytes_of(const void* array, size_t item_bytes, u64 
 }
 
 // An extent is its lows and then its highs. Adding zero turns -0 into +0, as in a box.
-void widen(double* extent, const double* low, const double* high, int dims) {
+void enlarge(double* extent, const double* low, const double* high, int dims) {
   for (int axis = 0; axis < dims; ++axis) {
     extent[axis] = std::min(extent[axis], low[axis] + 0.0);
     extent[dims + axis] = std::max(extent[dims + axis], high[axis] + 0.0);
@@ -26,47 +27,95 @@ bool encloses(const double* extent, const double* low, const double* high, int d
 
 }  // namespace
 
-void Tree::check_group(int tier, u64 parent) const {
-  const SeenMap::Round begun = blocks.round();
-  const u64 group = first_group[tier] + parent;
-  const u64 begin = tier == leaf_tier ? leaf_start(parent * kLanes) : 0;
-  const u64 end = tier == leaf_tier ? leaf_start(std::min(leaves(), (parent + 1) * kLanes)) : 0;
-  const auto spans = {bytes_of(stored_boxes_, dims * 2 * kLanes * coordinate_bytes(), group, 1),
-                      bytes_of(stored_least_rows_, kLanes * row_bytes(), group, 1),
-                      bytes_of(points, dims * coordinate_bytes(), begin, end - begin),
-                      bytes_of(rows, row_bytes(), begin, end - begin)};
-  // Asked for together, the pages of an uncached file take one wait between them.
-  for (const auto& [first, bytes] : spans) blocks.request(first, bytes);
-  for (const auto& [first, bytes] : spans) blocks.check(first, bytes);
-  check_rows(begin, end);
-  seen_.add(group, begun);
+void Tree::derive_boxes(u64 stored_groups, double slack) {
+  derived_boxes_ = lazy_zeros(groups() * dims * 2 * kLanes * sizeof(double));
+  boxes = derived_boxes_.get(), stored_groups_ = stored_groups;
+  slack_ = slack, box_overlap = 4 * slack;
 }
 
-void Tree::check_rows(u64 begin, u64 end) const {
-  const auto [first, bytes] = bytes_of(rows, row_bytes(), begin, end - begin);
-  blocks.check(first, bytes);
-  // Row numbers index the caller's arrays, so a right checksum is not enough.
-  const auto largest_in = [&](const auto* numbers) {
-    auto largest = std::decay_t<decltype(*numbers)>{0};
-    for (u64 position = begin; position < end; ++position) {
-      largest = std::max(largest, numbers[position]);
+void Tree::check_boxes(u64 group) const {
+  const SeenMap::Round begun = blocks.round();
+  if (group < stored_groups_) {
+    const auto [first, bytes] =
+        bytes_of(stored_boxes_, dims * 2 * kLanes * coordinate_bytes(), group, 1);
+    blocks.request(first, bytes), blocks.check(first, bytes);
+  }
+  if (derived_boxes_) derive_group(group);
+  seen_.add(group * SeenMap::kInWord + kBoxes, begun);
+}
+
+void Tree::derive_group(u64 group) const {
+  const size_t size = dims * 2 * kLanes;
+  const auto is_low = [](size_t i) { return i / kLanes % 2 == 0; };
+  double ends[3 * 2 * kLanes];
+  for (size_t i = 0; i < size; ++i) {
+    const double* stored = static_cast<const double*>(stored_boxes_) + group * size + i;
+    const double sign = is_low(i) ? 1 : -1;
+    ends[i] = group < stored_groups_ ? *stored - sign * slack_ : sign * kInfinity;
+  }
+  LeafReader reader;
+  const u64 first_leaf = (group - first_group[leaf_tier]) * kLanes;
+  for (u64 lane = 0; group >= stored_groups_ && lane < std::min<u64>(kLanes, leaves()); ++lane) {
+    const Leaf leaf = leaf_at(first_leaf + lane);
+    const double* column = reader.points<double>(*this, leaf);
+    for (int axis = 0; leaf.count && axis < dims; ++axis, column += leaf.count) {
+      const auto [low, high] = std::minmax_element(column, column + leaf.count);
+      ends[2 * axis * kLanes + lane] = *low + 0.0,
+                               ends[(2 * axis + 1) * kLanes + lane] = *high + 0.0;
     }
-    return u64{largest};
-  };
-  const u64 largest = wide_rows ? largest_in(static_cast<const u64*>(rows))
-                                : largest_in(static_cast<const u32*>(rows));
-  if (begin < end && largest >= row_limit) {
+  }
+  // Another thread may be reading the same values already, so only what differs is written.
+  u64* out = reinterpret_cast<u64*>(derived_boxes_.get()) + group * size;
+  for (size_t i = 0; i < size; ++i) {
+    u64 found = __atomic_load_n(out + i, __ATOMIC_ACQUIRE);
+    if (found == bit_cast<u64>(ends[i])) continue;
+    __atomic_compare_exchange_n(out + i, &found, bit_cast<u64>(ends[i]), false, __ATOMIC_ACQ_REL,
+                                __ATOMIC_ACQUIRE);
+  }
+}
+
+void Tree::check_least_rows(u64 group) const {
+  const SeenMap::Round begun = blocks.round();
+  const auto [first, bytes] = bytes_of(stored_least_rows_, kLanes * row_bytes(), group, 1);
+  blocks.check(first, bytes);
+  seen_.add(group * SeenMap::kInWord + kLeastRows, begun);
+}
+
+void Tree::check_leaf(u64 number) const {
+  const SeenMap::Round begun = blocks.round();
+  const Leaf leaf = leaf_at(number);
+  const u64 end = leaf.begin + leaf.count;
+  // Asked for together, the pages of an uncached file take one wait between them.
+  row_numbers.request(leaf.begin, end);
+  const auto [first, bytes] =
+      encoded ? encoded->bytes_of(leaf)
+              : bytes_of(points, dims * coordinate_bytes(), leaf.begin, leaf.count);
+  blocks.request(first, bytes), blocks.check(first, bytes);
+  u64 some[Integers::kBlock];
+  for (u64 at = leaf.begin; at < end; at += std::size(some)) {
+    read_rows(at, std::min<u64>(std::size(some), end - at), some);
+  }
+  seen_.add((first_group[leaf_tier] + number / kLanes) * SeenMap::kInWord + number % kLanes, begun);
+}
+
+void Tree::read_rows(u64 begin, size_t count, u64* out) const {
+  row_numbers.read(begin, count, out);
+  // Row numbers index the caller's arrays, so a right checksum is not enough.
+  u64 largest = 0;
+  for (size_t i = 0; i < count; ++i) largest = std::max(largest, out[i]);
+  if (count && largest >= row_limit) {
     blocks.fail("the rows section holds row " + std::to_string(largest) + " of only " +
                 std::to_string(row_limit));
   }
 }
 
-void Tree::check_boxes(u64 group) const {
-  for (const auto& [first, bytes] :
-       {bytes_of(stored_boxes_, dims * 2 * kLanes * coordinate_bytes(), group, 1),
-        bytes_of(stored_least_rows_, kLanes * row_bytes(), group, 1)}) {
-    blocks.check(first, bytes);
-  }
+void Tree::read_point(const Leaf& leaf, u64 position, double* out) const {
+  open_leaf(leaf.number);
+  if (encoded) return encoded->decode_point(leaf, position - leaf.begin, out);
+  with_coordinate_type([&](auto type) {
+    const auto* column = leaf_points<decltype(type)>(leaf.begin) + (position - leaf.begin);
+    for (int axis = 0; axis < dims; ++axis) out[axis] = column[axis * leaf.count];
+  });
 }
 
 void Tree::copy_box(int tier, u64 node, double* out) const {
@@ -80,12 +129,12 @@ void Tree::copy_box(int tier, u64 node, double* out) const {
 }
 
 void Tree::read_extent(double* out) const {
-  check_boxes(0);
+  open_group(0, 0);
   copy_box(0, 0, out);
   std::vector<double> box(2 * dims);
   for (u64 node = 1; node < nodes_in(0); ++node) {
     copy_box(0, node, box.data());
-    widen(out, box.data(), box.data() + dims, dims);
+    enlarge(out, box.data(), box.data() + dims, dims);
   }
 }
 
@@ -104,36 +153,20 @@ void Tree::widen_to_live(int tier, u64 parent, double* extent) const {
     if (node >= nodes_in(tier) || !live_count(tier, node)) continue;
     copy_box(tier, node, low);
     if (!dead_count(tier, node)) {
-      widen(extent, low, high, dims);
+      enlarge(extent, low, high, dims);
     } else if (encloses(extent, low, high, dims)) {
       continue;
     } else if (tier < leaf_tier) {
       widen_to_live(tier + 1, node, extent);
     } else {
-      for (u64 position = leaf_start(node); position < leaf_start(node + 1); ++position) {
-        copy_point(node, position, low);
-        if (is_live(position)) widen(extent, low, low, dims);
+      LeafReader reader;
+      const Leaf leaf = leaf_at(node);
+      for (u64 position = leaf.begin; position < leaf.begin + leaf.count; ++position) {
+        reader.copy_point(*this, leaf, position, low);
+        if (is_live(position)) enlarge(extent, low, low, dims);
       }
     }
   }
-}
-
-void read_points(const Tree& tree, const i64* positions, size_t count, double* out, Job& job) {
-  job.for_each_slice(count, 4096, [&](size_t i, size_t end) {
-    u64 leaf = 0;
-    for (; i < end; ++i) {
-      const u64 position = positions[i];
-      if (position >= tree.count) {
-        std::fill_n(out + i * tree.dims, tree.dims, std::nan(""));
-        continue;
-      }
-      if (position < tree.leaf_start(leaf) || position >= tree.leaf_start(leaf + 1)) {
-        leaf = tree.leaf_holding(position);
-      }
-      tree.open_leaf(leaf);
-      tree.copy_point(leaf, position, out + i * tree.dims);
-    }
-  });
 }
 
 }  // namespace kd

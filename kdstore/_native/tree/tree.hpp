@@ -5,7 +5,7 @@
 // relatives, so one vector operation tests all that lie three levels below a node.
 #pragma once
 
-#include "base/blocks.hpp"
+#include "tree/encoded_points.hpp"
 
 namespace kd {
 
@@ -37,13 +37,16 @@ struct Shape {
     return static_cast<unsigned __int128>(node << (63 - level)) * (2 * count) >> 64;
   }
   u64 leaf_start(u64 leaf) const { return start(depth, leaf); }
+  KD_INLINE Leaf leaf_at(u64 number) const {
+    return {number, leaf_start(number), leaf_start(number + 1) - leaf_start(number)};
+  }
   u64 slot_of(int tier, u64 node) const { return first_group[tier] * kLanes + node; }
   u64 leaf_holding(u64 position) const {
     return ((static_cast<unsigned __int128>(position + 1) << depth) - 1) / count;
   }
 };
 
-// A tree's arrays. Coordinates are float or double, and row numbers have 32 or 64 bits.
+// A plain tree's arrays. Coordinates are float or double, and row numbers have 32 or 64 bits.
 struct Arrays : Shape {
   using Shape::Shape;
 
@@ -89,21 +92,6 @@ struct Arrays : Shape {
     return number - (u64{1} << level);
   }
 
-  KD_INLINE void prefetch_rows(u64 position, u64 count) const {
-    const u8* first = static_cast<const u8*>(rows) + position * row_bytes();
-    __builtin_prefetch(first);
-    __builtin_prefetch(first + count * row_bytes() / 2);
-    __builtin_prefetch(first + count * row_bytes() - 1);
-  }
-
-  KD_INLINE void prefetch_point(u64 leaf, u64 position) const {
-    const u64 first = leaf_start(leaf), size = leaf_start(leaf + 1) - first;
-    const u8* value =
-        static_cast<const u8*>(points) + (first * dims + position - first) * coordinate_bytes();
-    for (int axis = 0; axis < dims; ++axis)
-      __builtin_prefetch(value + axis * size * coordinate_bytes());
-  }
-
   // Calls work(T{}) with the coordinates' type.
   template <class Work>
   KD_INLINE auto with_coordinate_type(Work work) const {
@@ -147,17 +135,27 @@ struct LiveFlags {
 // check, so only a clamped value may index memory.
 class Tree : public Arrays {
  public:
-  Tree(const Arrays& arrays, u64 row_limit, const Blocks& blocks)
+  // Where `arrays` has no points they must be given as `encoded`, and it has no rows if they are
+  // packed. `row_numbers` may go on past the last position, for rows that have no point.
+  Tree(const Arrays& arrays, const Integers& row_numbers, u64 row_limit, const Blocks& blocks)
       : Arrays(arrays),
         row_limit(row_limit),
         blocks(blocks),
-        seen_(groups()),
+        row_numbers(row_numbers),
+        seen_(groups() * SeenMap::kInWord),
         stored_boxes_(boxes),
         stored_least_rows_(least_rows) {}
+
+  // Has the boxes worked out as they are opened: the first `stored_groups` from those in the file,
+  // widened by `slack`, and the others from their leaves. They are of doubles.
+  void derive_boxes(u64 stored_groups, double slack);
 
   const u64 row_limit;  // above every row number
   const Blocks& blocks;
   LiveFlags live;
+  std::shared_ptr<const EncodedPoints> encoded;
+  const Integers row_numbers;
+  double box_overlap = 0;  // how far another node's points may reach into a box
 
   bool is_live(u64 position) const { return !live || live.from(position) & 1; }
   u64 dead_count(int tier, u64 node) const {
@@ -167,37 +165,52 @@ class Tree : public Arrays {
     return start(level_of(tier), node + 1) - start(level_of(tier), node) - dead_count(tier, node);
   }
 
-  // Makes the children of `parent`, which lie in `tier`, safe to read, with their points if they
-  // are leaves. Returns their group.
+  // Makes the boxes of the children of `parent`, which lie in `tier`, safe to read. Returns their
+  // group.
   KD_INLINE u64 open_group(int tier, u64 parent) const {
     const u64 group = first_group[tier] + parent;
-    if (KD_UNLIKELY(!seen_.has(group, blocks.round()))) check_group(tier, parent);
+    if (KD_UNLIKELY(!has_seen(group, kBoxes))) check_boxes(group);
     return group;
   }
-  KD_INLINE void open_leaf(u64 leaf) const { open_group(leaf_tier, leaf / kLanes); }
-
-  // Less than opening: makes only these safe to read.
-  void check_rows(u64 begin, u64 end) const;
-  void check_boxes(u64 group) const;
-
-  // A row number that is safe to index an array with.
-  u64 clamped_row(u64 position) const { return std::min(row(position), row_limit - 1); }
-
-  // Writes a point of an opened leaf.
-  template <class Out>
-  void copy_point(u64 leaf, u64 position, Out* out) const {
-    const u64 first = leaf_start(leaf), size = leaf_start(leaf + 1) - first;
-    with_coordinate_type([&](auto type) {
-      const auto* column = leaf_points<decltype(type)>(first) + (position - first);
-      for (int axis = 0; axis < dims; ++axis) out[axis] = column[axis * size];
-    });
+  KD_INLINE void open_least_rows(u64 group) const {
+    if (KD_UNLIKELY(!has_seen(group, kLeastRows))) check_least_rows(group);
   }
 
-  // The same for any position.
+  // Makes a leaf's rows safe to read, and its points ready for a LeafReader.
+  KD_INLINE void open_leaf(u64 leaf) const {
+    if (KD_UNLIKELY(!has_seen(first_group[leaf_tier] + leaf / kLanes, leaf % kLanes)))
+      check_leaf(leaf);
+  }
+
+  // Of a position in an opened leaf. Only a clamped one is safe to index an array with.
+  KD_INLINE u64 row(u64 position) const {
+    return rows ? Arrays::row(position) : row_numbers.unchecked(position);
+  }
+  u64 clamped_row(u64 position) const { return std::min(row(position), row_limit - 1); }
+
+  // Writes consecutive rows, each checked to be below the limit.
+  void read_rows(u64 begin, size_t count, u64* out) const;
+
+  // Writes one point, with no need to decode the rest of its leaf.
+  void read_point(const Leaf& leaf, u64 position, double* out) const;
   void read_point(u64 position, double* out) const {
-    const u64 leaf = leaf_holding(position);
-    open_leaf(leaf);
-    copy_point(leaf, position, out);
+    read_point(leaf_at(leaf_holding(position)), position, out);
+  }
+
+  KD_INLINE void prefetch_rows(u64 position, u64 count) const {
+    if (!rows) return row_numbers.prefetch(position + count / 2);
+    const u8* first = static_cast<const u8*>(rows) + position * row_bytes();
+    __builtin_prefetch(first);
+    __builtin_prefetch(first + count * row_bytes() / 2);
+    __builtin_prefetch(first + count * row_bytes() - 1);
+  }
+
+  KD_INLINE void prefetch_point(const Leaf& leaf, u64 position) const {
+    if (encoded) return encoded->prefetch(leaf);
+    const u8* value = static_cast<const u8*>(points) +
+                      (leaf.begin * dims + position - leaf.begin) * coordinate_bytes();
+    for (int axis = 0; axis < dims; ++axis)
+      __builtin_prefetch(value + axis * leaf.count * coordinate_bytes());
   }
 
   // Writes the lows and then the highs of a node in an opened group, or of the whole tree.
@@ -208,14 +221,22 @@ class Tree : public Arrays {
   void read_live_extent(double* out) const;
 
  private:
-  void check_group(int tier, u64 parent) const;
+  enum Part { kBoxes = kLanes, kLeastRows };
+
+  KD_INLINE bool has_seen(u64 group, unsigned part) const {
+    return seen_.has(group * SeenMap::kInWord + part, blocks.round());
+  }
+  void check_boxes(u64 group) const;
+  void check_least_rows(u64 group) const;
+  void check_leaf(u64 number) const;
+  void derive_group(u64 group) const;
   void widen_to_live(int tier, u64 parent, double* extent) const;
 
-  SeenMap seen_;
+  SeenMap seen_;  // for each group: its eight leaves, and its parts
   const void *stored_boxes_, *stored_least_rows_;  // in the file, whatever the flags
+  u64 stored_groups_ = groups();
+  double slack_ = 0;
+  std::shared_ptr<u8[]> derived_boxes_;
 };
-
-// Writes the points at these positions, one a row; NaN for a position outside the tree.
-void read_points(const Tree& tree, const i64* positions, size_t count, double* out, Job& job);
 
 }  // namespace kd

@@ -1,0 +1,162 @@
+// Runs of integers that are stored as a base, and an offset of a few bits for each.
+#pragma once
+
+#include "base/simd.hpp"
+
+namespace kd {
+
+// A mapped file may change at any moment, so the compiler must not read these bytes again.
+KD_INLINE u64 load_word(const u8* bytes) {
+  u64 word;
+  std::memcpy(&word, bytes, sizeof word);
+  asm("" : "+r"(word));
+  return word;
+}
+
+// Calls work(Item{}) with the unsigned type of 1, 2, 4 or 8 bytes.
+template <class Work>
+KD_INLINE void with_unsigned(size_t width, Work work) {
+  width == 1 ? work(u8{}) : width == 2 ? work(u16{}) : width == 4 ? work(u32{}) : work(u64{});
+}
+
+// Reads integers of `width` bytes, which need not be aligned.
+template <bool Signed>
+KD_INLINE void widen(const u8* items, size_t width, size_t count, u64* out) {
+  with_unsigned(width, [&](auto type) KD_INLINE_LAMBDA {
+    for (size_t i = 0; i < count; ++i) {
+      std::conditional_t<Signed, std::make_signed_t<decltype(type)>, decltype(type)> item;
+      std::memcpy(&item, items + i * sizeof item, sizeof item);
+      out[i] = item;
+    }
+  });
+}
+
+namespace native {
+typedef u64 Longs __attribute__((vector_size(sizeof(Vector))));
+}
+
+// Eight 64-bit integers.
+struct Longs {
+  native::Longs part[kParts];
+
+  static KD_INLINE Longs bits_of(const Lanes& x) {
+    Longs bits;
+    KD_EACH_PART(i) bits.part[i] = native::Longs(x.part[i]);
+    return bits;
+  }
+  KD_INLINE Lanes as_floats() const {
+    Lanes x;
+    KD_EACH_PART(i) x.part[i] = native::Vector(part[i]);
+    return x;
+  }
+  KD_INLINE void store(u64* values) const {
+    KD_EACH_PART(i) std::memcpy(values + i * native::kWidth, &part[i], sizeof part[i]);
+  }
+};
+
+// The widths from 57 to 63 are not used, so that one load of eight bytes gets any offset.
+constexpr unsigned kMostNarrowWidth = 56;
+KD_INLINE unsigned width_to_hold(u64 offset) {
+  const unsigned width = offset ? highest_bit(offset) + 1 : 0;
+  return width > kMostNarrowWidth ? 64 : width;
+}
+
+// A width is stored in six bits.
+KD_INLINE unsigned code_of_width(unsigned width) { return std::min(width, 63u); }
+KD_INLINE unsigned width_in(u64 word) { return (word & 63) + ((word & 63) == 63); }
+
+KD_INLINE size_t run_bytes(size_t count, unsigned width) { return (count * width + 7) / 8; }
+
+// Reading one may touch up to 64 bytes past its end.
+struct Run {
+  const u8* bits;
+  unsigned width;
+  u64 base;
+
+  KD_INLINE u64 operator[](size_t i) const {
+    return base + (load_word(bits + i * width / 8) >> i * width % 8 & first_bits(width));
+  }
+
+  // Calls visit(values, offset of the first) for each eight, of which the last may be too many.
+  template <class Visit>
+  KD_INLINE void for_each_eight(size_t count, Visit visit) const {
+    const u64 mask = first_bits(width), own_base = base;
+    const size_t step = width;
+    const u8* from = bits;
+    Longs values;
+#if defined(__AVX512F__)
+    const __m512i lanes = _mm512_setr_epi64(0, 1, 2, 3, 4, 5, 6, 7);
+    const auto starts = native::Longs(_mm512_mul_epu32(lanes, _mm512_set1_epi64(step)));
+    const __m512i low = __m512i(starts >> 6), high = __m512i((starts >> 6) + 1);
+    const __m512i down = __m512i(starts & 63), up = __m512i(64 - (starts & 63));
+    for (size_t at = 0; at < count; at += kLanes, from += step) {
+      const __m512i words = _mm512_loadu_si512(from);
+      const __m512i joined = _mm512_srlv_epi64(_mm512_permutexvar_epi64(low, words), down) |
+                             _mm512_sllv_epi64(_mm512_permutexvar_epi64(high, words), up);
+      values.part[0] = (native::Longs(joined) & mask) + own_base;
+      visit(values, at);
+    }
+#elif defined(__AVX2__)
+    // Each half of a register loads the sixteen bytes that hold two offsets.
+    __m256i picks[kParts], shifts[kParts];
+    KD_EACH_PART(i) {
+      const __m256i lanes = _mm256_setr_epi64x(4 * i, 4 * i + 1, 4 * i + 2, 4 * i + 3);
+      const __m256i starts = _mm256_mul_epu32(lanes, _mm256_set1_epi64x(step));
+      const __m256i bytes = _mm256_srli_epi64(starts, 3);
+      const __m256i within = bytes - _mm256_unpacklo_epi64(bytes, bytes);
+      const __m256i spread = _mm256_setr_epi64x(0, 0x0808080808080808, 0, 0x0808080808080808);
+      picks[i] = _mm256_shuffle_epi8(within, spread) + 0x0706050403020100, shifts[i] = starts & 7;
+    }
+    for (size_t at = 0; at < count; at += kLanes, from += step) {
+      KD_EACH_PART(i) {
+        const auto half = [&](int lane) {
+          return reinterpret_cast<const __m128i*>(from + lane * step / 8);
+        };
+        const __m256i words = _mm256_loadu2_m128i(half(4 * i + 2), half(4 * i));
+        const __m256i own = _mm256_srlv_epi64(_mm256_shuffle_epi8(words, picks[i]), shifts[i]);
+        values.part[i] = (native::Longs(own) & mask) + own_base;
+      }
+      visit(values, at);
+    }
+#else
+    for (size_t at = 0; at < count; at += kLanes, from += step) {
+      const auto offset = [&](int lane) {
+        return load_word(from + lane * step / 8) >> lane * step % 8;
+      };
+      KD_EACH_PART(i) {
+        values.part[i] = (native::Longs{offset(2 * i), offset(2 * i + 1)} & mask) + own_base;
+      }
+      visit(values, at);
+    }
+#endif
+  }
+};
+
+// The least of some signed values, and the width that their offsets from it need.
+struct Frame {
+  u64 base;
+  unsigned width;
+};
+
+KD_INLINE Frame frame_of(const u64* values, size_t count) {
+  i64 least = count ? values[0] : 0, greatest = least;
+  for (size_t i = 0; i < count; ++i) {
+    least = std::min(least, i64(values[i])), greatest = std::max(greatest, i64(values[i]));
+  }
+  return {u64(least), width_to_hold(u64(greatest) - u64(least))};
+}
+
+// Writes the offsets of some values from `base`, and returns their end. `out` has 8 bytes to spare.
+inline u8* write_run(const u64* values, size_t count, u64 base, unsigned width, u8* out) {
+  u8* const end = out + run_bytes(count, width);
+  u64 held = 0;
+  for (size_t i = 0, used = 0; width && i < count; ++i) {
+    held |= (values[i] - base) << used, used += width;
+    std::memcpy(out, &held, sizeof held);
+    held = used < 64 ? held >> (used & ~size_t{7}) : 0;
+    out += used / 8, used %= 8;
+  }
+  return end;
+}
+
+}  // namespace kd

@@ -1,0 +1,74 @@
+// The one way to a leaf's points. A plain leaf is read where it lies, and any other is decoded into
+// a small cache. A reader belongs to one thread, within one call.
+#pragma once
+
+#include "base/buffer.hpp"
+#include "tree/tree.hpp"
+
+namespace kd {
+
+class LeafReader {
+ public:
+  // Holds the leaves round a sweep through the tree, well within the L2 cache.
+  static constexpr size_t kSweepBytes = 256 << 10;
+
+  // With no bytes to spare, it holds only the last leaf.
+  explicit LeafReader(size_t cache_bytes = 0) : cache_bytes_(cache_bytes) {}
+  LeafReader(const LeafReader&) = delete;
+
+  // The leaf's points as [axis][point], checked. They last until the next call, and a vector load
+  // may overrun them.
+  template <class T>
+  KD_INLINE const T* points(const Tree& tree, const Leaf& leaf) {
+    if (!tree.encoded) return tree.open_leaf(leaf.number), tree.leaf_points<T>(leaf.begin);
+    const size_t slot = leaf.number & last_slot_;
+    const bool is_held =
+        tags_[slot].points == tree.encoded.get() && tags_[slot].leaf == leaf.number;
+    return static_cast<const T*>(is_held ? bytes_in(slot) : decode(tree, leaf));
+  }
+
+  KD_INLINE void copy_point(const Tree& tree, const Leaf& leaf, u64 position, double* out) {
+    tree.with_coordinate_type([&](auto type) KD_INLINE_LAMBDA {
+      const auto* column = points<decltype(type)>(tree, leaf) + (position - leaf.begin);
+      for (int axis = 0; axis < tree.dims; ++axis) out[axis] = column[axis * leaf.count];
+    });
+  }
+
+ private:
+  struct Tag {
+    const EncodedPoints* points;
+    u64 leaf;
+  };
+
+  void* bytes_in(size_t slot) const { return bytes_.get() + slot * slot_bytes_; }
+  const void* decode(const Tree& tree, const Leaf& leaf);
+
+  const size_t cache_bytes_;
+  size_t slot_bytes_ = 0, last_slot_ = 0, decoded_ = 0;
+  Tag only_tag_ = {}, *tags_ = &only_tag_;
+  Buffer<Tag> many_tags_;
+  Buffer<u8> bytes_;
+};
+
+// Reads points at any positions, each in the cheaper way: alone, or with the rest of its leaf.
+class PointReader {
+ public:
+  KD_INLINE void read(const Tree& tree, u64 position, double* out) {
+    if (&tree == tree_ && position - leaf_.begin < leaf_.count) {
+      if (++reads_ > kReadsBeforeDecoding) return leaves_.copy_point(tree, leaf_, position, out);
+    } else {
+      tree_ = &tree, leaf_ = tree.leaf_at(tree.leaf_holding(position)), reads_ = 0;
+    }
+    tree.read_point(leaf_, position, out);
+  }
+
+ private:
+  static constexpr int kReadsBeforeDecoding = 1;
+
+  LeafReader leaves_;
+  const Tree* tree_ = nullptr;
+  Leaf leaf_ = {};
+  int reads_ = 0;
+};
+
+}  // namespace kd

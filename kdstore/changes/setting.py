@@ -1,0 +1,119 @@
+"""Gives shards other columns, and leaves their trees as they are."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from kdstore.arguments.columns import pieces_of
+from kdstore.building.column_spool import ColumnSpool
+from kdstore.building.copying import StoredPoints, forget_checks, stored_values
+from kdstore.building.new_columns import require_few_columns, values_in
+from kdstore.building.row_values import RowValues
+from kdstore.building.segment_plan import SegmentPlan, add_values
+from kdstore.building.tree_build import TreeBuild
+from kdstore.building.workspace import Workspace
+from kdstore.changes.member_stores import MemberStore
+from kdstore.columns.stash import Room
+from kdstore.format.column_types import ColumnType, within_header
+from kdstore.index.contents import Contents
+from kdstore.index.members import Member
+from kdstore.storage.draft import Blueprint
+
+
+class Setting(NamedTuple):
+    """The columns that an index is to have, and values for those among them that are new."""
+
+    types: dict[str, ColumnType]
+    values: RowValues
+    adds_rows: bool  # whether rows that have no slot are to get one
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any], contents: Contents, room: Room) -> "Setting":
+        """Read the caller's values for every row. None drops a column."""
+        summary, dropped = contents.summary, [name for name in given if given[name] is None]
+        if unknown := [name for name in dropped if name not in summary.columns]:
+            raise ValueError(
+                f"set_columns drops {unknown[0]!r}, but the index has {list(summary.columns)}"
+            )
+        require_few_columns(len({*summary.columns, *given}) - len(dropped))
+        spools = {
+            name: _spooled(name, x, summary.n, room) for name, x in given.items() if x is not None
+        }
+        values = values_in(spools, range(summary.n))
+        types = {
+            name: x for name, x in (summary.columns | values.types).items() if name not in dropped
+        }
+        # Without columns, nothing tells a skipped row from one that is deleted.
+        return cls(within_header(types), values, not (summary.columns or summary.history.deleted))
+
+    def described(self, contents: Contents) -> Contents:
+        """Return the contents as they will be, but for their members."""
+        sources = contents.sources
+        if bool(self.types) != bool(contents.summary.columns):
+            sources = sources.with_slots(
+                "none" if not self.types else "rows" if self.adds_rows else "points"
+            )
+        return replace(
+            contents,
+            summary=contents.summary._replace(columns=self.types),
+            sources=sources,
+            parts=None,
+        )
+
+    def applied(self, contents: Contents, store: MemberStore) -> Contents:
+        workspace, shards = store.workspace, list(contents.shards)
+        plans = [_plan_of(shard, contents, workspace) for shard in shards]
+        if self.adds_rows:  # to a shard of their own
+            no_points = TreeBuild(
+                StoredPoints(contents, [], contents.summary.n), contents.style, workspace
+            )
+            plans.append(no_points.gather().as_plan(in_memory=True))
+        if plans:
+            add_values(plans, self.values, workspace, keep_others=self.adds_rows)
+        for number, old in enumerate(shards):
+            new = Member.of_shard(store.keep_plan(plans.pop(0), self.types), old.extent.layer)
+            shards[number] = Member(new.file, new.extent, old.deleted, old.dead_unplaced)
+        if plans and plans[0].schema.slots:
+            layer = shards[-1].extent.layer if shards else 0
+            shards.append(Member.of_shard(store.keep_plan(plans[0], self.types), layer))
+        return replace(self.described(contents), shards=shards)
+
+    def as_one_index(self, contents: Contents, workspace: Workspace, **facts: Any) -> Blueprint:
+        """Plan the same for an index that is one file, and has lost no row."""
+        plan = _plan_of(contents.shards[0], contents, workspace)
+        plan.schema = plan.schema._replace(**facts)
+        add_values([plan], self.values, workspace, keep_others=self.adds_rows)
+        return plan.blueprint(
+            self.types, with_row_index=True, others=self.described(contents).sources.sections()
+        )
+
+
+def migrated(contents: Contents, store: MemberStore) -> Contents:
+    """Move the columns that lie in parts into the shards. The same object comes back if none do."""
+    if contents.parts is None:
+        return contents
+    values = stored_values(contents, contents.parts, store.workspace.room)
+    return Setting(values.types, values, adds_rows=True).applied(contents, store)
+
+
+def _plan_of(shard: Member, contents: Contents, workspace: Workspace) -> SegmentPlan:
+    forget_checks([shard])
+    plan = SegmentPlan(
+        contents.segment(shard), workspace, shard.live_flags if shard.deleted else None
+    )
+    plan.schema = plan.schema._replace(
+        style=plan.schema.style._replace(compress=contents.style.compress)
+    )
+    return plan
+
+
+def _spooled(name: str, given: Any, n: int, room: Room) -> ColumnSpool:
+    spool = ColumnSpool(name, room)
+    for chunk in given if isinstance(given, Iterator) else [given]:
+        for values in pieces_of(name, chunk, n if chunk is given else None, room.piece_bytes):
+            if len(spool.stash) + len(values) > n:
+                raise ValueError(f"column {name!r} has more than {n} values for {n} rows")
+            spool.append(values)
+    if len(spool.stash) < n:
+        raise ValueError(f"column {name!r} has {len(spool.stash)} values for {n} rows")
+    return spool
