@@ -1,156 +1,163 @@
-"""Writes any missing file of samples/, with answers found by brute force. Never rewrites one."""
+"""Writes the samples of the layout that is in development afresh, and touches no others.
 
-import json
+Their names start with PREFIX. Once they are released, change it, so that they stay as they are.
+"""
+
 import pickle
-from contextlib import chdir
+import shutil
+from contextlib import nullcontext
+from decimal import Decimal
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 from unittest import mock
 
-import geopandas
 import numpy as np
 import pandas
 import pyarrow
-from astropy import units
+from answers import SAMPLES, record
 
 import kdstore
-from kdstore.integrations.sklearn import KNeighborsTransformer
-from kdstore.storage.header import VERSION
 
-SAMPLES = Path(__file__).resolve().with_name("samples")
+PREFIX = "leaf"
 
-OPTIONS: dict[str, dict[str, Any]] = {
-    "plain": {"metadata": {"title": "sample", "numbers": [1, 2.5, None]}},
-    "empty": {},
-    "float32": {"dtype": "float32", "split": "cycle"},
-    "extreme": {},
-    "periodic": {"boxsize": [64.0, 0.0]},
-    "sphere": {"coords": "latlon"},
-    "wide-rows": {},
-    "columns": {
-        "invalid": "skip",
-        "columns": {
-            "name": [None if i % 5 == 0 else f"é{i}" for i in range(20)],
-            "count": [None if i % 7 == 0 else i - 9 for i in range(20)],
-            "even": [i % 2 == 0 for i in range(20)],
-            "half": [i / 2 for i in range(20)],
-        },
-    },
-    "types": {},
-    "labels": {"axes": ["east", "north"]},
-    "folder": {"columns": {"name": list("abcdefghijklmnopqrst")}},
-    "updated-file": {"columns": {"name": list("abcdefghijklmnopqrst")}},
-    "updated-folder": {"columns": {"name": list("abcdefghijklmnopqrst")}},
-}
+_ROWS = 150  # more than one run of a packed array
+_LEAFSIZE = 4  # which gives them two tiers
+_SKIPPED = [3, 40, 41, 100, 140, 147]
 
 
-def distances(name: str, data: Any, query: Any) -> Any:
-    if name == "sphere":
-        (lat, lon), (query_lat, query_lon) = np.radians(data).T, np.radians(query)
-        across = np.cos(lat) * np.cos(query_lat) * np.sin((lon - query_lon) / 2) ** 2
-        return 2 * 6_371_008.8 * np.arcsin(np.sqrt(np.sin((lat - query_lat) / 2) ** 2 + across))
-    gaps = np.abs(data - query)
-    if name == "periodic":
-        gaps[:, 0] = np.minimum(gaps[:, 0], 64 - gaps[:, 0])
-    return np.hypot(*gaps.T)
-
-
-def typed_values() -> dict[str, list[Any]]:
-    """Times as numpy writes them."""
-    values = {
-        "seen": [f"2024-03-{i + 10}T01:30:00.{i:03}" for i in range(20)],
-        "day": [f"19{i + 50}-12-31" for i in range(20)],
-        "took": [f"{i - 9} nanoseconds" for i in range(20)],
-        "grade": ["low", "high"] * 10,
-    }
-    return {name: [None, *own[1:]] for name, own in values.items()}
-
-
-def typed_columns() -> dict[str, Any]:
-    values = typed_values()
-    return {
-        "seen": pyarrow.array(np.array(values["seen"], "M8[ms]"), pyarrow.timestamp("ms", "CET")),
-        "day": np.array(values["day"], "M8[D]"),
-        "took": np.array([None, *range(-8, 11)], "m8[ns]"),
-        "grade": pandas.Categorical(values["grade"], ["low", "middle", "high"], ordered=True),
+def columns_of_each_kind(count: int) -> tuple[dict[str, Any], dict[str, list[Any]]]:
+    """Return columns as a build takes them, and their values with None for the missing."""
+    rng, rows = np.random.default_rng(1), range(count)
+    prices, single = rng.integers(-999, 9999, count) / 100, rng.integers(0, 999, count) / 8
+    unusual_nan = np.array([0xFFF8_0000_0000_0123], "u8").view(float)[0]
+    prices[1:6] = np.nan, unusual_nan, -0.0, np.inf, np.nextafter(prices[5], np.inf)
+    single[2] = np.nan
+    arrays = {
+        "constant": np.full(count, -7, "i2"),
+        "zero": np.zeros(count, "u1"),
+        "even": np.arange(count) % 2 == 0,
+        "small": rng.integers(-128, 128, count, "i1"),
+        "thousands": rng.integers(-50, 50, count) * 1000 + 7,
+        "signed": np.array([-(2**63), 2**63 - 1, *range(count - 2)]),
+        "unsigned": np.array([2**64 - 1, 2**63, *range(count - 2)], "u8"),
+        "price": prices,
+        "single": single.astype("f4"),
+        "random": rng.normal(size=count),
+        "day": rng.integers(-9999, 9999, count).astype("M8[D]"),
+        "took": rng.integers(-9, 9, count).astype("m8[ns]"),
+        "colour": rng.integers(0, 256, (count, 3), "u1"),
     }
 
+    def with_gaps(values: Any) -> list[Any]:
+        return [None if row % 7 == 5 else value for row, value in enumerate(values)]
 
-def with_history(path: Path, data: Any, names: list[Any], folder: bool) -> dict[str, Any]:
-    """Leaves NaN in the deleted rows. A folder gets named and embedded files of every kind."""
-    with TemporaryDirectory() as scratch, chdir(scratch):
-        lines = [f"{x},{y},{name}\n" for (x, y), name in zip(data[:17], names, strict=False)]
-        Path("first.csv").write_text("".join(["x,y,name\n", *lines]))
-        first = kdstore.read("first.csv", keep=["name"])
+    moments = (rng.integers(0, 10**6, count) * 1000 + 1_700_000_000_000).astype("M8[ms]")
+    cents = [Decimal(int(x)).scaleb(-2) for x in rng.integers(-200, 200, count)]
+    typed = {
+        "count": (with_gaps(row - 9 for row in rows), pyarrow.int32()),
+        "never": ([None] * count, pyarrow.float64()),
+        "name": (with_gaps(f"é{row}" * (row % 4) for row in rows), pyarrow.string()),
+        "kind": (with_gaps(["cafe", "", "railway station"][row % 3] for row in rows), None),
+        "blob": (with_gaps(rng.bytes(row % 11) for row in rows), pyarrow.binary()),
+        "tag": (with_gaps([b"\0\xff", b"\x80"][row % 2] for row in rows), pyarrow.binary()),
+        "amount": (
+            with_gaps([Decimal(f"{sign}{'9' * 25}.00") for sign in "+-"] + cents[2:]),
+            pyarrow.decimal128(30, 2),
+        ),
+        "whole": (with_gaps(Decimal(row % 3 * 10 - 10) for row in rows), pyarrow.decimal128(4, 0)),
+        "normal": (
+            with_gaps([row / 4, -0.5] for row in rows),
+            pyarrow.list_(pyarrow.float32(), 2),
+        ),
+    }
+    grades = with_gaps(["low", "high"][row % 2] for row in rows)
+    given = arrays | {name: pyarrow.array(*pair) for name, pair in typed.items()}
+    given["seen"] = pyarrow.array(moments, pyarrow.timestamp("ms", "CET"))
+    given["grade"] = pandas.Categorical(grades, ["low", "middle", "high"], ordered=True)
+    values = {name: list(x) for name, x in arrays.items()}
+    values |= {name: x for name, (x, _) in typed.items()} | {"seen": list(moments), "grade": grades}
+    return given, values
+
+
+def points(count: int = _ROWS, *, skipped: bool = False) -> Any:
+    """Return points that have two decimals."""
+    data = np.random.default_rng(2).integers(0, 6400, (count, 2)) / 100
+    data[_SKIPPED if skipped else []] = np.nan
+    return data
+
+
+def few_columns() -> dict[str, list[Any]]:
+    rows = range(_ROWS)
+    return {"name": [f"é{row}" if row % 5 else None for row in rows], "id": list(rows)}
+
+
+def path_of(name: str) -> Path:
+    return SAMPLES / f"{PREFIX}-{name}.kds"
+
+
+def freeze_file(
+    name: str, data: Any, columns: Any = None, values: Any = None, **options: Any
+) -> None:
+    options = {"leafsize": _LEAFSIZE, "invalid": "skip", **options}
+    kdstore.build(data, path_of(name), columns=columns, **options)
+    record(path_of(name).stem, data, values or columns or {}, options)
+
+
+def freeze_points() -> None:
+    # A grid allows for one stray value in some hundreds.
+    off_grid = points(600)
+    off_grid[[1, 2, 3], [0, 0, 1]] = np.pi, -0.0, 1e100
+    off_grid[4:9, 1] = np.nextafter(off_grid[4:9, 1], [0, 99, 0, 99, 0])
+    freeze_file("packed", off_grid, leafsize=20, metadata={"title": "sample"})
+    freeze_file("packed-float32", (points() // 0.25 / 4).astype("f4"), leafsize=20, dtype="float32")
+    freeze_file("packed-periodic", points(), leafsize=20, boxsize=[64.0, 0.0])
+    freeze_file("plain", points(20), compress=False)
+    places = points() * [1, 4] - [20, 100]
+    places[:4] = [90, 0], [-90, 45], [0, 180], [-0.0, -720]
+    places = places.round(2)
+    freeze_file("packed-sphere", places, coords="latlon")
+    freeze_file("plain-sphere", places[:40], coords="latlon", compress=False)
+    freeze_file("packed-sky", np.random.default_rng(3).uniform(-90, 90, (20, 2)), coords="radec")
+
+
+def freeze_columns() -> None:
+    given, values = columns_of_each_kind(_ROWS)
+    freeze_file("packed-columns", points(), given, values, leafsize=9)
+    freeze_file("plain-columns", points(), given, values, leafsize=9, compress=False)
+    tree = kdstore.KDTree(points(), 9, columns=given)
+    path_of("plain-columns").with_suffix(".protocol-5.pickle").write_bytes(pickle.dumps(tree, 5))
+    for name, compress in (("packed-unplaced", True), ("plain-unplaced", False)):
+        freeze_file(name, points(skipped=True), few_columns(), leafsize=20, compress=compress)
+    with mock.patch("kdstore.format.schema.MAX_NARROW_ROWS", 0):
+        freeze_file("packed-wide-rows", points(skipped=True), few_columns(), leafsize=20)
+
+
+def freeze_updated(name: str, *, folder: bool) -> None:
+    """Delete points and unplaced rows, and append more. A folder gets named and embedded files."""
+    data, columns, path = points(skipped=True), few_columns(), path_of(name)
+    deleted = [0, 3, 9, 41], [11, 100], [147]
+
+    def part(rows: slice) -> dict[str, Any]:
+        return {"columns": {x: own[rows] for x, own in columns.items()}, "invalid": "skip"}
+
+    unmerged = mock.patch("kdstore.changes.merge_policy.is_outgrown", return_value=False)
+    with unmerged if folder else nullcontext():
         with mock.patch("kdstore.changes.folder._MOST_EMBEDDED_BYTES", 0):
-            kdstore.build(first, path, leafsize=2, folder=folder)
-            kdstore.update(path, delete=[0, 3, 4, 9])
-            kdstore.update(path, delete=[11])
-    with mock.patch("kdstore.changes.merge_policy.is_outgrown", return_value=False):
-        kdstore.update(path, append=data[17:], columns={"name": names[17:]}, delete=[6])
-    gone = [0, 3, 4, 6, 9, 11]
+            kdstore.build(data[:140], path, leafsize=20, folder=folder, **part(slice(140)))
+            kdstore.update(path, delete=deleted[0])
+        for rows in (slice(140, 141), slice(141, None)):  # the first has no point
+            kdstore.update(path, append=data[rows], delete=deleted[1], **part(rows))
+        kdstore.update(path, delete=deleted[2])
+    gone = [row for rows in deleted for row in rows]
     data[gone] = np.nan
-    return {"columns": {"name": [None if i in gone else x for i, x in enumerate(names)]}}
-
-
-def freeze(name: str, path: Path, options: dict[str, Any]) -> None:
-    rng = np.random.default_rng(0)
-    scale = 2.0**-700 if name == "extreme" else 1
-    data, queries = rng.integers(0, 64, (20, 2)) * scale * 1.0, rng.random((4, 2)) * 64 * scale
-    data = data[:0] if name == "empty" else data
-    if name == "columns":
-        data[3] = np.nan
-    if name == "folder":
-        writer, halves = kdstore.ShardWriter(path, 2), (np.arange(0, 20, 2), np.arange(1, 20, 2))
-        shards = [writer.write_points(i, data[rows], rows) for i, rows in enumerate(halves)]
-        writer.publish(20, shards, [writer.write_columns(0, options["columns"])])
-    elif name.startswith("updated"):
-        options = with_history(path, data, options["columns"]["name"], name.endswith("folder"))
-    else:
-        with mock.patch("kdstore.format.schema.MAX_NARROW_ROWS", 0 if name == "wide-rows" else 20):
-            if name == "labels":
-                mapped = geopandas.GeoSeries.from_xy(*data.T, crs=32632)
-                kdstore.build(mapped, path, columns={"depth": data[:, 0] * units.m}, **options)
-                options = {"columns": {"depth": data[:, 0].tolist()}}
-            elif name == "types":
-                kdstore.build(data, path, columns=typed_columns())
-                options = {"columns": typed_values()}
-            else:
-                kdstore.build(data, path, leafsize=2, **options)
-    table = np.array([distances(name, data, query) for query in queries])
-    expected = {
-        "data": [None if np.isnan(x).any() else x.tolist() for x in data],
-        "queries": queries.tolist(),
-        "rows": np.argsort(table, kind="stable")[:, :3].tolist(),
-        "distances": np.sort(table)[:, :3].tolist(),
-        "columns": options.get("columns", {}),
-        "metadata": options.get("metadata", {}),
-    }
-    lines = ",\n".join(f"  {json.dumps(key)}: {json.dumps(x)}" for key, x in expected.items())
-    path.with_suffix(".json").write_text(f"{{\n{lines}\n}}\n")
-
-
-def freeze_pickles(name: str, options: dict[str, Any]) -> None:
-    """A tree in memory, with the answers of the file of that name."""
-    data = kdstore.open(SAMPLES / f"v{VERSION}-{name}.kds").data
-    tree = kdstore.KDTree(data, leafsize=2, **{"invalid": "skip", **options})
-    held = {"protocol-2": (tree, 2), "protocol-5": (tree, 5)}
-    if name == "updated-file":
-        gone = np.flatnonzero(np.isnan(data[:, 0]))
-        whole = kdstore.KDTree(np.nan_to_num(data), leafsize=2, **options)
-        held = {"protocol-5": (whole.updated(delete=gone), 5)}
-    if name == "plain":
-        held["sklearn"] = KNeighborsTransformer(n_neighbors=2).fit(data), 4
-    for label, arguments in held.items():
-        if not (path := SAMPLES / f"v{VERSION}-{name}.{label}.pickle").exists():
-            path.write_bytes(pickle.dumps(*arguments))
+    left = {x: [None if i in gone else own[i] for i in range(_ROWS)] for x, own in columns.items()}
+    record(path.stem, data, left, {})
 
 
 if __name__ == "__main__":
-    SAMPLES.mkdir(exist_ok=True)
-    for name, options in OPTIONS.items():
-        if not (path := SAMPLES / f"v{VERSION}-{name}.kds").exists():
-            freeze(name, path, options)
-    for name in ("plain", "sphere", "columns", "updated-file"):
-        freeze_pickles(name, OPTIONS[name])
+    for old in SAMPLES.glob(f"{PREFIX}-*"):
+        shutil.rmtree(old) if old.is_dir() else old.unlink()
+    freeze_points()
+    freeze_columns()
+    freeze_updated("updated-file", folder=False)
+    freeze_updated("updated-folder", folder=True)

@@ -1,35 +1,29 @@
 """Real files, read by the reader that was written from the specification."""
 
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
 import pytest
+import reference_reader
+from answers import SAMPLES, columns_as_json
 from numpy.testing import assert_array_equal
-from oracle import SHAPES, assert_same, random_case, run_python
-from reference_reader import IndexFile, crc32c
+from oracle import SHAPES, random_case, run_python
+from reference_reader import crc32c
 
 import kdstore
 from kdstore._native import SUPPORTED, kernels
 
+packed_and_plain = pytest.mark.parametrize("compress", [True, False], ids=["packed", "plain"])
 
-def assert_conforms(path, data):
-    file = IndexFile(path)
+
+def assert_conforms(path, data, columns=None):
+    file = reference_reader.read(path)
+    file.check()
     assert_array_equal(file.data(), data)
-    rows, points = file.rows(), file.points()
-    for level in file.tier_levels:
-        for node in range(1 << level):
-            span = file.span(level, node)
-            for degrees in {False, file.sphere}:
-                inside = data[rows[span]] if degrees else points[span]
-                least = rows[span].min(initial=np.iinfo(rows.dtype).max)
-                expected = inside.min(0, initial=np.inf), inside.max(0, initial=-np.inf), least
-                assert_same(file.box(level, node, degrees), expected)
-    for level in range(file.depth):
-        for node in range(1 << level):
-            axis, value = file.split(level, node)
-            left, right = (points[file.span(level + 1, 2 * node + side), axis] for side in (0, 1))
-            assert left.max(initial=-np.inf) <= value <= right.min(initial=np.inf)
+    assert columns_as_json(file.columns()) == columns_as_json(columns or {})
     kdstore.open(path).verify()
+    return file
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -49,15 +43,90 @@ def test_medians_of_larger_nodes_are_exact_too(rng, path, shape):
         assert_conforms(path, data)
 
 
-def test_spheres_wide_rows_and_columns_follow_it_too(rng, path, monkeypatch):
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("leafsize", [1, 7, 256])
+def test_packed_leaves_keep_every_bit_of_points_off_their_grid(rng, path, dtype, leafsize):
+    steps = rng.integers(-2000, 2000, (1500, 3))
+    data = np.column_stack([steps[:, 0] / 100, steps[:, 1] * 0.25 + 1000, steps[:, 2] * 0])
+    data = data.astype(dtype)
+    data[[5, 6, 7, 8], [0, 0, 1, 2]] = -0.0, np.pi, -1e30, 1e-30
+    data[:50, 1] = np.nextafter(data[:50, 1], np.array(0, dtype))
+    kdstore.build(data, path, leafsize=leafsize, dtype=dtype)
+    file = assert_conforms(path, data)
+    assert file.packed or leafsize < 256  # small leaves may save too little
+    assert file.data().astype(dtype).tobytes() == data.tobytes()
+
+
+@packed_and_plain
+@pytest.mark.parametrize("coords", ["latlon", "lonlat", "radec"])
+def test_unit_vectors_have_the_specified_bits(rng, path, coords, compress):
+    eighths = np.arange(-720, 721, 45.0)
+    near = np.concatenate([eighths, np.nextafter(eighths, 0), [-0.0, 1e-300, -1e-20]])
+    latitudes = np.concatenate([rng.choice(near[abs(near) <= 90], len(near)), rng.random(900) * 90])
+    data = np.column_stack([latitudes, [*near, *rng.uniform(-720, 720, 900)]])
+    data = data if coords == "latlon" else data[:, ::-1]
+    # A packed file has no vectors, but with one point in a leaf its boxes show them.
+    kdstore.build(data, path, coords=coords, leafsize=1, compress=compress)
+    file = assert_conforms(path, data)
+    assert file.features == {"sphere", "exact-vectors", *(["packed"] if compress else [])}
+
+
+@packed_and_plain
+@pytest.mark.parametrize(("count", "leafsize"), [(9, 48), (700, 1), (1100, 48)])
+def test_columns_of_each_kind_follow_the_specification(rng, path, count, leafsize, compress):
+    pytest.importorskip("pandas")
+    pytest.importorskip("pyarrow")
+    from freeze import columns_of_each_kind
+
+    given, values = columns_of_each_kind(count)
+    for columns in (given, values):
+        columns["many labels"] = [f"a long label, number {row % 300}" for row in range(count)]
+        columns["strays"] = np.array([1e300, -np.inf, *(np.arange(count - 2) / 10)])
+    data = rng.integers(0, 999, (count, 2)) / 10
+    data[rng.random(count) < 0.1] = np.nan
+    kdstore.build(data, path, leafsize=leafsize, columns=given, invalid="skip", compress=compress)
+    assert_conforms(path, data, values)
+
+
+@pytest.mark.parametrize("scale", [0, 2, 10, 30])
+def test_decimals_are_stored_in_canonical_form(rng, path, scale):
+    pyarrow = pytest.importorskip("pyarrow")
+    values = [Decimal(x).scaleb(-scale) for x in (0, 1, -1, 10, -1200, 10**20)]
+    data, column = rng.random((6, 2)), pyarrow.array(values, pyarrow.decimal128(38, scale))
+    kdstore.build(data, path, columns={"amount": column})
+    assert_conforms(path, data, {"amount": values})
+
+
+@packed_and_plain
+@pytest.mark.parametrize("folder", [False, True])
+def test_wide_rows_and_updates_follow_it_too(rng, path, monkeypatch, folder, compress):
     monkeypatch.setattr("kdstore.format.schema.MAX_NARROW_ROWS", 10)
-    data = rng.uniform(-90, 90, (100, 2))
-    columns = {"name": [None, "é", ""] + ["x"] * 97, "count": [*range(99), None]}
-    kdstore.build(data, path, coords="latlon", leafsize=3, columns=columns)
-    assert_conforms(path, data)
-    file = IndexFile(path)
-    assert file.header["requires"] == ["coded-text", "sphere", "wide-rows"]
-    assert file.columns() == columns
+    data = rng.uniform(-90, 90, (400, 2))
+    data[::9] = np.nan
+    names, options = [None, "é", "", "x"] * 100, {"invalid": "skip"}
+    layout = {"coords": "latlon", "leafsize": 3, "folder": folder, "compress": compress}
+    kdstore.build(data[:350], path, columns={"name": names[:350]}, **layout, **options)
+    gone = range(0, 350, 6)
+    kdstore.update(path, append=data[350:], columns={"name": names[350:]}, delete=gone, **options)
+    kdstore.update(path, set_columns={"count": np.arange(400)})
+    data[gone] = np.nan
+    columns = {"name": names, "count": range(400)}
+    left = {x: [None if i in gone else own[i] for i in range(400)] for x, own in columns.items()}
+    file = assert_conforms(path, data, left)
+    assert "wide-rows" in (file.shards[0][1] if folder else file).features
+
+
+def test_the_example_of_a_packed_array():
+    assert reference_reader.packed_array(bytes.fromhex("4200E8031C"), 3) == [1000, 1003, 1001]
+
+
+@pytest.mark.parametrize("array", ["least", "greatest", "flags", "masks"])
+def test_the_reference_reader_notices_a_wrong_summary(array):
+    file = reference_reader.read(SAMPLES / "leaf-packed-columns.kds")
+    (column,) = (x for x in file.content["columns"] if x["name"] == "kind")
+    column["arrays"][array] = 1
+    with pytest.raises(ValueError, match="summary"):
+        file.check()
 
 
 def test_checksums_are_crc32c(rng):
@@ -68,11 +137,15 @@ def test_checksums_are_crc32c(rng):
 
 
 @pytest.mark.threaded
-def test_memory_and_file_and_any_worker_count_give_the_same_bytes(rng, tmp_path, path):
-    data = rng.integers(0, 99, (150_000, 3)) / 7
-    kdstore.KDTree(data).save(tmp_path / "saved.kds")
+@packed_and_plain
+def test_memory_and_file_and_any_worker_count_give_the_same_bytes(rng, tmp_path, path, compress):
+    data = rng.integers(0, 99, (150_000, 3)) / 8
+    if compress:  # a tree in memory is plain
+        kdstore.build(data, tmp_path / "saved.kds", workers=3)
+    else:
+        kdstore.KDTree(data).save(tmp_path / "saved.kds")
     for workers in (1, 2, 5):
-        kdstore.build(data, path, workers=workers)
+        kdstore.build(data, path, workers=workers, compress=compress)
         assert path.read_bytes() == (tmp_path / "saved.kds").read_bytes()
 
 
