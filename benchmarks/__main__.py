@@ -22,6 +22,7 @@ SUITES = {
         "shards": "shards",
         "updates": "updates",
         "tables": "tables",
+        "size": "size",
         "large": "large billion",
     }.items()
     for name in names.split()
