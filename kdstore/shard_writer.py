@@ -18,7 +18,7 @@ from kdstore.building.options import Options
 from kdstore.building.workspace import Workspace
 from kdstore.changes import folder as folders
 from kdstore.changes.commits import store_in
-from kdstore.changes.shard_files import check_parts, describe, plan_part, plan_shard
+from kdstore.changes.shard_files import assemble, check_parts, plan_part, plan_shard
 from kdstore.format.geometry import Coords, Geometry
 from kdstore.format.manifest import member_name
 from kdstore.format.schema import Split
@@ -144,14 +144,17 @@ class ShardWriter:
 
     @releases_on_failure
     def write_columns(self, number: int, columns: Any) -> str:
-        """Write the columns of a run of consecutive rows. Later runs have higher numbers."""
-        return self._write(
-            "columns", number, partial(plan_part, named_columns(columns), self._options.compress)
-        )
+        """Write the columns of a run of consecutive rows. Later runs have higher numbers.
+
+        `publish` then has to move them to their points, in one process. Where a worker has the
+        values of its own points, it is quicker to give them to `write_points`.
+        """
+        plan = partial(plan_part, named_columns(columns), self._options.compress)
+        return self._write("columns", number, plan)
 
     def check_columns(self, column_parts: Sequence[str]) -> None:
         """Raise now what `publish` would, if these parts differ in their columns or types."""
-        check_parts(self.folder, column_parts)
+        check_parts(self.folder, list(column_parts))
 
     def _write(self, kind: str, number: int, plan: Callable[[Workspace], Blueprint]) -> str:
         if not 0 <= whole_number(number, "number") < 10**12:
@@ -178,23 +181,23 @@ class ShardWriter:
     ) -> ShardedTree:
         """Make these files the folder's index of `n` rows, atomically, and remove earlier ones.
 
-        `column_parts` are in row order, and the shards are written again to take them in. Rows in
-        no shard count as skipped.
+        `column_parts` are in row order. The shards are written again to take them in, which uses
+        up both: they cannot be published a second time. Rows in no shard count as skipped.
         """
         # First, as an iterator may still be writing the files that it names.
         shard_names, part_names = list(shards), list(column_parts)
         self._ensure_claim()
         with store_in(self.folder, self._workspace()) as store:
             store.access = self._access()
-            contents = describe(
+            contents = assemble(
                 self.folder,
-                whole_number(n, "n"),
-                self._geometry,
-                plain_metadata(metadata),
                 shard_names,
                 part_names,
-                self._options.compress,
                 store,
+                n=whole_number(n, "n"),
+                geometry=self._geometry,
+                metadata=plain_metadata(metadata),
+                compress=self._options.compress,
             )
             contents = folders.with_members_written(contents, store, embeds=False)
             with folders.folder_lock(self.folder):

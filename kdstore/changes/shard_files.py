@@ -1,11 +1,13 @@
 """The files that a ShardWriter's workers write, and the folder that they add up to."""
 
+import errno
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from typing import Any
 
 import numpy as np
 
+from kdstore.building.column_agreement import PieceTypes, agreed_types
 from kdstore.building.new_columns import NewColumns
 from kdstore.building.new_points import NewPoints
 from kdstore.building.options import Options
@@ -14,9 +16,9 @@ from kdstore.building.tree_build import TreeBuild
 from kdstore.building.workspace import Workspace
 from kdstore.changes.member_stores import MemberStore
 from kdstore.changes.setting import Setting
-from kdstore.columns.cast import unify
+from kdstore.columns.cast import cast
 from kdstore.columns.values import Values
-from kdstore.format.column_types import UNTYPED, ColumnType, within_header
+from kdstore.format.column_types import ColumnType
 from kdstore.format.geometry import Geometry
 from kdstore.format.history import History
 from kdstore.format.kinds import MEMBER_FEATURES
@@ -30,7 +32,8 @@ from kdstore.ingest.crs import combined
 from kdstore.storage.container import Container
 from kdstore.storage.draft import Blueprint
 
-_STEP_SLOTS, _PIECE_BYTES = 1 << 14, 1 << 20
+_STEP_SLOTS = 1 << 14
+_PROBE_BYTES = 16 << 10  # read at a time, in search of a column's first value
 
 
 def plan_shard(points: Any, options: Options, m: int, workspace: Workspace) -> Blueprint:
@@ -43,7 +46,8 @@ def plan_shard(points: Any, options: Options, m: int, workspace: Workspace) -> B
 
 def plan_part(columns: dict[Any, Any], compress: bool, workspace: Workspace) -> Blueprint:
     """Plan a file of rows that have only values, which `publish` then moves to their points."""
-    given, count = NewColumns(workspace.room), len(next(iter(columns.values()), ()))
+    first = next(iter(columns.values()), ())
+    given, count = NewColumns(workspace.room), len(first) if isinstance(first, Sized) else 0
     workspace.require_room(count * len(columns), f"{count:,} rows of columns")
     given.append(columns, count)
     source = NewPoints(np.empty((0, 1)), Options.checked(compress=compress), workspace)
@@ -52,105 +56,113 @@ def plan_part(columns: dict[Any, Any], compress: bool, workspace: Workspace) -> 
     return build.as_file(given.at_rows(range(count)), with_row_index=False)
 
 
-def describe(
+def assemble(
     folder: str,
+    shard_names: Sequence[str],
+    part_names: Sequence[str],
+    store: MemberStore,
+    *,
     n: int,
     geometry: Geometry,
     metadata: dict[str, Any],
-    shard_names: Sequence[str],
-    part_names: Sequence[str],
     compress: bool,
-    store: MemberStore,
 ) -> Contents:
     """Check that the files make one index, and return it, with any parts moved into the shards."""
-    names = [*shard_names, *part_names]
-    parsed = list(filter(None, map(MEMBER_NAME.fullmatch, dict.fromkeys(names))))
-    if len(parsed) < len(names):
-        raise ValueError("give each name that write_points or write_columns returned, once")
-    numbers = [int(name["number"]) for name in parsed[len(shard_names) :]]
-    if numbers != sorted(numbers):
-        raise ValueError("column_parts go in row order, so their numbers must rise")
-    files = {name: _open(folder, name) for name in shard_names}
-    for name, file in files.items():
-        shard = file.segment
-        if shard.n > n:
-            raise ValueError(f"{name!r} has row {shard.n - 1:,}, but n is {n:,}")
-        if shard.geometry.space != geometry.space:
-            raise ValueError(f"{name!r} has another geometry: {shard.geometry.space}")
-        theirs = shard.geometry
+    files, parts = _open_all(folder, shard_names, "points"), _open_parts(folder, part_names)
+    geometry = _checked_geometry(files, geometry, n)
+    segments = [file.segment for file in files]
+    if (row := repeated_row(segments)) is not None:
+        raise ValueError(f"row {row} is in two shards")
+    shards = [Member.of_shard(file, layer=0) for file in files if file.segment.slots]
+    check_size(n, sum(shard.live for shard in shards))
+    types, part_types = _types_in(files, may_cast=False), _types_in(parts, may_cast=True)
+    if types and part_types:
+        raise ValueError("give the columns either with the points or as column_parts, not both")
+    style = common_style([x.file.segment for x in shards] or segments, geometry.dims)
+    summary = Summary(n, geometry, types, metadata, style._replace(compress=compress), History())
+    contents = Contents(repr(folder), summary, shards, Sources())
+    return _with_parts(contents, parts, part_types, store) if part_types else contents
+
+
+def check_parts(folder: str, part_names: Sequence[str]) -> None:
+    _types_in(_open_parts(folder, part_names), may_cast=True)
+
+
+def _checked_geometry(shards: Sequence[MemberFile], geometry: Geometry, n: int) -> Geometry:
+    """Check the shards against the whole. Return its geometry, with any labels that they add."""
+    for file in shards:
+        name, end, theirs = file.entry.name, file.segment.n, file.segment.geometry
+        if end > n:
+            raise ValueError(f"{name!r} has row {end - 1:,}, but n is {n:,}")
+        if theirs.space != geometry.space:
+            raise ValueError(f"{name!r} has another geometry: {theirs.space}")
         check_comparable(geometry, theirs)
         geometry = geometry._replace(
             axes=geometry.axes or theirs.axes,
             unit=geometry.unit or theirs.unit,
             crs=combined(geometry.crs, theirs.crs),
         )
-    segments = [file.segment for file in files.values()]
-    if (row := repeated_row(segments)) is not None:
-        raise ValueError(f"row {row} is in two shards")
-    shards = [Member.of_shard(x, layer=0) for x in files.values() if x.segment.slots]
-    check_size(n, sum(shard.live for shard in shards))
-    types, parts = agreed_types(list(files.values())), [_open(folder, name) for name in part_names]
-    if types and parts:
-        raise ValueError("give the columns either with the points or as column_parts, not both")
-    style = common_style([x.file.segment for x in shards] or segments, geometry.dims)._replace(
-        compress=compress
-    )
-    contents = Contents(
-        repr(folder), Summary(n, geometry, types, metadata, style, History()), shards, Sources()
-    )
-    if not (types := agreed_types(parts)):
-        return contents
+    return geometry
+
+
+def _with_parts(
+    contents: Contents,
+    parts: Sequence[MemberFile],
+    types: dict[str, ColumnType],
+    store: MemberStore,
+) -> Contents:
+    n, most_bytes = contents.summary.n, store.workspace.room.piece_bytes
     if (count := sum(part.segment.slots for part in parts)) != n:
         raise ValueError(f"the columns have {count:,} rows, but n is {n:,}")
-    values = RowValues(
-        range(n),
-        types,
-        lambda name: (x for part in parts for x in _values(part, name, types[name])),
-        0,
-    )
+
+    def column(name: str) -> Iterator[Values]:
+        return (cast(x, types[name]) for part in parts for x in _values(part, name, most_bytes))
+
+    size = sum(spec.plain_bytes for part in parts for spec in part.segment.specs)
+    values = RowValues(range(n), types, column, size)
     return Setting(types, values, adds_rows=True).applied(contents, store)
 
 
-def check_parts(folder: str, part_names: Sequence[str]) -> None:
-    agreed_types([_open(folder, name) for name in part_names])
-
-
-def agreed_types(files: Sequence[MemberFile]) -> dict[str, ColumnType]:
-    """Return the columns' types, on which the files must agree."""
-    declared = {x.name: x.type for file in files[:1] for x in file.columns.specs.values()}
-    settled: set[str] = set()  # by a value
+def _types_in(files: Sequence[MemberFile], *, may_cast: bool) -> dict[str, ColumnType]:
+    """Return the types that the files agree on. One with no rows need not name the columns."""
+    pieces = []
     for file in files:
-        name, specs = file.entry.name, file.columns.specs
-        if specs.keys() != declared.keys():
-            raise ValueError(f"{name!r} has columns {list(specs)}, not {list(declared)}")
-        for column, own, *_ in specs.values():
-            is_blank = all(x.missing_flags().all() for x in _values(file, column, own))
-            before = declared[column]
-            if column in settled and not is_blank and _type_key(before) != _type_key(own):
-                raise ValueError(
-                    f"column {column!r} is {own} in {name!r}, but {before} before; "
-                    "it must have one type throughout"
-                )
-            if not is_blank and column not in settled:
-                before = UNTYPED._replace(unit=before.unit)
-                settled.add(column)
-            own = UNTYPED._replace(unit=own.unit) if is_blank and not before.untyped else own
-            declared |= within_header({column: unify(column, before, own)})
-    return within_header(declared)
+        types = {name: spec.type for name, spec in file.columns.specs.items()}
+        blank = {x for x in types if all(own.is_blank for own in _values(file, x, _PROBE_BYTES))}
+        file.container.release()
+        if types or file.segment.n:
+            pieces.append(PieceTypes(repr(file.entry.name), types, blank))
+    return agreed_types(pieces, may_cast=may_cast)
 
 
-def _values(file: MemberFile, name: str, own: ColumnType) -> Iterator[Values]:
+def _values(file: MemberFile, name: str, most_bytes: int) -> Iterator[Values]:
     columns = file.columns
     for start in range(0, columns.slots, _STEP_SLOTS):
-        yield from columns.read(
-            name, own, np.arange(start, min(columns.slots, start + _STEP_SLOTS)), _PIECE_BYTES
-        )
+        slots = np.arange(start, min(columns.slots, start + _STEP_SLOTS))
+        yield from columns.read(name, columns.specs[name].type, slots, most_bytes)
         file.container.release()
 
 
-def _type_key(own: ColumnType) -> tuple[Any, ...]:
-    return own.stored_as, own.zone is None, own.ordered and own.categories
+def _open_parts(folder: str, names: Sequence[str]) -> list[MemberFile]:
+    parts = _open_all(folder, names, "columns")
+    numbers = [int(x["number"]) for x in map(MEMBER_NAME.fullmatch, names) if x]
+    if numbers != sorted(numbers):
+        raise ValueError("column_parts go in row order, so their numbers must rise")
+    return parts
 
 
-def _open(folder: str, name: str) -> MemberFile:
-    return MemberFile.of(Container.open(os.path.join(folder, name), MEMBER_FEATURES), name)
+def _open_all(folder: str, names: Sequence[str], kind: str) -> list[MemberFile]:
+    files: dict[str, MemberFile] = {}
+    for name in names:
+        if not (MEMBER_NAME.fullmatch(name) and name.startswith(kind)) or name in files:
+            what = "shards" if kind == "points" else "column_parts"
+            raise ValueError(
+                f"{what} must be names that write_{kind} returned, each once; not {name!r}"
+            )
+        path = os.path.join(folder, name)
+        try:
+            files[name] = MemberFile.of(Container.open(path, MEMBER_FEATURES), name)
+        except FileNotFoundError:
+            cause = "Write this file again: it was discarded, or used up by an earlier publish"
+            raise FileNotFoundError(errno.ENOENT, cause, path) from None
+    return list(files.values())
