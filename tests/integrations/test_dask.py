@@ -1,6 +1,7 @@
 import os
 import pickle
 import signal
+from decimal import Decimal
 
 import astropy.units as u
 import dask
@@ -8,6 +9,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_array_equal
@@ -16,6 +18,7 @@ from trees import sharded, strips
 
 import kdstore
 from kdstore import KDTree
+from kdstore.building import partitioned
 from kdstore.integrations import dask as kd
 
 
@@ -26,6 +29,7 @@ def client():
         "threads_per_worker": 1,
         "host": "127.0.0.1",
         "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},  # or it takes a fixed port
     }
     with LocalCluster(**options) as cluster, Client(cluster) as client:
         yield client
@@ -41,11 +45,14 @@ def test_skewed_and_repeated_points_make_even_shards_and_exact_answers(rng, tmp_
     assert_same(tree.query(data[::50], 4), KDTree(data).query(data[::50], 4))
 
 
-def test_a_failed_build_leaves_nothing_and_a_url_is_refused(rng, tmp_path):
+def test_a_failed_build_leaves_nothing_and_a_url_is_refused(rng, tmp_path, monkeypatch):
     points = da.from_array(rng.random((900, 2)), (300, 2))
-    names = da.from_array(np.array([*"a" * 899, "\ud800"], object), 300)  # fails after the shards
+    names = da.from_array(np.array([*"a" * 899, "\ud800"], object), 300)
     with pytest.raises(ValueError, match="invalid Unicode"):
         kd.build(points, tmp_path, 300, columns={"name": names})
+    monkeypatch.setattr("kdstore.shard_writer.assemble", lambda *_, **__: 1 / 0)
+    with pytest.raises(ZeroDivisionError):  # after the shards
+        kd.build(points, tmp_path, 300)
     with pytest.raises(ValueError, match="is a URL"):
         kd.build(points, "s3://bucket/x")
     assert not list(tmp_path.glob("points-*"))
@@ -168,7 +175,7 @@ def test_names_and_units_follow_the_rules_of_one_file(rng, tmp_path):
     tree = kd.build(lazy, tmp_path, 100, coords="latlon")
     assert (tree.axes, tree.query(frame[["lat", "lon"]].values)[0].max()) == (("lat", "lon"), 0)
     radians = np.radians(frame[["lat", "lon"]].values) * u.rad
-    chunked = da.from_array(radians, (50, 2))
+    chunked = da.from_array(radians, (50, 1))
     assert kd.build(chunked, other, 100, coords="latlon").query(frame)[0].max() < 1e-6
     for x in (lazy, frame, radians, chunked):
         assert_array_equal(kd.query(tree, x)[1].compute(), range(300))
@@ -207,12 +214,157 @@ def test_dasks_guess_of_a_type_rounds_nothing(rng, tmp_path):
         assert kd.build(source, tmp_path / "out", 60).query(data)[0].max() == 0
 
 
-def test_columns_that_change_type_fail_before_any_shard_is_written(tmp_path, monkeypatch):
-    parts = [pd.DataFrame({"x": [1.0], "n": [count]}) for count in (1, 0.5)]
-    lazy = dd.from_map(lambda i: parts[i], [0, 1], meta=parts[0], enforce_metadata=False)
-    monkeypatch.setattr("kdstore.integrations.dask.building.Cells", None)
-    with pytest.raises(ValueError, match=r"'n' is float64 .* but int64"):
-        kd.build(lazy, tmp_path, columns=["n"])
+def frame_of_parts(columns):
+    """A lazy frame with a partition for each of these pieces of column `n`."""
+    parts = [pd.DataFrame({"x": -np.arange(len(x), dtype=float), "n": x}) for x in columns]
+    with dask.config.set({"dataframe.convert-string": False}):
+        return dd.from_map(
+            lambda i: parts[i], range(len(parts)), meta=parts[0][:0], enforce_metadata=False
+        )
+
+
+def assert_same_columns(tree, expected):
+    tree.verify()
+    assert list(tree.columns) == list(expected.columns)
+    found, wanted = (x.take(slice(None)) for x in (tree, expected))
+    assert found.column_types == wanted.column_types
+    for name in wanted:
+        assert repr(found[name].tolist()) == repr(wanted[name].tolist()), name
+
+
+@pytest.mark.parametrize(
+    ("pieces", "message"),
+    [
+        ([[1], [0.5]], "is float64 in the partition at row 1, but int64"),
+        ([pd.to_datetime([0], utc=x) for x in (True, False)], "one type throughout"),
+        ([pd.Categorical(["a"], x, ordered=True) for x in (["a", "b"], ["b", "a"])], "one type"),
+    ],
+)
+def test_columns_that_change_type_fail_before_the_shuffle(tmp_path, monkeypatch, pieces, message):
+    monkeypatch.setattr(dd, "from_delayed", None)
+    with pytest.raises(ValueError, match=message):
+        kd.build(frame_of_parts(pieces), tmp_path, columns=["n"])
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        [pd.Categorical(list(x), sorted({*x, "u"})[::-1]) for x in ("dd", "", "cab", "ea")],
+        [pd.Categorical([None], ["z"]), pd.Categorical(["a", "b"]), pd.Categorical([None], ["y"])],
+        [pd.Categorical([f"{i} {j:0200}" for j in range(400)]) for i in range(3)],
+        [[np.nan, np.nan], ["a", "b"], [None]],
+        [[np.nan], pd.array([2**62 + 1, None])],
+        [[b"\xff"], [b"a", b"b"]],
+        [np.array([0.5], "f2"), np.array([0.1], "f4")],
+    ],
+    ids=["categories", "unused", "too many", "blank", "blank integers", "bytes", "half"],
+)
+def test_partitions_settle_a_type_as_chunks_do(tmp_path, pieces):
+    lazy = frame_of_parts(pieces)
+    tree = kd.build(lazy, tmp_path, max(2, len(pieces[0]) // 2), columns=["n"])
+    assert_same_columns(tree, KDTree(iter(dask.compute(*lazy.to_delayed())), columns=["n"]))
+
+
+def typed_frame(rng, n):
+    def with_gaps(values, kind):
+        gaps = rng.random(n) < 0.2
+        listed = [None if gap else x for x, gap in zip(values, gaps, strict=True)]
+        return pd.array(pa.array(listed, kind), pd.ArrowDtype(kind))
+
+    return pd.DataFrame(
+        {
+            "x": rng.integers(9999, size=n) / 100,
+            "y": rng.integers(9999, size=n) / 100,
+            "id": pd.array([None, *(2**62 + np.arange(1, n))], "Int64"),
+            "float": rng.choice(np.array([-0.0, np.nan, 0.1], "f4"), n),
+            "flag": with_gaps(rng.random(n) < 0.5, pa.bool_()),
+            "text": with_gaps(["é" * i for i in rng.integers(5, size=n)], pa.string()),
+            "rare": pd.array([*[None] * (n - 1), "last"], "string"),
+            "kind": pd.Categorical(rng.choice(["a", "c", None], n), ["c", "unused", "a"]),
+            "size": pd.Categorical(rng.choice([3, 1], n), [3, 2, 1], ordered=True),
+            "seen": pd.date_range("2020", periods=n, tz="Asia/Tokyo", unit="ms"),
+            "wait": pd.to_timedelta(rng.integers(99, size=n), "s"),
+            "price": with_gaps([Decimal(i) / 100 for i in range(n)], pa.decimal128(20, 2)),
+            "bytes": with_gaps([rng.bytes(i % 3) for i in range(n)], pa.binary()),
+            "vector": with_gaps(rng.random((n, 3)).tolist(), pa.list_(pa.float32(), 3)),
+        }
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "compress"),
+    [({}, True), ({"scheduler": "threads", "dataframe.shuffle.method": "disk"}, False)],
+)
+def test_workers_write_finished_shards_with_every_type(
+    rng, tmp_path, path, monkeypatch, settings, compress
+):
+    frame = typed_frame(rng, 900)
+    frame.loc[[0, *range(250, 500), 899], "x"] = np.nan
+    monkeypatch.setattr(partitioned, "_PIECE_ROWS", 130)
+    monkeypatch.setattr("kdstore.changes.member_stores.FolderStore.keep", None)
+    options = {"axes": ["x", "y"], "columns": "all", "invalid": "skip", "compress": compress}
+    with dask.config.set({**settings, "dataframe.convert-string": False}):
+        tree = kd.build(dd.from_pandas(frame, 3), tmp_path / "folder", 200, **options)
+    file = kdstore.build(frame, path, **options)
+    assert_same_columns(tree, file)
+    assert_same(tree.query([[50, 50]], 700), file.query([[50, 50]], 700))
+    segments = tree._opened().contents.segments()
+    assert [x.slots for x in segments if not x.shape.size] == [200, 52]
+    assert {x.schema.packed_axes is not None for x in segments if x.shape.size} == {compress}
+
+
+def test_an_arrays_columns_may_be_vectors_with_units_and_gaps(rng, tmp_path):
+    data, speeds = rng.random((300, 2)), rng.random((300, 3)) * u.m / u.s
+    data[::7] = np.nan
+    counts = np.ma.masked_less(rng.integers(9, size=300), 3)
+    columns = {"speed": speeds, "count": counts, "pair": rng.integers(9, size=(300, 2))}
+    lazy = {"speed": da.from_array(speeds, (70, 2)), "count": da.from_array(counts, 40)}
+    tree = kd.build(da.from_array(data, 90), tmp_path, 99, columns=columns | lazy, invalid="skip")
+    assert_same_columns(tree, KDTree(data, columns=columns, invalid="skip"))
+    assert tree.columns["speed"].unit == "m / s"
+
+
+def test_rows_that_all_lack_a_point_keep_their_values(tmp_path):
+    lazy = dd.from_pandas(pd.DataFrame({"x": np.nan, "id": range(9)}), 2)
+    tree = kd.build(lazy, tmp_path, 4, columns="id", invalid="skip")
+    assert (tree.n_indexed, list(tree.columns["id"])) == (0, [*range(9)])
+    tree = kd.build(lazy[lazy["id"] < 0], tmp_path, columns="id")
+    assert (tree.n, tree.columns["id"].dtype) == (0, np.int64)
+
+
+def test_wide_rows_make_smaller_pieces_and_shards(rng):
+    data = rng.random((4000, 2))
+    block = partitioned.BlockReader(data[:0]).read(data, {"text": ["a" * 99] * 4000}, 0)
+    survey = block.survey(1)
+    cells = partitioned.Cells([survey], 500)
+    assert sum(map(len, cells.deal(block, range(1000)).values())) < 1000 * 150
+    wide = survey._replace(value_bytes=10**9)
+    assert max(map(len, wide.pieces())) * 10**9 / 4000 < 20e6
+    assert [partitioned.Cells([x], 10**6).count for x in (survey, wide)] == [1, 8]
+
+
+@pytest.mark.parametrize("kind", [int, str])
+def test_columns_that_differ_each_time_are_refused(tmp_path, kind):
+    def noisy(part):
+        return part.assign(n=np.random.default_rng().integers(99, size=len(part)).astype(kind))
+
+    lazy = dd.from_pandas(pd.DataFrame({"x": np.arange(99.0)}), 2).map_partitions(noisy)
+    with pytest.raises(ValueError, match="persist"):
+        kd.build(lazy, tmp_path, columns="n")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("columns", [[], ["id"], ["vector", "price", "bytes", "flag"]], ids=str)
+def test_a_match_reads_only_the_columns_that_are_named(rng, path, columns):
+    tree = kdstore.build(typed_frame(rng, 60), path, axes=["x", "y"], columns="all")
+    queries = pd.DataFrame({"x": rng.random(9) * 99, "y": rng.random(9) * 99, "id": range(9)})
+    lazy = kd.match(path, dd.from_pandas(queries, 2), 2, columns=columns)
+    found, expected = lazy.compute(), tree.match(queries, 2, columns=columns).to_pandas()
+    assert list(lazy) == list(found) == list(expected)
+    assert list(map(str, found.dtypes)) == list(map(str, lazy.dtypes))
+    pd.testing.assert_frame_equal(found.reset_index(drop=True), expected, check_dtype=False)
+    with pytest.raises((KeyError, ValueError), match="absent"):
+        kd.match(path, dd.from_pandas(queries, 2), columns=["absent"])
 
 
 @pytest.mark.parametrize("how", ["inner", "left"])

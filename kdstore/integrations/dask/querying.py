@@ -57,14 +57,22 @@ def query_radius(index: Index, x: Any, r: Any, **options: Any) -> Any:
     return dd.from_delayed([search.within(*block, radius) for block in numbered], meta)
 
 
-def match(index: Index, frame: Any, k: int | None = 1, **options: Any) -> Any:
+def match(
+    index: Index,
+    frame: Any,
+    k: int | None = 1,
+    *,
+    columns: Sequence[str] | None = None,
+    **options: Any,
+) -> Any:
     """Run `tree.match` on each partition of a Dask data frame, and return a Dask data frame.
 
-    Integers and booleans that could have a gap get pandas's nullable types in every partition.
+    `columns` are the only stored columns to read; by default it is all of them. Integers and
+    booleans that could have a gap get pandas's nullable types in every partition.
     """
     if not isinstance(frame, dd.DataFrame):
         raise TypeError(f"frame must be a Dask data frame, not {type(frame).__name__}")
-    tree = _opened(index)
+    tree, options = _opened(index), options | {"columns": columns}
     meta = _match_template(tree, frame._meta, k, options)
     if options.get("radius") is not None:
         options["radius"] = distance(options["radius"], "radius", Geometry.of(tree))
@@ -121,7 +129,6 @@ def _prepare(index: Index, x: Any) -> tuple[Any, list[Any], Sequence[float]]:
     points = da.asarray(x)
     if points.ndim != 2 or points.shape[1] != tree.m:
         raise ValueError(f"x must have shape (n, {tree.m}), not {points.shape}")
-    points = points.rechunk({1: -1})
     return tree, blocks_of(points), points.chunks[0]
 
 

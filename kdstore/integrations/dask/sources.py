@@ -23,7 +23,7 @@ class Partitions(NamedTuple):
     """Delayed blocks of points and of their columns, with an empty example of each."""
 
     blocks: list[Any]
-    columns: list[Any]
+    columns: list[dict[str, Any]]  # for each block, those that are not in it
     sizes: Sequence[int] | None
     empty: Any
     empty_columns: Any
@@ -37,31 +37,31 @@ def partitions_of(data: Any, columns: Any, options: dict[str, Any]) -> Partition
         raise TypeError(f"array must be a Dask array or data frame, not {type(data).__name__}")
     if data.ndim != 2:
         raise ValueError(f"an array must have shape (n, m), not {data.shape}")
-    return _from_array(data.rechunk({1: -1}), columns, options)
+    return _from_array(data, columns, options)
 
 
 def _from_array(array: Any, columns: Any, options: dict[str, Any]) -> Partitions:
     sizes = None if math.isnan(array.shape[0]) else array.chunks[0]
     by_name, empty = {}, {}
     for name, values in named_columns({} if columns is None else columns).items():
-        if sizes is None or np.shape(values) != array.shape[:1]:
+        if sizes is None or np.shape(values)[:1] != array.shape[:1]:
             raise ValueError(
                 f"column {name!r} must have one value a row, and chunk sizes must be known"
             )
         if hasattr(values, "dask"):
             lazy = da.asarray(values)
-            empty[name], by_name[name] = lazy._meta, blocks_of(lazy.rechunk((sizes,)))
+            empty[name] = lazy._meta.reshape(0, *lazy.shape[1:])
+            by_name[name] = blocks_of(lazy, sizes)
         else:  # cut up as it is, since Dask would drop a unit or a null
             starts = np.cumsum([0, *sizes]).tolist()
             sliced = getattr(values, "iloc", values)
             empty[name] = sliced[:0]
             by_name[name] = [_delayed_with_unit(sliced[a:b]) for a, b in pairwise(starts)]
-    parts = [
-        dict(zip(by_name, values, strict=True)) for values in zip(*by_name.values(), strict=True)
-    ]
+    blocks = blocks_of(array)
+    apart = [{name: own[i] for name, own in by_name.items()} for i in range(len(blocks))]
     no_points = Measured(np.empty((0, array.shape[1]), array.dtype), bare(array._meta)[1])
     reader = BlockReader(no_points, **options)
-    return Partitions(blocks_of(array), parts, sizes, no_points, empty, reader)
+    return Partitions(blocks, apart, sizes, no_points, empty, reader)
 
 
 def _from_frame(frame: Any, columns: Any, options: dict[str, Any]) -> Partitions:
@@ -75,15 +75,18 @@ def _from_frame(frame: Any, columns: Any, options: dict[str, Any]) -> Partitions
         raise TypeError(f"column {texts[0]!r} is not numeric: name the coordinates with axes=")
     stored = [own[place] for place in reader.kept_places.values() if place in own]
     is_derived = len(used) < len(reader.axis_places)  # from geometries or labels
-    # Points and columns come from the same partitions, so that one computation serves both.
     blocks = (frame if is_derived else frame[list(dict.fromkeys(used + stored))]).to_delayed()
-    parts = list(map(dask.delayed(reader.columns), blocks)) if reader.kept_places else []
-    return Partitions(blocks, parts, None, frame._meta, names, reader)
+    return Partitions(blocks, [{} for _ in blocks], None, frame._meta, names, reader)
 
 
-def blocks_of(array: Any) -> list[Any]:
-    """Return its delayed blocks with their unit, which Dask strips as it moves them."""
-    blocks, unit = list(array.to_delayed().ravel()), unit_of(array._meta)
+def blocks_of(array: Any, sizes: Sequence[int] | None = None) -> list[Any]:
+    """Return delayed blocks of whole rows, of its own sizes or of these, with their unit."""
+    if (
+        unit := unit_of(array._meta)
+    ) is not None:  # which Dask strips, or fails on, as it moves them
+        array = array.map_blocks(_numbers, meta=_numbers(array._meta))
+    chunks = dict.fromkeys(range(1, array.ndim), -1) | ({0: sizes} if sizes else {})
+    blocks = list(array.rechunk(chunks).to_delayed().ravel())
     measure = dask.delayed(partial(_measured, unit=unit))
     return blocks if unit is None else list(map(measure, blocks))
 
@@ -95,4 +98,8 @@ def _delayed_with_unit(values: Any) -> Any:
 
 
 def _measured(values: Any, unit: Any) -> Measured:
-    return Measured(bare(values)[0], unit)
+    return Measured(_numbers(values), unit)
+
+
+def _numbers(values: Any) -> Any:
+    return bare(values)[0]
