@@ -12,6 +12,7 @@ import numpy as np
 from kdstore._native import kernels
 from kdstore.arguments.libraries import Slices, is_library_column, slices_of
 from kdstore.arguments.numbers import bare
+from kdstore.arguments.storing import as_storable, storable_objects
 from kdstore.arguments.units import Measured, unit_name, unit_of
 from kdstore.columns.cast import concat
 from kdstore.columns.times import DURATIONS, MOMENTS, in_stored_unit, times_of
@@ -29,13 +30,22 @@ TOO_LARGE = (
 )
 
 
-def values_of(name: str, given: Any, count: int | None = None) -> Values:
-    """Convert a whole column, which must have `count` values if that is given."""
-    return concat(name, list(pieces_of(name, given, count, NO_LIMIT)))
+def values_of(name: str, given: Any, count: int | None = None, *, to_store: bool = False) -> Values:
+    """Convert a whole column, which must have `count` values if that is given.
+
+    With `to_store`, its values get a type that an index has, if there is one for them.
+    """
+    return concat(name, list(_pieces(name, given, count, NO_LIMIT, to_store)))
 
 
 def pieces_of(name: str, given: Any, count: int | None, most_bytes: int) -> Iterator[Values]:
-    """Convert a column in one piece or more, so that its Python objects cannot dwarf a budget."""
+    """Convert a column to store, in pieces, so that its Python objects cannot dwarf a budget."""
+    return _pieces(name, given, count, most_bytes, to_store=True)
+
+
+def _pieces(
+    name: str, given: Any, count: int | None, most_bytes: int, to_store: bool
+) -> Iterator[Values]:
     is_sequence = hasattr(given, "__len__") and getattr(given, "shape", [0]) != ()
     if isinstance(given, str | bytes | Mapping | Set) or not is_sequence:
         raise TypeError(f"column {name!r} must be a sequence with one value for each row")
@@ -46,10 +56,14 @@ def pieces_of(name: str, given: Any, count: int | None, most_bytes: int) -> Iter
         return
     unit = None if isinstance(given, list | tuple) else unit_name(unit_of(given))
     column = given.numbers if isinstance(given, Measured) else given
-    read, row_bytes = _slices(name, column, most_bytes)
+    if to_store and isinstance(column, Values) and column.type.is_foreign:
+        column = column.to_numpy() if isinstance(column.data, np.ndarray) else column.data
+    read, row_bytes = _slices(name, column, most_bytes, to_store)
     start, step = 0, max(1, most_bytes // row_bytes)
     while True:
         values = read(slice(start, min(size, start + step)))
+        if to_store and not isinstance(column, Values):
+            values = as_storable(values, partial(values_of, name))
         if unit and values.type.dtype.kind in "iuf":
             values = values.as_type(values.type._replace(unit=unit))
         yield from [values] if most_bytes == NO_LIMIT else values.pieces(most_bytes)
@@ -66,11 +80,11 @@ def as_numpy(column: Any) -> Array:
     return values_of("", column).to_numpy()
 
 
-def _slices(name: str, column: Any, most_bytes: int) -> Slices:
+def _slices(name: str, column: Any, most_bytes: int, to_store: bool) -> Slices:
     if isinstance(column, Values):
         return Slices(column.__getitem__)
     if type(column) is not np.ndarray and is_library_column(column):
-        column = slices_of(name, column, partial(values_of, name))
+        column = slices_of(name, column, partial(values_of, name, to_store=to_store), to_store)
         if isinstance(column, Slices):
             return column
     dtype = getattr(column, "dtype", None)
@@ -80,6 +94,10 @@ def _slices(name: str, column: Any, most_bytes: int) -> Slices:
     items = column if isinstance(column, Sequence | np.ndarray) else list(column)
     if (own := _type_of_objects(items)) is None:
         return Slices(times_of(name, _listed(items)).__getitem__)
+    if to_store and own.is_foreign and own not in TOO_LARGE:
+        convert = partial(values_of, name)
+        if slices := storable_objects(name, lambda x: _listed(items[x]), len(items), convert):
+            return slices
     return Slices(
         lambda rows: _of_objects(name, _listed(items[rows]), own, most_bytes), _OBJECT_BYTES
     )
@@ -131,7 +149,7 @@ def _type_of_objects(items: Any) -> ColumnType | None:
 
     if not kinds:
         return ColumnType("float64") if has_nan else UNTYPED
-    if are_all(str, bytes):
+    if are_all(str, bytes, bytearray, memoryview):
         return TEXT if are_all(str) else BINARY
     if are_all(*MOMENTS):
         zoned = {x.tzinfo is not None for x in items if isinstance(x, datetime) and x == x}
@@ -155,6 +173,8 @@ def _type_of_objects(items: Any) -> ColumnType | None:
 def _of_objects(name: str, items: list[Any], own: ColumnType, most_bytes: int) -> Values:
     if own.is_foreign:
         return Values(own, np.fromiter(items, object, len(items)))
+    if own == BINARY:
+        items = [bytes(x) if isinstance(x, bytearray | memoryview) else x for x in items]
     if own.has_bytes:
         try:
             values = Values(own, *kernels.encode_texts(items, most_bytes))

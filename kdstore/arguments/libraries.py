@@ -2,15 +2,19 @@
 
 import importlib.util
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kdstore._native import kernels
+from kdstore.columns.cast import cast
+from kdstore.columns.cells import MOST_DIGITS, from_cells
 from kdstore.columns.times import zone_name
 from kdstore.columns.values import Values
 from kdstore.format.column_types import BINARY, DATE, TEXT, UNTYPED, ColumnType
+from kdstore.support.arrays import is_missing_type
+from kdstore.support.errors import RowError
 
 # Converts all of any column, as `arguments.columns.values_of` does.
 Convert = Callable[[Any], Values]
@@ -37,8 +41,55 @@ def arrow_unit(field: Any) -> str | None:
     return str((field.metadata or {}).get(b"unit", b""), "utf-8", "replace") or None
 
 
-def slices_of(name: str, column: Any, convert: Convert) -> Slices | Any:
+def slices_of(name: str, column: Any, convert: Convert, to_store: bool) -> Slices | Any:
     """Say how to convert a library's column; or return it as numpy's array, if it is just that."""
+    slices = _slices_of(name, column, convert)
+    kind = getattr(getattr(column, "dtype", None), "pyarrow_dtype", getattr(column, "type", ""))
+    if not (to_store and "string" in str(kind) and isinstance(slices, Slices)):
+        return slices
+
+    def checked(rows: slice) -> Values:
+        """Refuse what claims to be text and is not, rather than store it as binary."""
+        values = slices.read(rows)
+        try:
+            return cast(values, TEXT) if values.type == BINARY else values
+        except RowError as error:
+            raise ValueError(f"column {name!r}: {error.cause}") from None
+
+    return slices._replace(read=checked)
+
+
+def struct_fields(column: Any) -> dict[str, Any] | None:
+    """Return the fields of a column of structs or mappings, and None for any other column."""
+    if isinstance(column, Values):
+        column = column.data if column.type.is_foreign else ()
+    libraries, dtype = libraries_of(column), getattr(column, "dtype", None)
+    if "polars" in libraries:
+        is_struct = type(dtype).__name__ == "Struct"
+        return {x: column.struct.field(x) for x in column.struct.fields} if is_struct else None
+    if hasattr(dtype, "pyarrow_dtype"):
+        return struct_fields(getattr(column, "array", column).__arrow_array__())
+    if "pyarrow" in libraries:
+        if not sys.modules["pyarrow"].types.is_struct(column.type):
+            return None
+        return {field.name: x for field, x in zip(column.type, column.flatten(), strict=True)}
+    if not (
+        isinstance(column, list | tuple) or (isinstance(dtype, np.dtype) and dtype.kind == "O")
+    ):
+        return None
+    keys: dict[Any, None] = {}
+    for item in column:
+        if isinstance(item, Mapping):
+            keys |= dict.fromkeys(item)
+        elif not (is_missing_type(type(item)) or (isinstance(item, float) and item != item)):
+            return None
+    fields = {
+        str(key): [x.get(key) if isinstance(x, Mapping) else None for x in column] for key in keys
+    }
+    return fields or None
+
+
+def _slices_of(name: str, column: Any, convert: Convert) -> Slices | Any:
     libraries = libraries_of(column)
     if "pandas" in libraries:
         return _of_pandas(name, getattr(column, "array", column), convert)
@@ -103,7 +154,8 @@ def _of_arrow(name: str, column: Any, is_ordered: bool = False) -> Slices:
         return (whole[rows].chunks or chunks)[0]
 
     if not arrow.types.is_dictionary(column.type):
-        return Slices(lambda rows: _of_arrow_array(first_chunk(rows)))
+        nested_bytes = whole.nbytes // max(1, len(whole)) if column.type.num_fields else 0
+        return Slices(lambda rows: _of_arrow_array(first_chunk(rows)), 64 + 8 * nested_bytes)
     lists = [_of_arrow_array(x.dictionary) for x in getattr(column, "chunks", chunks) or chunks]
     own = _categorical(name, lists, is_ordered or column.type.ordered)
 
@@ -128,8 +180,9 @@ def _of_arrow_array(array: Any) -> Values:
         return Values.all_missing(UNTYPED, count)
     missing = ~_bits(array.buffers()[0], array) if array.null_count and array.buffers()[0] else None
     if types.is_decimal(kind):
-        own = ColumnType("decimal", digits=(kind.precision, kind.scale))
-        return _of_arrow_array(array.cast("large_string")).as_type(own)
+        scale = max(0, kind.scale)
+        if (precision := max(0, kind.precision - kind.scale) + scale) <= MOST_DIGITS:
+            return _of_arrow_decimals(array, (precision, scale))
     plain = str(kind).removeprefix("large_").removesuffix("_view")
     if plain in ("string", "binary") or types.is_fixed_size_binary(kind):
         array = array.cast("large_string" if plain == "string" else "large_binary")
@@ -160,6 +213,15 @@ def _of_arrow_array(array: Any) -> Values:
         own = ColumnType.of(numbers.dtype)
         return Values(own, numbers.astype(own.dtype, copy=False), missing)
     return Values(ColumnType(f"Arrow's {kind}"), array, missing)
+
+
+def _of_arrow_decimals(array: Any, digits: tuple[int, int]) -> Values:
+    if digits != (array.type.precision, array.type.scale):
+        array = array.cast(sys.modules["pyarrow"].decimal256(*digits))
+    own, texts = ColumnType("decimal", digits=digits), _of_arrow_array(array.cast("large_string"))
+    if (texts.own_bytes()[0] == ord("E")).any():  # as Arrow writes small numbers: 0E-10
+        return from_cells(texts, own, texts.missing_flags())
+    return texts.as_type(own)
 
 
 def _items(array: Any, dtype: str) -> Any:
@@ -197,7 +259,7 @@ def _categorical(name: str, lists: list[Values], ordered: bool) -> ColumnType:
         rest = iter(listed)
         if not all(x in rest for x in some):
             raise ValueError(f"the chunks of column {name!r} differ in their ordered categories")
-    if own.is_known and own.dtype.kind not in "mM":
+    if own.name == "text" or (own.dtype.kind in "biuf" and not own.length):
         return own._replace(categories=tuple(dict.fromkeys(listed)), ordered=ordered)
     # Other categories are kept as their values, which must then have the same order.
     if ordered and own.is_known and listed != sorted(listed):

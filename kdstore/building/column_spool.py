@@ -4,13 +4,20 @@ from collections.abc import Callable
 from typing import Any
 
 from kdstore.arguments.columns import TOO_LARGE
-from kdstore.columns.cast import cast, cast_later, coded, unify, with_categories
+from kdstore.columns.cast import (
+    cast,
+    coded,
+    later_misfit,
+    unify,
+    with_categories,
+    with_enough_digits,
+)
 from kdstore.columns.stash import Room, Stash
 from kdstore.columns.values import Values
-from kdstore.format.column_types import UNTYPED, ColumnType
+from kdstore.format.column_types import BINARY, MAX_VECTOR_LENGTH, UNTYPED, ColumnType
 from kdstore.support.errors import RowError
 
-_STEP_ROWS = 1 << 12
+_STEP_VALUES = 1 << 12
 
 
 def storable(name: Any, values: Values) -> Values:
@@ -21,14 +28,18 @@ def storable(name: Any, values: Values) -> Values:
         return values
     raise (ValueError if values.type in TOO_LARGE else TypeError)(
         f"column {name!r} must hold numbers, booleans, text, binary, decimals, dates, timestamps, "
-        f"durations or vectors, all of one kind; not {values.type}. Convert it, or leave it out, "
-        f"as all,-{name} does"
+        f"durations, or vectors of one length up to {MAX_VECTOR_LENGTH:,}, all of one kind; "
+        f"not {values.type}. {_remedy(name)}"
     )
+
+
+def _remedy(name: str) -> str:
+    return f"Convert it, or leave it out, as all,-{name} does"
 
 
 def _are_float16(values: Values) -> bool:
     try:
-        return bool(cast(values, ColumnType("float32", half=True)).type.half)
+        return cast(values, ColumnType("float32", half=True, length=values.type.length)).type.half
     except RowError:
         return False
 
@@ -55,11 +66,21 @@ class ColumnSpool:
         values = storable(self.name, values)
         self._take_type(values.type, values.is_blank)
         values = self._cast(values)
-        if self.stash.type.stored_as != self.type.stored_as:  # so far it had only gaps
-            count, self.stash = len(self.stash), Stash(self.type, self._room)
-            for start in range(0, count, _STEP_ROWS):
-                self.stash.append(Values.all_missing(self.type, min(_STEP_ROWS, count - start)))
+        if self.stash.type.stored_as != self.type.stored_as:
+            self._retype_stash()
         self.stash.append(values, is_borrowed=True)
+
+    def _retype_stash(self) -> None:
+        """Bring what has been gathered to a new type: only gaps, or text that is now binary."""
+        own, old, self.stash = self.type, self.stash, Stash(self.type, self._room)
+        if (old.type.name, own.name) == ("text", "binary"):
+            for values in old:
+                self.stash.append(values.as_type(own))
+        else:
+            step = max(1, _STEP_VALUES // (own.length or 1))
+            for start in range(0, len(old), step):
+                self.stash.append(Values.all_missing(own, min(step, len(old) - start)))
+        old.discard()
 
     def _take_type(self, given: ColumnType, is_blank: bool) -> None:
         own, name = self.type, self.name
@@ -67,12 +88,18 @@ class ColumnSpool:
             stored = f"it in {own.unit}" if own.unit else "no unit for it"
             raise ValueError(f"column {name!r} is in {given.unit}, but the index has {stored}")
         # pandas gives a column with no value as floats, whatever it will hold.
-        was_guessed = own.dtype.kind == "f" and given.dtype.kind not in "biuf" and not is_blank
+        is_number = given.dtype.kind in "biuf" and not given.length
+        was_guessed = own.dtype.kind == "f" and not (own.length or is_number or is_blank)
+        # Bytes are text until some are not UTF-8.
+        is_binary = (own.name, given.name) == ("text", "binary") and not is_blank
+        was_guessed |= is_binary
         if self._is_blank and was_guessed and self._is_stored and self._is_blank_in_index(name):
             self._is_stored = False
         if self._is_blank and not self._is_stored and not given.untyped:
             is_alike = given.name == own.name and own.categories
             own = own if is_alike else UNTYPED._replace(unit=own.unit)
+        elif is_binary and not self._is_stored:
+            own = BINARY
         self._is_blank &= is_blank
         given = given._replace(zone=own.zone) if is_blank and not own.untyped else given
         # Once categories have been too many to list, a list would be taken for all of them.
@@ -84,13 +111,16 @@ class ColumnSpool:
             self.type = self.type._replace(half=False)
         own, column = self.type, f"column {self.name!r}"
         try:
-            values = (
-                cast(values, own)
-                if self._is_stored
-                else cast_later(self.name, values, own, len(self.stash))
-            )
+            values = with_enough_digits(values, own) if own.digits else cast(values, own)
         except RowError as error:
-            raise ValueError(f"{column} is {own} in the index, and {error.cause}") from None
+            if self._is_stored:
+                raise ValueError(f"{column} is {own} in the index, and {error.cause}") from None
+            refusal = later_misfit(self.name, values.type, own, error, len(self.stash))
+            raise ValueError(
+                f"{refusal}. {_remedy(self.name)}" if own.length else refusal
+            ) from None
+        if own.digits:
+            self.type = values.type
         if own.categories or (own.categories is not None and not self._is_stored):
             found = coded(values)[1]
             if own.ordered and (new := set(found).difference(own.categories)):

@@ -100,7 +100,7 @@ def _copied_columns(columns: dict[Any, Any], n: int) -> dict[Any, Any] | None:
     require_few_columns(len(columns))
     copies = {}
     for name, given in columns.items():
-        values = storable(name, values_of(name, given, n))
+        values = storable(name, values_of(name, given, n, to_store=True))
         if values.type.categories is not None:
             return None
         copies[name] = values.copy()

@@ -2,25 +2,26 @@
 
 import sys
 from collections.abc import Sequence
+from decimal import Decimal
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from kdstore._native import kernels
-from kdstore.columns.cells import from_cells
+from kdstore.columns.cells import MOST_DIGITS, from_cells
 from kdstore.columns.time_text import tick_of, time_texts
 from kdstore.columns.values import Values, joined
-from kdstore.format.column_types import MOST_CATEGORY_BYTES, ColumnType
-from kdstore.support.arrays import FIRST_GAP, Array
+from kdstore.format.column_types import BINARY, MOST_CATEGORY_BYTES, TEXT, ColumnType
+from kdstore.support.arrays import FIRST_GAP, Array, Flags
 from kdstore.support.errors import RowError
 
 
 def unify(name: str, first: ColumnType, later: ColumnType, *, widen: bool = False) -> ColumnType:
     """Return the type of a column that had one type and gets values of another.
 
-    It is the first, with any unit and categories that the later adds. With `widen`, it grows to
-    hold the later's values too, if any type can.
+    It is the first, with any unit, categories and digits before the point that the later adds.
+    With `widen`, it grows to hold the later's values too, if any type can.
     """
     if None not in (first.unit, later.unit) and first.unit != later.unit:
         raise ValueError(f"column {name!r} is in {later.unit}, but was in {first.unit}")
@@ -31,6 +32,10 @@ def unify(name: str, first: ColumnType, later: ColumnType, *, widen: bool = Fals
         theirs = f"are in {later.zone}" if later.zone else "have no zone"
         ours = f"are in {first.zone}" if first.zone else "have none"
         raise ValueError(f"column {name!r} has times that {theirs}, but its others {ours}")
+    if own.digits and later.digits:
+        whole = max(precision - scale for precision, scale in (own.digits, later.digits))
+        scale = max(own.digits[1], later.digits[1]) if widen else own.digits[1]
+        return own._replace(digits=(min(whole + scale, MOST_DIGITS), scale))
     return with_categories(_widened(own, later) if widen else own, later.categories or ())
 
 
@@ -48,42 +53,51 @@ def with_categories(own: ColumnType, more: Sequence[Any]) -> ColumnType:
 def cast(values: Values, wanted: ColumnType) -> Values:
     """Convert values exactly. A RowError tells of the first that the type cannot hold."""
     own = values.type
-    if (own.name, own.length) == (wanted.name, wanted.length) and own.half >= wanted.half:
+    has_room = own.half >= wanted.half and (own.digits or ()) <= (wanted.digits or ())
+    if own.stored_as == wanted.stored_as and has_room:
         return values.as_type(wanted)
-    absent = values.missing_flags() if wanted.dtype.kind == "f" else values.blank_flags()
+    holds_nan = wanted.dtype.kind == "f" and not wanted.length
+    absent = values.missing_flags() if holds_nan else values.blank_flags()
     if absent.all():
         return Values.all_missing(wanted, len(values))
-    if {own.name, wanted.name} == {"text", "binary"} and (
-        own.name == "text" or kernels.are_utf8(values.data, values.offsets)
-    ):
+    if (own.name, wanted.name) == ("text", "binary"):
         return values.as_type(wanted)
-    if own.name == "text" and wanted.dtype.kind in "mM":  # as JSON and FITS hold times
+    if (own.name, wanted.name) == ("binary", "text"):
+        return _as_text(values.blanked(), wanted)
+    if own.name == "text" and _is_read_from_text(wanted):
         return from_cells(values, wanted, absent)
+    if (own.digits or wanted.digits) and _is_number(own) and _is_number(wanted):
+        return _cast_digits(values, wanted, absent)
     rows = np.flatnonzero(~absent)
     is_plain = own.dtype.kind != "O" and own.length == wanted.length
     misfit = _first_misfit(wanted, values.data[rows]) if is_plain else 0
     if misfit is not None:
         value = values[rows[misfit : misfit + 1]].to_numpy()
         (shown,) = time_texts(value, own.zone) if value.dtype.kind in "mM" else value.tolist()
-        cause = f"{wanted} cannot hold the {own.name} {shown!r:.80}"
+        kind = f"vector of {own.length}" if own.length else own.name
+        cause = f"{wanted} cannot hold the {kind} {shown!r:.80}"
         raise RowError(cause, int(rows[misfit]), cause)
     data = np.zeros(values.data.shape, wanted.dtype)
     data[rows] = values.data[rows]
     return Values(wanted, data).without(absent)
 
 
-def cast_later(
-    name: str, values: Values, wanted: ColumnType, first_row: int | None = None
-) -> Values:
+def cast_later(name: str, values: Values, wanted: ColumnType) -> Values:
     """Cast a later piece of a column to the type of the whole."""
     try:
         return cast(values, wanted)
     except RowError as error:
-        place = "later" if first_row is None else f"at row {first_row + error.row}"
-        raise ValueError(
-            f"column {name!r} is {values.type} {place}, but was {wanted}; it needs one type, "
-            f"and {error.cause}"
-        ) from None
+        raise ValueError(later_misfit(name, values.type, wanted, error)) from None
+
+
+def later_misfit(
+    name: str, own: ColumnType, wanted: ColumnType, error: RowError, first_row: int | None = None
+) -> str:
+    """Word the failure to cast a later piece, which starts at `first_row` if that is known."""
+    place = "later" if first_row is None else f"at row {first_row + error.row}"
+    return (
+        f"column {name!r} is {own} {place}, but was {wanted}; it needs one type, and {error.cause}"
+    )
 
 
 def concat(name: str, pieces: Sequence[Values]) -> Values:
@@ -94,7 +108,7 @@ def concat(name: str, pieces: Sequence[Values]) -> Values:
     if any(x.is_foreign for x in types):
         return Values(next(x for x in types if x.is_foreign), _joined_foreign(pieces))
     own = reduce(lambda a, b: unify(name, a, b, widen=True), dict.fromkeys(types))
-    if own.dtype.kind in "mM" and any(x.has_bytes for x in types):  # which `cast` would parse
+    if _is_read_from_text(own) and any(x.name == "text" for x in types):
         raise ValueError(f"column {name!r} is text later, but was {own}; it needs one type")
     return joined([cast_later(name, piece, own) for piece in pieces])
 
@@ -110,6 +124,51 @@ def coded(values: Values) -> tuple[Array, list[Any]]:
     return codes, Values(values.type, *labels.labels()).to_numpy().tolist()
 
 
+def with_enough_digits(values: Values, own: ColumnType) -> Values:
+    """Cast values to a type of decimals, which gets more digits before the point if they need."""
+    assert own.digits
+    precision, scale = own.digits
+    values = cast(values, own._replace(digits=(MOST_DIGITS, scale)))
+    present = ~values.missing_flags()
+    starts, sizes = values.offsets[:-1][present], np.diff(values.offsets)[present]
+    is_negative = values.data[starts] == ord("-")
+    counts = sizes - is_negative - (values.data[starts + is_negative] == ord("0")) - (scale > 0)
+    return values.as_type(own._replace(digits=(int(counts.max(initial=precision)), scale)))
+
+
+def _is_read_from_text(own: ColumnType) -> bool:
+    """Whether it is times or decimals, which JSON and FITS hold as text."""
+    return own.dtype.kind in "mM" or bool(own.digits)
+
+
+def _is_number(own: ColumnType) -> bool:
+    return bool(own.digits) or (own.dtype.kind in "iuf" and not own.length)
+
+
+def _as_text(values: Values, wanted: ColumnType) -> Values:
+    if not kernels.are_utf8(values.data, values.offsets):
+        for row, item in enumerate(values.to_numpy()):
+            if item and item.decode(errors="ignore").encode() != item:
+                cause = f"text cannot hold {item!r:.80}, which is not UTF-8"
+                raise RowError(cause, row, cause)
+    return values.as_type(wanted)
+
+
+def _cast_digits(values: Values, wanted: ColumnType, absent: Flags) -> Values:
+    """Convert numbers to or from decimals, by way of all their digits."""
+    if values.type.digits:
+        texts = values.as_type(TEXT)
+    else:
+        texts = Values.of_texts([str(Decimal.from_float(x)) for x in values.data.tolist()])
+    converted = from_cells(texts.without(absent), wanted, absent)
+    for row in np.flatnonzero(~absent) if not wanted.digits else ():
+        (given,) = texts[row : row + 1].to_numpy()
+        if Decimal(given) != Decimal.from_float(converted.data[row].item()):
+            cause = f"{wanted} cannot hold the decimal {given} exactly"
+            raise RowError(cause, int(row), cause)
+    return converted
+
+
 def _holds(own: ColumnType, category: Any) -> bool:
     if isinstance(category, str) or own.name == "text":
         return isinstance(category, str) and own.name == "text"
@@ -118,12 +177,8 @@ def _holds(own: ColumnType, category: Any) -> bool:
 
 def _widened(own: ColumnType, later: ColumnType) -> ColumnType:
     kinds = {own.dtype.kind, later.dtype.kind}
-    if own.digits and later.digits:
-        whole = max(precision - scale for precision, scale in (own.digits, later.digits))
-        scale = max(own.digits[1], later.digits[1])
-        return own._replace(digits=(whole + scale, scale))
     if (own.name, later.name) == ("text", "binary"):
-        return own._replace(name="binary")
+        return BINARY
     if "O" in kinds or (len(kinds) > 1 and not ("f" in kinds and kinds <= set("iuf"))):
         return own
     widest = np.promote_types(own.dtype, later.dtype)

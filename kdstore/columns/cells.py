@@ -1,8 +1,10 @@
-"""Text as the numbers, booleans or times that it spells, exactly."""
+"""Text as the values that it spells, exactly."""
 
+import base64
 import math
 import re
 from collections.abc import Iterator, Sequence
+from decimal import Decimal, InvalidOperation
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +16,8 @@ from kdstore.columns.values import Values
 from kdstore.format.column_types import DATE, TEXT, ColumnType
 from kdstore.support.arrays import Flags
 from kdstore.support.errors import RowError
+
+MOST_DIGITS = 76  # of a decimal, as in Arrow
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,400}(?:\.0*)?")
 _TRUTHS = dict.fromkeys(("true", "t", "yes", "y"), True) | dict.fromkeys(
@@ -48,6 +52,8 @@ def from_cells(
 ) -> Values:
     """Read cells as a type. One that makes no sense is a RowError, or in a skipped row missing."""
     texts = Values.of_texts(cells) if isinstance(cells, list) else cells
+    if own.has_bytes or own.length:
+        return _each_from_cells(texts, own, skipped)
     if read_plain := _PLAIN_READERS.get(own.name):
         data, unread = read_plain(texts.data, texts.offsets)
     else:
@@ -65,12 +71,82 @@ def from_cells(
                 if cell.strip().lower() not in _NOTHING:
                     values[code], absent[code] = _value(cell.strip(), own, date_order), False
             except ValueError as error:
-                causes[code] = f"{own} cannot hold {cell!r:.80}{f': {error}' if str(error) else ''}"
+                causes[code] = _refusal(own, cell, error)
         if causes and (wrong := np.isin(codes, list(causes)) & ~skipped[rows]).any():
             at = wrong.argmax()
             raise RowError(causes[codes[at]], int(rows[at]), causes[codes[at]])
         data[rows], missing[rows] = values[codes], absent[codes]
     return Values(own, data.view(own.dtype)).without(missing)
+
+
+def _each_from_cells(texts: Values, own: ColumnType, skipped: Flags) -> Values:
+    """Read decimals, binary as base64, or vectors as JSON, which is how results spell them."""
+    items: list[Any] = [None] * len(texts)
+    # "null" and "None" are base64 too.
+    gaps = {""} if own.name == "binary" else _NOTHING
+    for row, cell in enumerate(texts.to_numpy()):
+        try:
+            if cell is not None and cell.strip().lower() not in gaps:
+                items[row] = _whole_value(cell.strip(), own)
+        except ValueError as error:
+            if not skipped[row]:
+                cause = _refusal(own, cell, error)
+                raise RowError(cause, row, cause) from None
+    if own.has_bytes:
+        return Values.of_texts(items, own)
+    missing = np.array([x is None for x in items], bool)
+    vectors = np.zeros((len(items), own.length or 1), own.dtype)
+    if present := [x for x in items if x is not None]:
+        vectors[~missing] = present
+    return Values(own, vectors).without(missing)
+
+
+def _whole_value(cell: str, own: ColumnType) -> Any:
+    if own.digits:
+        return decimal_text(decimal_in(cell), own.digits)
+    if own.has_bytes:
+        return bytes_in(cell)
+    items = [x.strip() for x in cell[1:-1].split(",")]
+    if cell[0] + cell[-1] != "[]" or len(items) != own.length:
+        raise ValueError
+    is_float = own.dtype.kind == "f"
+    return [math.nan if is_float and x.lower() in _NOTHING else _value(x, own, None) for x in items]
+
+
+def _refusal(own: ColumnType, cell: str, error: ValueError) -> str:
+    return f"{own} cannot hold {cell!r:.80}{f': {error}' if str(error) else ''}"
+
+
+def bytes_in(cell: str) -> bytes:
+    try:
+        return base64.b64decode(cell, validate=True)
+    except ValueError:
+        raise ValueError("it is not base64") from None
+
+
+def decimal_in(cell: str) -> Decimal:
+    """Read a number with all its digits."""
+    if "_" in cell:
+        raise ValueError
+    try:
+        return Decimal(cell.replace("\N{MINUS SIGN}", "-"))
+    except InvalidOperation:
+        raise ValueError from None
+
+
+def decimal_text(number: Decimal, digits: tuple[int, int]) -> str:
+    """Spell a number in the one form that decimals are stored in, or raise if it does not fit.
+
+    It has no exponent and no negative zero, and all of the type's digits after the point.
+    """
+    precision, scale = digits
+    if not number.is_finite():
+        raise ValueError
+    if number and number.adjusted() >= precision - scale:
+        raise ValueError(f"there is room for {precision - scale} digit(s) before the point")
+    if Decimal(text := format(number or Decimal(0), f".{scale}f")) != number:
+        raise ValueError(f"there is room for {scale} digit(s) after the point")
+    return text
 
 
 def truth_in(cell: str) -> bool:

@@ -13,7 +13,7 @@ from kdstore.columns.cast import coded
 from kdstore.columns.time_text import time_texts
 from kdstore.columns.times import zone_called
 from kdstore.columns.values import Values
-from kdstore.format.column_types import DATE, ColumnType
+from kdstore.format.column_types import DATE, TEXT, ColumnType
 from kdstore.support.arrays import Array, is_missing_type
 from kdstore.support.extras import needs
 
@@ -25,10 +25,9 @@ def json_items(values: Values) -> list[Any]:
     own = values.type
     if own.dtype.kind in "mM" and not own.length:
         return time_texts(values.to_numpy(), own.zone)
-    items: list[Any] = values.to_numpy().tolist()
-    if own.length:
-        items = [None if gone else x for x, gone in zip(items, values.missing_flags(), strict=True)]
-    return items if own.is_known else list(map(_for_json, items))
+    items = (values.as_type(TEXT) if own.name == "decimal" else values).to_list()
+    is_plain = not (own.length or own.is_foreign or own.name == "binary")
+    return items if is_plain else list(map(_for_json, items))
 
 
 def _for_json(item: Any) -> Any:
@@ -52,6 +51,8 @@ def as_text(values: Values) -> Values:
     """Spell each value out. A list or a mapping is spelled as JSON."""
     if values.type.name == "text":
         return values
+    if values.type.name == "decimal":
+        return values.as_type(TEXT)
     if values.type.dtype.kind in "biuf" and not values.type.length:
         return Values.of_texts(list(map(str, values.data))).without(values.missing_flags())
     items = json_items(values)

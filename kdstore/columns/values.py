@@ -121,7 +121,7 @@ class Values:
 
     def pieces(self, most_bytes: int) -> Iterator["Values"]:
         """Cut it into one piece or more, each of about `most_bytes` at most, or of one value."""
-        start, step = 0, max(1, most_bytes // 32)
+        start, step = 0, max(1, most_bytes // (24 + 8 * (self.type.length or 1)))
         while True:
             piece = self[start : start + step]
             if self.offsets is not None and len(piece):
@@ -130,6 +130,13 @@ class Values:
             yield piece
             if (start := start + len(piece)) >= len(self):
                 return
+
+    def to_list(self) -> list[Any]:
+        """Return Python's objects, with None for each that is missing."""
+        items: list[Any] = self.to_numpy().tolist()
+        if self.missing is None or not self.type.length:
+            return items
+        return [None if gone else x for x, gone in zip(items, self.missing, strict=True)]
 
     def to_numpy(self) -> Array:
         """Return what programs get: objects with None, times with NaT, or masked numbers."""

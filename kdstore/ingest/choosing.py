@@ -27,7 +27,8 @@ def first_columns(source: TableSource, kept: Collection[int], *, keeps_all: bool
 
 
 def not_kept(source: TableSource, kept: Collection[int]) -> list[int]:
-    return [column for column in source.by_position() if column not in kept]
+    taken = {*kept, *source.taken_apart}
+    return [column for column in source.by_position() if column not in taken]
 
 
 def names_at(source: TableSource, columns: Sequence[int], in_degrees: bool) -> list[str]:

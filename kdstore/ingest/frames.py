@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kdstore.arguments.columns import as_numpy
-from kdstore.arguments.libraries import is_library_column
+from kdstore.arguments.libraries import is_library_column, struct_fields
 from kdstore.arguments.numbers import FLOAT32, FLOAT64, as_array, as_floats, natural_dtype
 from kdstore.arguments.units import Measured, unit_of
 from kdstore.columns.values import Values
@@ -43,6 +43,7 @@ class Frame(TableSource):
         self.row_labels: list[int] = []  # the columns made of a pandas index
         self._added: dict[int, Callable[[], Any]] = {}
         self._fetched: dict[int, Any] = {}
+        self._fields: dict[int, list[int] | None] = {}
 
     def add(self, name: str, fetch: Callable[[], Any]) -> int:
         """Add a column that is not among the library's own, and return its place."""
@@ -73,8 +74,27 @@ class Frame(TableSource):
             self.add(f"{name}.{i}", partial(lambda i: vectors()[:, i], i)) for i in range(length)
         ]
         self.units |= dict.fromkeys(elements, self.unit(found[0]))
-        self.taken_apart = found
+        self.taken_apart = [*self.taken_apart, *found]
         return elements
+
+    def column(self, name: str, advice: str = "") -> int:
+        """Find a column, or a struct's field by its dotted name."""
+        for dot in (i for i, letter in enumerate(name) if letter == "."):
+            if name not in self.names and name[:dot] in self.names:
+                self.fields_of(self.names.index(name[:dot]))
+        return super().column(name, advice)
+
+    def fields_of(self, column: int) -> list[int] | None:
+        if column not in self._fields:
+            is_plain = self.uniform or column in self.located
+            fields = None if is_plain else struct_fields(self.values(column))
+            self._fields[column] = None
+            if fields is not None:
+                self.taken_apart = [*self.taken_apart, column]
+                self._fields[column] = [
+                    self.add(f"{self.names[column]}.{x}", partial(fields.get, x)) for x in fields
+                ]
+        return self._fields[column]
 
     def values(self, column: int) -> Any:
         if column not in self._fetched:

@@ -27,8 +27,9 @@ class Request:
             except ValueError as error:  # if the coordinates are wrong too, that is said first
                 self._failure = self._failure or error
                 continue
-            if kept.asked or name not in self._named:
-                self._named[name] = kept
+            for heading, own in self._with_fields(name, kept).items():
+                if own.asked or heading not in self._named:
+                    self._named[heading] = own
         # The columns that are kept by name, and so are not coordinates by default.
         self.taken = {kept.column for kept in self._named.values() if kept.column is not None}
 
@@ -50,13 +51,31 @@ class Request:
 
     def _all(self, axes: Sequence[Axis]) -> dict[str, Kept]:
         source, places = self._source, [axis.column for axis in axes]
-        left_out = set(map(source.column, self._left_out))
+        left_out, columns = set(map(source.column, self._left_out)), source.all_columns()
+        if self._target.is_storing or source.is_file:  # a frame's structs pass through a match
+            left_out |= {x for column in left_out for x in self._leaves(column)}
+            leaves = [x for i in columns.values() if i not in left_out for x in self._leaves(i)]
+            headings = {place: name for name, place in source.headings().items()}
+            columns = {headings[place]: place for place in leaves}
         if self._target.is_storing:  # an index has its coordinates anyway, but a match's lines not
             left_out |= {*places, *source.taken_apart}
             left_out |= set(source.located if source.is_on_map(places) else ())  # heights too
         plain = {axis.column: number for number, axis in enumerate(axes) if not axis.converts}
-        columns = source.all_columns().items()
-        return {name: Kept(i, None, plain.get(i)) for name, i in columns if i not in left_out}
+        return {x: Kept(i, None, plain.get(i)) for x, i in columns.items() if i not in left_out}
+
+    def _leaves(self, column: int) -> list[int]:
+        """Return a struct's fields at any depth that are not structs, or else the column itself."""
+        fields = self._source.fields_of(column)
+        return [column] if fields is None else [x for i in fields for x in self._leaves(i)]
+
+    def _with_fields(self, name: str, kept: Kept) -> dict[str, Kept]:
+        """Put a struct's fields in its place, if it is to be stored."""
+        if kept.column is None or kept.asked or self._target.use != "build":
+            return {name: kept}
+        if (leaves := self._leaves(kept.column)) == [kept.column]:
+            return {name: kept}
+        headings = {place: heading for heading, place in self._source.headings().items()}
+        return {headings[place]: Kept(place) for place in leaves}
 
     def _by_default(self) -> Sequence[str]:
         """Return the columns of a tree that is built anew, or those that an index stores."""

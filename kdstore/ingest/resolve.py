@@ -26,7 +26,9 @@ def resolve(source: TableSource, target: Target) -> Plan:
     if source.is_file and geometry.spherical and not source.options.ignore_crs:
         agreement.check_sky_frame(source, columns, geometry)
     axes = conversions(source, columns, geometry)
-    if target.is_storing and target.geometry:
+    if target.geometry is None:  # it is only a hint, so later tables need not agree
+        geometry = geometry._replace(scaling=source.scaling(axes))
+    elif target.is_storing:
         geometry = agreement.with_system_of(source, columns, geometry)
     kept = request.columns(axes)
     if target.use == "append" and (source.is_records or source.shape == ()):

@@ -72,7 +72,7 @@ class TableSource(ABC):
     # The columns that it has made of its geometries or positions on the sky, and what those are
     # called; and the coordinate system that it declares for them.
     located: Sequence[int] = ()
-    taken_apart: Sequence[int] = ()  # a column of vectors whose elements are the coordinates
+    taken_apart: Sequence[int] = ()  # structs, and vectors whose elements are the coordinates
     geometry_name: str | None = None
     on_sky = False
     crs: str | None = None
@@ -87,6 +87,7 @@ class TableSource(ABC):
         self.units: dict[int, Any] = {}  # those declared, by column
         self.frames: dict[int, str | None] = {}  # on the sky, likewise; None for ICRS
         self.saved_frames: dict[int, str | None] = {}  # of SkyCoords, which no name overrules
+        self.scalings: dict[int, tuple[float, float]] = {}  # a LAS file's scales and offsets
         self._lookup: NameLookup | None = None  # made at first use, when the names are known
 
     @abstractmethod
@@ -95,6 +96,18 @@ class TableSource(ABC):
 
     def unit(self, column: int) -> Any:
         return self.units.get(column)
+
+    def scaling(self, axes: Sequence[Axis]) -> tuple[tuple[float, float], ...] | None:
+        """Return the axes' scales and offsets, if all are a LAS file's coordinates as they came."""
+        own = self.own and self.own.scaling
+        known = dict(zip(self.own_axes, own, strict=True)) if own else self.scalings
+        if any(axis.column not in known or axis.converts for axis in axes):
+            return None
+        return tuple(known[axis.column] for axis in axes)
+
+    def fields_of(self, column: int) -> list[int] | None:
+        """Return the columns of a struct's fields, which have dotted names; None for any other."""
+        return None
 
     def is_named(self, column: int) -> bool:
         """Whether its name was given as text, and so may say what it holds."""

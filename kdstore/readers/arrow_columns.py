@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kdstore.arguments.columns import as_numpy
+from kdstore.arguments.columns import as_numpy, values_of
 from kdstore.support.arrays import Array
 from kdstore.support.extras import needs
 from kdstore.support.interrupts import interrupt_deferred
@@ -124,7 +124,7 @@ def as_carried(column: ArrowColumn, array: Any) -> Any:
 
 
 def as_stored(column: ArrowColumn, array: Any) -> Any:
-    """Return a column in a type that an index has: decimals, UUIDs and the like become text."""
+    """Return a column in a type that an index has: UUIDs, times of day and the like become text."""
     array = storage_of(as_carried(column, array))
     if pa.types.is_dictionary(array.type) and is_any(array.type.value_type, *_PLAIN):
         return array
@@ -134,7 +134,10 @@ def as_stored(column: ArrowColumn, array: Any) -> Any:
     if column.extension == "arrow.bool8":
         return array.cast("bool")
     if pa.types.is_nested(array.type):
-        raise ValueError(f"it holds {array.type}")
-    if is_any(array.type, *BYTES, "fixed_size_binary"):
-        array = array.cast("large_binary")  # a view with gaps has no cast straight to text
-    return array if is_any(array.type, *_PLAIN) else array.cast("large_string")
+        if not (vectors := values_of(column.name, array, to_store=True)).type.is_known:
+            raise ValueError(
+                f"it holds {array.type}, and not vectors of numbers, all of one length"
+            )
+        return vectors
+    is_kept = is_any(array.type, *_PLAIN, *BYTES, "fixed_size_binary", "decimal")
+    return array if is_kept else array.cast("large_string")

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from kdstore._native import kernels
+from kdstore.arguments.columns import values_of
 from kdstore.arguments.libraries import arrow_unit
 from kdstore.ingest import crs as systems
 from kdstore.ingest.names import likely_choices, matches
@@ -40,6 +41,7 @@ class ArrowFile(TypedFile):
 
     names: list[str]
     _carried: Collection[int | None] = ()  # the columns that pass through a match as they are
+    _spelled: Collection[int | None] = ()  # those whose decimals are wanted as text
 
     @abstractmethod
     def read_arrays(self, columns: Sequence[ArrowColumn], width: int) -> Iterator[list[Any]]:
@@ -184,6 +186,12 @@ class ArrowFile(TypedFile):
 
         return dict(sorted((x for x in super().all_columns().items() if is_data(x[1])), key=order))
 
+    def fields_of(self, column: int) -> list[int] | None:
+        own = self._columns[self._whole_of(column)]
+        if column in self._wholes or column in self._geometries or not is_any(own.type, "struct"):
+            return None
+        return [i for i, x in enumerate(self._columns) if x.path[:-1] == own.path]
+
     def _whole_of(self, place: int) -> int:
         return self._wholes[place][0] if place in self._wholes else place
 
@@ -201,6 +209,10 @@ class ArrowFile(TypedFile):
                 )
         kept = () if plan.target.is_storing else plan.kept.values()
         self._carried = {x.column for x in kept if not x.asked}
+        texts = {
+            x for x, own in plan.target.stored.items() if own.name == "text" and not own.untyped
+        }
+        self._spelled = {x.column for name, x in plan.kept.items() if x.asked or name in texts}
         return super().batches(plan, first_row)
 
     def blocks(self, wanted: Sequence[int], axes: Sequence[int]) -> Iterator[Block]:
@@ -256,9 +268,13 @@ class ArrowFile(TypedFile):
             with reading(label, "numbers" if is_axis else "values"):
                 return (arrow.as_coordinates if is_axis else arrow.as_carried)(column, array)
         try:
-            if place in self._geometries and not is_any(column.type, *TEXTS):
-                raise ValueError("it holds geometries")
-            return arrow.as_stored(column, array)
+            if place in self._geometries:
+                if is_any(column.type, "nested"):
+                    raise ValueError("it holds geometries that are not WKB")
+                return values_of(column.name, decoded(array))  # binary, even if it is UTF-8
+            stored = arrow.as_stored(column, array)
+            is_spelled = place in self._spelled and is_any(decoded(array[:0]).type, "decimal")
+            return stored.cast("large_string") if is_spelled else stored
         except (ValueError, NotImplementedError) as error:
             name = next(x for x, i in self.headings().items() if i == place)
             raise ValueError(

@@ -9,12 +9,12 @@ import numpy as np
 
 from kdstore.arguments.columns import values_of
 from kdstore.arguments.units import unit_name
-from kdstore.columns.cast import cast
-from kdstore.columns.cells import TextCells, from_cells
+from kdstore.columns.cast import cast, with_enough_digits
+from kdstore.columns.cells import MOST_DIGITS, TextCells, from_cells
 from kdstore.columns.exports import as_text
 from kdstore.columns.time_text import DATE_ORDERS, EITHER_ORDER, date_order_in, moment_in
 from kdstore.columns.values import Values
-from kdstore.format.column_types import DATE, TEXT, ColumnType
+from kdstore.format.column_types import BINARY, DATE, TEXT, ColumnType
 from kdstore.ingest.names import listing
 from kdstore.ingest.options import ReadOptions
 from kdstore.ingest.source import Plan
@@ -47,6 +47,7 @@ class Keeping:
         self._options, self._read_again = options, read_again
         self._date_orders: dict[str, str] = {}
         self.kept, self._stored = plan.kept, plan.target.stored
+        self._is_storing = plan.target.is_storing
         self._asked: dict[str, ColumnType] = {}
         for name, (_, word, _) in plan.kept.items():
             if word is not None and word not in _TYPES:
@@ -75,35 +76,45 @@ class Keeping:
         if is_cells and (axis := self.kept[name].axis) is not None:
             return Values.of_array(points[:, axis].copy()).without(np.isnan(points[:, axis]))
         # A text file's cells have no type of their own, and so take the index's.
-        wanted = stored if stored and is_cells and not stored.untyped else asked
-        values = (
-            given.texts if isinstance(given, TextCells) else values_of(name, given, len(points))
-        )
+        # So does Arrow's text for a column of binary, which JSON has as base64.
+        is_base64 = stored == BINARY and "string" in str(getattr(given, "type", ""))
+        wanted = stored if stored and (is_cells or is_base64) and not stored.untyped else asked
+        if isinstance(given, TextCells):
+            values = given.texts
+        else:
+            values = values_of(name, given, len(points), to_store=self._is_storing or bool(asked))
         own = values.type
         if is_cells and (wanted is None or wanted.name == "text"):
             if wanted and wanted.categories is not None and "" not in wanted.categories:
                 return values.without(np.diff(values.offsets) == 0)
             return values
+        if wanted == TEXT and own == BINARY:
+            return cast(values, TEXT)
         if wanted == TEXT or (stored == TEXT and own.dtype.kind in "mM"):  # as 0.1 stored times
             return as_text(values).as_type(TEXT)
         if wanted is None or (own.is_timestamp and wanted.is_timestamp):
             return values
         if own.name != "text":
             return cast(_as_truths(values) if wanted.name == "bool" else values, wanted)
-        return self._parsed(
-            name, with_points(values) if wanted.dtype.kind in "iuf" else values, wanted, points
-        )
+        is_number = wanted.digits or (wanted.dtype.kind in "iuf" and not wanted.length)
+        return self._parsed(name, with_points(values) if is_number else values, wanted, points)
 
     def _parsed(self, name: str, cells: Values, wanted: ColumnType, points: Array) -> Values:
-        """Read text as the numbers, booleans or times that it spells."""
+        """Read text as the values that it spells."""
         order = self._date_order(name, cells) if wanted.dtype.kind == "M" else None
         if name in self._unsettled and wanted is self._asked[name]:
             wanted = self._settle_time(name, cells, order)
         declared = ColumnType(
-            wanted.name, None, wanted.zone, untyped=wanted.untyped, half=wanted.half
+            wanted.name,
+            zone=wanted.zone,
+            untyped=wanted.untyped,
+            half=wanted.half,
+            length=wanted.length,
+            digits=wanted.digits and (MOST_DIGITS, wanted.digits[1]),
         )
         try:
-            return from_cells(cells, declared, np.isnan(points[:, 0]), order)
+            values = from_cells(cells, declared, np.isnan(points[:, 0]), order)
+            return with_enough_digits(values, wanted) if wanted.digits else values
         except RowError as error:
             if not error.cause.endswith(EITHER_ORDER):
                 raise

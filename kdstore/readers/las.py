@@ -33,6 +33,13 @@ class LasFile(TypedFile):
             # In lower case the coordinates come scaled, rather than as the stored integers.
             self.names = ["x", "y", "z", *list(header.point_format.dimension_names)[3:]]
             self.width, self.rows = len(self.names), header.point_count
+            self.scalings = {
+                axis: (float(scale), float(offset))
+                for axis, (scale, offset) in enumerate(
+                    zip(header.scales, header.offsets, strict=True)
+                )
+                if 0 < scale < np.inf and np.isfinite(offset)
+            }
             self._no_data = {
                 extra.format_name(): extra.no_data
                 for record in header.vlrs.get("ExtraBytesVlr")

@@ -54,7 +54,7 @@ class Column:
 
     Text comes as an object array, with None where missing, and times with NaT. Numbers and booleans
     come as a plain array, or a masked one if any is missing. Row `n`, the missing neighbour, is
-    always missing.
+    always missing. Binary and decimals come as text does, and vectors add a last axis.
     """
 
     __slots__ = ("_is_simple", "_number", "_source", "column_type", "name")
@@ -83,6 +83,14 @@ class Column:
     @property
     def categories(self) -> tuple[Any, ...] | None:
         return self.column_type.categories
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes that it takes in the index, with its summaries and any deleted values."""
+        with late_import:
+            from kdstore.index.sizes import column_bytes
+
+        return column_bytes(self._source(), self.name)
 
     def __len__(self) -> int:
         return self._source().n
@@ -127,12 +135,12 @@ class Column:
             yield from (order.spread(column, span) for span in spans)
 
     def __iter__(self) -> Iterator[Any]:
-        for values in map(Values.to_numpy, self._pieces(_ITERATED_AT_ONCE)):
+        for values in self._pieces(_ITERATED_AT_ONCE):
             self._source()  # which raises once the tree is closed
-            if values.dtype.kind in "mM":  # a list would have nanoseconds as bare integers
-                yield from (None if np.isnat(x) else x for x in values)
+            if self.dtype.kind in "mM":  # a list would have nanoseconds as bare integers
+                yield from (None if np.isnat(x) else x for x in values.to_numpy())
             else:
-                yield from values.tolist()
+                yield from values.to_list()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         values = self[:]

@@ -5,6 +5,7 @@ import numbers
 import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set, Sized
+from decimal import Decimal
 from fractions import Fraction
 from functools import cache
 from itertools import islice
@@ -16,6 +17,7 @@ from kdstore._native import kernels
 from kdstore.arguments.columns import values_of
 from kdstore.arguments.numbers import bare
 from kdstore.arguments.units import converted, unit_name, unit_of
+from kdstore.columns.cells import MOST_DIGITS, decimal_text
 from kdstore.columns.time_text import duration_in, from_wall_clock, moment_in, tick_of, time_texts
 from kdstore.columns.times import DURATIONS, MOMENTS, in_stored_unit, time_of
 from kdstore.columns.values import Values
@@ -31,6 +33,8 @@ Operator = Callable[[Any, Any], Any]
 Scan = Callable[[kernels.Column, int, Bytes], None]
 
 _MOST_VALUES = 100_000_000
+_BYTES = (bytes, bytearray, memoryview)
+_BEYOND_DECIMALS = 10**MOST_DIGITS
 
 
 class Comparisons(NamedTuple):
@@ -44,9 +48,10 @@ class Comparisons(NamedTuple):
         return self._flags(lambda columns, slots: _without(True, columns.gaps(self.name, slots)))
 
     def compared(self, relation: Operator, value: Any) -> Flags:
+        self._refuse_vectors()
         if is_missing_type(type(value)):
             raise TypeError(f"nothing compares with {value!r}; is_missing() finds the gaps")
-        if hasattr(value, "__len__") and not isinstance(value, str | bytes) and np.ndim(value):
+        if hasattr(value, "__len__") and not isinstance(value, (str, *_BYTES)) and np.ndim(value):
             raise TypeError(f"column {self.name!r} compares with one value; isin takes several")
         is_order = relation not in (operator.eq, operator.ne)
         wanted = self._operand(value, is_order)
@@ -56,17 +61,23 @@ class Comparisons(NamedTuple):
                 raise ValueError(f"{value!r:.80} is not an ordered category of {self.name!r}")
             rank = listed.index(wanted)
             return self.among([x for i, x in enumerate(listed) if relation(i, rank)])
-        if isinstance(wanted, str):
-            text, passes = wanted.encode(errors="surrogatepass"), relation(np.arange(3), 1)
-            if not is_order:
-                return self._of_texts(_among([text]), passes[[0, 1]])
-            return self._of_texts(
-                lambda own, first, out: own.order_against(first, text, False, out), passes
-            )
-        return self._of_numbers(self._number_test(relation, wanted))
+        if not self.type.has_bytes:
+            return self._of_numbers(self._number_test(relation, wanted))
+        if wanted != wanted:
+            return self._flags(lambda *_: False)
+        text, is_exact = self._floor_text(wanted)
+        # Of a stored value that is below the text, equal to it, or above.
+        passes = relation(np.array([-1, 0 if is_exact else -1, 1]), 0)
+        if not is_order:
+            return self._of_texts(_among([text] * is_exact), relation(np.arange(2), 1))
+        is_decimal = bool(self.type.digits)
+        return self._of_texts(
+            lambda own, first, out: own.order_against(first, text, is_decimal, out), passes
+        )
 
     def among(self, values: Any) -> Flags:
-        if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        self._refuse_vectors()
+        if isinstance(values, (str, *_BYTES)) or not isinstance(values, Iterable):
             raise TypeError(f"isin takes several values, not {values!r:.80}; == takes one")
         if not isinstance(values, Sized):
             values = list(islice(values, _MOST_VALUES + 1))
@@ -77,7 +88,8 @@ class Comparisons(NamedTuple):
         values = bare(values)[0] if isinstance(values, range) else values
         dtype = self._compared_dtype()
         if dtype.kind == "O":
-            texts = [x.encode(errors="surrogatepass") for x in self._operands(values)]
+            found = (self._floor_text(x) for x in self._operands(values) if x == x)
+            texts = [text for text, is_exact in found if is_exact]
             return self._of_texts(_among(texts), np.array([False, True]))
         if type(values) is np.ndarray and values.dtype == self.type.dtype == dtype:
             wanted = np.unique(values)
@@ -95,10 +107,16 @@ class Comparisons(NamedTuple):
             lambda own: wanted.take(wanted.searchsorted(own), mode="clip") == own
         )
 
+    def _refuse_vectors(self) -> None:
+        if self.type.length:
+            raise TypeError(f"column {self.name!r} is {self.type}, which have only is_missing()")
+
     def _operands(self, values: Any) -> Iterator[Any]:
         """Convert each value as `_operand` does, leaving out those that are missing."""
-        if hasattr(values, "__len__") and not isinstance(values, Sequence | Set | Mapping):
-            flat = values.reshape(-1) if isinstance(values, np.ndarray) else values
+        flat = values.reshape(-1) if isinstance(values, np.ndarray) else values
+        if self.type.name == "binary":  # `values_of` would take bytes that are UTF-8 as text
+            values = flat.to_pylist() if hasattr(flat, "to_pylist") else flat
+        elif hasattr(values, "__len__") and not isinstance(values, Sequence | Set | Mapping):
             given = values_of(f"isin({self.name})", flat)
             values, own = np.asarray(given.to_numpy())[~given.missing_flags()], given.type
             if own.unit:
@@ -109,19 +127,23 @@ class Comparisons(NamedTuple):
         return (self._operand(x) for x in values if not is_missing_type(type(x)) and x == x)
 
     def _operand(self, value: Any, is_order: bool = False) -> Any:
-        """Convert a value to text or an exact number, which for a time counts ticks."""
+        """Convert a value to text, bytes or an exact number, which for a time counts ticks."""
         own, kind = self.type, self.type.dtype.kind
         if (unit := unit_of(value)) is not None and kind in "iuf":
             (value,) = self._converted(bare(value)[0].reshape(1), unit)
         value = value[()] if isinstance(value, np.ndarray) else value
         value = value.as_py() if hasattr(value, "as_py") else value
-        value = value.decode() if isinstance(value, bytes) else value
-        if own.untyped or (kind == "O" and isinstance(value, str)):  # no value can match the first
+        if own.name == "binary" and isinstance(value, _BYTES):
+            return bytes(value)
+        if own.untyped:  # no value can match
+            return str(value)
+        value = value.decode() if isinstance(value, bytes) and not own.digits else value
+        if own.name == "text" and isinstance(value, str):
             return str(value)
         if kind in "mM" and isinstance(value, (str, *(MOMENTS if kind == "M" else DURATIONS))):
             return self._ticks(value)
         is_real = isinstance(value, numbers.Number) and not isinstance(value, (complex, *DURATIONS))
-        if kind in "biuf" and (is_real or isinstance(value, np.bool_)):
+        if (kind in "biuf" or own.digits) and (is_real or isinstance(value, np.bool_)):
             number = value.item() if isinstance(value, np.generic) else value
             is_coarse = isinstance(number, float) and FIRST_GAP <= abs(number) < math.inf
             if is_coarse and kind in "iu" and not is_order:
@@ -183,6 +205,24 @@ class Comparisons(NamedTuple):
             return near, True
         with np.errstate(over="ignore"):
             return np.nextafter(near, dtype.type(-np.inf)) if float(near) > number else near, False
+
+    def _floor_text(self, value: Any) -> tuple[bytes, bool]:
+        """Do as `_floor` does for a column that is stored as bytes, and return those."""
+        if not self.type.digits:
+            return value.encode(errors="surrogatepass") if isinstance(value, str) else value, True
+        scale = self.type.digits[1]
+        # Written out in full, 1E+999999999 or its inverse would fill the memory.
+        if -_BEYOND_DECIMALS < value < _BEYOND_DECIMALS:
+            least = Fraction(1, 10 * _BEYOND_DECIMALS)
+            is_tiny = isinstance(value, Decimal) and value and -least < value < least
+            number = (
+                (least if value > 0 else -least) if is_tiny else Fraction(*value.as_integer_ratio())
+            )
+        else:
+            number = Fraction(_BEYOND_DECIMALS if value > 0 else -_BEYOND_DECIMALS)
+        steps, rest = divmod(number * 10**scale, 1)
+        floor = Decimal(f"{steps}E-{scale}")
+        return decimal_text(floor, (MOST_DIGITS + 1 + scale, scale)).encode(), not rest
 
     def _number_test(self, relation: Operator, number: Any) -> Callable[[Array], Any]:
         floor, is_exact = self._floor(number)

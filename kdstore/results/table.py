@@ -67,7 +67,11 @@ class Table(Mapping[str, Array], NamedValues):
         """Take back the arrays that a program has been given as copies, and may have changed."""
         for name, array in list(self._arrays.items()):
             if array is not self._parts[name][0] and (own := self._types[name]).is_known:
-                values = cast_later(name, values_of(name, array), own)
+                values = values_of(name, array, to_store=True)
+                if own.digits and values.type.digits:
+                    own = unify(name, own, values.type, widen=True)
+                    self._types = self._types | {name: own}  # other tables share the old ones
+                values = cast_later(name, values, own)
                 self._parts[name] = values.data, values.missing, values.offsets
 
     @property

@@ -72,8 +72,7 @@ def _held_like(values: Values, like: Values) -> Values:
 
 
 def _objects(values: Values) -> Any:
-    items = zip(values.to_numpy().tolist(), values.missing_flags(), strict=True)
-    return np.fromiter((None if gone else x for x, gone in items), object, len(values))
+    return np.fromiter(values.to_list(), object, len(values))
 
 
 def _widened(pa: Any, kind: Any, values: Values) -> Any:

@@ -84,7 +84,7 @@ def test_skipped_rows_keep_their_values():
         ([{"c": [1, 2]}], ValueError, "2 values for 3 rows"),
         ([{"c": "abc"}], TypeError, "one value for each row"),
         ([{"c": {0: "x", 1: "y", 2: "z"}}], TypeError, "must be a sequence"),
-        ([{"c": np.eye(3)}], TypeError, "vectors of 3"),
+        ([{"c": np.ones((3, 2, 2))}], TypeError, r"arrays of \(2, 2\)"),
         ([{"c": [1, "a", 2]}], TypeError, "int, str"),
         ([{"c": [2**53 + 1, 0.5, 0]}], ValueError, "too large"),
         ([{"c": [2**70, 0, 0]}], ValueError, "64 bits"),

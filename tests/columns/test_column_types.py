@@ -144,9 +144,9 @@ def test_other_spellings_are_taken_exactly_and_written_for_json(given, kind, tex
 @pytest.mark.parametrize(
     ("given", "named"),
     [
-        ([Decimal(1)] * 3, "Decimal"),
+        ([Decimal("Infinity")] * 3, "Decimal"),
         ([time(1)] * 3, "time"),
-        (pa.array([[1], [2], None]), "list"),
+        (pa.array([[1], [2, 3], None]), "list"),
         (pa.array([{"a": 1}] * 3), "struct"),
         (pd.cut([1, 2, 3], 2), "interval"),
         (pd.period_range("2020", periods=3), "period"),
@@ -247,5 +247,5 @@ def test_repeated_text_is_stored_once_however_it_comes(rng, path, distinct, most
     assert list(tree.columns["c"]) == names
     chunks = ((data[at], {"c": names[at]}) for at in (slice(777), slice(777, None)))
     assert KDTree(chunks).identity == KDTree(data, columns={"c": names}).identity
-    row_order_bytes = 4
-    assert (tree.nbytes - KDTree(data).nbytes) / len(data) < most_bytes + row_order_bytes
+    summary_bytes = 0.2
+    assert tree.columns["c"].nbytes / len(data) < most_bytes + summary_bytes

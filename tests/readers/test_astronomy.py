@@ -192,18 +192,17 @@ def test_names_keep_their_case(name):
 
 
 @pytest.mark.parametrize("name", ["a.fits", "a.ecsv", "a.vot"])
-def test_vectors_pass_through_a_match_and_can_be_left_out_of_an_index(command, name):
+def test_vectors_pass_through_a_match_and_are_stored(command, name):
     counts = MaskedColumn([[1, 2], [3, 4]], mask=[[0, 0], [1, 1]])
     write(name, v=MaskedColumn([[0.5, 1], [2, 3]], mask=[[0, 1], [0, 0]]), n=counts, id=[7, 8])
-    assert "all,-v" in command(f"build {name} -o a.kds --keep all", 1)[1]
-    command(f"build {name} -o a.kds --keep all,-v,-n")
+    command(f"build {name} -o a.kds --keep all")
     tree = kdstore.open("a.kds")
-    assert list(tree.columns) == ["id"]
+    assert [x["v"] for x in tree.take([0, 1]).to_dicts()] == [[0.5, None], [2, 3]]
     matched = tree.match(kdstore.read(name, keep="all"))
     assert [matched.column_types[x].length for x in "vn"] == [2, 2]
     assert carried(name) == [[0.5, None], [2, 3]]
     pytest.importorskip("astropy", "7")  # before which it wrote no TNULL for vectors
-    assert carried(name, "n") == [[1, 2], None]
+    assert carried(name, "n") == list(tree.columns["n"]) == [[1, 2], None]
 
 
 @pytest.mark.parametrize("name", ["a.fits", "a.ecsv", "a.vot"])

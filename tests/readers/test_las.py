@@ -163,3 +163,29 @@ def test_an_index_that_recorded_no_datum_still_takes_its_tiles():
 def test_a_public_file_with_both_declarations(real_data):
     tree = tree_of(real_data("autzen_trim.laz"))
     assert (pyproj.CRS(tree.crs).name, tree.unit) == ("NAD_1983_HARN_Lambert_Conformal_Conic", "ft")
+
+
+def scaling_of(tree):
+    return tree._live().geometry.scaling
+
+
+def test_the_first_files_scale_and_offset_are_kept():
+    other = laspy.read(tile("a.las"))
+    other.change_scaling([0.5] * 3, [0, 0, 0])
+    other.write("b.las")
+    first = ((0.25, 1000), (0.25, 0), (0.25, 0))
+    tree = kdstore.build(kdstore.read(["a.las", "b.las"]), "index", folder=True)
+    tree = kdstore.compact(kdstore.update(tree, append=kdstore.read("b.las"), delete=[0]))
+    tree.save("saved")
+    for own in (tree, kdstore.open("saved"), KDTree(tree), KDTree(tree.where(np.ones(6, bool)))):
+        assert scaling_of(own) == first
+    assert scaling_of(tree_of("a.las", axes=["x", "y"])) == first[:2]
+    # Trees that differ only in this are still in one space.
+    assert tree_of("a.las").count_neighbors(tree_of("b.las"), 0) == 2
+
+
+def test_other_or_converted_axes_have_no_scale_and_offset():
+    assert scaling_of(tree_of(tile("a.las"), axes=["x", "y", "intensity"])) is None
+    in_feet = tile("b.las", {MODEL: 1, SYSTEM: 26910, HEIGHT_UNIT: FOOT})
+    assert scaling_of(tree_of(in_feet)) is None
+    assert scaling_of(KDTree(tree_of("a.las"), axes=["x", "z"])) == ((0.25, 1000), (0.25, 0))

@@ -394,12 +394,10 @@ def test_all_leaves_out_boxes_and_offers_to_leave_out_what_cannot_be_stored():
     places = gpd.GeoDataFrame({"id": [7], "tags": [["a"]]}, geometry=[shapely.Point(1, 2)])
     places["second"] = gpd.GeoSeries([shapely.Point(0, 0)])  # whose WKB is valid UTF-8
     places.assign(raw=[b"\xff"]).to_parquet("a.parquet", write_covering_bbox=True)
-    keep = ["all"]
-    for name in ("tags", "second", "raw"):
-        with pytest.raises(ValueError, match=f"column '{name}' cannot be stored.* all,-{name} "):
-            tree_of("a.parquet", keep=keep)
-        keep.append(f"-{name}")
-    assert columns_of(tree_of("a.parquet", keep=keep)) == {"id": [7]}
+    with pytest.raises(ValueError, match=r"column 'tags' cannot be stored.* all,-tags "):
+        tree_of("a.parquet", keep="all")
+    stored = columns_of(tree_of("a.parquet", keep=["all", "-tags"]))
+    assert stored == {"id": [7], "second": [places["second"][0].wkb], "raw": [b"\xff"]}
     assert columns_of(tree_of("a.parquet", keep="bbox.ymax")) == {"bbox.ymax": [2]}
 
 
@@ -420,7 +418,7 @@ def test_the_columns_of_queries_pass_through_untouched():
     found = tree.match(kdstore.read("a.parquet", keep="price:float")).to_arrow()
     assert found["price"].to_pylist() == [9.5, None]
     stored = columns_of(tree_of("a.parquet", keep=["price", "opens"]))
-    assert stored == {"price": ["9.50", None], "opens": ["09:00:00.000000", None]}
+    assert stored == {"price": [Decimal("9.50"), None], "opens": ["09:00:00.000000", None]}
 
 
 @pytest.mark.parametrize(
