@@ -295,6 +295,14 @@ class KDTree(PointQueries, PairQueries):
         return self._live().file_bytes()
 
     @attribute
+    def sizes(self) -> dict[str, int]:
+        """`nbytes` by part: "tree", "coordinates", "rows", "columns", "deletions" and "other"."""
+        with late_import:
+            from kdstore.index.sizes import part_sizes
+
+        return part_sizes(self._live())
+
+    @attribute
     def coords(self) -> Coords:
         """The kind of coordinates: "cartesian", "latlon", "lonlat" or "radec"."""
         return cast("Coords", self._live().geometry.coords)

@@ -40,7 +40,7 @@ LAYERS = [
 OPEN_PARTS = {"cli", "integrations", "arguments", "writers", "support"}
 PRIVATE_NAMES = {
     "building.partitioned": "BlockReader Cells",
-    "columns.cells": "number_in truth_in",
+    "columns.cells": "bytes_in decimal_in number_in truth_in",
     "format.column_types": "ColumnType",
     "format.geometry": "Geometry",
     "format.sources": "NO_MARK",

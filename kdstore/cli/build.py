@@ -18,6 +18,7 @@ def run(options: argparse.Namespace) -> None:
         dtype=options.dtype,
         boxsize=options.boxsize,
         folder=options.folder,
+        compress=options.compress,
         **resources(options),
     )
     say(f"wrote {options.output}: {size_of(tree)}")

@@ -8,5 +8,5 @@ from kdstore.cli.terminal import say
 
 
 def run(options: argparse.Namespace) -> None:
-    tree = kdstore.compact(options.index, **resources(options))
+    tree = kdstore.compact(options.index, compress=options.compress, **resources(options))
     say(f"{options.index} has {size_of(tree)}, in {len(tree.segments):,} segment(s)")

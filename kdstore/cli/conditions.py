@@ -10,9 +10,8 @@ from typing import Any
 
 import kdstore
 from kdstore.arguments.units import Measured
-from kdstore.cli.index import axes_of
-from kdstore.columns.cells import number_in, truth_in
-from kdstore.ingest.names import listing, matches
+from kdstore.cli.index import column_called
+from kdstore.columns.cells import bytes_in, decimal_in, number_in, truth_in
 from kdstore.support.arrays import Flags
 from kdstore.support.unit_names import known_unit
 
@@ -38,16 +37,6 @@ def flags_for(tree: kdstore.KDTree, conditions: Sequence[str]) -> Flags:
 
 def narrowed(tree: kdstore.KDTree, conditions: Sequence[str]) -> kdstore.KDTree:
     return tree.where(flags_for(tree, conditions)) if conditions else tree
-
-
-def column_called(tree: kdstore.KDTree, name: str, option: str) -> kdstore.Column:
-    names = list(tree.columns)
-    if len(found := matches(name, names)) == 1:
-        return tree.columns[names[found[0]]]
-    own = f"its columns are {listing(names)}" if names else "it has none; build --keep stores them"
-    if matches(name, axes_of(tree)):
-        own += f". {name} is an axis, which --box limits in query and remove"
-    raise ValueError(f"{option}: the index has no column {name!r}; {own}")
 
 
 def _flags(tree: kdstore.KDTree, condition: str) -> Flags:
@@ -81,7 +70,12 @@ def type_advice(name: str, word: str) -> str:
 
 def _value(column: kdstore.Column, typed: str, is_order: bool) -> Any:
     text, kind = _unquoted(typed), column.dtype.kind
-    if kind == "O" and text == typed and not column.column_type.ordered:
+    own = column.column_type
+    if own.length:
+        raise ValueError(f"--where: column {column.name!r} is {own}, which do not compare")
+    if own.name in ("binary", "decimal"):
+        return _exact_value(column, text)
+    if kind == "O" and text == typed and not own.ordered:
         _refuse_as_text(column, text, is_order)
     if kind in "OmM":
         return text
@@ -99,6 +93,18 @@ def _value(column: kdstore.Column, typed: str, is_order: bool) -> Any:
         if match and known_unit(match[2]):
             return Measured(number_in(match[1]), match[2])
     wanted = "true or false" if kind == "b" else "a number"
+    raise ValueError(f"--where: column {column.name!r} takes {wanted}, not {text!r}")
+
+
+def _exact_value(column: kdstore.Column, text: str) -> Any:
+    """Read bytes from base64, as results show them, or a decimal with all its digits."""
+    is_binary = column.column_type.name == "binary"
+    with suppress(ValueError):
+        if is_binary:
+            return bytes_in(text)
+        if not (number := decimal_in(text)).is_nan():
+            return number
+    wanted = "base64" if is_binary else "a number"
     raise ValueError(f"--where: column {column.name!r} takes {wanted}, not {text!r}")
 
 

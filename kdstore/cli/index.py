@@ -11,7 +11,7 @@ import kdstore
 from kdstore.arguments.coordinates import checked_rows
 from kdstore.cli.terminal import say, shows_progress
 from kdstore.format.geometry import Geometry
-from kdstore.ingest.names import axis_names
+from kdstore.ingest.names import axis_names, listing, matches
 from kdstore.ingest.sexagesimal import counts_hours, degrees_in
 from kdstore.support.arrays import Floats
 
@@ -22,6 +22,16 @@ def axes_of(tree: kdstore.KDTree) -> tuple[str, ...]:
 
 def geometry_of(tree: kdstore.KDTree) -> Geometry:
     return Geometry.of(tree)._replace(axes=axes_of(tree))
+
+
+def column_called(tree: kdstore.KDTree, name: str, option: str) -> kdstore.Column:
+    names = list(tree.columns)
+    if len(found := matches(name, names)) == 1:
+        return tree.columns[names[found[0]]]
+    own = f"its columns are {listing(names)}" if names else "it has none; build --keep stores them"
+    if matches(name, axes_of(tree)):
+        own += f". {name} is an axis, which --box limits in query and remove"
+    raise ValueError(f"{option}: the index has no column {name!r}; {own}")
 
 
 def periods_of(tree: kdstore.KDTree) -> Floats:

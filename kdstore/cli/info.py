@@ -31,11 +31,18 @@ def run(options: argparse.Namespace) -> None:
     if isinstance(tree, kdstore.ShardedTree):
         facts["shards"] = len(tree.shards)
     facts |= {"dtype": tree.dtype.name, "leafsize": tree.leafsize, "split": tree.split}
+    facts["compress"] = tree.compress
     facts["columns"] = {name: str(x.column_type) for name, x in tree.columns.items()}
     facts["units"] = {name: x.unit for name, x in tree.columns.items() if x.unit}
     facts |= {"metadata": _as_json(tree.metadata), "identity": tree.identity}
     segments, sources = tree.segments, tree.sources
+    rows = tree.n - tree.n_deleted
+    sizes = {
+        "sizes": _per_row(tree.sizes, rows),
+        "column_sizes": _per_row({name: x.nbytes for name, x in tree.columns.items()}, rows),
+    }
     if options.json:
+        facts |= sizes
         facts["segments"] = [
             {"name": x.name, "n_indexed": x.n_indexed, "n_deleted": x.n_deleted} for x in segments
         ]
@@ -51,6 +58,7 @@ def run(options: argparse.Namespace) -> None:
             _show(name, [f"{x}: {kind}{units.get(x, '')}" for x, kind in value.items()])
         elif name != "units" and value not in (None, {}):
             _show(name, [_shown(value)])
+    _show("sizes", _size_lines(*sizes.values()))
     in_folder = isinstance(tree, kdstore.ShardedTree)
     _show("segments", [_segment_line(x, in_folder) for x in segments])
     _show("sources", [f"{x.name}: {rows_in_words(x.rows)}, {x.n_indexed:,} live" for x in sources])
@@ -59,6 +67,28 @@ def run(options: argparse.Namespace) -> None:
 def _show(name: str, lines: list[str]) -> None:
     for number, line in enumerate(lines):
         print(f"{'' if number else name:<10} {printable(line)}")
+
+
+def _per_row(sizes: dict[str, int], rows: int) -> dict[str, Any]:
+    return {
+        name: {"bytes": size, "bytes_per_row": size / rows if rows else None}
+        for name, size in sizes.items()
+    }
+
+
+def _size_lines(parts: dict[str, Any], columns: dict[str, Any]) -> list[str]:
+    """Give a line for each part, with each column's indented below their sum."""
+
+    def line(name: str, size: dict[str, Any]) -> str:
+        each = size["bytes_per_row"]
+        return f"{name}: {size['bytes']:,} bytes" + ("" if each is None else f", {each:,.2f} a row")
+
+    lines = []
+    for part, size in parts.items():
+        lines.append(line(part, size))
+        if part == "columns":
+            lines += [f"  {line(name, own)}" for name, own in columns.items()]
+    return lines
 
 
 def _segment_line(segment: Any, in_folder: bool) -> str:

@@ -14,7 +14,7 @@ class Option:
         if self.names[-1].isupper():
             self.settings["metavar"] = self.names.pop()
         if settings.get("action") in ("append", "extend"):
-            self.settings["default"] = []
+            self.settings.setdefault("default", [])
 
 
 class Command(NamedTuple):
@@ -111,7 +111,18 @@ _BUILD = [
     Option(
         "--split", "how nodes choose an axis", choices=["variance", "cycle"], default="variance"
     ),
+    Option(
+        "--compress",
+        "pack the values, losslessly (the default); plain ones give the quickest warm queries",
+        action=BooleanOptionalAction,
+        default=True,
+    ),
 ]
+_RECOMPRESS = Option(
+    "--compress",
+    "rewrite it all with packed values, or plain ones; default: as it is",
+    action=BooleanOptionalAction,
+)
 _ADDED_DTYPE = Option("--dtype", "the index's own, to allow rounding to it", choices=_DTYPES)
 _REMOVE = [
     Option(
@@ -141,6 +152,13 @@ _QUERY = [
         type=values.names,
         action="extend",
         dest="keep",
+    ),
+    Option(
+        "--columns NAMES",
+        'the only stored columns to give, with commas; "" gives none',
+        type=lambda text: values.names(text) if text else [],
+        action="extend",
+        default=None,
     ),
     Option("--coordinates", "add those of the neighbours", action="store_true"),
     Option(
@@ -194,21 +212,22 @@ COMMANDS = {
     ),
     "compact": Command(
         "merge a folder, and take what was deleted off the disk",
-        [_INDEX, _MEMORY, _WORKERS],
-        ["places"],
+        [_INDEX, _RECOMPRESS, _MEMORY, _WORKERS],
+        ["places", "places --no-compress"],
     ),
     "query": Command(
         "find the nearest points, or all within a radius or a box",
         [_INDEX, *_QUERY, _WORKERS, *READING],
         [
             "cities.kds --point -33.87,151.21 -k 3",
+            "cities.kds --point -33.87,151.21 --columns name",
             "cities.kds visits.csv --radius 5000 -o near.parquet",
             "cities.kds visits.csv --carry all --coordinates --how left -o joined.csv",
             'cities.kds --box -34,151,-33,152 --where "population>=1e5"',
         ],
     ),
     "info": Command(
-        "describe an index",
+        "describe an index, and what each part of it takes",
         [_INDEX, Option("--json", "print JSON", action="store_true")],
         ["cities.kds --json"],
     ),

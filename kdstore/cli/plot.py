@@ -9,8 +9,8 @@ import numpy as np
 
 import kdstore
 from kdstore.arguments.scalars import distance
-from kdstore.cli.conditions import column_called, narrowed, type_advice
-from kdstore.cli.index import axes_of, geometry_of, periods_of, typed_points
+from kdstore.cli.conditions import narrowed, type_advice
+from kdstore.cli.index import axes_of, column_called, geometry_of, periods_of, typed_points
 from kdstore.cli.terminal import say
 from kdstore.format.column_types import ColumnType
 from kdstore.ingest.names import matches
@@ -155,6 +155,10 @@ class _Picture:
             else:
                 place = tree.m + stored.index(column_called(tree, name, "--color").name)
             values, own_type = sample[headings[place]], sample.column_types[headings[place]]
+            if own_type.length:
+                raise ValueError(f"--color: column {name!r} is {own_type}, which have no colour")
+            if own_type.digits:
+                values = np.array([np.nan if x is None else float(x) for x in values])
             label = _label([*axes, *stored][place], own_type.unit or (own_type.zone and "UTC"))
             texts = set(filter(None, values.tolist())) if own_type == ColumnType("text") else ()
             if len(texts) > _MOST_CODES and all(map(is_number, texts)):

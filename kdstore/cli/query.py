@@ -12,7 +12,7 @@ import kdstore
 from kdstore import Table
 from kdstore.arguments.scalars import distance
 from kdstore.arguments.units import Measured, unit_name
-from kdstore.cli.index import geometry_of, input_files, typed_points
+from kdstore.cli.index import column_called, geometry_of, input_files, typed_points
 from kdstore.cli.terminal import say, shows_progress
 from kdstore.results.matching import Match, counts_table
 from kdstore.results.table import with_float32_axes
@@ -56,6 +56,8 @@ def _check(options: argparse.Namespace) -> None:
         raise ValueError("--carry names columns of the query files, but there are none")
     if options.count and (options.k or options.coordinates):
         raise ValueError("--count lists no neighbours, so -k and --coordinates do not apply")
+    if options.count and options.columns is not None:
+        raise ValueError("--count lists no neighbours, so --columns does not apply")
     if options.count and options.radius is None and not options.box:
         raise ValueError("--count counts the points within --radius or in a --box; give one")
 
@@ -84,7 +86,12 @@ class _Tally:
 def _results(tree: kdstore.KDTree, files: Any, options: argparse.Namespace) -> Iterator[Table]:
     k = options.k or (1 if options.radius is None else None)
     radius, coordinates = options.radius, options.coordinates
-    match = Match(tree._live(), k, radius, options.how, options.p, options.workers, coordinates)
+    columns = options.columns and [
+        column_called(tree, x, "--columns").name for x in options.columns
+    ]
+    match = Match(
+        tree._live(), k, radius, options.how, options.p, options.workers, coordinates, columns
+    )
     if options.box:
         lows, highs = np.hsplit(typed_points(tree, "--box", options.box, corners=2), 2)
         if options.count:
