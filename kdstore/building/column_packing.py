@@ -43,8 +43,10 @@ def packed_column(
 
 
 def _in_steps(pieces: Iterable[Values], most_bytes: int) -> Iterator[Values]:
+    """Cut the pieces small, and leave no text under a gap, where even its length would tell."""
     for values in pieces:
-        yield from [values] if values.nbytes <= most_bytes else values.pieces(most_bytes)
+        steps = [values] if values.nbytes <= most_bytes else values.pieces(most_bytes)
+        yield from map(Values.blanked, steps)
 
 
 def _coded(
@@ -52,7 +54,7 @@ def _coded(
 ) -> tuple[kernels.TextCodes, Iterator[Values], int] | None:
     """Number the distinct texts, if that is smaller. Return them, the codes and the texts' size."""
     labels, codes, size = kernels.TextCodes(), Stash.apart(_CODE, room), 0
-    for values in map(Values.blanked, _in_steps(pieces, min(_CODING_BYTES, room.piece_bytes))):
+    for values in _in_steps(pieces, min(_CODING_BYTES, room.piece_bytes)):
         own = labels.add(values.data, values.offsets)
         if len(labels) > MAX_LABELS or labels.nbytes > _MOST_LABEL_BYTES:
             codes.discard()

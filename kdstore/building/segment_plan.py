@@ -51,7 +51,7 @@ class SegmentPlan:
             for spec in tree.specs
             if self.schema.has_leaf_columns
         }
-        self._unplaced: Stash | None = None
+        self._unplaced: Stash | None = None  # the rows of any slots that the tree lacks
 
     def pack_points(self, grids: Sequence[Grid]) -> None:
         """Pack a plain tree's points on these grids, unless that would save too little."""
@@ -75,15 +75,15 @@ class SegmentPlan:
         }
 
     def add_unplaced(self, rows: Stash) -> None:
-        """Give slots to more rows, which have no point and come after any that it has."""
+        """Give slots to rows that have no point, if it has no such slots yet."""
         if len(rows):
-            self._unplaced, self.schema = (
-                rows,
-                self.schema._replace(slots=self.schema.slots + len(rows)),
-            )
-            self._sections = {
-                x: own for x, own in self._sections.items() if SECTION_PARTS[x] != "rows"
-            }
+            self._unplaced = rows
+            self._set_slots(self.schema.slots + len(rows))
+
+    def drop_unplaced(self) -> None:
+        """Take away the slots of rows that have no point, since no column is left for them."""
+        if self.schema.slots > self.schema.n_indexed:
+            self._set_slots(self.schema.n_indexed)
 
     def set_column(self, name: str, own: ColumnType, values: Stash, first: int) -> None:
         """Store a column, whose values for this segment's slots start at `first`."""
@@ -91,7 +91,8 @@ class SegmentPlan:
         self._columns[name] = packed_column(name, own, read, self.schema, self._workspace.room)
 
     def row_runs(self) -> Iterator[Ints]:
-        for rows in self._tree.row_runs(self._workspace.block_bytes // 16):
+        stop = min(self._tree.slots, self.schema.slots)
+        for rows in self._tree.row_runs(self._workspace.block_bytes // 16, stop):
             self._tree.container.release()
             yield rows
         yield from self._unplaced.integers() if self._unplaced else ()
@@ -104,9 +105,7 @@ class SegmentPlan:
         others: Mapping[str, bytes] = {},
     ) -> Blueprint:
         """Plan the file, with just these columns and with the details that their types have."""
-        schema = self.schema._replace(
-            has_leaf_columns=bool(types) or self.schema.slots > self.schema.n_indexed
-        )
+        schema = self.schema._replace(has_leaf_columns=bool(types))
         if not self._sections.keys() & {"rows", "packed_rows"}:
             self._sections |= self._packed_rows()
         if with_row_index and not self._sections.keys() & _ROW_INDEX:
@@ -126,6 +125,10 @@ class SegmentPlan:
             lambda draft: write_sections(sections, draft, workspace.room, workspace.block_bytes),
             schema.n_indexed,
         )
+
+    def _set_slots(self, slots: int) -> None:
+        self.schema = self.schema._replace(slots=slots)
+        self._sections = {x: own for x, own in self._sections.items() if SECTION_PARTS[x] != "rows"}
 
     def _live_values(self, values: Stash, first: int) -> Iterator[Values]:
         end = 0

@@ -37,6 +37,10 @@ class PointSource(Protocol):
     def blocks(self, shares: Shares) -> Iterator[Block]: ...
 
 
+def _has_a_grid(grids: list[Grid]) -> bool:
+    return any(step for step, *_ in grids)
+
+
 class TreeBuild:
     def __init__(self, source: PointSource, style: Style, workspace: Workspace) -> None:
         self.source, self.style, self.workspace = source, style, workspace
@@ -161,7 +165,7 @@ class TreeBuild:
         own = block.points if block.degrees is None else block.degrees
         sample = np.ascontiguousarray(own[:: len(own) // _SAMPLED_POINTS | 1])
         grids = kernels.grids_of(sample, [(*pair, 1.0, 1) for pair in geometry.scaling or ()])
-        return grids if geometry.spherical or any(step for step, *_ in grids) else None
+        return grids if geometry.spherical or _has_a_grid(grids) else None
 
     def _schema(self) -> Schema:
         source = self.source

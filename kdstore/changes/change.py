@@ -12,7 +12,7 @@ from kdstore.changes.appending import AppendedPoints
 from kdstore.changes.deleting import without_rows
 from kdstore.changes.member_stores import MemberStore
 from kdstore.changes.merging import merged_as_needed, with_added
-from kdstore.changes.setting import Setting, migrated
+from kdstore.changes.setting import Setting, lacks_skipped_rows, migrated
 from kdstore.format.history import History
 from kdstore.format.manifest import Summary
 from kdstore.format.sources import Sources
@@ -59,12 +59,11 @@ class Change(NamedTuple):
         workspace = store.workspace
         if self.changes_rows or self.set_columns:
             contents = migrated(contents, store)
-        for rows in row_sets(self.delete, workspace.budget_bytes):
-            contents = without_rows(contents, rows, store)
-        if self.set_columns:
-            contents = Setting.of(self.set_columns, contents, workspace.room).applied(
-                contents, store
-            )
+        steps = [self._with_deletions, self._with_columns]
+        if self.set_columns and lacks_skipped_rows(contents):  # which a deletion would hide
+            steps.reverse()
+        for step in steps:
+            contents = step(contents, store)
         if self.append is None:
             return contents
         source = AppendedPoints(self.append, self.options, workspace, contents)
@@ -72,6 +71,22 @@ class Change(NamedTuple):
         if contents.summary.geometry.crs:  # the rows may be the first to name their heights' datum
             grown = replace(grown, summary=grown.summary._replace(geometry=source.geometry))
         return grown if source.rows_read else contents
+
+    def merged(self, before: Contents, store: MemberStore) -> Contents:
+        """Apply it, and then merge as its rows call for. Columns alone rebuild no tree."""
+        after = self.applied(before, store)
+        is_due = after is not before and self.changes_rows
+        return merged_as_needed(after, before, store) if is_due else after
+
+    def _with_deletions(self, contents: Contents, store: MemberStore) -> Contents:
+        for rows in row_sets(self.delete, store.workspace.budget_bytes):
+            contents = without_rows(contents, rows, store)
+        return contents
+
+    def _with_columns(self, contents: Contents, store: MemberStore) -> Contents:
+        if not self.set_columns:
+            return contents
+        return Setting.of(self.set_columns, contents, store.workspace.room).applied(contents, store)
 
 
 def changeable(snapshot: Snapshot) -> Contents:
@@ -93,9 +108,7 @@ def changeable(snapshot: Snapshot) -> Contents:
 def updated(snapshot: Snapshot, change: Change) -> Snapshot:
     store = MemberStore(Workspace.in_memory(change.options.workers))
     before = migrated(changeable(snapshot), store)
-    after = merged_as_needed(
-        change.with_rows_below(snapshot.n).applied(before, store), before, store
-    )
+    after = change.with_rows_below(snapshot.n).merged(before, store)
     return Snapshot.of_contents(replace(after, name=IN_MEMORY), None)
 
 

@@ -15,7 +15,7 @@ from kdstore.changes import folder as folders
 from kdstore.changes.change import Change, changeable, first_contents
 from kdstore.changes.conflicts import Version, rebuilt_or_restored, require_no_conflict
 from kdstore.changes.member_stores import FolderStore, SpillingStore
-from kdstore.changes.merging import compacted, merged_as_needed
+from kdstore.changes.merging import compacted
 from kdstore.changes.setting import Setting, migrated
 from kdstore.index.contents import Contents
 from kdstore.index.heads import folder_of, head_file, holds, real_head_path
@@ -61,17 +61,12 @@ def update(destination: Destination, change: Change, workspace: Workspace) -> Sn
             require_no_conflict(change, destination.given, latest)
         if not latest.is_folder:
             return _commit_to_file(latest, partial(_changed_file, change), workspace)
-
-        def changed(before: Contents, store: FolderStore) -> Contents:
-            after = change.applied(before, store)
-            return after if after is before else merged_as_needed(after, before, store)
-
-        return _commit_to_folder(latest, changed, workspace)
+        return _commit_to_folder(latest, change.merged, workspace)
 
 
 def compact(destination: Destination, compress: bool | None, workspace: Workspace) -> Snapshot:
     def for_folder(before: Contents, store: FolderStore) -> Contents:
-        return compacted(migrated(with_compress(before, compress), store), store)
+        return compacted(with_compress(migrated(before, store), compress), store)
 
     def for_file(before: Contents, digest: bytes, store: SpillingStore) -> Blueprint:
         return as_one_index(

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kdstore.arguments.row_numbers import rising_pieces
-from kdstore.changes.change import Change
+from kdstore.changes.change import Change, changeable
 from kdstore.columns.values import Values
 from kdstore.format.history import History
+from kdstore.index.row_sets import range_within
 from kdstore.index.snapshot import Snapshot
 from kdstore.ingest.adapters import frame_of
 from kdstore.support.arrays import Ints
@@ -45,7 +46,11 @@ def require_no_conflict(change: Change, given: Version, latest: Snapshot) -> Non
     is_vouched_for = latest.contents.summary.history.reaches_back_to(given.history)
     if is_vouched_for and change.append is None:
         return
-    for rows in rising_pieces(change.delete, _STEP_ROWS):
+    first = min(_first_row(given.snapshot), _first_row(latest)) if given.snapshot else 0
+    groups = [
+        range_within(x, range(first, given.n)) if isinstance(x, range) else x for x in change.delete
+    ]
+    for rows in rising_pieces(groups, _STEP_ROWS):
         live = _live_among(latest, rows)
         if not is_vouched_for and not (rows[-1] < latest.n and _are_same(live, given, latest)):
             raise rebuilt_or_restored(latest)
@@ -59,6 +64,11 @@ def require_no_conflict(change: Change, given: Version, latest: Snapshot) -> Non
                 f"row {gone[0]} has been deleted or moved since this tree was opened, so nothing "
                 "was changed: look for it again in tree.latest(), where it has another row or none"
             )
+
+
+def _first_row(snapshot: Snapshot) -> int:
+    """Return a row before which none is live."""
+    return min((x.extent.rows[0] for x in changeable(snapshot).members), default=snapshot.n)
 
 
 def _live_among(snapshot: Snapshot, rows: Ints) -> Ints:

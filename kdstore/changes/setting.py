@@ -43,8 +43,7 @@ class Setting(NamedTuple):
         types = {
             name: x for name, x in (summary.columns | values.types).items() if name not in dropped
         }
-        # Without columns, nothing tells a skipped row from one that is deleted.
-        return cls(within_header(types), values, not (summary.columns or summary.history.deleted))
+        return cls(within_header(types), values, lacks_skipped_rows(contents))
 
     def described(self, contents: Contents) -> Contents:
         """Return the contents as they will be, but for their members."""
@@ -61,8 +60,8 @@ class Setting(NamedTuple):
         )
 
     def applied(self, contents: Contents, store: MemberStore) -> Contents:
-        workspace, shards = store.workspace, list(contents.shards)
-        plans = [_plan_of(shard, contents, workspace) for shard in shards]
+        workspace, shards = store.workspace, [x for x in contents.shards if self.types or x.live]
+        plans = [self._plan_of(shard, contents, workspace) for shard in shards]
         if self.adds_rows:  # to a shard of their own
             no_points = TreeBuild(
                 StoredPoints(contents, [], contents.summary.n), contents.style, workspace
@@ -72,20 +71,37 @@ class Setting(NamedTuple):
             add_values(plans, self.values, workspace, keep_others=self.adds_rows)
         for number, old in enumerate(shards):
             new = Member.of_shard(store.keep_plan(plans.pop(0), self.types), old.extent.layer)
-            shards[number] = Member(new.file, new.extent, old.deleted, old.dead_unplaced)
+            shards[number] = old.rewritten_as(new)
         if plans and plans[0].schema.slots:
             layer = shards[-1].extent.layer if shards else 0
             shards.append(Member.of_shard(store.keep_plan(plans[0], self.types), layer))
         return replace(self.described(contents), shards=shards)
 
     def as_one_index(self, contents: Contents, workspace: Workspace, **facts: Any) -> Blueprint:
-        """Plan the same for an index that is one file, and has lost no row."""
-        plan = _plan_of(contents.shards[0], contents, workspace)
+        """Plan the same for an index that is one file, whose rows stay as they are."""
+        plan = self._plan_of(contents.shards[0], contents, workspace)
         plan.schema = plan.schema._replace(**facts)
         add_values([plan], self.values, workspace, keep_others=self.adds_rows)
-        return plan.blueprint(
-            self.types, with_row_index=True, others=self.described(contents).sources.sections()
-        )
+        sources = self.described(contents).sources.sections()
+        return plan.blueprint(self.types, with_row_index=bool(self.types), others=sources)
+
+    def _plan_of(self, shard: Member, contents: Contents, workspace: Workspace) -> SegmentPlan:
+        forget_checks([shard])
+        live_flags = shard.live_flags if shard.deleted else None
+        plan = SegmentPlan(contents.segment(shard), workspace, live_flags)
+        if not self.types:
+            plan.drop_unplaced()
+        return plan
+
+
+def lacks_skipped_rows(contents: Contents) -> bool:
+    """Return whether some rows have no slot, and are known to have been skipped and not deleted.
+
+    Without columns a skipped row has no slot, and nothing tells it from one that is deleted.
+    """
+    summary = contents.summary
+    has_all = sum(x.live_slots for x in contents.shards) == summary.n
+    return not (has_all or summary.columns or summary.history.deleted)
 
 
 def migrated(contents: Contents, store: MemberStore) -> Contents:
@@ -94,17 +110,6 @@ def migrated(contents: Contents, store: MemberStore) -> Contents:
         return contents
     values = stored_values(contents, contents.parts, store.workspace.room)
     return Setting(values.types, values, adds_rows=True).applied(contents, store)
-
-
-def _plan_of(shard: Member, contents: Contents, workspace: Workspace) -> SegmentPlan:
-    forget_checks([shard])
-    plan = SegmentPlan(
-        contents.segment(shard), workspace, shard.live_flags if shard.deleted else None
-    )
-    plan.schema = plan.schema._replace(
-        style=plan.schema.style._replace(compress=contents.style.compress)
-    )
-    return plan
 
 
 def _spooled(name: str, given: Any, n: int, room: Room) -> ColumnSpool:

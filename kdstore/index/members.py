@@ -103,6 +103,10 @@ class DeletedRun(NamedTuple):
         found = self._read(self.start + first, self.start + max(first, end))
         return found[(found >= slots.start) & (found < slots.stop)]
 
+    def below(self, slot: int) -> "DeletedRun":
+        """Return the stretch of those of its slots that come before one."""
+        return self._replace(stop=self.start + int(self._floors(np.array([slot - 1]))[1][0]) + 1)
+
     def pieces(self) -> Iterator[Ints]:
         for start in range(self.start, self.stop, _PIECE_PLACES):
             yield self._read(start, min(self.stop, start + _PIECE_PLACES))
@@ -173,6 +177,13 @@ class Member:
     def live_bytes(self) -> float:
         """What its live rows would take unpacked."""
         return self.extent.plain_bytes * self.live_slots / max(1, self.extent.slots)
+
+    def rewritten_as(self, new: "Member") -> "Member":
+        """Give its deletions to a copy, which has the same slots or only those of the points."""
+        if new.extent.slots >= self.extent.slots:
+            return Member(new.file, new.extent, self.deleted, self.dead_unplaced)
+        runs = (x.below(self.extent.size) for x in self.deleted)
+        return Member(new.file, new.extent, tuple(x for x in runs if x.start < x.stop))
 
     def is_deleted(self, slots: Ints) -> Flags:
         lost = np.zeros(len(slots), bool)

@@ -10,6 +10,7 @@ from kdstore.support.arrays import NO_LIMIT, Ints, has_bits
 
 _LISTED_BYTES = 64  # for a row, while a list is sorted
 _MOST_RANGES_APART = 8
+_MOST_FLAGGED_SPANS = 16  # each costs a scan
 _FLAGS_A_ROW, _MOST_FLAGS = 64, 1 << 20
 
 
@@ -42,10 +43,20 @@ def row_sets(groups: list[Any], budget_bytes: int) -> Iterator[RowSet]:
             max(_greatest(x) for x in groups if len(x)) + 1,
         )
         # A byte for each row is little beside the caller's own list of them.
-        if len(span) // 8 <= max(budget_bytes // 4, count):
-            yield _Flagged(rising_pieces(groups, most), span)
+        starts = span[:: 8 * max(budget_bytes // 4, count)]
+        if len(starts) <= min(_MOST_FLAGGED_SPANS, count // most):
+            for start in starts:
+                own = range(start, min(span.stop, start + starts.step))
+                yield _Flagged(rising_pieces(groups, most), own)
             return
     yield from map(_Listed, rising_pieces(groups, most))
+
+
+def range_within(rows: range, span: range) -> range:
+    """Return those of the rows that lie in a span, rising."""
+    rows = rows if rows.step > 0 else rows[::-1]
+    start, stop = (max(0, -((rows.start - x) // rows.step)) for x in (span.start, span.stop))
+    return rows[start:stop]
 
 
 def _least(rows: Any) -> int:
@@ -60,16 +71,11 @@ class _Stepped:
     def __init__(self, rows: range) -> None:
         self._rows = rows if rows.step > 0 else rows[::-1]
 
-    def _within(self, span: range) -> range:
-        rows = self._rows
-        start, stop = (max(0, -((rows.start - x) // rows.step)) for x in (span.start, span.stop))
-        return rows[start:stop]
-
     def most_in(self, span: range) -> int:
-        return len(self._within(span))
+        return len(range_within(self._rows, span))
 
     def rows_in(self, span: range) -> Ints:
-        own = self._within(span)
+        own = range_within(self._rows, span)
         return np.arange(own.start, own.stop, own.step)
 
     def places_in(self, rows: Ints) -> Ints:
@@ -112,7 +118,7 @@ class _Flagged:
 
     def __init__(self, pieces: Iterator[Ints], span: range) -> None:
         self._span, self._bits = span, np.zeros(len(span) // 8 + 1, np.uint8)
-        for places in (rows - span.start for rows in pieces):
+        for places in (_Listed(rows).rows_in(span) - span.start for rows in pieces):
             firsts = np.flatnonzero(np.diff(places >> 3, prepend=-1))
             bits = np.bitwise_or.reduceat(1 << (places & 7), firsts)
             self._bits[places[firsts] >> 3] |= bits.astype(np.uint8)
