@@ -43,6 +43,16 @@ def start(request, path):
 
 
 @pytest.fixture
+def small_members(monkeypatch):
+    """So that a few hundred points need every kind of file, cut and merge."""
+    monkeypatch.setattr("kdstore.changes.member_stores.MEMBER_BYTES", 6000)
+    monkeypatch.setattr("kdstore.changes.member_stores._MOST_HELD_BYTES", 7000)
+    monkeypatch.setattr("kdstore.changes.merge_policy._LEAST_BYTES", 0)
+    monkeypatch.setattr("kdstore.changes.merge_policy.RATIO", 1.2)
+    monkeypatch.setattr("kdstore.changes.folder._MOST_EMBEDDED_IN_ALL", 14_000)
+
+
+@pytest.fixture
 def steady_calls(monkeypatch):
     """What is asked of the system once a second would otherwise shift the count of calls."""
     now = time.monotonic()

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from oracle import SHAPES, assert_same, memory_growth, run_python
+from trees import are_packed
 
 import kdstore
 from kdstore import KDTree
@@ -20,7 +21,10 @@ def assert_as_in_memory(tree, data, **options):
     tree.verify()
     expected = KDTree(data, **options)
     queries = np.nan_to_num(data[:: len(data) // 300]) + 0.001
-    assert tree.nbytes == expected.nbytes
+    if any(are_packed(tree)) or tree.columns:
+        assert tree.nbytes < expected.nbytes
+    else:
+        assert tree.nbytes == expected.nbytes
     assert_same((*tree.query(queries, 5), tree.data), (*expected.query(queries, 5), expected.data))
 
 
@@ -93,14 +97,16 @@ def test_a_batch_needs_little_beyond_its_results(given):
 
 
 @pytest.mark.parametrize("memory", ["1MB", None])
+@pytest.mark.parametrize("compress", [False, True])
 @pytest.mark.threaded
-def test_wide_row_numbers_give_the_same_answers(rng, path, monkeypatch, memory):
+def test_wide_row_numbers_give_the_same_answers(rng, path, monkeypatch, memory, compress):
     data = rng.integers(0, 200, (30_000, 2))
     narrow = KDTree(data)
     monkeypatch.setattr("kdstore.format.schema.MAX_NARROW_ROWS", 1000)
-    wide = kdstore.build(data, path, memory=memory)
+    wide = kdstore.build(data, path, memory=memory, compress=compress)
     wide.verify()
-    assert wide.nbytes > narrow.nbytes + 4 * len(data)
+    assert wide._live().only_segment.schema.wide_rows
+    assert compress or wide.nbytes > narrow.nbytes + 4 * len(data)
     assert_same(wide.query_self(3), narrow.query_self(3))
     assert wide.query_pairs(1) == narrow.query_pairs(1)
 
@@ -222,8 +228,13 @@ def test_scattered_queries_read_little_and_warm_reads_all(rng, path):
         ("rng.random((1_500_000, 3))", "{'c': pd.array([None, *range(1_499_999)], 'Int64')}"),
         ("rng.random((8000, 3))", "{'c': ['x' * 5000] * 8000}"),
         ("rng.random((7000, 700))", None),
+        ("rng.random((1_500_000, 3)).round(3)", None),
+        ("rng.random((700_000, 2))", "{'c': rng.random(700_000)}"),
+        ("rng.random((60_000, 3))", "{str(i): rng.random(60_000) for i in range(100)}"),
+        ("rng.random((8000, 3))", "{'c': [rng.bytes(2500).hex() for _ in range(8000)]}"),
+        ("rng.random((8000, 3))", "{'c': rng.random((8000, 600))}"),
     ],
-    ids=["frame", "nullable", "long text", "wide"],
+    ids=["frame", "nullable", "long text", "wide", "packed", "floats", "table", "texts", "vectors"],
 )
 def test_frames_columns_and_wide_points_keep_to_the_budget(path, data, columns):
     setup = f"import narwhals, pandas as pd; data, columns = {data}, {columns}; {LOAD_THE_BUILDER}"

@@ -240,7 +240,8 @@ def test_every_io_step_of_a_commit_may_fail(tmp_path, use, failure, all_in_files
         assert not litter(path), step
         if next(calls) <= step:
             break
-    assert failed_in >= {"open", "write", "flock", "fsync", "replace", "unlink", "posix_fallocate"}
+    assert failed_in >= {"open", "flock", "fsync", "replace", "unlink", "posix_fallocate"}
+    assert "write" in failed_in or use == "file"  # which is written only through its map
 
 
 def test_everything_is_synced_before_it_is_relied_on(path, monkeypatch, all_in_files):
@@ -333,7 +334,7 @@ def test_new_files_get_the_indexs_access(path, folder, all_in_files):
     kdstore.update(path, append=line(0, 900), columns={"a": range(900)})
     kdstore.update(path, delete=[5])
     modes = [stat.S_IMODE(x.stat().st_mode) for x in (path.iterdir() if folder else [path])]
-    assert modes == [0o640] * (4 if folder else 1)
+    assert modes == [0o640] * (3 if folder else 1)
 
 
 @BOTH

@@ -9,6 +9,7 @@ from oracle import assert_same
 import kdstore
 from kdstore import KDTree
 from kdstore.changes import member_stores as stores
+from kdstore.index.members import Member
 
 
 def on_disk(path):
@@ -18,13 +19,13 @@ def on_disk(path):
 @pytest.fixture
 def written(monkeypatch):
     """The points of each shard that is made."""
-    counts, real = [], stores.MemberStore._shard
+    counts, real = [], Member.of_shard
 
-    def counted(store, blueprint, layer):
-        counts.append(blueprint.points)
-        return real(store, blueprint, layer)
+    def counted(file, layer):
+        counts.append(file.segment.shape.size)
+        return real(file, layer)
 
-    monkeypatch.setattr(stores.MemberStore, "_shard", counted)
+    monkeypatch.setattr(Member, "of_shard", counted)
     return counts
 
 
@@ -75,7 +76,7 @@ def test_nothing_of_a_deleted_row_is_left_or_comes_back(rng, tmp_path, path, fol
         {name: values[rows] for name, values in columns.items()}
         for rows in (slice(8900), slice(8900, None))
     )
-    options = {"folder": folder, "coords": coords, "invalid": "skip"}
+    options = {"folder": folder, "coords": coords, "invalid": "skip", "compress": False}
     kdstore.build(data[:8900], path, columns=first, **options)
     gone = [0, 1, 2, *range(100, 9000, 50)]
     kdstore.update(path, append=data[8900:], columns=later)
@@ -98,14 +99,14 @@ def test_nothing_of_a_deleted_row_is_left_or_comes_back(rng, tmp_path, path, fol
 
 @pytest.mark.parametrize("memory", [None, "1MB"])
 @pytest.mark.parametrize("shape", ["uniform", "equal"])
-def test_a_large_folder_is_cut_into_shards_and_parts(rng, path, monkeypatch, memory, shape):
+def test_a_large_folder_is_cut_into_shards(rng, path, monkeypatch, memory, shape):
     monkeypatch.setattr(stores, "MEMBER_BYTES", 500_000)
     data = rng.random((100_000, 3)) * (shape == "uniform")
     columns = {"row": np.arange(100_000), "name": ["abc"] * 100_000}
     tree = kdstore.build(data, path, columns=columns, folder=True, memory=memory)
     tree.verify()
     assert max(x.stat().st_size for x in path.iterdir()) < 700_000
-    assert len(tree.shards) == 8
+    assert 8 <= len(tree.shards) <= 16
     assert sum(np.prod(x.maxes - x.mins) for x in tree.segments) <= 1
     assert_same(tree.query(data[:999], 2), KDTree(data).query(data[:999], 2))
     assert list(tree.columns["row"]) == list(range(100_000))

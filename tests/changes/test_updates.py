@@ -15,16 +15,6 @@ import kdstore
 from kdstore import KDTree, ReplacedError, ShardedTree
 
 
-@pytest.fixture
-def small_members(monkeypatch):
-    """So that a few hundred points need every kind of file, cut and merge."""
-    monkeypatch.setattr("kdstore.changes.member_stores.MEMBER_BYTES", 6000)
-    monkeypatch.setattr("kdstore.changes.member_stores._MOST_HELD_BYTES", 7000)
-    monkeypatch.setattr("kdstore.changes.merge_policy._LEAST_BYTES", 0)
-    monkeypatch.setattr("kdstore.changes.merge_policy.RATIO", 1.2)
-    monkeypatch.setattr("kdstore.changes.folder._MOST_EMBEDDED_IN_ALL", 14_000)
-
-
 class Model:
     def __init__(self, rng, shape, options):
         self.rng, self.shape, self.options = rng, SHAPES[shape], options
@@ -292,7 +282,10 @@ def test_a_change_leaves_nothing_for_the_cycle_collector(start):
     tree = changed(start([[0]], columns={"a": [0]}), append=[[1]], columns={"a": [1]}, delete=0)
 
     def writers():  # errors that other tests keep hold some
-        return sum(type(x).__name__ in ("ColumnWriter", "Appended") for x in gc.get_objects())
+        return sum(
+            type(x).__name__ in ("ColumnSpool", "AppendedPoints", "SegmentPlan")
+            for x in gc.get_objects()
+        )
 
     gc.collect()
     gc.disable()
@@ -324,7 +317,7 @@ def test_a_folder_of_shards_changes_by_little(rng, tmp_path):
         tree = kdstore.update(tree, append=[[2, row]], columns={"row": [-1]}, delete=[row * 999])
     assert set(os.listdir(tmp_path)) == before
     assert len(kdstore.compact(tree).segments) == 1
-    assert (len(os.listdir(tmp_path)), kdstore.open(tmp_path).n_indexed) == (3, 30_000)
+    assert (len(os.listdir(tmp_path)), kdstore.open(tmp_path).n_indexed) == (2, 30_000)
 
 
 @pytest.mark.unsanitized

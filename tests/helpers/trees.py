@@ -1,13 +1,34 @@
 """The same points as each kind of tree, and every question that a tree can be asked."""
 
+from contextlib import contextmanager, nullcontext
+from unittest.mock import patch
+
 import numpy as np
 from oracle import assert_same
 
 import kdstore
 from kdstore import KDTree, ShardWriter
+from kdstore._native import kernels
 
-KINDS = ["memory", "file", "disjoint", "overlapping", "updated"]
+KINDS = ["memory", "file", "packed", "disjoint", "overlapping", "updated"]
+PACKINGS = ["never", "if it pays", "always"]
 HOMES = ["folder", "file", "memory"]  # of a tree that changes
+
+
+@contextmanager
+def always_packing():
+    """Pack the points of all that is built with `compress`, even if that saves nothing."""
+    with (
+        patch("kdstore.building.tree_build._has_a_grid", lambda _: True),
+        patch("kdstore.building.segment_plan._MOST_PACKED_SHARE", np.inf),
+    ):
+        yield
+
+
+def are_packed(tree):
+    """Whether each segment that has points has them packed."""
+    segments = tree._live().contents.segments()
+    return [x.schema.packed_axes is not None for x in segments if x.shape.size]
 
 
 def sharded(folder, data, labels, columns=None, **options):
@@ -26,12 +47,13 @@ def strips(data, count):
     return np.argsort(np.argsort(data[:, 0])) * count // max(1, len(data))
 
 
-def with_history(folder, rng, data, invalid, **options):
+def with_history(folder, rng, data, invalid, compress, **options):
     """Built in three commits. The last deletes stand-ins for the rows that have no point."""
     absent = np.flatnonzero(np.isnan(data).any(axis=1)) if invalid == "skip" else []
     filled = data.copy()
     filled[absent] = rng.random((len(absent), data.shape[1]))
     dtype = KDTree(data, invalid=invalid, **options).dtype
+    options["compress"] = compress
     first, second = np.split(filled, [len(data) * 7 // 8])
     kdstore.build(first, folder, folder=True, **{**options, "dtype": dtype})
     kdstore.update(folder, append=second, dtype=dtype)
@@ -42,15 +64,22 @@ def tree_of(kind, path, rng, data, leafsize=None, invalid="raise", **options):
     data, options = np.asarray(data), {"leafsize": leafsize, **options}
     if kind == "memory":
         return KDTree(data, invalid=invalid, **options)
-    if kind == "file":
-        kdstore.build(data, path, invalid=invalid, **options)
-    elif kind == "updated":
-        with_history(path, rng, data, invalid, **options)
-    else:
-        count = rng.choice([1, 2, 3, 11])
-        labels = strips(data, count) if kind == "disjoint" else rng.integers(count, size=len(data))
-        sharded(path, data, np.where(np.isnan(data).any(axis=1), -1, labels), **options)
-    return kdstore.open(path)
+    # A folder is at random plain, packed where that pays, or all packed.
+    packing = {"file": "never", "packed": "always"}.get(kind) or rng.choice(PACKINGS)
+    options["compress"] = bool(packing != "never")
+    with always_packing() if packing == "always" else nullcontext():
+        if kind in ("file", "packed"):
+            kdstore.build(data, path, invalid=invalid, **options)
+        elif kind == "updated":
+            with_history(path, rng, data, invalid, **options)
+        else:
+            count = rng.choice([1, 2, 3, 11])
+            own = strips(data, count) if kind == "disjoint" else rng.integers(count, size=len(data))
+            sharded(path, data, np.where(np.isnan(data).any(axis=1), -1, own), **options)
+    tree = kdstore.open(path)
+    if packing != "if it pays" and (leafsize or 1) <= kernels.MOST_PACKED_LEAFSIZE:
+        assert set(are_packed(tree)) <= {packing == "always"}
+    return tree
 
 
 def started(home, path, data, **options):

@@ -77,7 +77,7 @@ def test_the_first_bad_row_of_a_long_batch_is_named(dtype, value):
 @pytest.mark.parametrize("scale", [np.float32(1), 1.0, 1e-200])
 def test_a_tree_of_few_points_is_the_one_that_a_file_would_have(rng, path, options, scale):
     data = rng.integers(9, size=(500, 3)).astype(type(scale)) * scale
-    tree, file = KDTree(data, **options), kdstore.build(data, path, **options)
+    tree, file = KDTree(data, **options), kdstore.build(data, path, compress=False, **options)
     assert_array_equal(tree.query_box([0] * 3, [9] * 3).indices, file.indices)
     assert_same(tree.query(data[::-1] / 2, 3), file.query(data[::-1] / 2, 3))
     data[:] = 0

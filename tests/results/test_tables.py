@@ -67,15 +67,96 @@ def test_take_on_many_shards_and_with_no_room_for_a_table(rng, path, monkeypatch
     data, rows = rng.random((5000, 2)), rng.integers(0, 5000, 4000)
     tree = sharded(path, data, rng.integers(0, 60, 5000), {"c": np.arange(5000)})
     assert_array_equal(points_of(tree.take(rows), "xyc"), np.c_[data[rows], rows])
-    monkeypatch.setattr("kdstore.index.row_order.has_room", lambda _: False)
+    monkeypatch.setattr("kdstore.index.row_finder.has_room", lambda _: False)
     assert_array_equal(points_of(KDTree(data).take(rows[:9])), data[rows[:9]])
+
+
+@pytest.fixture
+def changed_table(rng, start):
+    """A tree with appended, skipped and deleted rows; and its columns, with None for row `n`."""
+    data, numbers = rng.random((6000, 2)).round(3), rng.integers(300, size=6000)
+    data[::70] = np.nan
+    given = {
+        "a": numbers,
+        "b": numbers.astype(str),
+        "c": np.char.add("r", np.arange(6000).astype(str)),
+    }
+    first, later = ({x: y[rows] for x, y in given.items()} for rows in np.s_[:5500, 5500:])
+    tree = start(data[:5500], columns=first, invalid="skip")
+    tree = changed(tree, append=data[5500:], columns=later, invalid="skip")
+    tree = changed(tree, delete=(gone := rng.integers(6000, size=300)))
+    given["x"] = np.where(np.isnan(data[:, 0]), None, data[:, 0])
+    expected = {name: np.append(x.astype(object), None) for name, x in given.items()}
+    for values in expected.values():
+        values[gone] = None
+    return tree, expected
+
+
+def whole_and_view(rng, tree, expected):
+    kept = np.append(rng.random(tree.n) < rng.choice([0.02, 0.7]), False)
+    yield tree, expected
+    yield tree.where(kept[:-1]), {name: np.where(kept, x, None) for name, x in expected.items()}
+
+
+@pytest.mark.parametrize("path_taken", ["few", "dense", "beyond memory"])
+def test_only_the_chosen_columns_are_read(rng, changed_table, monkeypatch, path_taken):
+    if path_taken == "beyond memory":
+        monkeypatch.setattr("kdstore.index.by_row._DENSE_SLOTS", 0)
+        monkeypatch.setattr("kdstore.index.by_row.ByRow.fits_in_memory", lambda _: False)
+    count = 90 if path_taken == "few" else 36_000
+    for tree, expected in whole_and_view(rng, *changed_table):
+        rows, queries = rng.integers(tree.n + 1, size=count), rng.random((count // 3, 2))
+        nearest = tree.query(queries, 3)[1].ravel()
+        for chosen in (None, ["c", "a"], "b", []):
+            names = list("abc" if chosen is None else chosen)
+            taken, matched = (
+                tree.take(rows, columns=chosen),
+                tree.match(queries, k=3, columns=chosen, workers=2),
+            )
+            for table, own in ((taken, rows), (matched, nearest)):
+                assert list(table.keys())[-2 - len(names) :] == ["x", "y", *names]
+                for name in ["x", *names]:
+                    assert table[name].tolist() == expected[name][own].tolist()
+
+
+@pytest.mark.parametrize("radius", [0.004, 0.3])
+def test_chosen_columns_follow_a_radius_and_its_pieces(rng, changed_table, radius):
+    for tree, expected in whole_and_view(rng, *changed_table):
+        queries, options = rng.random((40, 2)), {"k": None, "radius": radius, "columns": ["c"]}
+        pieces = tree.iter_match(queries, max_lines=5000, how="left", **options)
+        for table in (tree.match(queries, how="left", **options), *pieces):
+            rows = np.ma.filled(table["index"], tree.n)
+            assert (table["c"].tolist(), "a" in table) == (expected["c"][rows].tolist(), False)
+
+
+def test_a_column_that_is_not_stored_cannot_be_chosen(towns):
+    for call in (towns.take, towns.match, towns.iter_match):
+        with pytest.raises(ValueError, match=r"has 'size', but the index stores \['id', 'name'\]"):
+            call([0, 0], columns=["id", "size"])
+
+
+def test_beyond_memory_a_whole_index_is_read_without_looking_rows_up(
+    rng, changed_table, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("kdstore.index.by_row.ByRow.fits_in_memory", lambda _: False)
+    monkeypatch.setattr("kdstore.columns.stash.available_memory", lambda: 0)
+    monkeypatch.setattr("kdstore.columns.stash._LEAST_READING_BYTES", 100_000)
+    monkeypatch.setattr("kdstore.results.column._ITERATED_AT_ONCE", 700)
+    for tree, expected in whole_and_view(rng, *changed_table):
+        with monkeypatch.context() as patch:
+            patch.delattr("kdstore.index.by_row.ByRow.places")
+            assert all(list(x) == expected[name][:-1].tolist() for name, x in tree.columns.items())
+            copies = KDTree(tree), kdstore.build(tree, tmp_path / "copy", memory="1MB")
+        live = np.flatnonzero(expected["c"].astype(bool))
+        for table in (copy.take(slice(None)) for copy in copies):
+            assert all(table[name].tolist() == x[live].tolist() for name, x in expected.items())
 
 
 def test_only_an_index_with_columns_stores_the_table_of_rows(rng, path):
     data = rng.random((1000, 3))
     for columns in (None, {"c": range(1000)}):
         segment = kdstore.build(data, path, columns=columns)._live().only_segment
-        assert segment.schema.has_row_order == bool(columns)
+        assert segment.has_row_index == bool(columns)
 
 
 @pytest.mark.parametrize(

@@ -280,7 +280,8 @@ def test_a_page_that_cannot_be_read_is_an_os_error(tmp_path):
     # Reading a hole on a full tmpfs fails, with the file unchanged.
     code = """
         path = sys.argv[1] + "/index.kds"
-        kdstore.build(np.eye(1).repeat(20_000, 0), path, columns={"zero": np.zeros(20_000)}).close()
+        columns = {"zero": np.eye(1, 20_000)[0]}
+        kdstore.build(np.ones((20_000, 1)), path, columns=columns, compress=False).close()
         os.system(f"fallocate --dig-holes {path}; cat /dev/zero > {path}.other 2> /dev/null")
         tree = kdstore.open(path)
         try:

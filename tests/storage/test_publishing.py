@@ -92,11 +92,14 @@ def test_every_io_step_of_a_build_may_fail(rng, path, failure):
     failed_in = set()
     for step in itertools.count():
         kdstore.build(np.eye(3), path)
-        calls = itertools.count()
+        calls, alike = itertools.count(), itertools.count()
 
-        def sabotage(frame, event, function, step=step, calls=calls):
-            ours = "kdstore" in frame.f_globals["__name__"]
-            if event == "c_call" and ours and function.__name__ in IO_CALLS and next(calls) == step:
+        def sabotage(frame, event, function, step=step, calls=calls, alike=alike):
+            module = frame.f_globals["__name__"]
+            if not (event == "c_call" and "kdstore" in module and function.__name__ in IO_CALLS):
+                return
+            # A column's scratch makes the same few calls hundreds of times.
+            if not (module.endswith("stash") and next(alike) % 23) and next(calls) == step:
                 failed_in.add(function.__name__)
                 raise failure
 
@@ -126,12 +129,13 @@ def test_every_io_step_of_a_build_may_fail(rng, path, failure):
 
 @pytest.mark.parametrize("step", ["Map", "Watch", "Map.write_back", "Map.advise"])
 def test_a_failed_native_call_leaves_the_old_file(path, monkeypatch, step):
-    def fail(*_):
-        raise OSError(errno.EIO, "injected")
+    class Failing:
+        def __init__(self, *_):
+            raise OSError(errno.EIO, "injected")
 
     kdstore.build(np.eye(3), path)
     with monkeypatch.context() as patch:
-        patch.setattr(f"kdstore._native.kernels.{step}", fail)
+        patch.setattr(f"kdstore._native.kernels.{step}", Failing)
         with pytest.raises(OSError, match="injected"):
             kdstore.build(np.eye(4), path)
     assert (rows_in(path), os.listdir(path.parent)) == (3, [path.name])
