@@ -26,6 +26,7 @@ _OBJECT = np.dtype(object)
 MOST_CATEGORY_BYTES = 128 << 10
 
 MAX_VECTOR_LENGTH = 1 << 16
+MOST_DIGITS = 76  # of a decimal, as in Arrow
 
 
 class ColumnType(NamedTuple):
@@ -92,14 +93,18 @@ class ColumnType(NamedTuple):
         listed = field(fields, "categories", list, type(None))
         flags: dict[str, Any] = {key: bool(field(fields, key, bool, type(None))) for key in _FLAGS}
         if listed and not (
-            set(map(type, listed)) <= {str, int, float, bool} and len(set(listed)) == len(listed)
+            set(map(type, listed)) <= _category_types(name) and len(set(listed)) == len(listed)
         ):
-            raise ValueError("a column's categories are not distinct values")
+            raise ValueError("a column's categories are not distinct values of its type")
+        if flags["untyped"] and name in _DTYPES:
+            raise ValueError(f"a column of {name} cannot be untyped")
         length = field(fields, "length", int, type(None))
         digits = tuple(field(fields, "digits", list)) if name == "decimal" else None
         if (length is not None and length < 1) or (
             digits is not None
-            and not (list(map(type, digits)) == [int, int] and 0 <= digits[1] <= digits[0])
+            and not (
+                list(map(type, digits)) == [int, int] and 0 <= digits[1] <= digits[0] <= MOST_DIGITS
+            )
         ):
             raise ValueError("a column's length or digits are not valid")
         categories = None if listed is None else tuple(listed)
@@ -117,6 +122,15 @@ class ColumnType(NamedTuple):
 _FLAGS = ("ordered", "traces", "untyped", "half")
 
 TEXT, BINARY, UNTYPED = ColumnType("text"), ColumnType("binary"), ColumnType("text", untyped=True)
+
+
+def _category_types(name: str) -> set[type]:
+    """Return what may be among a type's categories. A later release's type may have any."""
+    if name not in TYPE_NAMES:
+        return {str, int, float, bool}
+    if name == "text":
+        return {str}
+    return {int, float, bool} if ColumnType(name).dtype.kind in "biuf" else set()
 
 
 def within_header(types: Mapping[str, ColumnType]) -> dict[str, ColumnType]:

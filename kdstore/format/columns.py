@@ -9,6 +9,8 @@ from kdstore.storage.header import Header, field
 MAX_COLUMNS = 1024
 MAX_LABELS = 1 << 16
 
+MISSING, USUAL_NAN = 1, 2  # among its gaps
+
 SUMMARY_ARRAYS = ("least", "greatest", "flags", "masks")
 HAS_VALUES = 2  # among a summary's flags
 MASK_WORDS = 4
@@ -74,18 +76,24 @@ def specs_in(header: Header) -> list[ColumnSpec]:
             fields.get("grid"),
             field(header.sections, column_section(number), list),
         )
-        specs.append(
-            ColumnSpec(
-                name,
-                own,
-                checked_labels(fields, own),
-                NO_GRID if grid is None else checked_grid(grid),
-                field(fields, "arrays", dict),
-                field(fields, "plain_bytes", int),
-                (start, size),
-            )
+        spec = ColumnSpec(
+            name,
+            own,
+            checked_labels(fields, own),
+            NO_GRID if grid is None else checked_grid(grid),
+            field(fields, "arrays", dict),
+            field(fields, "plain_bytes", int),
+            (start, size),
         )
+        specs.append(_with_likely_size(spec, field(header.content, "slots", int)))
     return with_distinct_names(specs)
+
+
+def _with_likely_size(spec: ColumnSpec, slots: int) -> ColumnSpec:
+    """Keep `plain_bytes` to what the section can hold, or a merge could make a file of each row."""
+    texts = spec.section[1] * (1 if spec.labels is None else slots)
+    most = 8 * slots * (spec.type.length or 1) + texts * spec.type.has_bytes
+    return spec._replace(plain_bytes=max(0, min(spec.plain_bytes, most)))
 
 
 def named_type(fields: Any) -> tuple[str, ColumnType]:

@@ -3,9 +3,13 @@
 import os
 from typing import Any, NamedTuple
 
+from kdstore.format.shape import MAX_ROWS
 from kdstore.storage.header import field
 
 _MARK_BYTES, _RECENT_VERSIONS = 4, 256
+
+# Far more than can be made, and few enough that counting on still fits a header.
+MAX_COMMITS = 1 << 62
 
 
 class History(NamedTuple):
@@ -24,8 +28,8 @@ class History(NamedTuple):
             return cls()
         kinds = zip(cls._fields, (int, int, bytes, bytes, bytes), strict=True)
         history = cls(*(field(fields, *pair) for pair in kinds))
-        if min(history.deleted, history.commits) < 0:
-            raise ValueError("'history' has a count below 0")
+        if not (0 <= history.deleted <= MAX_ROWS and 0 <= history.commits <= MAX_COMMITS):
+            raise ValueError("'history' has a count that cannot be")
         return history
 
     def to_content(self) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from kdstore._native import kernels
 from kdstore.format import kinds
 from kdstore.format.column_types import ColumnType
 from kdstore.format.geometry import Geometry
-from kdstore.format.history import History
+from kdstore.format.history import MAX_COMMITS, History
 from kdstore.format.schema import SPLIT_RULES, Style
 from kdstore.format.shape import MAX_ROWS
 from kdstore.storage.container import Container
@@ -229,6 +229,8 @@ def _entry(fields: Any, dims: int, m: int, is_released: bool) -> Entry:
     if not is_released:
         keys = ("unplaced", "deleted_unplaced", "plain_bytes")
         unplaced, lost, plain_bytes = (field(fields, key, int) for key in keys)
+    if not (0 <= layer <= MAX_COMMITS and plain_bytes >= 0):
+        raise ValueError(f"{file.name!r} has no valid layer or size")
     extent = Extent(
         size, (rows[0], rows[1]), tuple(box), tuple(own_box), layer, unplaced, plain_bytes
     )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from kdstore._native import kernels
+from kdstore.arguments.coordinates import limits_of
 from kdstore.format.shape import GROUP
 from kdstore.index.contents import Contents
 from kdstore.index.members import Member
@@ -158,8 +159,11 @@ class _Verifier:
         worst = max(kernels.worst_magnitude(searched, 1), kernels.worst_magnitude(own, 1))
         allowed = kernels.EXTREME if self.segment.schema.extreme or geometry.spherical else 0
         error = kernels.RELEASED_VECTOR_ERROR * self.segment.schema.has_released_vectors
-        if worst > allowed or not np.allclose(
-            geometry.to_searched(own, 1), searched, rtol=0, atol=error
+        is_off_the_sphere = geometry.spherical and (np.abs(own) > limits_of(geometry)).any()
+        if (
+            worst > allowed
+            or is_off_the_sphere
+            or not np.allclose(geometry.to_searched(own, 1), searched, rtol=0, atol=error)
         ):
             raise self.segment.container.damaged(
                 f"leaves {leaves[0]} to {leaves[-1]} hold a point that the header does not allow"

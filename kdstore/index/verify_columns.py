@@ -1,6 +1,8 @@
 """Checks that every stored value can be read, and that the summaries tell the truth about them."""
 
 from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -8,8 +10,10 @@ from kdstore._native import kernels
 from kdstore.columns.packers import give, new_packer
 from kdstore.columns.stash import INT64
 from kdstore.columns.values import Values
-from kdstore.format.columns import HAS_VALUES, SUMMARY_ARRAYS, ColumnSpec
+from kdstore.format.columns import HAS_VALUES, MISSING, SUMMARY_ARRAYS, USUAL_NAN, ColumnSpec
 from kdstore.format.integers import NO_GRID
+from kdstore.format.kinds import SPARSE_COLUMNS
+from kdstore.format.schema import row_bytes_in
 from kdstore.format.shape import Shape
 from kdstore.index.columns import StoredColumns
 from kdstore.index.contents import Contents
@@ -25,6 +29,8 @@ def check_columns(contents: Contents, holder: Member) -> None:
         contents.columns_with(holder, name)
     columns = contents.columns(holder)
     with columns.container.reading_all():
+        for spec in columns.specs.values():
+            _check_arrays(columns, spec)
         if isinstance(columns, ColumnPart):
             _check_part(columns)
         else:
@@ -32,13 +38,54 @@ def check_columns(contents: Contents, holder: Member) -> None:
                 _check_summaries(columns, spec, holder.file.segment.shape)
 
 
-def _steps(count: int) -> list[range]:
-    return [range(start, min(count, start + _STEP_SLOTS)) for start in range(0, count, _STEP_SLOTS)]
+def _steps(count: int) -> Iterator[range]:
+    return (range(start, min(count, start + _STEP_SLOTS)) for start in range(0, count, _STEP_SLOTS))
+
+
+def _array(columns: StoredColumns, spec: ColumnSpec, name: str, count: int) -> Iterator[Ints]:
+    """Yield one of a column's arrays in pieces, as it is stored."""
+    places = {"values": columns.places(spec.name).get(name, 0)}
+    stored = columns.opened(ColumnSpec(spec.name, INT64, None, NO_GRID, {}, 0), count, places)
+    return (stored.read_run(x.start, x.stop, INT64.form)[0] for x in _steps(count))
+
+
+def _check_arrays(columns: StoredColumns, spec: ColumnSpec) -> None:
+    """Check what reading the values passes over, but a comparison reads even in a gap."""
+
+    def require_between(pieces: Iterable[Ints], least: int, most: int, cause: str) -> None:
+        if any(x.min() < least or x.max() > most for x in pieces):
+            raise columns.container.damaged(f"column {spec.name!r} has {cause}")
+
+    may_be_nan = spec.type.dtype.kind == "f" and not spec.type.length
+    gaps = _array(columns, spec, "gaps", columns.slots)
+    require_between(gaps, 0, USUAL_NAN if may_be_nan else MISSING, "a gap of an unknown kind")
+    if spec.labels is not None:
+        codes = _array(columns, spec, "values", columns.slots)
+        require_between(codes, 0, spec.labels - 1, "a code that stands for no text")
+    text, last = columns.places(spec.name).get("text"), 0
+    size = text[1] if isinstance(text, tuple) else 0
+    for ends in _array(columns, spec, "offsets", spec.texts(columns.slots) + 1):
+        sizes = np.diff(ends, prepend=last)
+        require_between([ends, sizes], 0, size, "offsets that fall, or lie outside its text")
+        last = ends[-1]
+
+
+def _check_runs(part: ColumnPart) -> None:
+    """Check that the runs' first slots rise, so that no other row is led to a slot."""
+    if SPARSE_COLUMNS not in part.container.header.requires:
+        return
+    dtype, runs = f"<u{row_bytes_in(part.container.header)}", part.container.header.content["runs"]
+    read = partial(part.container.read, "run_slots", dtype)
+    pieces = (read(x.start, x.stop + 1) for x in _steps(runs))
+    if read(0, 1)[0] or read(runs)[0] != part.slots or any((x[1:] <= x[:-1]).any() for x in pieces):
+        raise part.container.damaged("its columns' runs of slots do not rise")
 
 
 def _check_part(part: ColumnPart) -> None:
+    _check_runs(part)
     last_row = -1
-    for slots in (np.arange(x.start, x.stop) for x in _steps(part.slots)):
+    # Only the sections of a column that can be read put a limit on the slots.
+    for slots in (np.arange(x.start, x.stop) for x in _steps(part.slots if part.specs else 0)):
         rows = part.rows_at(slots)
         if (np.diff(rows, prepend=last_row) <= 0).any() or (part.slots_of(rows) != slots).any():
             raise part.container.damaged("its columns' runs of rows do not rise")
@@ -51,11 +98,7 @@ def _check_summaries(columns: StoredColumns, spec: ColumnSpec, shape: Shape) -> 
     expected = _summaries_of(columns, spec, shape)
     has_values = expected["flags"] & HAS_VALUES != 0
     for name, wanted in expected.items():
-        places = {"values": columns.places(spec.name).get(name, 0)}
-        stored = columns.opened(
-            ColumnSpec(spec.name, INT64, None, NO_GRID, {}, 0), len(wanted), places
-        )
-        wrong = stored.read_run(0, len(wanted), INT64.form)[0] != wanted
+        wrong = np.concatenate(list(_array(columns, spec, name, len(wanted)))) != wanted
         if (wrong & has_values if name in ("least", "greatest") else wrong).any():
             raise columns.container.damaged(
                 f"the summaries of column {spec.name!r} do not fit its values"
