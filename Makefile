@@ -14,11 +14,13 @@ KERNEL_TESTS += $(addprefix tests/changes/test_updates.py::test_,\
   a_deleted_region_is_not_scanned)
 KERNEL_TESTS += $(addprefix tests/storage/test_damage.py::test_kernels_survive_,any_content \
   any_content_in_dense_batches bytes_that_change_after_their_check)
+KERNEL_TESTS += $(addprefix tests/storage/test_packed_damage.py::test_kernels_survive_,any_content \
+  any_width_at_the_end_of_the_body bytes_that_change_after_their_check)
 KERNEL_TESTS += tests/storage/test_publishing.py::test_a_map_that_turns_to_zeros_under_the_builder_is_survived
 
 # Those that need no extra but scipy and pandas.
 CORE_TESTS := $(filter-out tests/storage/%,$(KERNEL_TESTS)) \
-  $(call tests_called,frozen damage beyond_memory overwriting publishing sharing)
+  $(call tests_called,frozen damage packed_damage beyond_memory overwriting publishing sharing)
 
 # $(call compiled_in,folder under build,kernels): pip's arguments for a build that keeps its objects,
 # and so compiles only what has changed. pip's own build environment would have new paths each time.
@@ -79,9 +81,10 @@ FOR_FILES := pandas pyarrow matplotlib "laspy[lazrs]" pyproj
 sanitize: $(VENV)/with-tools
 	$(call isolated,address,$(call compiled_in,address,$(RUNNABLE)) $(SANITIZE)=$(ADDRESS),$(FOR_FILES))
 	$(call preload,libasan.so); \
-	.venv-address/bin/$(PYTEST) $(SANITIZED) $(filter-out tests/storage/test_damage.py::%,$(KERNEL_TESTS)) \
-	  $(call tests_called,damage damaged_folders beyond_memory overwriting stored_columns tables \
-	  comparisons query_command) || exit 1; \
+	.venv-address/bin/$(PYTEST) $(SANITIZED) \
+	  $(filter-out tests/storage/test_damage.py::% tests/storage/test_packed_damage.py::%,$(KERNEL_TESTS)) \
+	  $(call tests_called,damage packed_damage damaged_folders beyond_memory overwriting \
+	  stored_columns tables comparisons query_command) || exit 1; \
 	$(call on_narrower_kernels,.venv-address/bin,$(SANITIZED))
 
 # Other files may need extras, even to be collected.

@@ -1,12 +1,37 @@
-"""Files that are malformed, but whose checksums are right."""
+"""Files that are malformed but have the right checksums, and what a reader must make of them."""
 
 import hashlib
+import io
+import pickle
+import shutil
 import struct
+import threading
+from contextlib import contextmanager, suppress
+from decimal import Decimal
+from pathlib import Path
+from unittest import mock
 
 import msgpack
 import numpy as np
 
+import kdstore
+from kdstore import FormatError, KDTree
 from kdstore._native import kernels
+from kdstore.columns.stash import INT64
+from kdstore.format.integers import NO_GRID
+from kdstore.format.kinds import FEATURES
+from kdstore.format.shape import MAX_ROWS
+from kdstore.index.snapshot import Snapshot
+from kdstore.storage.container import Container
+
+SAMPLES = Path(__file__).parents[2] / "formats" / "samples"
+
+ODD_VALUES = [
+    *(None, True, -1, 0, 1, 3, 8, 64, 257, 301, 4097, 2**32 - 1, 2**48, 2**63 - 1, -(2**63)),
+    *(2**64 - 1, 0.0, 0.5, -1.0, 1e308, 5e-324, np.nan, b"", "", "latlon", "int8", "float32"),
+    *("text", "binary", "decimal", "packed", [], [1.0, np.nan], [0, 0], [0, 8, 0], [[0, 0, 1]]),
+    *(["sphere"], ["wide-rows"], {}),
+]
 
 
 class Forgery:
@@ -15,11 +40,51 @@ class Forgery:
     def __init__(self, content):
         length = struct.unpack_from("<I", content, 12)[0]
         self.header = msgpack.unpackb(content[52 : 52 + length])
-        self.body = np.frombuffer(content, np.uint8, self.header["body_bytes"], 4096).copy()
+        self.body_offset = -(-(52 + length) // 4096) * 4096
+        size = self.header["body_bytes"]
+        self.body = np.frombuffer(content, np.uint8, size, self.body_offset).copy()
+
+    def spans(self):
+        """Return where each section lies, and each array of a column, as `column.0/gaps`."""
+        spans = dict(self.header["sections"])
+        for number, fields in enumerate(self.header["content"].get("columns", ())):
+            for name, place in fields["arrays"].items() if "arrays" in fields else ():
+                if isinstance(place, list):
+                    start = spans[f"column.{number}"][0] + place[0]
+                    spans[f"column.{number}/{name}"] = [start, place[1]]
+        return {name: span for name, span in spans.items() if span[1]}
 
     def section(self, name, dtype):
-        offset, size = self.header["sections"][name]
+        offset, size = self.spans()[name]
         return self.body[offset : offset + size].view(dtype)
+
+    def set_section(self, name, content):
+        self.header["sections"][name] = [len(self.body), len(content)]
+        padded = bytes(content) + bytes(-len(content) % 64 + 64)
+        self.body = np.append(self.body, np.frombuffer(padded, np.uint8))
+        self.header["body_bytes"] = len(self.body)
+
+    @contextmanager
+    def integers(self, name, count):
+        """Yield the values of a packed section or of a column's array, and then store them anew."""
+        section, _, array = name.partition("/")
+        start, size = self.header["sections"][section]
+        place = start, size, 0
+        if array:
+            arrays = self.header["content"]["columns"][int(section.split(".")[1])]["arrays"]
+            own = arrays.get(array, 0)
+            place = (start + own[0], *own[1:]) if isinstance(own, list) else own
+        body = kernels.Body(self.body, None, 0, "", 0, None)
+        column = kernels.Column(body, "", count, 8, 1, -1, NO_GRID, {"values": place})
+        values = column.read_run(0, count, INT64.form)[0]
+        yield values
+        packer = kernels.IntegerPacker(name, count, 0, True)
+        packer.add(values)
+        ((_, directory, data),) = packer.drain()
+        kept = self.body[start : start + size].tobytes() if array else b""
+        self.set_section(section, kept + directory + data)
+        if array:
+            arrays[array] = [size, len(directory + data), 0]
 
     def write(self, path, packed=None, version=2):
         packed = msgpack.packb(self.header) if packed is None else packed
@@ -34,3 +99,268 @@ class Forgery:
         path.unlink()
         path.write_bytes(head + bytes(-len(head) % 4096) + body + table)
         return path
+
+
+def copy_of_sample(name, path):
+    """Copy a frozen file or folder, which has a layout that nothing writes now."""
+    source = SAMPLES / f"{name}.kds"
+    (shutil.copytree if source.is_dir() else shutil.copyfile)(source, path)
+    return path
+
+
+def fields_in(holder):
+    """List every (map or list, key) below a decoded header."""
+    keys = list(holder) if isinstance(holder, dict) else range(len(holder))
+    nested = [holder[key] for key in keys if isinstance(holder[key], dict | list)]
+    return [(holder, key) for key in keys] + [x for own in nested for x in fields_in(own)]
+
+
+def odd_values(rng, original, count):
+    """Choose values for a field: mostly of its own type, as the others are soon refused."""
+    alike = [x for x in ODD_VALUES if type(x) is type(original)]
+    alike += [original - 1, original + 1] * 2 if type(original) is int else []
+    pools = (alike if rng.random() < 0.8 else ODD_VALUES for _ in range(count))
+    return [pool[rng.integers(len(pool))] for pool in pools]
+
+
+def scribble(rng, content):
+    """Change a few bits or bytes, or a run of them."""
+    how, start = rng.integers(4), rng.choice([0, rng.integers(len(content))])
+    run = content[start : start + rng.choice([1, 8, 100, len(content)])]
+    if how == 0:
+        run[:] = rng.choice([0, 255])
+    elif how == 1:
+        run[:] = rng.integers(256, size=len(run))
+    else:
+        run[rng.integers(len(run), size=2)] ^= np.uint8(1 << rng.integers(8))
+
+
+# A file may rightly have few points and huge row numbers. Calls that take room for every row are
+# then left out.
+_MOST_ROWS = 10_000
+
+
+def _places(tree, count=256):
+    return np.random.default_rng(1).uniform(0, 50, (count, tree.m))
+
+
+def _radius(tree):
+    return 9e5 if tree.coords in ("latlon", "lonlat") else 9
+
+
+def _every(tree, step):
+    return np.arange(min(tree.n, _MOST_ROWS)) % step == 0
+
+
+def _some_rows(tree, step):
+    return np.flatnonzero(_every(tree, step))
+
+
+def _other(tree):
+    return KDTree(_places(tree, 20), coords=tree.coords, boxsize=tree.boxsize)
+
+
+def _listed(table):
+    return {name: table[name].tolist() for name in table}
+
+
+def _operand(column):
+    own = column.column_type
+    if own.categories:
+        return own.categories[0]
+    if own.dtype.kind in "mM":
+        return np.array(7, own.dtype)[()]
+    return {"text": "é7", "binary": b"\xff7", "decimal": Decimal(7)}.get(own.name, 7)
+
+
+def _compared(tree):
+    for column in tree.columns.values():
+        yield column.is_missing()
+        own = column.column_type
+        if not own.length and (own.categories or not own.ordered):
+            value = _operand(column)
+            yield from (column == value, column < value, column.isin([value, value]))
+
+
+def _iterated_beyond_memory(tree):
+    with mock.patch("kdstore.index.by_row.has_room", return_value=False):
+        return [list(column) for column in tree.columns.values()]
+
+
+def _records(tree):
+    # A zone may rightly be unknown here, which is another error.
+    names = [name for name, column in tree.columns.items() if column.zone is None]
+    return repr(tree.take(_some_rows(tree, 7)[:9], columns=names).to_dicts())
+
+
+def _one_more_row(tree):
+    if tree.n == MAX_ROWS:
+        return {}
+    return {"append": np.ones((1, tree.m)), "columns": {x: [None] for x in tree.columns} or None}
+
+
+def _new_column(tree):
+    return {"new": np.arange(tree.n)} if tree.n <= _MOST_ROWS else None
+
+
+SPARSE_READS = {
+    "query": lambda tree: tree.query(_places(tree)),
+    "points": lambda tree: tree.query(_places(tree, 5), 4, return_points=True),
+    "radius": lambda tree: vars(tree.query_radius(_places(tree, 5), _radius(tree), sort=True)),
+    "count": lambda tree: tree.count_radius(_places(tree, 5), 30),
+    "box": lambda tree: vars(tree.query_box([0] * tree.m, [30] * tree.m, return_points=True)),
+    "extent": lambda tree: (tree.mins, tree.metadata, tree.n_deleted, tree.sources, tree.dtype),
+    "take few": lambda tree: _listed(tree.take(_some_rows(tree, 7)[:50])),
+    "take many": lambda tree: _listed(tree.take(_some_rows(tree, 1).repeat(2))),
+    "match": lambda tree: _listed(tree.match(_places(tree, 9), 3, coordinates=True)),
+    "records": _records,
+    "one value": lambda tree: [repr(x[min(5, tree.n)]) for x in tree.columns.values()],
+}
+READS = SPARSE_READS | {
+    "masked": lambda tree: tree.query(_places(tree)[0], 20, mask=_every(tree, 2)),
+    "self": lambda tree: tree.query_self(2),
+    "pairs": lambda tree: tree.query_pairs(2, output_type="ndarray"),
+    "weighted": lambda tree: tree.count_neighbors(
+        _other(tree), [1, 30], weights=(np.ones(tree.n), None)
+    ),
+    "ball tree": lambda tree: tree.query_ball_tree(_other(tree), 3),
+    "view": lambda tree: tree.where(_every(tree, 2)).query_self(2, return_points=True),
+    "small view": lambda tree: tree.where(_every(tree, 20)).query(_places(tree, 5)),
+    "view's values": lambda tree: _listed(tree.where(_every(tree, 2)).take(_some_rows(tree, 3))),
+    "data": lambda tree: tree.data,
+    "nodes": lambda tree: (
+        tree._live().is_one_tree
+        and (tree.indices, tree.root.point, tree.root.left and tree.root.left.mins)
+    ),
+    "iterate": lambda tree: [list(column) for column in tree.columns.values()],
+    "iterate beyond memory": _iterated_beyond_memory,
+    "compare": lambda tree: list(_compared(tree)),
+}
+CHANGES = {
+    "delete": lambda tree: tree.updated(delete=_some_rows(tree, 9)),
+    "merge": lambda tree: tree.updated(
+        delete=np.flatnonzero(~_every(tree, 3)), **_one_more_row(tree)
+    ),
+    "set columns": lambda tree: tree.updated(set_columns=_new_column(tree)),
+}
+
+
+def attempt(use, tree):
+    """Return what a use gives, as bytes; or None if it raises FormatError."""
+    with suppress(FormatError), np.errstate(all="ignore"):
+        pickler = pickle.Pickler(file := io.BytesIO())
+        pickler.fast = True  # so that the bytes do not depend on which objects are shared
+        pickler.dump(use(tree))
+        return file.getvalue()
+    return None
+
+
+def answers(tree):
+    reads = READS if tree.n <= _MOST_ROWS else SPARSE_READS
+    return {name: attempt(use, tree) for name, use in reads.items()}
+
+
+def assert_right_or_refused(path, expected):
+    """Check a file or folder that has a wrong checksum somewhere."""
+    with suppress(FormatError):
+        tree = kdstore.open(path)
+        for name, found in answers(tree).items():
+            assert found in (None, expected[name]), name
+        assert attempt(KDTree.verify, tree) is None
+
+
+def changed_copies(tree, scratch):
+    """Change and save a tree in each way, and read each result. None stands for a FormatError."""
+    changes = CHANGES | {"save": lambda tree: _saved(tree, scratch / "saved.kds")}
+    take = SPARSE_READS["take few"]
+    return [attempt(lambda tree, use=use: take(use(tree)), tree) for use in changes.values()]
+
+
+def _saved(tree, path):
+    tree.save(path, compress=not tree.compress)  # which has it read and write every value
+    return kdstore.open(path)
+
+
+def survive(path):
+    """Use a forged index in every way, and return whether `verify` accepts it.
+
+    Each use must give an answer or a FormatError, and once it is accepted only right answers.
+    """
+    try:
+        tree = kdstore.open(path)
+    except FormatError:
+        return False
+    found = answers(tree)
+    changed_copies(tree, path.parent)
+    if attempt(KDTree.verify, tree) is None:
+        return False
+    assert [name for name in found if found[name] is None] == []
+    if tree.n <= _MOST_ROWS:
+        _assert_consistent(tree)
+    return True
+
+
+def survive_commits(path):
+    """Commit each kind of change to a forged index, which is then no longer the same."""
+
+    def commit(change):
+        attempt(lambda path: SPARSE_READS["take few"](change(kdstore.open(path))), path)
+
+    commit(lambda tree: kdstore.update(tree, delete=_some_rows(tree, 9)))
+    commit(lambda tree: kdstore.update(tree, **_one_more_row(tree)))
+    commit(lambda tree: kdstore.update(tree, set_columns=_new_column(tree)))
+    commit(kdstore.compact)
+
+
+def _assert_consistent(tree):
+    """Compare its search with that of a new tree of its data, and its ways to read a column."""
+    fresh = KDTree(tree.data, coords=tree.coords, boxsize=tree.boxsize, invalid="skip")
+    np.testing.assert_array_equal(tree.query(_places(tree), 3), fresh.query(_places(tree), 3))
+    by_row = [list(column) for column in tree.columns.values()]
+    assert repr(by_row) == repr(_iterated_beyond_memory(tree))
+    for column, values in zip(tree.columns.values(), by_row, strict=True):
+        if not column.column_type.length:
+            assert column.is_missing().tolist() == [x is None or x != x for x in values]
+
+
+def in_memory(content):
+    """Open an array. Nothing watches it for changes, and a sanitizer sees a read past its end."""
+    return KDTree._of(Snapshot.of_file(Container.in_memory(content[:], FEATURES)), None)
+
+
+def survive_changing_bytes(rng, path, rounds):
+    """Use a tree whose bytes change after their check. Return how many answers differed."""
+    original, forgery = np.fromfile(path, np.uint8), Forgery(path.read_bytes())
+    changing, done, spans = original.copy(), threading.Event(), list(forgery.spans().values())
+    tree = in_memory(changing)
+    expected = answers(tree)
+
+    def change(rng):
+        start, size = spans[rng.integers(len(spans))]
+        scribble(rng, changing[forgery.body_offset + start :][: rng.choice([size, size, 10**9])])
+
+    def keep_changing(rng):
+        while not done.is_set():
+            change(rng)
+            changing[:] = original
+
+    def differences():
+        return sum(x not in (None, expected[name]) for name, x in answers(tree).items())
+
+    differed = 0
+    for number in range(rounds):
+        change(rng)
+        differed += differences()
+        if is_copied := number % 4 == 0:
+            changed_copies(tree, path.parent)
+        changing[:] = original
+        if is_copied:  # which has every block checked again
+            answers(tree)
+    changer = threading.Thread(target=keep_changing, args=[rng])
+    changer.start()
+    try:
+        differed += sum(differences() for _ in range(rounds // 8))
+    finally:
+        done.set()
+        changer.join()
+    return differed

@@ -1,41 +1,51 @@
 """A folder with a history, damaged or forged, gives right answers or a FormatError."""
 
-import pickle
 import shutil
-from contextlib import suppress
 
 import msgpack
 import numpy as np
 import pytest
-from forgery import Forgery
+from forgery import (
+    Forgery,
+    answers,
+    assert_right_or_refused,
+    copy_of_sample,
+    fields_in,
+    odd_values,
+    scribble,
+    survive,
+    survive_commits,
+)
 
 import kdstore
 from kdstore import FormatError, VersionError
 
-QUERIES = np.random.default_rng(1).uniform(0, 50, (256, 2))
+RELEASED = ["v1-folder", "v2-updated-folder"]
 
-USES = [
-    lambda tree: tree.query(QUERIES, 2, return_points=True),
-    lambda tree: tree.query_self(),
-    lambda tree: (tree.count_box([0, 0], [30, 40]), tree.count_neighbors(tree, 9)),
-    lambda tree: tree.where(np.arange(330) % 2 == 0).query(QUERIES[0]),
-    lambda tree: (tree.data, tree.mins, tree.n_deleted, tree.sources, tree.dtype),
-    lambda tree: [column[:330].tolist() for column in tree.columns.values()],
-    lambda tree: tree.updated([[1, 1]], {"name": ["a"]}, range(0, 330, 3)).query(QUERIES),
-]
+
+def build_folder(kind, path):
+    """Write two shards with rows that have no point, and deletions from each, all in files."""
+    if kind in RELEASED:
+        return copy_of_sample(kind, path)
+    points = np.random.default_rng(0).integers(0, 500, (330, 2)) / 10
+    points[::15], names = np.nan, [f"é{i}" for i in range(330)]
+    options = {"compress": kind != "plain", "coords": "latlon" if kind == "sphere" else "cartesian"}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("kdstore.changes.folder._MOST_EMBEDDED_BYTES", 0)
+        patch.setattr("kdstore.changes.merge_policy.is_outgrown", lambda *_: False)
+        first, rest = {"name": names[:300]}, {"name": names[300:]}
+        kdstore.build(
+            points[:300], path, leafsize=4, columns=first, invalid="skip", folder=True, **options
+        )
+        kdstore.update(path, delete=range(0, 300, 4))
+        kdstore.update(path, append=points[300:], columns=rest, invalid="skip")
+        kdstore.update(path, delete=[*range(1, 300, 20), 301, 315, 320])
+    return path
 
 
 @pytest.fixture
-def folder(path, monkeypatch):
-    """Two shards, a sparse part and a dense one, and deletions from each, all in files."""
-    monkeypatch.setattr("kdstore.changes.folder._MOST_EMBEDDED_BYTES", 0)
-    monkeypatch.setattr("kdstore.changes.merge_policy.is_outgrown", lambda *_: False)
-    points, names = np.random.default_rng(0).random((330, 2)) * 50, [f"é{i}" for i in range(330)]
-    kdstore.build(points[:300], path, leafsize=4, columns={"name": names[:300]}, folder=True)
-    kdstore.update(path, delete=range(0, 300, 4))
-    kdstore.update(path, append=points[300:], columns={"name": names[300:]})
-    kdstore.update(path, delete=[*range(1, 300, 20), 301, 320])
-    return path
+def folder(path):
+    return build_folder("packed", path)
 
 
 def with_listing(folder, change):
@@ -43,10 +53,7 @@ def with_listing(folder, change):
     forgery = Forgery((folder / "manifest.kds").read_bytes())
     listing = msgpack.unpackb(forgery.section("listing", "u1").tobytes())
     change(listing, forgery.header["content"])
-    packed = np.frombuffer(msgpack.packb(listing), np.uint8)
-    forgery.header["sections"]["listing"] = [len(forgery.body), len(packed)]
-    forgery.body = np.concatenate([forgery.body, packed, np.zeros(-len(packed) % 64 + 64, "u1")])
-    forgery.header["body_bytes"] = len(forgery.body)
+    forgery.set_section("listing", msgpack.packb(listing))
     forgery.write(folder / "manifest.kds")
 
 
@@ -62,80 +69,111 @@ def forge(folder, file, change):
     with_listing(folder, relist)
 
 
-def survive(folder):
-    with suppress(FormatError):
-        tree = kdstore.open(folder)
-        for use in (*USES, lambda tree: tree.verify()) if tree.n == 330 else ():
-            with suppress(FormatError):
-                use(tree)
+def survive_in_a_copy(folder, forge_copy):
+    """Return whether `verify` accepts a forged copy, which must survive commits too."""
+    copy = shutil.copytree(folder, folder.with_name("copy"))
+    forge_copy(copy)
+    accepted = survive(copy)
+    survive_commits(copy)
+    shutil.rmtree(copy)
+    return accepted
 
 
-def test_a_flipped_byte_in_any_file_gives_the_right_answer_or_an_error(rng, folder):
-    expected = [pickle.dumps(use(kdstore.open(folder))) for use in USES]
-    for file in folder.iterdir():
+@pytest.mark.parametrize("kind", ["packed", "plain", *RELEASED])
+def test_a_flipped_byte_in_any_file_gives_the_right_answer_or_an_error(rng, path, kind):
+    expected = answers(kdstore.open(build_folder(kind, path)))
+    for file in path.iterdir():
         content = file.read_bytes()
         for offset in (*rng.integers(300, size=3), *rng.integers(4096, len(content), 9)):
             file.write_bytes(
                 content[:offset] + bytes([content[offset] ^ 1]) + content[offset + 1 :]
             )
-            with pytest.raises(FormatError):
-                kdstore.open(folder).verify()
-            for use, answer in zip(USES, expected, strict=True):
-                with suppress(FormatError):
-                    assert pickle.dumps(use(kdstore.open(folder))) == answer
+            assert_right_or_refused(path, expected)
         file.write_bytes(content)
 
 
-@pytest.mark.parametrize("section", ["places", "row_order", "run_rows", "run_slots"])
-def test_any_content_is_survived_and_verify_finds_it(rng, folder, tmp_path, section):
-    name = next(
-        x.name for x in folder.iterdir() if section in Forgery(x.read_bytes()).header["sections"]
-    )
-    for number, most in enumerate((2, 40, 400, 2**32) * 3):
-        copy = shutil.copytree(folder, tmp_path / f"{number}")
+@pytest.mark.parametrize("kind", ["packed", "sphere", "plain", *RELEASED])
+def test_any_content_in_any_file_is_survived(rng, path, kind):
+    assert survive_in_a_copy(build_folder(kind, path), lambda _: None)
+    parts = [
+        (file.name, name)
+        for file in sorted(path.glob("*-*"), key=lambda file: file.stat().st_size)
+        for name in Forgery(file.read_bytes()).spans()
+    ]
+
+    def scribble_on(file, name):
+        return lambda copy: forge(copy, copy / file, lambda x: scribble(rng, x.section(name, "u1")))
+
+    assert sum(survive_in_a_copy(path, scribble_on(*part)) for part in parts) < len(parts)
+
+
+@pytest.mark.parametrize(
+    ("kind", "section"),
+    [("packed", "places"), ("plain", "row_order")],
+)
+def test_verify_finds_false_deletions_and_orders(rng, path, kind, section):
+    files = sorted(build_folder(kind, path).iterdir())
+    name = next(x.name for x in files if section in Forgery(x.read_bytes()).spans())
+    for most in (2, 40, 400, 2**32) * 3:
 
         def scramble(forgery, most=most):
             values = forgery.section(section, "<u4")
-            values[1:] = rng.integers(most, size=len(values) - 1)
+            values[:] = np.sort(rng.integers(most, size=len(values)))[::-1]
 
-        forge(copy, copy / name, scramble)
-        survive(copy)
-        with pytest.raises(FormatError):
-            kdstore.open(copy).verify()
+        assert not survive_in_a_copy(path, lambda copy: forge(copy, copy / name, scramble))
 
 
-def places_in(value, path=()):
-    items = value.items() if isinstance(value, dict) else enumerate(value)
-    for key, item in items:
-        yield (*path, key)
-        if isinstance(item, dict | list) and key not in ("box", "own_box"):
-            yield from places_in(item, (*path, key))
+@pytest.mark.parametrize("kind", ["packed", "sphere", *RELEASED])
+def test_any_value_in_any_field_of_the_manifest_is_survived(rng, path, kind):
+    both = []
+    with_listing(build_folder(kind, path), lambda *parts: both.extend(parts))
+
+    def with_odd_value(number):
+        def change(listing, content):
+            holder, key = (fields_in(listing) + fields_in(content))[number]
+            (holder[key],) = odd_values(rng, holder[key], 1)
+
+        return lambda copy: with_listing(copy, change)
+
+    count = len(fields_in(both[0]) + fields_in(both[1]))
+    accepted = [survive_in_a_copy(path, with_odd_value(number)) for number in range(count)]
+    assert sum(accepted) < count / 2
 
 
-def test_any_value_in_any_field_of_the_manifest_is_survived(rng, folder):
-    content, both = (folder / "manifest.kds").read_bytes(), []
-    with_listing(folder, lambda *parts: both.extend(parts))
-    values = [None, -1, 0, 1, 7, 2**63, "", "x", b"", [], [0], [[0, 0, 1]], {}, 1.5]
-    refused = 0
-    for *parents, key in places_in(both):
-        for value in (values[i] for i in rng.choice(len(values), 4, replace=False) if parents):
+@pytest.mark.parametrize(
+    ("key", "change"),
+    [("unplaced", 1), ("unplaced", -1), ("deleted_unplaced", 1), ("deleted_unplaced", -1)],
+)
+def test_a_false_count_of_rows_without_points_is_found(folder, key, change):
+    def miscount(listing, _):
+        listing["shards"][0][key] += change
 
-            def change(*holder, parents=parents, key=key, value=value):
-                for parent in parents:
-                    holder = holder[parent]
-                holder[key] = value
+    assert not survive_in_a_copy(folder, lambda copy: with_listing(copy, miscount))
 
-            (folder / "manifest.kds").write_bytes(content)
-            with_listing(folder, change)
-            try:
-                survive(folder)
-            except ValueError as error:  # a use that no longer suits the columns or the axes
-                assert "but the index has" in str(error)  # noqa: PT017
-            try:
-                kdstore.open(folder).verify()
-            except FormatError:
-                refused += 1
-    assert refused > 200
+
+@pytest.mark.parametrize(
+    "details",
+    [
+        {"length": 3},
+        {"length": 0},
+        {"length": 2**40},
+        {"digits": [9, 2]},
+        {"digits": [2**40, 2**40]},
+        {"categories": [1, "é1"]},
+        {"ordered": True},
+        {"untyped": True},
+        {"half": True},
+        {"zone": "UTC"},
+        [],
+    ],
+    ids=str,
+)
+def test_a_manifest_may_claim_any_type_for_a_column(folder, details):
+    for name in ("text", "binary", "decimal", "bool", "float32", "datetime64[s]"):
+        claim = {"columns": {"name": name}, "column_details": {"name": details}}
+        survive_in_a_copy(
+            folder, lambda copy, claim=claim: with_listing(copy, lambda _, x: x.update(claim))
+        )
 
 
 def test_a_column_of_an_unknown_type_is_read_past_but_never_dropped_by_an_update(folder):
@@ -146,7 +184,8 @@ def test_a_column_of_an_unknown_type_is_read_past_but_never_dropped_by_an_update
             use(folder)
 
 
-def test_a_file_of_columns_or_deletions_is_no_index(folder):
+def test_a_file_of_columns_or_deletions_is_no_index(path):
+    folder = build_folder("v2-updated-folder", path)
     for kind in ("columns", "deletions"):
         with pytest.raises(FormatError, match="one of a folder's files"):
             kdstore.open(next(folder.glob(f"{kind}*")))

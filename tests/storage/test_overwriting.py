@@ -8,6 +8,7 @@ import time
 
 import numpy as np
 import pytest
+from forgery import Forgery
 from oracle import assert_same, python, run_python, write_over
 from trees import sharded, strips
 
@@ -27,6 +28,7 @@ SERVICE = """
         lambda tree: vars(tree.query_radius(few, radius, sort=True)).values(),
         lambda tree: [tree.count_box(few, few + radius), tree.root.left.mins],
         lambda tree: [tree.columns["row"][::99]],
+        lambda tree: [tree.columns["name"][::999], tree.columns["name"] == "7"],
     ]
     expected = {
         tree.identity: [list(use(tree)) for use in uses] for tree in map(kdstore.open, versions)
@@ -59,18 +61,19 @@ SERVICE = """
 
 
 @pytest.mark.unsanitized
-@pytest.mark.parametrize(("real", "rounds"), [(False, 40), (True, 200)])
+@pytest.mark.parametrize(("kind", "rounds"), [("plain", 40), ("packed", 40), ("real", 200)])
 def test_a_service_gives_only_right_answers_and_clean_errors(
-    rng, real_data, tmp_path, path, real, rounds
+    rng, real_data, tmp_path, path, kind, rounds
 ):
-    points = rng.random((100_000, 3))
-    if real:
+    points = rng.random((100_000, 3)).round(4)
+    if kind == "real":
         points = pytest.importorskip("laspy").read(real_data("lone-star.laz")).xyz
-    contents = [points, points[::-1] + 0.005, points[::2]]  # of the same size, and shorter
+    contents = [points, points[::-1] + 0.005, points[::2]]  # about as long, and shorter
 
     def build(number, target):
         rows = np.arange(len(contents[number])) + number
-        return kdstore.build(contents[number], target, columns={"row": rows}).path
+        columns, compress = {"row": rows, "name": (rows % 1000).astype(str)}, kind != "plain"
+        return kdstore.build(contents[number], target, columns=columns, compress=compress).path
 
     versions = [build(number, tmp_path / f"{number}.kds") for number in range(3)]
     build(0, path)
@@ -119,7 +122,9 @@ LONG_CALLS = {
 
 @pytest.mark.parametrize("call", LONG_CALLS)
 @pytest.mark.parametrize("how", ["truncated", "overwritten"])
-def test_a_call_under_way_ends_in_an_error(points, path, tmp_path, call, how):
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_call_under_way_ends_in_an_error(points, path, tmp_path, call, how, packed):
+    points = points.round(3) if packed else points
     tree = kdstore.build(points, path)
     tree.warm()
     kdstore.build(points[::-1], tmp_path / "other.kds")
@@ -158,27 +163,35 @@ def test_a_reader_that_slept_through_a_copy_is_not_fooled_by_half_a_rollback(rng
     assert_same(tree.query(points), expected)
 
 
-def test_damage_in_the_middle_of_a_used_file_is_found(path):
-    tree = kdstore.build(np.arange(9000.0)[:, None], path)
-    assert tree.query([5001]) == (0, 5001)
+@pytest.fixture(params=["points", "packed_points"])
+def line(request, rng, path):
+    """A tree of 90,000 points in a row, and the offset in its file of the middle of their bytes."""
+    tree = kdstore.build(rng.permutation(90_000)[:, None], path, compress=request.param != "points")
+    forgery = Forgery(path.read_bytes())
+    start, size = forgery.spans()[request.param]
+    return tree, forgery.body_offset + start + size // 2
+
+
+def test_damage_in_the_middle_of_a_used_file_is_found(line, path):
+    tree, at = line
+    assert tree.query([45_001])[0] == 0
     time.sleep(0.02)  # for clocks that tick coarsely
-    write_over(path, np.float64(7).tobytes(), path.read_bytes().rindex(np.float64(5001).tobytes()))
+    write_over(path, b"damaged!", at)
     with pytest.raises(FormatError, match="checksum"):
-        tree.query([5001])
+        tree.query([45_001])
 
 
-def test_a_slow_write_is_not_trusted_for_the_blocks_that_it_had_yet_to_reach(path):
-    tree = kdstore.build(np.arange(9000.0)[:, None], path)
-    at = path.read_bytes().rindex(np.float64(5001).tobytes())
+def test_a_slow_write_is_not_trusted_for_the_blocks_that_it_had_yet_to_reach(line, path):
+    tree, at = line
     time.sleep(0.02)
     # As in one long write, the time is recorded first and the bytes follow.
     file = np.memmap(path, mode="r+")
     file[at] = file[at]
-    assert tree.query([5001]) == (0, 5001)
-    file[at : at + 8] = 0
+    assert tree.query([45_001])[0] == 0
+    file[at : at + 8] ^= 1
     time.sleep(0.002)
     with pytest.raises(FormatError, match="checksum"):
-        tree.query([5001])
+        tree.query([45_001])
 
 
 @pytest.mark.parametrize("change", [os.utime, lambda path: path.chmod(0o600)])
