@@ -10,6 +10,7 @@ from kdstore._native import kernels
 from kdstore.columns.packers import give, new_packer
 from kdstore.columns.stash import INT64
 from kdstore.columns.values import Values
+from kdstore.format.column_types import BINARY
 from kdstore.format.columns import HAS_VALUES, MISSING, SUMMARY_ARRAYS, USUAL_NAN, ColumnSpec
 from kdstore.format.integers import NO_GRID
 from kdstore.format.kinds import SPARSE_COLUMNS
@@ -133,7 +134,8 @@ def _labels_of(columns: StoredColumns, spec: ColumnSpec, count: int) -> kernels.
     stored, labels = columns.opened(spec._replace(labels=None), count, places), kernels.TextCodes()
     done = 0
     while done < count:
-        texts = Values(spec.type, *stored.read(np.arange(done, count), spec.type.form, 1 << 20))
+        # As mere bytes: one that no slot has, such as the blank under gaps, need not be a decimal.
+        texts = Values(BINARY, *stored.read(np.arange(done, count), BINARY.form, 1 << 20))
         done += len(labels.add(texts.data, texts.offsets))
     if len(labels) < count:
         raise columns.container.damaged(f"column {spec.name!r} has a label twice")
