@@ -145,7 +145,7 @@ class TextCodes:
     def nbytes(self) -> int: ...
 
 _Grid: TypeAlias = tuple[float, float, float, int]
-_Form: TypeAlias = tuple[DType, int, bool]
+_Form: TypeAlias = tuple[DType, int, bool, tuple[int, int] | None]
 
 class Column:
     def __init__(

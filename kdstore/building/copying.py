@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from kdstore._native import kernels
+from kdstore.arguments.coordinates import limits_of
 from kdstore.building.records import Block
 from kdstore.building.row_values import NO_VALUES, RowValues
 from kdstore.building.workspace import Shares
@@ -62,6 +63,8 @@ class StoredPoints:
         for segment, rows, points in runs:
             self.rows_read += len(rows)
             worst = kernels.worst_magnitude(points, 1)
+            if geometry.spherical and (np.abs(points) > limits_of(geometry)).any():
+                raise segment.container.damaged("it holds degrees that are out of range")
             if worst == kernels.UNUSABLE or self.rows_read > (self.known_rows or 0):
                 raise segment.container.damaged(
                     "it holds a point that is not finite, or a row twice"

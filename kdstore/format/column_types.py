@@ -61,9 +61,9 @@ class ColumnType(NamedTuple):
         return self.name, self.length, self.digits and self.digits[1]
 
     @property
-    def form(self) -> tuple[DType, int, bool]:
-        """What the kernels need to read it: a dtype, a length, and whether bytes are text."""
-        return self.dtype, self.length or 0, self.name != "binary"
+    def form(self) -> tuple[DType, int, bool, tuple[int, int] | None]:
+        """What the kernels need to read it: a dtype, a length, if bytes are text, and digits."""
+        return self.dtype, self.length or 0, self.name != "binary", self.digits
 
     @property
     def has_bytes(self) -> bool:

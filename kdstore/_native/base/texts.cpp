@@ -79,6 +79,20 @@ i64 TextCodes::add(std::string_view text) {
   return count - 1;
 }
 
+bool is_decimal(std::string_view text, size_t precision, size_t scale) {
+  const bool is_negative = text.substr(0, 1) == "-";
+  text.remove_prefix(is_negative);
+  if (scale >= text.size()) return false;
+  const size_t whole = text.size() - scale - (scale > 0);
+  bool is_zero = true;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (i == whole ? text[i] != '.' : text[i] < '0' || text[i] > '9') return false;
+    is_zero &= text[i] <= '0';
+  }
+  if (text[0] == '0') return whole == 1 && !(is_negative && is_zero);
+  return whole && whole + scale <= precision;
+}
+
 int compare_decimals(std::string_view a, std::string_view b) {
   const bool a_is_negative = a.substr(0, 1) == "-", b_is_negative = b.substr(0, 1) == "-";
   if (a_is_negative != b_is_negative) return a_is_negative ? -1 : 1;

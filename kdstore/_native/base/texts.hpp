@@ -41,6 +41,9 @@ class TextCodes {
   std::vector<u32> slots_ = std::vector<u32>(16);  // each is a code plus 1, or 0
 };
 
+// Whether it is a decimal of so many digits, in the one form that formats/columns.md allows.
+bool is_decimal(std::string_view text, size_t precision, size_t scale);
+
 // Orders two decimals of one scale, such as -0.50 and 12.00, as `compare` orders texts.
 int compare_decimals(std::string_view a, std::string_view b);
 

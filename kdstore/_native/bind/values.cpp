@@ -6,7 +6,7 @@ namespace {
 using namespace nb::literals;
 
 PyArray_Descr* dtype_in(nb::handle form) {
-  require(PyTuple_Check(form.ptr()) && PyTuple_GET_SIZE(form.ptr()) == 3);
+  require(PyTuple_Check(form.ptr()) && PyTuple_GET_SIZE(form.ptr()) == 4);
   require(PyArray_DescrCheck(PyTuple_GET_ITEM(form.ptr(), 0)));
   return reinterpret_cast<PyArray_Descr*>(PyTuple_GET_ITEM(form.ptr(), 0));
 }
@@ -143,6 +143,9 @@ ColumnResult::ColumnResult(nb::handle form, size_t count)
       missing_(count, 1),
       texts_(has_bytes_ ? std::min(count, kRunRows) : 0) {
   if (has_bytes_) *static_cast<i64*>(PyArray_DATA(numpy())) = 0;
+  if (const nb::handle digits = PyTuple_GET_ITEM(form.ptr(), 3); !digits.is_none()) {
+    digits_ = nb::cast<std::array<size_t, 2>>(digits);
+  }
 }
 
 void ColumnResult::read(const Column& column, const u64* slots, const size_t* places, size_t count,
@@ -167,8 +170,21 @@ void ColumnResult::end_run(size_t most_bytes) {
     if (!missing_[done_]) bytes_.append(texts_[i]);
     offsets[++done_] = bytes_.size();
   }
-  if (is_text_ && !Texts{bytes_.data(), bytes_.size(), offsets + first, done_ - first}.are_utf8()) {
-    last_read_->body.fail("column " + last_read_->name + " holds text that is not UTF-8");
+  if (is_text_) check_texts(first);
+}
+
+// The copies are checked, as the file may have changed since they were made.
+void ColumnResult::check_texts(size_t first) const {
+  const i64* offsets = static_cast<const i64*>(PyArray_DATA(numpy()));
+  const Texts texts = {bytes_.data(), bytes_.size(), offsets + first, done_ - first};
+  const auto fail = [&](const char* what) {
+    last_read_->body.fail("column " + last_read_->name + " holds " + what);
+  };
+  if (!texts.are_utf8()) fail("text that is not UTF-8");
+  for (size_t i = 0; digits_ && i < texts.count; ++i) {
+    if (!missing_[first + i] && !is_decimal(texts[i], (*digits_)[0], (*digits_)[1])) {
+      fail("a decimal that is malformed");
+    }
   }
 }
 

@@ -1,6 +1,8 @@
 // Stored values as arrays for Python.
 #pragma once
 
+#include <optional>
+
 #include "bind/reading.hpp"
 #include "bind/texts.hpp"
 #include "tree/columns.hpp"
@@ -12,7 +14,8 @@ namespace kd {
 // files.
 class ColumnResult {
  public:
-  // `form` is (dtype, the length of a vector or 0, whether bytes are text).
+  // `form` is (dtype, the length of a vector or 0, whether bytes are text, a decimal's digits or
+  // None).
   ColumnResult(nb::handle form, size_t count);
 
   // Those of some slots go to `places` in the run, or if that is null to its start.
@@ -30,7 +33,10 @@ class ColumnResult {
  private:
   PyArrayObject* numpy() const { return reinterpret_cast<PyArrayObject*>(array_.ptr()); }
 
+  void check_texts(size_t first) const;
+
   const bool has_bytes_, is_text_;
+  std::optional<std::array<size_t, 2>> digits_;  // of decimals: in all, and after the point
   const size_t length_;
   const nb::object array_;  // of numbers, or of offsets
   std::vector<u8> missing_;
