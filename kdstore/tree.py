@@ -431,7 +431,7 @@ class ShardedTree(KDTree):
         Each is an ordinary index, which still has the points that the folder has deleted. The
         manifest itself holds the smallest segments.
         """
-        return [x.name for x in self.segments if x.name]
+        return [x.file.entry.name for x in self._live().contents.shards if x.file.entry.name]
 
 
 def tree_at(path: str, snapshot: Snapshot) -> KDTree:

@@ -9,10 +9,10 @@ import numpy as np
 
 from kdstore._native import kernels
 from kdstore.columns.cast import cast
-from kdstore.columns.cells import MOST_DIGITS, from_cells
+from kdstore.columns.cells import from_cells
 from kdstore.columns.times import zone_name
 from kdstore.columns.values import Values
-from kdstore.format.column_types import BINARY, DATE, TEXT, UNTYPED, ColumnType
+from kdstore.format.column_types import BINARY, DATE, MOST_DIGITS, TEXT, UNTYPED, ColumnType
 from kdstore.support.arrays import is_missing_type
 from kdstore.support.errors import RowError
 

@@ -13,9 +13,9 @@ import numpy as np
 from kdstore._native import kernels
 from kdstore.arguments.libraries import Convert, Slices
 from kdstore.columns.cast import cast_later, unify
-from kdstore.columns.cells import MOST_DIGITS, decimal_text
+from kdstore.columns.cells import decimal_text
 from kdstore.columns.values import Values
-from kdstore.format.column_types import BINARY, TEXT, UNTYPED, ColumnType
+from kdstore.format.column_types import BINARY, MOST_DIGITS, TEXT, UNTYPED, ColumnType
 from kdstore.support.arrays import Flags, is_missing_type
 
 # Gives some rows of a column of Python's objects.

@@ -19,7 +19,7 @@ def agreed_types(pieces: Sequence[PieceTypes], *, may_cast: bool) -> dict[str, C
     """Return the columns' types, or raise if the pieces differ in them.
 
     With `may_cast` the values are still to be stored, so text can join binary: Python's bytes are
-    taken for text wherever they happen to be UTF-8.
+    taken for text wherever they happen to be UTF-8. Decimals can then be given one scale, too.
     """
     names = list(pieces[0].types) if pieces else []
     for place, types, _ in pieces:
@@ -54,4 +54,6 @@ def _agreed_type(name: str, pieces: Sequence[PieceTypes], may_cast: bool) -> Col
 def _essence(own: ColumnType, may_cast: bool) -> tuple[Any, ...]:
     if may_cast and own.name == "binary":
         own = own._replace(name="text")
+    if may_cast:
+        own = own._replace(digits=None)
     return own.stored_as, own.zone is None, own.ordered and own.categories

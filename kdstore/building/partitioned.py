@@ -104,7 +104,7 @@ class BlockReader:
         if self._is_narrowed:
             as_float32(points, rows)
         values = {
-            name: storable(name, values_of(name, given, len(array)))
+            name: storable(name, values_of(name, given, len(array), to_store=True))
             for name, given in {**batch.columns, **columns}.items()
         }
         return CheckedBlock(range(first, first + len(array)), points, rows, values)

@@ -11,6 +11,8 @@ from kdstore.columns.stash import Room
 from kdstore.storage.container import Container
 from kdstore.storage.draft import Draft
 
+_HUGE_PAGE_BYTES = 2 << 20
+
 
 class Copied:
     """Bytes of another file's body, which are checked as they are copied."""
@@ -79,6 +81,8 @@ def write_sections(
     sections: Mapping[str, Chunks], draft: Draft, room: Room, step_bytes: int
 ) -> None:
     """Fill a draft, and let its pages go after every `step_bytes`."""
+    if min(len(draft.bytes) // 8, step_bytes) >= _HUGE_PAGE_BYTES:  # or a few would be too much
+        draft.prefer_huge_pages()
     written = 0
     for name, chunks in sections.items():
         section, settled, end = draft.section(name), 0, 0

@@ -152,7 +152,7 @@ class SegmentPlan:
         needs_rows = (
             not is_plain and min(int(x.min()) for x in self.row_runs()) < schema.n - schema.slots
         )
-        pairs: Any = sorted_integers(numbered(self.row_runs()), span, room)
+        pairs: Any = sorted_integers(numbered(self.row_runs()), span, room, schema.slots)
         if ORDERING_BYTES * schema.slots <= room.sorting_bytes:  # which spares two passes
             order = order_of(whole := np.concatenate([np.empty(0, np.int64), *self.row_runs()]))
             pairs = [(whole[order] if needs_rows else None, order)]

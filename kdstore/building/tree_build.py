@@ -21,7 +21,9 @@ from kdstore.storage.draft import Blueprint, Draft
 from kdstore.support.arrays import Array, DType
 
 _HUGE_PAGES_FROM_BYTES = 16 << 20  # below it, a few would be a large share of the budget
-_SAMPLED_POINTS = 1024  # to find grids from
+
+# Which points show the grids. At even steps, regular data would seem to lie on a coarser one.
+_SCATTERED = np.arange(1024) ** 3 * 2_654_435_761 >> 7
 
 
 class PointSource(Protocol):
@@ -163,7 +165,9 @@ class TreeBuild:
         assert points is not None
         block = points if isinstance(points, Block) else to_block(points.sample.items())
         own = block.points if block.degrees is None else block.degrees
-        sample = np.ascontiguousarray(own[:: len(own) // _SAMPLED_POINTS | 1])
+        sample = (
+            own[_SCATTERED % len(own)] if len(own) > len(_SCATTERED) else np.ascontiguousarray(own)
+        )
         grids = kernels.grids_of(sample, [(*pair, 1.0, 1) for pair in geometry.scaling or ()])
         return grids if geometry.spherical or _has_a_grid(grids) else None
 

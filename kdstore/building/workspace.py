@@ -40,7 +40,7 @@ class Workspace(NamedTuple):
 
     @classmethod
     def in_memory(cls, workers: int) -> "Workspace":
-        return cls(NO_LIMIT, workers, Reporter(None), Room(NO_LIMIT, BytesIO))
+        return cls(NO_LIMIT, workers, Reporter(None), Room(NO_LIMIT, BytesIO, workers))
 
     @classmethod
     def of(cls, memory: str | float | None, workers: int, progress: Listener) -> "Workspace":
@@ -55,7 +55,9 @@ class Workspace(NamedTuple):
     @contextmanager
     def in_folder(self, folder: str) -> Iterator["Workspace"]:
         with closing(self.reporter), closing(Scratch(folder, self.workers)) as scratch:
-            yield self._replace(scratch=scratch, room=Room(self.budget_bytes, scratch.new_file))
+            yield self._replace(
+                scratch=scratch, room=Room(self.budget_bytes, scratch.new_file, self.workers)
+            )
 
     @property
     def step_bytes(self) -> int:

@@ -83,7 +83,7 @@ def _are_same(rows: Ints, given: Version, latest: Snapshot) -> bool:
     ours, theirs = given.snapshot.by_row(), latest.by_row()
     for start in range(0, len(rows), _COMPARED_ROWS):
         part = rows[start : start + _COMPARED_ROWS]
-        first, second = (x.native.points_at(x.places(part)) for x in (ours, theirs))
+        first, second = (x.points(part) for x in (ours, theirs))
         if not np.array_equal(first, second, equal_nan=True):
             return False
         if not all(

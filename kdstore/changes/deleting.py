@@ -102,7 +102,10 @@ def with_deletions_listed(
             return lists[0]
         pairs = ((slots, slots) for slots in chain(*lists))
         return (
-            x for x, _ in sorted_integers(pairs, range(shard.extent.slots), store.workspace.room)
+            x
+            for x, _ in sorted_integers(
+                pairs, range(shard.extent.slots), store.workspace.room, shard.extent.slots
+            )
         )
 
     def fill(draft: Draft) -> None:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from kdstore._native import kernels
-from kdstore.columns.cells import MOST_DIGITS, from_cells
+from kdstore.columns.cells import from_cells
 from kdstore.columns.time_text import tick_of, time_texts
 from kdstore.columns.values import Values, joined
-from kdstore.format.column_types import BINARY, MOST_CATEGORY_BYTES, TEXT, ColumnType
+from kdstore.format.column_types import BINARY, MOST_CATEGORY_BYTES, MOST_DIGITS, TEXT, ColumnType
 from kdstore.support.arrays import FIRST_GAP, Array, Flags
 from kdstore.support.errors import RowError
 

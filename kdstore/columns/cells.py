@@ -17,8 +17,6 @@ from kdstore.format.column_types import DATE, TEXT, ColumnType
 from kdstore.support.arrays import Flags
 from kdstore.support.errors import RowError
 
-MOST_DIGITS = 76  # of a decimal, as in Arrow
-
 _INTEGER = re.compile(r"[-+]?[0-9]{1,400}(?:\.0*)?")
 _TRUTHS = dict.fromkeys(("true", "t", "yes", "y"), True) | dict.fromkeys(
     ("false", "f", "no", "n"), False

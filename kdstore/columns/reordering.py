@@ -61,7 +61,7 @@ class Reordering:
             if 3 * size <= room.sorting_bytes:
                 whole = joined(held[1:] or held)
                 del held
-                result.append(whole[moves])
+                result.append(whole.taken(moves, room.workers))
                 return result
             pieces = chain((held.pop(0) for _ in range(len(held))), pieces)
             moves = self._keys_from(moves)
@@ -71,7 +71,7 @@ class Reordering:
             else (keys[keys >= 0], values[np.flatnonzero(keys >= 0)])
             for keys, values in with_keys(moves, pieces)
         )
-        for _, values in sorted_by_key(kept, self._span, room):
+        for _, values in sorted_by_key(kept, self._span, room, len(moves)):
             result.append(values)
         return result
 
@@ -130,23 +130,25 @@ class _Join:
         self._slots, self._rows, self._n, self._keep_others = slots, rows, n, keep_others
         self._room = room
         self._step = room.piece_bytes // 16
-        self._stored_rows, self._stored_slots = self._sorted(stored)
+        self._stored_rows, self._stored_slots = self._sorted(stored, slots)
         self._others, self._lacking = Stash(INT64, room), Stash(INT64, room)
 
     def run(self) -> tuple[Reordering, Stash]:
         count, moves = len(self._rows), self._moves()
         if isinstance(self._rows, Stash):
-            moves = sorted_integers(moves, range(count), self._room)
+            moves = sorted_integers(moves, range(count), self._room, count)
         keys = Stash.of_integers((slots for _, slots in moves), self._room)
         for values in self._lacking:
             keys.append(values)
         span = range(self._slots + len(self._others))
         return Reordering(keys, span, count, self._room, len(self._lacking)), self._others
 
-    def _sorted(self, runs: Iterable[Ints]) -> tuple[Stash, Stash]:
+    def _sorted(self, runs: Iterable[Ints], count: int) -> tuple[Stash, Stash]:
         """Return the rows in rising order, and where each was."""
         rows, places = Stash(INT64, self._room), Stash(INT64, self._room)
-        for own_rows, own_places in sorted_integers(numbered(runs), range(self._n), self._room):
+        for own_rows, own_places in sorted_integers(
+            numbered(runs), range(self._n), self._room, count
+        ):
             rows.append(Values(INT64, own_rows))
             places.append(Values(INT64, own_places))
         return rows, places
@@ -155,7 +157,7 @@ class _Join:
         """Yield runs of the given rows in rising order, with their places among the values."""
         given, step = self._rows, self._step
         if isinstance(given, Stash):
-            rows, places = self._sorted(given.integers())
+            rows, places = self._sorted(given.integers(), len(given))
         for start in range(0, len(given), step):
             stop = min(len(given), start + step)
             if isinstance(given, range):

@@ -8,6 +8,7 @@ import numpy as np
 
 from kdstore.columns.stash import INT64, Room, ScratchFile, Stash
 from kdstore.columns.values import Values, joined
+from kdstore.format.column_types import ColumnType
 from kdstore.support.arrays import Array, Ints
 
 Keyed: TypeAlias = tuple[Ints, Values]
@@ -49,15 +50,17 @@ def sorting_cost(values: Values) -> int:
     return 3 * values.nbytes + ORDERING_BYTES * len(values)
 
 
-def sorted_by_key(pieces: Iterable[Keyed], span: range, room: Room) -> Iterator[Keyed]:
-    """Yield the same keys and values by rising key. Each key lies in `span`."""
+def sorted_by_key(pieces: Iterable[Keyed], span: range, room: Room, count: int) -> Iterator[Keyed]:
+    """Yield the same keys and values by rising key. About `count` come, each within `span`."""
     held: list[Keyed] = []
     buckets, size, most = None, 0, room.sorting_bytes
     for keys, values in pieces:
         held.append((keys, values))
         size += sorting_cost(values)
         if size > most and len(span) > 1:
-            buckets, most = buckets or _Buckets(values, span, room), min(most, _MOST_RUN_BYTES)
+            expected = size * count // max(1, sum(len(x) for x, _ in held))
+            buckets = buckets or _Buckets(values.type, span, expected, room)
+            most = min(most, _MOST_RUN_BYTES)
             buckets.deal(*_emptied(held))
             size = 0
     if buckets:
@@ -68,16 +71,16 @@ def sorted_by_key(pieces: Iterable[Keyed], span: range, room: Room) -> Iterator[
     elif held:
         keys, values = _emptied(held)
         order = order_of(keys).astype(np.int64, copy=False)
-        keys, values = keys[order], values[order]
+        keys, values = keys.take(order), values.taken(order)
         del order
         yield keys, values
 
 
 def sorted_integers(
-    pieces: Iterable[tuple[Ints, Ints]], span: range, room: Room
+    pieces: Iterable[tuple[Ints, Ints]], span: range, room: Room, count: int
 ) -> Iterator[tuple[Ints, Ints]]:
     keyed = ((keys, Values(INT64, numbers)) for keys, numbers in pieces)
-    return ((keys, values.data) for keys, values in sorted_by_key(keyed, span, room))
+    return ((keys, values.data) for keys, values in sorted_by_key(keyed, span, room, count))
 
 
 def numbered(runs: Iterable[Ints]) -> Iterator[tuple[Ints, Ints]]:
@@ -96,20 +99,26 @@ def _emptied(held: list[Keyed]) -> Keyed:
 class _Buckets:
     """Stashes of keys and values for equal parts of a span of keys."""
 
-    def __init__(self, example: Values, span: range, room: Room) -> None:
-        count = min(_MOST_BUCKETS, max(_LEAST_BUCKETS, room.sorting_bytes // _BYTES_FOR_A_BUCKET))
+    def __init__(self, own: ColumnType, span: range, expected_bytes: int, room: Room) -> None:
+        # Enough that each can be sorted in memory, unless their pieces would be too small.
+        wanted = 3 * expected_bytes // min(room.sorting_bytes, _MOST_RUN_BYTES)
+        count = max(
+            _LEAST_BUCKETS, min(wanted, _MOST_BUCKETS, room.sorting_bytes // _BYTES_FOR_A_BUCKET)
+        )
+        self._key_type = ColumnType("int32") if len(span) < 1 << 31 else INT64  # from the first
         self._first, self._room = span.start, room
         self._shift = ((len(span) - 1) // count).bit_length()
         self._file = file = ScratchFile(room.new_file)
         self._stashes = [
-            (Stash(INT64, room, file), Stash(example.type, room, file)) for _ in range(count)
+            (Stash(self._key_type, room, file), Stash(own, room, file)) for _ in range(count)
         ]
-        self._least, self._greatest = np.full(count, span.stop), np.full(count, span.start)
+        self._least, self._greatest = np.full(count, len(span)), np.full(count, 0)
 
     def deal(self, keys: Ints, values: Values) -> None:
-        numbers = ((keys - self._first) >> self._shift).astype(np.uint8)
+        keys = (keys - self._first).astype(self._key_type.dtype, copy=False)
+        numbers = (keys >> self._shift).astype(np.uint8)
         order = numbers.argsort(kind="stable")
-        keys, values = keys[order], values[order]
+        keys, values = keys.take(order), values.taken(order)
         ends = np.append(0, np.bincount(numbers).cumsum())
         used = np.flatnonzero(np.diff(ends))
         self._least[used] = np.minimum(self._least[used], np.minimum.reduceat(keys, ends[used]))
@@ -119,16 +128,19 @@ class _Buckets:
         for (own_keys, own_values), (start, stop) in zip(
             self._stashes, pairwise(ends.tolist()), strict=False
         ):
-            own_keys.spill(Values(INT64, keys[start:stop]))
+            own_keys.spill(Values(self._key_type, keys[start:stop]))
             own_values.spill(values[start:stop])
 
     def sorted(self) -> Iterator[Keyed]:
         for (keys, values), least, greatest in zip(
             self._stashes, self._least, self._greatest, strict=True
         ):
-            yield from sorted_by_key(
-                with_keys(keys, values), range(least, greatest + 1), self._room
-            )
+            pieces = ((x.astype(np.int64), own) for x, own in with_keys(keys, values))
+            for own_keys, own in sorted_by_key(
+                pieces, range(least, greatest + 1), self._room, len(keys)
+            ):
+                own_keys += self._first
+                yield own_keys, own
         self._file.close()
 
 

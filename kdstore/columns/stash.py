@@ -51,7 +51,10 @@ class ScratchFile:
 class Room:
     """The shares of a memory budget that columns may take, and the scratch for the rest."""
 
-    def __init__(self, budget_bytes: int, new_file: Callable[[], IO[bytes]]) -> None:
+    def __init__(
+        self, budget_bytes: int, new_file: Callable[[], IO[bytes]], workers: int = 1
+    ) -> None:
+        self.workers = workers
         self.free_bytes = budget_bytes // 8  # for what is set aside
         self.sorting_bytes = budget_bytes // 4  # for one column on its way into order
         self.piece_bytes = min(

@@ -13,6 +13,8 @@ from kdstore.support.forks import late_import
 
 Parts = tuple[Any, Flags | None, Any]  # the data, missing flags and offsets of `Values`
 
+_CACHED_VALUES = 1 << 16
+
 
 class Values:
     """A column's type, its data and which of its values are missing, in Arrow's shape.
@@ -69,6 +71,16 @@ class Values:
             return Values(self.type, self.data, missing, self.offsets[start : max(start, stop) + 1])
         data, offsets = kernels.take_texts(self.data, self.offsets, np.ascontiguousarray(rows))
         return Values(self.type, data, missing, offsets)
+
+    def taken(self, places: Ints, workers: int = 1) -> "Values":
+        """Return `self[places]`, sooner if they are many and scattered. None is negative."""
+        data = self.data
+        if self.type.dtype.hasobject or len(self) < _CACHED_VALUES or not data.flags.c_contiguous:
+            return self[places]
+        out = np.empty((len(places), *data.shape[1:]), data.dtype)
+        items, room = (x.reshape(-1).view(np.uint8) for x in (data, out))
+        kernels.take_items(items, data.nbytes // len(self), places, room, workers)
+        return Values(self.type, out, None if self.missing is None else self.missing.take(places))
 
     def as_type(self, own: ColumnType) -> "Values":
         """Label the same data with a type that holds it in the same way."""

@@ -14,7 +14,7 @@ from kdstore.columns.values import Parts, Values
 from kdstore.format.column_types import ColumnType
 from kdstore.index.contents import Contents
 from kdstore.index.members import Member
-from kdstore.support.arrays import Bytes, Ints, has_bits
+from kdstore.support.arrays import Bytes, Floats, Ints, has_bits
 from kdstore.support.resources import has_room
 from kdstore.support.threads import run_on_threads
 
@@ -32,7 +32,6 @@ class ByRow:
         self.contents, self.kept = contents, kept
         self.types: dict[str, ColumnType] = contents.column_types
         self.numbers = {name: number for number, name in enumerate(self.types)}
-        self.all_numbers = tuple(self.numbers.values())
         self.is_released = contents.parts is not None
         self.native = kernels.Rows(
             contents.summary.n,
@@ -74,6 +73,10 @@ class ByRow:
 
     def values(self, rows: Ints, name: str) -> Values:
         return Values(self.types[name], *self.read(rows, None, (self.numbers[name],), False)[0])
+
+    def points(self, rows: Ints) -> Floats:
+        """Read rows' points, which are NaN where there is none."""
+        return np.column_stack([data for data, _, _ in self.read(rows, None, (), True)])
 
     def places(self, rows: Ints, known: Ints | None = None) -> Ints:
         found: Ints = self.native.places(rows) if known is None else known
@@ -119,23 +122,17 @@ class ByRow:
                 places, ranks = kernels.distinct_places(places, slots)
             elif not self.fits_in_memory():
                 places, ranks = np.unique(places, return_inverse=True)
-        parts: list[Parts] = []
-        if coordinates:
-            points = self.native.points_at(places)
-            lacking = np.isnan(points[0])
-            flags = lacking if np.count_nonzero(lacking) else None
-            parts = [(axis, flags, None) for axis in points]
-        types = list(self.types.values()) if ranks is not None else []
-        parts += self.native.columns_at(places, numbers) if numbers else []
+        parts = self.native.parts_at(places, coordinates, numbers)
         if ranks is None:
             return parts
+        types = list(self.types.values())
         own = [_FLOAT64] * (len(parts) - len(numbers)) + [types[number] for number in numbers]
         return taken([Values(x, *y) for x, y in zip(own, parts, strict=True)], ranks, threads)
 
 
 def taken(columns: Sequence[Values], places: Ints, threads: int) -> list[Parts]:
     """Return each column's values at the same places."""
-    steps: list[Callable[[], Values]] = [partial(values.__getitem__, places) for values in columns]
+    steps: list[Callable[[], Values]] = [partial(values.taken, places) for values in columns]
     is_shared = threads > 1 and len(places) >= MANY_LINES
     found = run_on_threads(steps, threads) if is_shared else [step() for step in steps]
     return [(x.data, x.missing, x.offsets) for x in found]

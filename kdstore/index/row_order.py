@@ -40,7 +40,7 @@ class RowOrder:
                 if contents.parts is None:
                     points = contents.segment(contents.shards[number]).points_at(slots)
                 else:
-                    points = self._by_row.native.points_at(self._by_row.places(rows)).T
+                    points = self._by_row.points(rows)
                 yield Values(own, np.ascontiguousarray(points, own.dtype))
 
         return self._reordering.applied(pieces(), Stash(own, self._room))

@@ -10,11 +10,11 @@ import numpy as np
 from kdstore.arguments.columns import values_of
 from kdstore.arguments.units import unit_name
 from kdstore.columns.cast import cast, with_enough_digits
-from kdstore.columns.cells import MOST_DIGITS, TextCells, from_cells
+from kdstore.columns.cells import TextCells, from_cells
 from kdstore.columns.exports import as_text
 from kdstore.columns.time_text import DATE_ORDERS, EITHER_ORDER, date_order_in, moment_in
 from kdstore.columns.values import Values
-from kdstore.format.column_types import BINARY, DATE, TEXT, ColumnType
+from kdstore.format.column_types import BINARY, DATE, MOST_DIGITS, TEXT, ColumnType
 from kdstore.ingest.names import listing
 from kdstore.ingest.options import ReadOptions
 from kdstore.ingest.source import Plan

@@ -17,11 +17,11 @@ from kdstore._native import kernels
 from kdstore.arguments.columns import values_of
 from kdstore.arguments.numbers import bare
 from kdstore.arguments.units import converted, unit_name, unit_of
-from kdstore.columns.cells import MOST_DIGITS, decimal_text
+from kdstore.columns.cells import decimal_text
 from kdstore.columns.time_text import duration_in, from_wall_clock, moment_in, tick_of, time_texts
 from kdstore.columns.times import DURATIONS, MOMENTS, in_stored_unit, time_of
 from kdstore.columns.values import Values
-from kdstore.format.column_types import ColumnType
+from kdstore.format.column_types import MOST_DIGITS, ColumnType
 from kdstore.index.columns import StoredColumns
 from kdstore.index.row_flags import Test, flag_rows
 from kdstore.index.snapshot import Snapshot
@@ -226,8 +226,10 @@ class Comparisons(NamedTuple):
 
     def _number_test(self, relation: Operator, number: Any) -> Callable[[Array], Any]:
         floor, is_exact = self._floor(number)
+        if is_exact and relation is operator.ne:  # which alone holds for NaN
+            return lambda values: (values != floor) & (values == values)
         if is_exact:
-            return lambda values: relation(values, floor) & (values == values)
+            return lambda values: relation(values, floor)
         # No value equals it, so all that matters is which side each is on.
         below, above = (number == number and relation(side, 0) for side in (-1, 1))
         if floor is None:

@@ -323,3 +323,14 @@ def test_real_data_takes_few_bytes_a_row(real_data, path, name, keep, most_bytes
     for column in plain.columns.values():
         found, expected = tree.columns[column.name][:], column[:]
         (assert_array_equal if column.dtype == object else assert_same_bits)(found, expected)
+
+
+@pytest.mark.parametrize("size", [3000, 90_000])
+def test_regular_data_is_not_taken_for_a_coarser_grid(rng, path, size):
+    rising = np.arange(size) / 10
+    in_order, shuffled = (
+        kdstore.build(x[:, None], path, columns={"x": x}).sizes
+        for x in (rising, rng.permutation(rising))
+    )
+    assert in_order["coordinates"] == shuffled["coordinates"] < 2 * size
+    assert in_order["columns"] < 2 * size

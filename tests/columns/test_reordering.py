@@ -86,7 +86,7 @@ def test_values_are_sorted_with_their_keys(rng, room, spread):
         keys = KEYS[spread](rng, n)
         for values in columns_of(rng, n):
             pieces = [(keys[x], values[x]) for x in cuts(rng, n)]
-            found = list(sorted_by_key(pieces, range(2**48), room))
+            found = list(sorted_by_key(pieces, range(2**48), room, len(keys)))
             assert [x for own, _ in found for x in own] == sorted(keys)
             assert listed(x for _, x in found) == listed([values[keys.argsort()]])
 
@@ -94,7 +94,7 @@ def test_values_are_sorted_with_their_keys(rng, room, spread):
 def test_a_key_may_repeat_beyond_the_budget(rng, room):
     keys = rng.choice([5, 5, 5, 6, 10**9], 2000)
     pieces = [(keys[x], Values.of_array(np.arange(2000)[x])) for x in cuts(rng, 2000)]
-    places = listed(x for _, x in sorted_by_key(pieces, range(10**10), room))
+    places = listed(x for _, x in sorted_by_key(pieces, range(10**10), room, 1000))
     assert (sorted(places), keys[places].tolist()) == (list(range(2000)), sorted(keys))
 
 
@@ -103,7 +103,7 @@ def test_one_reordering_serves_many_columns(rng, room, spread):
     for n in COUNTS:
         keys = KEYS[spread](rng, n)
         stash = Stash.of_integers(in_pieces(rng, keys), room)
-        reordering = Reordering.by_keys(stash, range(2**48), room)
+        reordering = Reordering.by_keys(stash, range(2**48), room, len(keys))
         for values in columns_of(rng, n):
             found = reordering.applied(in_pieces(rng, values), Stash(values.type, room))
             assert listed(found) == listed([values[keys.argsort()]])

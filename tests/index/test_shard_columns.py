@@ -81,7 +81,9 @@ def test_a_blank_piece_has_no_say_in_the_type(tmp_path, path, way, pieces, expec
 
 @pytest.mark.parametrize("way", ["points", "parts"])
 def test_categories_are_listed_in_their_order_or_not_at_all(path, way):
-    pieces = [pd.Categorical(x, y) for x, y in (([None], ["z"]), (["b"], ["c", "b"]), (["a"], None))]
+    pieces = [
+        pd.Categorical(x, y) for x, y in (([None], ["z"]), (["b"], ["c", "b"]), (["a"], None))
+    ]
     assert published(path, way, pieces).columns["a"].categories == tuple("zcba")
     many = pd.Categorical([f"{i:0200}" for i in range(900)])
     for unlisted in ([many[:1], pieces[2]], [pieces[2], many], [pieces[2], ["plain"]]):
@@ -149,7 +151,9 @@ def test_shards_with_their_columns_can_be_published_again(path):
 @pytest.mark.parametrize("error", [OSError, KeyboardInterrupt])
 @pytest.mark.parametrize("where", [(FolderStore, "written"), (folders, "write_manifest")])
 @pytest.mark.parametrize("is_retried", [False, True])
-def test_a_failed_publish_leaves_only_what_it_was_given(path, monkeypatch, error, where, is_retried):
+def test_a_failed_publish_leaves_only_what_it_was_given(
+    path, monkeypatch, error, where, is_retried
+):
     old, writer = published(path, "parts", [[1]]), ShardWriter(path, 1)
     given, real = two_of_each(writer), getattr(*where)
     before = set(os.listdir(path))
@@ -159,9 +163,10 @@ def test_a_failed_publish_leaves_only_what_it_was_given(path, monkeypatch, error
             real(*arguments)
         raise error
 
-    with monkeypatch.context() as patch, pytest.raises(error):
+    with monkeypatch.context() as patch:
         patch.setattr(*where, failing)
-        writer.publish(*given)
+        with pytest.raises(error):
+            writer.publish(*given)
     assert (set(os.listdir(path)), old.is_stale()) == (before, False)
     writer.publish(*given) if is_retried else writer.discard()
     assert list(kdstore.open(path).columns["a"]) == ([5, 6, 7] if is_retried else [1])

@@ -256,13 +256,31 @@ def test_columns_that_change_type_fail_before_the_shuffle(tmp_path, monkeypatch,
         [[np.nan], pd.array([2**62 + 1, None])],
         [[b"\xff"], [b"a", b"b"]],
         [np.array([0.5], "f2"), np.array([0.1], "f4")],
+        [[Decimal("1.50"), None], [Decimal("22.5")]],
+        [[np.ones(3), np.zeros(3)], [np.arange(3.0)]],
     ],
-    ids=["categories", "unused", "too many", "blank", "blank integers", "bytes", "half"],
+    ids=[
+        "categories",
+        "unused",
+        "too many",
+        "blank",
+        "blank integers",
+        "bytes",
+        "half",
+        "decimals",
+        "vectors",
+    ],
 )
 def test_partitions_settle_a_type_as_chunks_do(tmp_path, pieces):
     lazy = frame_of_parts(pieces)
     tree = kd.build(lazy, tmp_path, max(2, len(pieces[0]) // 2), columns=["n"])
     assert_same_columns(tree, KDTree(iter(dask.compute(*lazy.to_delayed())), columns=["n"]))
+
+
+def test_a_structs_fields_become_columns(tmp_path):
+    homes = pd.array(pa.array([{"a": 1}, {"a": 2}]), pd.ArrowDtype(pa.struct({"a": pa.int64()})))
+    lazy = dd.from_pandas(pd.DataFrame({"x": [0.0, 1], "y": [0.0, 1], "home": homes}), 2)
+    assert list(kd.build(lazy, tmp_path, columns="all").columns["home.a"]) == [1, 2]
 
 
 def typed_frame(rng, n):

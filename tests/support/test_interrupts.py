@@ -32,7 +32,9 @@ MORE = {"append": np.zeros((2, 2)), "columns": {"a": [1, 2]}, "delete": [0]}
 def with_shards(path):
     writer = kdstore.ShardWriter(path, 2)
     try:
-        writer.publish(1, [writer.write_points(0, [[0, 0]], [0])])
+        writer.publish(
+            1, [writer.write_points(0, [[0, 0]], [0])], [writer.write_columns(0, {"a": [1]})]
+        )
     finally:
         writer.discard()
 

@@ -1,4 +1,5 @@
-// An array of 64-bit integers in a file: constant, plain or packed, as formats/index.md specifies.
+// An array of 64-bit integers in a file: constant, plain or packed, as formats/packing.md
+// specifies.
 #pragma once
 
 #include "base/blocks.hpp"

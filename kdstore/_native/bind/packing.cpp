@@ -142,6 +142,31 @@ nb::object places_among(Span<const i64> numbers, Span<const i64> wanted) {
   return places.object;
 }
 
+// Copies the items of `item_bytes` at some places to `out`. Their cache misses overlap.
+void take_items(Span<const u8> items, size_t item_bytes, Span<const i64> places, Span<u8> out,
+                int workers) {
+  constexpr size_t kAhead = 32;
+  require(item_bytes && out.size() == places.size() * item_bytes);
+  const auto copy = [&](size_t i, size_t end, auto size) KD_INLINE_LAMBDA {
+    const u8* const from = items.data();
+    u8* const to = out.data();
+    const i64* const wanted = places.data();
+    for (const u64 count = items.size() / size; i < end; ++i) {
+      if (i + kAhead < end) __builtin_prefetch(from + u64(wanted[i + kAhead]) * size);
+      const u64 place = read_once(wanted + i);
+      require(place < count), std::memcpy(to + i * size, from + place * size, size);
+    }
+  };
+  run_job(workers, [&](Job& job) {
+    job.for_each_slice(places.size(), (1 << 19) / item_bytes + 1, [&](size_t i, size_t end) {
+      if (item_bytes > 8 || item_bytes & (item_bytes - 1)) return copy(i, end, item_bytes);
+      with_unsigned(item_bytes, [&](auto type) {
+        copy(i, end, std::integral_constant<size_t, sizeof type>());
+      });
+    });
+  });
+}
+
 }  // namespace
 
 void bind_packing(nb::module_& module) {
@@ -162,6 +187,8 @@ void bind_packing(nb::module_& module) {
            "missing"_a.none())
       .def("add_texts", give_texts, "data"_a, "missing"_a.none(), "offsets"_a);
   module.def("grids_of", grids_of, exact("sample"), "known"_a);
+  module.def("take_items", take_items, exact("items"), "item_bytes"_a, exact("places"),
+             exact("out"), "workers"_a);
   module.def("places_among", places_among, exact("numbers"), exact("wanted"));
   module.attr("MOST_PACKED_LEAFSIZE") = kMostPackedLeafsize;
 }

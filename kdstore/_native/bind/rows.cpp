@@ -95,37 +95,26 @@ class Rows {
     return places.object;
   }
 
-  nb::list columns_at(Span<const i64> places, nb::tuple wanted) {
+  // The parts of any coordinates, which are missing where there is no point, and then of columns.
+  nb::list parts_at(Span<const i64> places, bool coordinates, nb::tuple wanted) {
+    const size_t count = places.size();
     std::vector<size_t> numbers;
     for (nb::handle number : wanted) numbers.push_back(nb::cast<size_t>(number));
+    std::vector<NewArray<double>> axes;
+    for (int axis = 0; coordinates && axis < m_; ++axis) axes.emplace_back(count);
     std::vector<ColumnResult> found;
     Reading::steadily(is_in_files_, [&](Reading& reading) {
-      read_columns(places_in(places), places.size(), numbers, found, reading);
+      if (coordinates) read_axes(places_in(places), count, axes, reading);
+      read_columns(places_in(places), count, numbers, found, reading);
     });
     nb::list result;
+    std::vector<u8> lacking(coordinates ? count : 0);
+    for (size_t i = 0; i < lacking.size(); ++i) lacking[i] = std::isnan(axes[0].data[i]);
+    const nb::object flags = flags_if_any(lacking);
+    for (const NewArray<double>& axis : axes)
+      result.append(nb::make_tuple(axis.object, flags, nb::none()));
     for (ColumnResult& values : found) result.append(values.parts());
     return result;
-  }
-
-  // As [axis][place], with NaN where there is no point.
-  nb::object points_at(Span<const i64> places) {
-    const size_t count = places.size();
-    const NewArray<double> out(Dimensions(m_).add(count));
-    Reading::steadily(is_in_files_, [&](Reading& reading) {
-      std::fill_n(out.data, m_ * count, std::nan(""));
-      reading.is_brief = count <= kBriefRows;
-      for_each_run(
-          places_in(places), count, shards_.size(), [] {},
-          [&](size_t first, u32 number, const u64* slots, const size_t* origins, size_t size) {
-            const Segment& segment = shard(number);
-            if (!first || shards_.size() > 1)
-              expect_reads(reading, segment.body, size * (count / size_of_run(first, count)));
-            reading.run(1, [&](Job&) {
-              read_points(segment.own, slots, origins, size, out.data + first, count);
-            });
-          });
-    });
-    return out.object;
   }
 
  private:
@@ -190,25 +179,28 @@ class Rows {
     }
   }
 
-  static void read_points(const Tree& tree, const u64* slots, const size_t* origins, size_t count,
-                          double* out, size_t stride) {
-    constexpr size_t kAhead = 8;
-    std::vector<double> point(tree.dims);
-    PointReader reader;
-    for (size_t i = 0; i < count; ++i) {
-      const u64 coming = i + kAhead < count ? slots[i + kAhead] : kNoPlace, slot = slots[i];
-      if (coming < tree.count && coming - slot > 4 * kAhead) {
-        tree.prefetch_point(tree.leaf_at(tree.leaf_holding(coming)), coming);
-      }
-      if (slot >= tree.count) continue;
-      reader.read(tree, slot, point.data());
-      for (int axis = 0; axis < tree.dims; ++axis)
-        out[axis * stride + (origins ? origins[i] : i)] = point[axis];
-    }
+  void read_axes(const u64* places, size_t count, const std::vector<NewArray<double>>& axes,
+                 Reading& reading) {
+    for (const NewArray<double>& axis : axes) std::fill_n(axis.data, count, std::nan(""));
+    reading.is_brief = count <= kBriefRows;
+    const auto read = [&](size_t first, u32 number, const u64* slots, const size_t* origins,
+                          size_t size) {
+      const Segment& segment = shard(number);
+      if (!first || shards_.size() > 1)
+        expect_reads(reading, segment.body, size * (count / size_of_run(first, count)));
+      reading.run(1, [&](Job&) {
+        read_points(segment.own, slots, size, [&](size_t i, const double* point) {
+          for (int axis = 0; axis < m_; ++axis)
+            axes[axis].data[first + (origins ? origins[i] : i)] = point[axis];
+        });
+      });
+    };
+    for_each_run(places, count, shards_.size(), [] {}, read);
   }
 
   void read_columns(const u64* places, size_t count, const std::vector<size_t>& numbers,
                     std::vector<ColumnResult>& found, Reading& reading) {
+    if (numbers.empty()) return;
     reading.is_brief = count <= kBriefRows;
     found.clear(), found.reserve(numbers.size());
     for (const size_t number : numbers) {
@@ -329,8 +321,7 @@ void bind_rows(nb::module_& module) {
            "is_in_files"_a, "opener"_a)
       .def("values", &Rows::values, "column"_a, "key"_a.none(), "most_rows"_a)
       .def("places", &Rows::places, "key"_a.none())
-      .def("columns_at", &Rows::columns_at, exact("places"), "numbers"_a)
-      .def("points_at", &Rows::points_at, exact("places"));
+      .def("parts_at", &Rows::parts_at, exact("places"), "coordinates"_a, "numbers"_a);
   module.def("distinct_places", distinct_places, exact("places"), exact("slot_counts"));
   module.attr("POSITION_BITS") = kPositionBits;
 }

@@ -108,13 +108,13 @@ void points_at(const Segment& segment, Span<const i64> positions, bool searched,
   const Tree& tree = searched ? segment.searched : segment.own;
   double* points = sized(out, positions.size() * tree.dims);
   Reading::of(segment.body, [&](Job& job) {
-    Pacer pacer(job);
-    PointReader reader;
-    for (size_t i = 0; i < positions.size(); ++i, pacer.step()) {
-      const u64 position = positions.data()[i];
-      position < tree.count ? reader.read(tree, position, points + i * tree.dims)
-                            : void(std::fill_n(points + i * tree.dims, tree.dims, std::nan("")));
-    }
+    job.for_each_slice(positions.size(), 1 << 12, [&](size_t first, size_t end) {
+      std::fill(points + first * tree.dims, points + end * tree.dims, std::nan(""));
+      const u64* own = reinterpret_cast<const u64*>(positions.data()) + first;
+      read_points(tree, own, end - first, [&](size_t i, const double* point) {
+        std::copy_n(point, tree.dims, points + (first + i) * tree.dims);
+      });
+    });
   });
 }
 
@@ -153,27 +153,26 @@ nb::object slots_of(const Segment& segment, Span<const i64> rows, Span<const u8>
   return slots.object;
 }
 
-// Gives `flag` to the row of each slot that has it. Blocks without any such slot are not read.
-void spread_flag(const Segment& segment, Span<const bool> by_slot, bool flag, Span<bool> by_row) {
-  require(by_row.size() >= segment.own.row_limit);
-  const u8* flags = reinterpret_cast<const u8*>(sized(by_slot, segment.slots()));
-  bool* out = by_row.data();
+// Sets a row's bit for each slot whose own is set. Blocks without any such slot are not read.
+void spread_bits(const Segment& segment, Span<const u8> by_slot, Span<u8> by_row) {
+  constexpr size_t kBlock = Integers::kBlock;
+  require(by_row.size() >= (segment.own.row_limit + 63) / 64 * 8);
+  require(by_slot.size() >= (segment.slots() + kBlock - 1) / kBlock * kBlock / 8);
+  const Tree& tree = segment.own;
+  u64* const out = reinterpret_cast<u64*>(by_row.data());
   Reading::of(segment.body, [&](Job& job) {
     job.for_each_slice(segment.slots(), 1 << 16, [&](size_t first, size_t end) {
-      constexpr size_t kBlock = Integers::kBlock;
       u64 rows[kBlock + kLanes];
       for (; first < end; first += kBlock) {
         const size_t size = std::min(kBlock, end - first);
-        if (!std::memchr(flags + first, flag, size)) continue;
-        u8 own[kBlock] = {};
-        for (size_t i = 0; i < size; ++i) own[i] = flags[first + i] == flag;
-        segment.own.read_rows(first, size, rows);
+        const u8* bits = by_slot.data() + first / 8;
+        if (!(load_word(bits) | load_word(bits + 8))) continue;
+        tree.read_rows(first, size, rows);
         u64* chosen = rows;
         for (size_t i = 0; i < size; i += kLanes) {
-          constexpr u64 kGathersBits = 0x0102040810204080;  // of eight bytes that are 0 or 1
-          chosen = compress(rows + i, load_word(own + i) * kGathersBits >> 56, chosen);
+          chosen = compress(rows + i, bits[i / 8] & first_bits(size - i), chosen);
         }
-        for (const u64* row = rows; row < chosen; ++row) out[*row] = flag;
+        for (const u64* row = rows; row < chosen; ++row) out[*row / 64] |= u64{1} << *row % 64;
       }
     });
   });
@@ -264,7 +263,7 @@ void bind_segments(nb::module_& module) {
       .def("boxes", boxes_of, "tier"_a, "first"_a, "end"_a, "searched"_a)
       .def("rows", rows_at, "start"_a, "stop"_a)
       .def("slots_of", slots_of, exact("rows"), exact_or_none("order"))
-      .def("spread_flag", spread_flag, exact("by_slot"), "flag"_a, exact("by_row"))
+      .def("spread_bits", spread_bits, exact("by_slot"), exact("by_row"))
       .def_static("built", build_from, "points"_a, "degrees"_a.none(), "depth"_a, "cycle_axes"_a)
       .def("without", without, "pieces"_a, nb::keep_alive<0, 1>())
       .def("live_points", live_points, "start"_a, "stop"_a, exact_or_none("kept"))

@@ -44,9 +44,12 @@ void ColumnPacker::read_bits(const u8* items, size_t count, u64* out) const {
 
 void ColumnPacker::sample(const u8* items, const u8* missing, size_t count) {
   constexpr u64 kSampled = 1024;
-  const u64 stride = (form.slots * form.length / kSampled) | 1, numbers = count * form.length;
-  for (u64 i = (stride - sampled_past_ % stride) % stride; i < numbers; i += stride) {
-    if (missing && missing[i / form.length]) continue;
+  const u64 stride = form.slots * form.length / kSampled + 1, numbers = count * form.length;
+  // One from anywhere in each stride: at even steps, regular data would seem to lie on a coarser
+  // grid.
+  for (u64 part = sampled_past_ / stride; part * stride < sampled_past_ + numbers; ++part) {
+    const u64 i = part * stride + (part * part * 0x9E3779B97F4A7C15 >> 24) % stride - sampled_past_;
+    if (i >= numbers || (missing && missing[i / form.length])) continue;
     read_bits(items + i * form.width, 1, &sample_.emplace_back());
   }
   sampled_past_ += numbers;

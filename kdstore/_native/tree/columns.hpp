@@ -1,4 +1,4 @@
-// A file's values for its slots. formats/index.md is the specification.
+// A file's values for its slots. formats/columns.md is the specification.
 #pragma once
 
 #include <string>

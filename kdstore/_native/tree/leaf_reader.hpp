@@ -50,25 +50,8 @@ class LeafReader {
   Buffer<u8> bytes_;
 };
 
-// Reads points at any positions, each in the cheaper way: alone, or with the rest of its leaf.
-class PointReader {
- public:
-  KD_INLINE void read(const Tree& tree, u64 position, double* out) {
-    if (&tree == tree_ && position - leaf_.begin < leaf_.count) {
-      if (++reads_ > kReadsBeforeDecoding) return leaves_.copy_point(tree, leaf_, position, out);
-    } else {
-      tree_ = &tree, leaf_ = tree.leaf_at(tree.leaf_holding(position)), reads_ = 0;
-    }
-    tree.read_point(leaf_, position, out);
-  }
-
- private:
-  static constexpr int kReadsBeforeDecoding = 1;
-
-  LeafReader leaves_;
-  const Tree* tree_ = nullptr;
-  Leaf leaf_ = {};
-  int reads_ = 0;
-};
+// Calls found(its number, point) for each position that the tree has. They may lie anywhere.
+void read_points(const Tree& tree, const u64* positions, size_t count,
+                 Callback<void(size_t, const double*)> found);
 
 }  // namespace kd

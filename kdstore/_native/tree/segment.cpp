@@ -219,15 +219,9 @@ size_t read_live_points(const Segment& segment, u64 begin, u64 end, KeptRows kep
     u64 bits = live_and_kept(tree, begin, std::min<u64>(64, end - begin), kept);
     for (; bits; bits &= bits - 1) found.push_back(begin + lowest_bit(bits));
   }
-  constexpr size_t kAhead = 16;
-  PointReader reader;
-  for (size_t i = 0; i < found.size(); ++i) {
-    if (const u64 coming = found[std::min(i + kAhead, found.size() - 1)]; !tree.encoded) {
-      tree.prefetch_point(tree.leaf_at(tree.leaf_holding(coming)), coming);
-    }
-    reader.read(tree, found[i], points + i * tree.dims);
-    rows[i] = tree.clamped_row(found[i]);
-  }
+  read_points(tree, found.data(), found.size(), [&](size_t i, const double* point) {
+    std::copy_n(point, tree.dims, points + i * tree.dims), rows[i] = tree.clamped_row(found[i]);
+  });
   return found.size();
 }
 

@@ -1,5 +1,5 @@
 // Degrees as unit vectors, by arithmetic that gives the same bits on every machine.
-// formats/index.md specifies each step, since a packed sphere stores only the degrees.
+// formats/spheres.md specifies each step, since a packed sphere stores only the degrees.
 #pragma once
 
 #include "base/grid.hpp"

@@ -1,4 +1,4 @@
-// What a column holds below a group of boxes. formats/index.md is the specification.
+// What a column holds below a group of boxes. formats/columns.md is the specification.
 #pragma once
 
 #include <string_view>

@@ -42,7 +42,8 @@ struct Shape {
   }
   u64 slot_of(int tier, u64 node) const { return first_group[tier] * kLanes + node; }
   u64 leaf_holding(u64 position) const {
-    return ((static_cast<unsigned __int128>(position + 1) << depth) - 1) / count;
+    const auto scaled = (static_cast<unsigned __int128>(position + 1) << depth) - 1;
+    return scaled >> 64 ? scaled / count : u64(scaled) / count;  // which needs no call
   }
 };
 

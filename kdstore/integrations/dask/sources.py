@@ -74,7 +74,8 @@ def _from_frame(frame: Any, columns: Any, options: dict[str, Any]) -> Partitions
     if texts and options["axes"] is None:
         raise TypeError(f"column {texts[0]!r} is not numeric: name the coordinates with axes=")
     stored = [own[place] for place in reader.kept_places.values() if place in own]
-    is_derived = len(used) < len(reader.axis_places)  # from geometries or labels
+    # From geometries, labels or the fields of a struct.
+    is_derived = len(used) + len(stored) < len(reader.axis_places) + len(reader.kept_places)
     blocks = (frame if is_derived else frame[list(dict.fromkeys(used + stored))]).to_delayed()
     return Partitions(blocks, [{} for _ in blocks], None, frame._meta, names, reader)
 
