@@ -22,6 +22,9 @@ from kdstore.support.arrays import Array, DType
 
 _HUGE_PAGES_FROM_BYTES = 16 << 20  # below it, a few would be a large share of the budget
 
+# With more, a query reads so many leaves that unpacking them would double its time.
+_MOST_PACKED_DIMS = 4
+
 # Which points show the grids. At even steps, regular data would seem to lie on a coarser one.
 _SCATTERED = np.arange(1024) ** 3 * 2_654_435_761 >> 7
 
@@ -39,8 +42,8 @@ class PointSource(Protocol):
     def blocks(self, shares: Shares) -> Iterator[Block]: ...
 
 
-def _has_a_grid(grids: list[Grid]) -> bool:
-    return any(step for step, *_ in grids)
+def _suit_packing(grids: list[Grid]) -> bool:
+    return len(grids) <= _MOST_PACKED_DIMS and any(step for step, *_ in grids)
 
 
 class TreeBuild:
@@ -169,7 +172,7 @@ class TreeBuild:
             own[_SCATTERED % len(own)] if len(own) > len(_SCATTERED) else np.ascontiguousarray(own)
         )
         grids = kernels.grids_of(sample, [(*pair, 1.0, 1) for pair in geometry.scaling or ()])
-        return grids if geometry.spherical or _has_a_grid(grids) else None
+        return grids if geometry.spherical or _suit_packing(grids) else None
 
     def _schema(self) -> Schema:
         source = self.source

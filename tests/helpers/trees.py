@@ -19,7 +19,7 @@ HOMES = ["folder", "file", "memory"]  # of a tree that changes
 def always_packing():
     """Pack the points of all that is built with `compress`, even if that saves nothing."""
     with (
-        patch("kdstore.building.tree_build._has_a_grid", lambda _: True),
+        patch("kdstore.building.tree_build._suit_packing", lambda _: True),
         patch("kdstore.building.segment_plan._MOST_PACKED_SHARE", np.inf),
     ):
         yield

@@ -51,8 +51,13 @@ u64 Integers::operator[](u64 i) const {
 }
 
 // `out` has room for a whole block.
-void Integers::read_block(u64 number, u64* out) const {
+void Integers::read_block(u64 number, u64* out, bool more_follow) const {
   const Block block = checked_block(number);
+  // The processor's own prefetching stops at each page.
+  constexpr size_t kAheadBytes = 2048;
+  for (size_t at = 0; more_follow && at < block.run.width * kBlock / 8 + 16; at += 64) {
+    __builtin_prefetch(block.run.bits + kAheadBytes + at);
+  }
   const size_t count = count_in(number);
   block.run.for_each_eight(count, [out](const Longs& x, size_t at) { x.store(out + at); });
   for (size_t i = 0; block.slope && i < count; ++i) out[i] += u64(u32(i)) * u32(block.slope);
@@ -67,7 +72,7 @@ void Integers::read(u64 begin, size_t count, u64* out) const {
   for (const u64 end = begin + count; begin < end;) {
     const size_t taken = std::min<u64>(kBlock - begin % kBlock, end - begin);
     u64 whole[kBlock];
-    read_block(begin / kBlock, taken == kBlock ? out : whole);
+    read_block(begin / kBlock, taken == kBlock ? out : whole, count >= kBlock);
     if (taken < kBlock) std::copy_n(whole + begin % kBlock, taken, out);
     begin += taken, out += taken;
   }
@@ -90,7 +95,7 @@ void Integers::gather(const Picks& picks, u64 shift, u64* out) const {
 i64 Integers::find_in_block(u64 block, u64 value) const {
   u64 values[kBlock];
   const size_t count = count_in(block);
-  form_ == kPacked ? read_block(block, values) : read(block * kBlock, count, values);
+  form_ == kPacked ? read_block(block, values, false) : read(block * kBlock, count, values);
   // With no early exit, the compiler makes vectors of it.
   u64 found = 0;
   for (size_t i = 0; i < count; ++i) found |= values[i] == value ? i + 1 : 0;

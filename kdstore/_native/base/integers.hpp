@@ -107,7 +107,7 @@ class Integers {
 
   size_t count_in(u64 block) const { return std::min<u64>(kBlock, count_ - block * kBlock); }
   Block checked_block(u64 block) const;
-  void read_block(u64 block, u64* out) const;
+  void read_block(u64 block, u64* out, bool more_follow) const;
 
   Form form_ = kConstant;
   u64 count_ = 0, constant_ = 0;

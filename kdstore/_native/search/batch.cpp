@@ -156,6 +156,7 @@ void Batch::move_to(u32 segment, Cursor& cursor) const {
   cursor.segment = segment, cursor.tree = &tree, cursor.leaf = cursor.swept = 0;
   cursor.point_bytes = tree.dims * tree.coordinate_bytes();
   cursor.leaf_bytes = std::min<size_t>(1024, ((tree.count >> tree.depth) + 1) * cursor.point_bytes);
+  if (tree.encoded) cursor.leaf_bytes /= 2;
 }
 
 // A thread's indices rise.

@@ -83,7 +83,8 @@ class Batch {
   struct Cursor {
     u32 segment = kNoSegment;
     const Tree* tree = nullptr;
-    u64 leaf = 0, swept = 0;
+    u64 leaf = 0;
+    std::uintptr_t swept = 0;  // the address up to which points have been fetched
     size_t point_bytes = 0, leaf_bytes = 0;
     std::vector<double> point;
     LeafReader reader;
@@ -109,18 +110,17 @@ class Batch {
     const Tree& tree = *cursor.tree;
     __builtin_prefetch(coming.values);
     __builtin_prefetch(coming.values + tree.dims - 1);
-    if (!tree.encoded) {
-      const u64 target = tree.leaf_start(coming.leaf) * cursor.point_bytes + lead_bytes_;
-      u64 at = std::max(cursor.swept, target - lead_bytes_);
-      const u64 end = std::min(target + cursor.leaf_bytes, at + 2 * cursor.leaf_bytes);
-      for (; at < end; at += 64)
-        __builtin_prefetch(static_cast<const char*>(tree.points) + at, 0, 2);
-      cursor.swept = at;
-      tree.prefetch_rows(tree.leaf_start(coming.leaf), tree.count >> tree.depth);
-    } else if (coming.leaf != cursor.leaf) {
-      tree.encoded->prefetch(tree.leaf_at(cursor.leaf = coming.leaf));
-      tree.prefetch_rows(tree.leaf_start(coming.leaf), tree.count >> tree.depth);
-    }
+    const Leaf leaf = tree.leaf_at(coming.leaf);
+    const u8* own = tree.encoded
+                        ? tree.encoded->first_byte(leaf)
+                        : static_cast<const u8*>(tree.points) + leaf.begin * cursor.point_bytes;
+    const auto first = reinterpret_cast<std::uintptr_t>(own);
+    std::uintptr_t at = std::max(cursor.swept, first);
+    const std::uintptr_t end =
+        std::min(first + lead_bytes_ + cursor.leaf_bytes, at + 2 * cursor.leaf_bytes);
+    for (; at < end; at += 64) __builtin_prefetch(reinterpret_cast<const void*>(at), 0, 2);
+    cursor.swept = at;
+    tree.prefetch_rows(leaf.begin, leaf.count);
     if (lead_bytes_) {
       const u64 group = tree.first_group[tree.leaf_tier] + coming.leaf / kLanes + kGroupsAhead;
       const char* boxes =

@@ -66,6 +66,7 @@ Packet<Dims>::Packet(const Goal& goal, LeafReader& leaves, Job& job)
     : goal_(goal),
       forest_(goal.forest),
       rows_(goal.forest),
+      copies_rows_(goal.k > 1 && forest_.snapshot.is_single() && !forest_.enter(0).rows),
       leaves_(leaves),
       pacer_(job),
       longest_(goal.scale.distance(goal.limit)),
@@ -113,7 +114,7 @@ KD_INLINE void Packet<Dims>::start(const Tree& tree) {
   bounds_ = widest_bound_ = goal_.limit;
   const Words none = bits_of(narrowed(above_float_key(goal_.limit) * kEntrySlack)) & ~kSlotMask;
   std::fill_n(best_, goal_.k + 1, none);
-  slots_used_ = kLanes, slot_to_place_[0] = first_place_in(queries_[0].segment);
+  slots_used_ = kLanes, slot_rows_[0] = 0, slot_to_place_[0] = first_place_in(queries_[0].segment);
 }
 
 // Above the float key of any point whose exact key is at most this, or could tie with it.
@@ -226,7 +227,14 @@ void Packet<Dims>::scan_leaf(const Tree& tree, u32 segment, u64 leaf) {
       slot_to_place_[(slots_used_ + at) / kLanes] =
           first_place_in(segment) + begin + done - slots_used_;
     }
-    tree.prefetch_rows(begin + done, count);
+    if (copies_rows_) {
+      const u64* rows = leaves_.rows(tree, own) + done;
+      for (int at = 0; at < count; at += kLanes) {
+        std::memcpy(slot_rows_ + slots_used_ + at, rows + at, kLanes * sizeof(u64));
+      }
+    } else {
+      tree.prefetch_rows(begin + done, count);
+    }
     rank(count);
   }
 }
@@ -292,6 +300,7 @@ template <int Dims>
 KD_INLINE unsigned Packet<Dims>::measure_best() {
   const RowNumbers rows = rows_;  // a copy, which no store below can be taken to change
   const size_t k = goal_.k;
+  const bool copies_rows = copies_rows_;
   Lanes last = -1.0, farthest = 0.0;
   unsigned unordered = 0;
   for (size_t rank = 0; rank < k; ++rank) {
@@ -309,7 +318,7 @@ KD_INLINE unsigned Packet<Dims>::measure_best() {
       const unsigned slot = slots[lane];
       const u64 place = slot_to_place_[slot / kLanes] + slot;
       distances_[lane][rank] = distances[lane], places_[lane][rank] = place;
-      found_rows_[lane][rank] = rows[place];
+      found_rows_[lane][rank] = copies_rows ? slot_rows_[slot] : rows[place];
     }
   }
   std::fill_n(counts_, kLanes, k);

@@ -77,6 +77,7 @@ class Packet {
   const Goal& goal_;
   const Forest& forest_;
   const RowNumbers rows_;
+  const bool copies_rows_;  // which is quicker than unpacking each neighbour's
   LeafReader& leaves_;
   Pacer pacer_;
   const double longest_;  // of the distances that are allowed
@@ -103,6 +104,7 @@ class Packet {
   bool is_overrun_;
   alignas(64) double coordinates_[Dims][kSlots];
   u64 slot_to_place_[kSlots / kLanes];  // what to add
+  u64 slot_rows_[kSlots];               // if it copies them
   alignas(64) float offsets_[Dims][Tile::kPoints];
 
   // Each is a float key's leading bits and a slot, in order down each lane. The last is a spare.

@@ -49,9 +49,14 @@ class EncodedPoints {
   // Where a leaf lies, so that it can be checked.
   std::pair<const u8*, size_t> bytes_of(const Leaf& leaf) const;
 
+  // Unchecked, and so only fit for prefetching.
+  KD_INLINE const u8* first_byte(const Leaf& leaf) const {
+    if (axes_.empty()) return reinterpret_cast<const u8*>(plain_degrees(leaf));
+    return bytes_ + std::min<u64>(starts_.unchecked(leaf.number), size_);
+  }
+
   KD_INLINE void prefetch(const Leaf& leaf) const {
-    if (axes_.empty()) return;
-    const u8* record = bytes_ + std::min<u64>(starts_.unchecked(leaf.number), size_);
+    const u8* record = first_byte(leaf);
     KD_UNROLLED(line, 4) __builtin_prefetch(record + 64 * line);
   }
 

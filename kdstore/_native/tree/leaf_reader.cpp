@@ -5,9 +5,10 @@ namespace kd {
 const void* LeafReader::decode(const Tree& tree, const Leaf& leaf) {
   // A call that reads fewer would take longer to make the cache than it could save.
   constexpr size_t kDecodedBeforeCaching = 64;
-  const size_t needed = tree.encoded->room_for((tree.count >> tree.depth) + 1);
-  if (++decoded_ == kDecodedBeforeCaching || needed > slot_bytes_) {
-    slot_bytes_ = std::max(slot_bytes_, needed);
+  const size_t points = (tree.count >> tree.depth) + 1, needed = tree.encoded->room_for(points);
+  if (++decoded_ == kDecodedBeforeCaching || points > most_points_ || needed > point_bytes_) {
+    point_bytes_ = std::max(point_bytes_, needed), most_points_ = std::max(most_points_, points);
+    slot_bytes_ = point_bytes_ + (most_points_ + kLanes) * sizeof(u64);
     const size_t most = decoded_ < kDecodedBeforeCaching ? 0 : cache_bytes_ / slot_bytes_;
     const size_t slots = size_t{1} << highest_bit(most | 1);
     if (slots > 1) tags_ = (many_tags_ = Buffer<Tag>(slots)).get();
@@ -17,7 +18,7 @@ const void* LeafReader::decode(const Tree& tree, const Leaf& leaf) {
   tree.open_leaf(leaf.number);
   const size_t slot = leaf.number & last_slot_;
   tree.encoded->decode(leaf, bytes_in(slot));
-  tags_[slot] = {tree.encoded.get(), leaf.number};
+  tags_[slot] = {tree.encoded.get(), leaf.number, false};
   return bytes_in(slot);
 }
 

@@ -2,6 +2,8 @@
 // a small cache. A reader belongs to one thread, within one call.
 #pragma once
 
+#include <utility>
+
 #include "base/buffer.hpp"
 #include "tree/tree.hpp"
 
@@ -10,7 +12,7 @@ namespace kd {
 class LeafReader {
  public:
   // Holds the leaves round a sweep through the tree, well within the L2 cache.
-  static constexpr size_t kSweepBytes = 256 << 10;
+  static constexpr size_t kSweepBytes = 448 << 10;
 
   // With no bytes to spare, it holds only the last leaf.
   explicit LeafReader(size_t cache_bytes = 0) : cache_bytes_(cache_bytes) {}
@@ -27,6 +29,15 @@ class LeafReader {
     return static_cast<const T*>(is_held ? bytes_in(slot) : decode(tree, leaf));
   }
 
+  // The rows of an encoded leaf whose points it has just given, which a vector load may overrun.
+  KD_INLINE const u64* rows(const Tree& tree, const Leaf& leaf) {
+    const size_t slot = leaf.number & last_slot_;
+    u64* const out = reinterpret_cast<u64*>(static_cast<u8*>(bytes_in(slot)) + point_bytes_);
+    if (!std::exchange(tags_[slot].has_rows, true))
+      tree.row_numbers.read(leaf.begin, leaf.count, out);
+    return out;
+  }
+
   KD_INLINE void copy_point(const Tree& tree, const Leaf& leaf, u64 position, double* out) {
     tree.with_coordinate_type([&](auto type) KD_INLINE_LAMBDA {
       const auto* column = points<decltype(type)>(tree, leaf) + (position - leaf.begin);
@@ -38,13 +49,14 @@ class LeafReader {
   struct Tag {
     const EncodedPoints* points;
     u64 leaf;
+    bool has_rows;
   };
 
   void* bytes_in(size_t slot) const { return bytes_.get() + slot * slot_bytes_; }
   const void* decode(const Tree& tree, const Leaf& leaf);
 
   const size_t cache_bytes_;
-  size_t slot_bytes_ = 0, last_slot_ = 0, decoded_ = 0;
+  size_t most_points_ = 0, point_bytes_ = 0, slot_bytes_ = 0, last_slot_ = 0, decoded_ = 0;
   Tag only_tag_ = {}, *tags_ = &only_tag_;
   Buffer<Tag> many_tags_;
   Buffer<u8> bytes_;
