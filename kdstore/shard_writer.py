@@ -201,6 +201,7 @@ class ShardWriter:
             )
             contents = folders.with_members_written(contents, store, embeds=False)
             with folders.folder_lock(self.folder):
+                folders.require_members(self.folder, contents)
                 folders.apply_access(self.folder, contents, self._access())
                 snapshot = folders.write_manifest(self.folder, contents, self._access())
                 self._release_claim()

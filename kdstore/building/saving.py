@@ -79,12 +79,12 @@ def _of_snapshot(
     snapshot: Snapshot, contents: Contents, history: History, workspace: Workspace
 ) -> Blueprint:
     if (kept := snapshot.kept) is None:
-        return as_one_index(
-            contents, history._replace(deleted=contents.summary.history.deleted), workspace
-        )
+        past = contents.summary.history
+        history = history._replace(deleted=past.deleted, has_holes=past.has_holes)
+        return as_one_index(contents, history, workspace)
     source = CopiedPoints(contents, contents.shards, snapshot.n)
     source.only(kept, snapshot.engine.live_count)
-    return _merged(contents, source, kept, history, Sources(), workspace)
+    return _merged(contents, source, kept, history._replace(has_holes=True), Sources(), workspace)
 
 
 def _merged(

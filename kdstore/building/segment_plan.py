@@ -90,6 +90,16 @@ class SegmentPlan:
         read = partial(self._live_values, values, first)
         self._columns[name] = packed_column(name, own, read, self.schema, self._workspace.room)
 
+    def set_missing(self, name: str, own: ColumnType) -> None:
+        """Store a column that has no value for any slot."""
+        room, slots = self._workspace.room, self.schema.slots
+        step = max(1, room.piece_bytes // (8 * (own.length or 1)))
+
+        def read() -> Iterator[Values]:
+            return (Values.all_missing(own, min(step, slots - x)) for x in range(0, slots, step))
+
+        self._columns[name] = packed_column(name, own, read, self.schema, room)
+
     def row_runs(self) -> Iterator[Ints]:
         stop = min(self._tree.slots, self.schema.slots)
         for rows in self._tree.row_runs(self._workspace.block_bytes // 16, stop):
@@ -152,10 +162,11 @@ class SegmentPlan:
         needs_rows = (
             not is_plain and min(int(x.min()) for x in self.row_runs()) < schema.n - schema.slots
         )
-        pairs: Any = sorted_integers(numbered(self.row_runs()), span, room, schema.slots)
         if ORDERING_BYTES * schema.slots <= room.sorting_bytes:  # which spares two passes
             order = order_of(whole := np.concatenate([np.empty(0, np.int64), *self.row_runs()]))
-            pairs = [(whole[order] if needs_rows else None, order)]
+            pairs: Any = [(whole[order] if needs_rows else None, order)]
+        else:
+            pairs = sorted_integers(numbered(self.row_runs()), span, room, schema.slots)
         for own_rows, own_slots in pairs:
             slots.add(own_slots if is_plain else own_slots // BLOCK_VALUES)
             if needs_rows:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from io import BytesIO
+from tempfile import TemporaryFile
 from typing import NamedTuple
 
 from kdstore.building.scratch import Scratch
@@ -40,7 +40,7 @@ class Workspace(NamedTuple):
 
     @classmethod
     def in_memory(cls, workers: int) -> "Workspace":
-        return cls(NO_LIMIT, workers, Reporter(None), Room(NO_LIMIT, BytesIO, workers))
+        return cls(NO_LIMIT, workers, Reporter(None), Room(NO_LIMIT, TemporaryFile, workers))
 
     @classmethod
     def of(cls, memory: str | float | None, workers: int, progress: Listener) -> "Workspace":
@@ -50,7 +50,7 @@ class Workspace(NamedTuple):
             budget = 1 << max(available_memory() // 2, MIN_BUDGET_BYTES * 2).bit_length() - 1
         elif (budget := parse_size(memory)) < MIN_BUDGET_BYTES:
             raise ValueError(f'memory must be at least "1MB", not {memory!r}')
-        return cls(budget, workers, Reporter(progress), Room(budget, BytesIO))
+        return cls(budget, workers, Reporter(progress), Room(budget, TemporaryFile))
 
     @contextmanager
     def in_folder(self, folder: str) -> Iterator["Workspace"]:

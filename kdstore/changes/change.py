@@ -9,10 +9,11 @@ from kdstore.building.new_points import NewPoints
 from kdstore.building.options import Options
 from kdstore.building.workspace import Workspace
 from kdstore.changes.appending import AppendedPoints
+from kdstore.changes.column_change import ColumnChange, lacks_skipped_rows
 from kdstore.changes.deleting import without_rows
 from kdstore.changes.member_stores import MemberStore
 from kdstore.changes.merging import merged_as_needed, with_added
-from kdstore.changes.setting import Setting, lacks_skipped_rows, migrated
+from kdstore.changes.migration import migrated
 from kdstore.format.history import History
 from kdstore.format.manifest import Summary
 from kdstore.format.sources import Sources
@@ -86,7 +87,9 @@ class Change(NamedTuple):
     def _with_columns(self, contents: Contents, store: MemberStore) -> Contents:
         if not self.set_columns:
             return contents
-        return Setting.of(self.set_columns, contents, store.workspace.room).applied(contents, store)
+        return ColumnChange.of(self.set_columns, contents, store.workspace.room).applied(
+            contents, store
+        )
 
 
 def changeable(snapshot: Snapshot) -> Contents:

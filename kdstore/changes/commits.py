@@ -13,10 +13,11 @@ from kdstore.building.saving import as_one_index, with_compress
 from kdstore.building.workspace import Workspace
 from kdstore.changes import folder as folders
 from kdstore.changes.change import Change, changeable, first_contents
+from kdstore.changes.column_change import ColumnChange
 from kdstore.changes.conflicts import Version, rebuilt_or_restored, require_no_conflict
 from kdstore.changes.member_stores import FolderStore, SpillingStore
 from kdstore.changes.merging import compacted
-from kdstore.changes.setting import Setting, migrated
+from kdstore.changes.migration import migrated
 from kdstore.index.contents import Contents
 from kdstore.index.heads import folder_of, head_file, holds, real_head_path
 from kdstore.index.snapshot import Snapshot
@@ -89,12 +90,12 @@ def _changed_file(
     """Plan the changed file that follows the one of that digest; None if nothing changes."""
     workspace = store.workspace
     if change.set_columns and before.shards and not change.changes_rows:
-        setting = Setting.of(change.set_columns, before, workspace.room)
-        if before.parts is None:
-            return setting.as_one_index(
+        new_columns = ColumnChange.of(change.set_columns, before, workspace.room)
+        if new_columns.keeps_slots(before):
+            return new_columns.as_one_index(
                 before, workspace, history=before.summary.history.committed(digest)
             )
-        after = setting.applied(migrated(before, store), store)
+        after = new_columns.applied(migrated(before, store), store)
     elif (after := change.applied(before, store)) is before:
         return None
     return as_one_index(after, after.summary.history.committed(digest), workspace)

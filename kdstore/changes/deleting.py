@@ -53,11 +53,14 @@ def without_rows(contents: Contents, wanted: RowSet, store: MemberStore) -> Cont
     if not lost:
         return contents
     history = contents.summary.history
-    deleted = history.deleted + sum(len(x.slots) - x.unplaced for x in lost.values())
+    history = history._replace(
+        deleted=history.deleted + sum(len(x.slots) - x.unplaced for x in lost.values()),
+        has_holes=history.has_holes or any(x.unplaced for x in lost.values()),
+    )
     emptied = {shard for shard, own in lost.items() if len(own.slots) == shard.live_slots}
     remaining = replace(
         contents,
-        summary=contents.summary._replace(history=history._replace(deleted=deleted)),
+        summary=contents.summary._replace(history=history),
         shards=[x for x in contents.shards if x not in emptied],
         sources=sources,
     )

@@ -17,11 +17,12 @@ from kdstore.index.snapshot import Snapshot
 from kdstore.readers.formats import require_index_name
 from kdstore.storage.access import Access
 from kdstore.storage.claims import TEMPORARY_NAME, remove_orphans
+from kdstore.storage.container import digest_at
 from kdstore.storage.draft import Blueprint
 from kdstore.storage.lock import LOCK_NAME, WritersLock
 from kdstore.storage.publish import Publication
 from kdstore.support import system
-from kdstore.support.errors import FormatError
+from kdstore.support.errors import FormatError, ReplacedError
 
 # Writing so much again with each manifest takes less time than syncing a file of its own once.
 _MOST_EMBEDDED_BYTES, _MOST_EMBEDDED_IN_ALL = 64 << 10, 256 << 10
@@ -76,6 +77,13 @@ def _moved(member: Member, files: dict[MemberFile, MemberFile]) -> Member:
     if member.file not in files and deleted == member.deleted:
         return member
     return Member(files.get(member.file, member.file), member.extent, deleted, member.dead_unplaced)
+
+
+def require_members(folder: str, contents: Contents) -> None:
+    """Raise unless each member's file is still the one that was checked."""
+    for entry in (file.entry for file in contents.files() if file.entry.name):
+        if digest_at(path := os.path.join(folder, entry.name))[0] != entry.digest:
+            raise ReplacedError(f"{path!r} was written again while it was being published")
 
 
 def apply_access(folder: str, contents: Contents, access: Access | None) -> None:

@@ -14,8 +14,8 @@ from kdstore.building.options import Options
 from kdstore.building.row_values import RowValues
 from kdstore.building.tree_build import TreeBuild
 from kdstore.building.workspace import Workspace
+from kdstore.changes.column_change import ColumnChange
 from kdstore.changes.member_stores import MemberStore
-from kdstore.changes.setting import Setting
 from kdstore.columns.cast import cast
 from kdstore.columns.values import Values
 from kdstore.format.column_types import ColumnType
@@ -120,7 +120,7 @@ def _with_parts(
 
     size = sum(spec.plain_bytes for part in parts for spec in part.segment.specs)
     values = RowValues(range(n), types, column, size)
-    return Setting(types, values, adds_rows=True).applied(contents, store)
+    return ColumnChange(types, values, adds_rows=True).applied(contents, store)
 
 
 def _types_in(files: Sequence[MemberFile], *, may_cast: bool) -> dict[str, ColumnType]:

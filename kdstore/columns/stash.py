@@ -38,12 +38,13 @@ class ScratchFile:
         start = self._file.seek(0, os.SEEK_END)
         for part in parts:
             self._file.write(part)
+        self._file.flush()
         return range(start, self._file.tell())
 
     def load(self, extent: range) -> Bytes:
         assert self._file is not None
-        self._file.seek(extent.start)
-        if len(content := self._file.read(len(extent))) < len(extent):
+        # Not by seeking, since a forked reader shares the file's position.
+        if len(content := os.pread(self._file.fileno(), len(extent), extent.start)) < len(extent):
             raise OSError("a scratch file was cut short")
         return np.frombuffer(content, np.uint8)
 

@@ -21,7 +21,7 @@ from kdstore.support.threads import run_on_threads
 # From so many lines, it may pay to read in leaf order and to share out the copying.
 MANY_LINES = 1 << 15
 
-# It does if they are one for so many slots.
+# Leaf order pays if there is a line for every so many slots.
 _DENSE_SLOTS = 16
 
 _FLOAT64 = ColumnType("float64")
@@ -79,7 +79,10 @@ class ByRow:
         return np.column_stack([data for data, _, _ in self.read(rows, None, (), True)])
 
     def places(self, rows: Ints, known: Ints | None = None) -> Ints:
-        found: Ints = self.native.places(rows) if known is None else known
+        if known is not None:
+            return known
+        is_cold = len(rows) >= MANY_LINES and not self.fits_in_memory()
+        found: Ints = self.native.places(rows, len(rows), is_cold)
         return found
 
     def holder_places(self, rows: Ints) -> Ints:

@@ -1,12 +1,18 @@
 """Forgets the categories that no row has, since one may be all that is left of a deleted row."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from kdstore.columns.cast import coded
+from kdstore.columns.values import Values
 from kdstore.format.column_types import ColumnType
 from kdstore.index.contents import Contents
 from kdstore.index.members import Member
-from kdstore.support.arrays import Bytes
+from kdstore.support.arrays import Bytes, has_bits, set_bits
+
+_STEP_BYTES = 256 << 10  # small, since the first piece usually has every category
 
 
 def without_unused_categories(contents: Contents, kept: Bytes | None = None) -> Contents:
@@ -15,10 +21,10 @@ def without_unused_categories(contents: Contents, kept: Bytes | None = None) -> 
     The same object comes back if no row has been lost. An order is a scale, and stays whole.
     """
     types = contents.summary.columns
-    if kept is None and sum(x.live_slots for x in contents.holders) == contents.summary.n:
+    if kept is None and contents.has_every_row:
         return contents
     used = {
-        name: own._replace(categories=_used(contents, name, kept))
+        name: _narrowed(own, contents.live_values(name, None, kept, _STEP_BYTES))
         for name, own in contents.column_types.items()
         if own.categories and not own.ordered
     }
@@ -32,10 +38,29 @@ def lists_forgotten_categories(shard: Member, types: dict[str, ColumnType]) -> b
     return any(set(listed.get(x) or ()) - set(types[x].categories or ()) for x in types)
 
 
-def _used(contents: Contents, name: str, kept: Bytes | None) -> tuple[object, ...]:
-    listed = contents.summary.columns[name].categories or ()
+def with_live_categories(
+    own: ColumnType, by_row: Iterable[Values], contents: Contents
+) -> ColumnType:
+    """Drop the categories that no live row would have, given new values for all the rows."""
+    if not own.categories or own.ordered or contents.has_every_row:
+        return own
+    live = np.zeros(contents.summary.n // 8 + 1, np.uint8)
+    for holder in contents.holders:
+        for _, rows in contents.live_slots(holder, most_bytes=_STEP_BYTES):
+            set_bits(live, rows)
+
+    def live_values() -> Iterator[Values]:
+        end = 0
+        for values in by_row:
+            yield values.without(~has_bits(live, np.arange(end, end := end + len(values))))
+
+    return _narrowed(own, live_values())
+
+
+def _narrowed(own: ColumnType, pieces: Iterable[Values]) -> ColumnType:
+    listed = own.categories or ()
     unused = set(listed)
-    for values in contents.live_values(name, kept=kept):
+    for values in pieces:
         if not (unused := unused.difference(coded(values)[1])):
             break
-    return tuple(x for x in listed if x not in unused)
+    return own._replace(categories=tuple(x for x in listed if x not in unused))

@@ -12,7 +12,7 @@ from kdstore.storage.container import Container
 from kdstore.support.arrays import Array, Flags, Ints
 from kdstore.support.forks import once
 
-_PIECE_BYTES = 8 << 20
+_MOST_READ_BYTES = 8 << 20
 _MISSING = 1
 
 
@@ -58,7 +58,7 @@ class StoredColumns:
         )
 
     def read(
-        self, name: str, own: ColumnType, slots: Ints, most_bytes: int = _PIECE_BYTES
+        self, name: str, own: ColumnType, slots: Ints, most_bytes: int = _MOST_READ_BYTES
     ) -> Iterator[Values]:
         """Yield a column's values at some slots, in pieces of about `most_bytes` at most."""
         column = self.column(name, own)
@@ -74,5 +74,5 @@ class StoredColumns:
         return self.column(name, spec.type).read_run(slots.start, slots.stop, stored.form)
 
     def gaps(self, name: str, slots: range) -> Flags | None:
-        """Flag the consecutive slots that have no value, and perhaps those that are NaN."""
+        """Flag the consecutive slots that have no value. NaN is a value."""
         return self.column(name, self.specs[name].type).read_run(slots.start, slots.stop, None)[1]

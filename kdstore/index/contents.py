@@ -54,6 +54,11 @@ class Contents:
         return [*self.shards, *(self.parts or ())]
 
     @property
+    def has_every_row(self) -> bool:
+        """Whether each of its `n` rows has a live slot."""
+        return sum(x.live_slots for x in self.holders) == self.summary.n
+
+    @property
     def column_types(self) -> dict[str, ColumnType]:
         """The types of the columns that this release can read."""
         return {name: x for name, x in self.summary.columns.items() if x.is_known}

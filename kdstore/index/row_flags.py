@@ -10,7 +10,7 @@ from kdstore.index.columns import StoredColumns
 from kdstore.index.contents import Contents
 from kdstore.index.members import Member
 from kdstore.index.snapshot import Snapshot
-from kdstore.support.arrays import Bytes, Flags
+from kdstore.support.arrays import Bytes, Flags, set_bits
 from kdstore.support.resources import require_memory
 
 # Flags those of a run of one file's slots that pass.
@@ -36,7 +36,7 @@ def flag_rows(snapshot: Snapshot, name: str, test: Test) -> Flags:
         else:
             slots = np.flatnonzero(_flags_in(rare, holder.extent.slots))
             rows = holder.extent.rows[0] + holder.file.part.rows_at(slots)
-            np.bitwise_or.at(by_row, rows >> 3, (1 << (rows & 7)).astype(np.uint8))
+            set_bits(by_row, rows)
     by_row = ~by_row if is_usual else by_row
     return _flags_in(
         by_row if snapshot.kept is None else by_row[: len(snapshot.kept)] & snapshot.kept, n

@@ -52,7 +52,7 @@ class TreeSource(TableSource):
         points = order.points()
         # Without columns, nothing tells a skipped row from one that is deleted or hidden.
         has_every_row = not (
-            names or by_row.kept is not None or by_row.contents.summary.history.deleted
+            names or by_row.kept is not None or by_row.contents.summary.history.has_lost_rows
         )
         count = self._snapshot.n if has_every_row else len(order.rows)
         row_bytes = sum(x.nbytes for x in (points, *stored.values())) // max(1, len(points)) + 8 * m

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from kdstore.results.comparisons import Comparisons
 
 _ITERATED_AT_ONCE = 1 << 16
+_FEW_SHARDS = 4
 _MIRRORED: dict[Any, Callable[[Any, Any], Any]] = {
     np.equal: operator.eq,
     np.not_equal: operator.ne,
@@ -122,7 +123,9 @@ class Column:
         by_row, n = self._source().by_row(), len(self)
         step = max(1, most_rows // (self.column_type.length or 1))
         spans = (range(start, min(n, start + step)) for start in range(0, max(1, n), step))
-        if by_row.is_released or by_row.fits_in_memory():
+        # Each piece's rows would be sought in every shard.
+        is_scattered = n > step and len(by_row.contents.shards) > _FEW_SHARDS
+        if by_row.is_released or (by_row.fits_in_memory() and not is_scattered):
             yield from (by_row.values(np.arange(x.start, x.stop), self.name) for x in spans)
             return
         with late_import:

@@ -31,8 +31,8 @@ def take(snapshot: Snapshot, key: Any, columns: Any) -> Table:
     if not (type(key) is np.ndarray and key.ndim == 1 and key.dtype.kind == "i"):
         rows = rows_to_read(key, snapshot.n).reshape(-1)
     _require_room(len(rows), headings.width, "take fewer rows at a time")
-    if (places := by_row.native.places(rows)) is NotImplemented:
-        places = by_row.native.places(rows := rows_to_read(rows, snapshot.n))
+    if (places := by_row.native.places(rows, MANY_LINES, False)) is NotImplemented:
+        places = by_row.places(rows := rows_to_read(rows, snapshot.n))
     parts = by_row.read(rows, places, headings.numbers, True)
     return Table._of_parts(headings.types, parts, headings.geometry)
 

@@ -34,6 +34,10 @@ def has_bits(packed: Bytes, places: Ints) -> Flags:
     return np.asarray(packed[places >> 3] >> (places & 7) & 1, bool)
 
 
+def set_bits(packed: Bytes, places: Ints) -> None:
+    np.bitwise_or.at(packed, places >> 3, (1 << (places & 7)).astype(np.uint8))
+
+
 def read_only(array: Array) -> Array:
     array.flags.writeable = False
     return array

@@ -80,11 +80,44 @@ def test_skipped_rows_have_values_only_while_there_are_columns(start, rng, place
     for _ in range(2):
         tree = changed(tree, set_columns={"a": rows})
         assert columns_of(tree) == {"a": rows}
-        tree = changed(changed(tree, delete=[1]), set_columns={"a": rows})
-        assert columns_of(tree) == {"a": [0, None, *rows[2:]]}
         tree = changed(tree, set_columns={"a": None})
         assert (columns_of(tree), tree.n_indexed) == ({}, placed)
         assert sum(x.slots for x in tree._live().contents.segments()) == placed
+
+
+def test_a_deleted_row_with_no_point_never_comes_back(start):
+    tree = changed(
+        start([[0], [np.nan], [2]], invalid="skip", columns={"a": [0, 1, 2]}), delete=[1]
+    )
+    for change in ([3, 4, 5], None, [3, 4, 5]):
+        tree = changed(tree, set_columns={"a": change})
+        assert columns_of(tree) == ({"a": [3, None, 5]} if change else {})
+
+
+def test_a_row_that_a_saved_view_hid_never_comes_back(path):
+    KDTree([[0], [1], [2]]).where(np.array([True, False, True])).save(path)
+    assert KDTree(kdstore.open(path)).n == 2
+    assert columns_of(kdstore.update(path, set_columns={"a": [3, 4, 5]})) == {"a": [3, None, 5]}
+
+
+@pytest.mark.parametrize("as_file", [False, True])
+def test_a_row_in_no_shard_takes_a_value(tmp_path, path, as_file):
+    writer = kdstore.ShardWriter(path, 1)
+    old = {"a": ["x", "y"], "v": np.ones((2, 2))}
+    tree = writer.publish(
+        4, [writer.write_points(0, [[0], [np.nan]], [0, 2], columns=old, invalid="skip")]
+    )
+    if as_file:
+        tree.save(tree := tmp_path / "one.kds")
+    found = columns_of(kdstore.update(tree, set_columns={"b": range(4)}))
+    assert found == {"a": ["x", None, "y", None], "v": [[1, 1], None] * 2, "b": [0, 1, 2, 3]}
+
+
+def test_a_category_of_a_deleted_row_is_not_stored(start):
+    tree = changed(start(np.arange(9.0)[:, None]), delete=[1])
+    tree = changed(tree, set_columns={"a": pd.Categorical(["x", "secret", *"x" * 6, "y"])})
+    assert tree.columns["a"].categories == ("x", "y")
+    assert not any(b"secret" in x.container.bytes.tobytes() for x in tree._live().contents.files())
 
 
 def test_a_deleted_row_gets_no_value(start):

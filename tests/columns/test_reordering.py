@@ -103,7 +103,7 @@ def test_one_reordering_serves_many_columns(rng, room, spread):
     for n in COUNTS:
         keys = KEYS[spread](rng, n)
         stash = Stash.of_integers(in_pieces(rng, keys), room)
-        reordering = Reordering.by_keys(stash, range(2**48), room, len(keys))
+        reordering = Reordering.by_keys(stash, range(2**48), room)
         for values in columns_of(rng, n):
             found = reordering.applied(in_pieces(rng, values), Stash(values.type, room))
             assert listed(found) == listed([values[keys.argsort()]])

@@ -188,6 +188,36 @@ def test_files_discarded_during_a_publish_are_not_listed(path, monkeypatch):
     assert (old.is_stale(), litter(path)) == (False, set())
 
 
+def test_a_file_written_again_during_a_publish_is_not_listed(path, monkeypatch):
+    old, writer, real = published(path, "parts", [[1]]), ShardWriter(path, 1), folders.folder_lock
+    shard = writer.write_points(0, [[0]], [0])
+
+    def retried_first(folder):
+        monkeypatch.undo()
+        writer.write_points(0, [[5]], [0])
+        return real(folder)
+
+    monkeypatch.setattr(folders, "folder_lock", retried_first)
+    with pytest.raises(kdstore.ReplacedError, match="written again"):
+        writer.publish(1, [shard])
+    assert not old.is_stale()
+
+
+@pytest.mark.parametrize("compress", [False, True])
+def test_a_vector_of_one_nan_is_not_missing(path, compress):
+    tree = kdstore.build(
+        [[0], [1]], path, columns={"a": np.array([[np.nan], [1]])}, compress=compress
+    )
+    assert not tree.columns["a"].is_missing().any()
+
+
+def test_many_interleaved_shards_are_read_in_row_order(rng, path):
+    writer, rows = ShardWriter(path, 1), np.sort(rng.permutation(600).reshape(6, 100))
+    names = [writer.write_points(i, x[:, None], x, columns={"a": x}) for i, x in enumerate(rows)]
+    pieces = writer.publish(600, names).columns["a"]._pieces(64)
+    assert [x for piece in pieces for x in piece.to_list()] == list(range(600))
+
+
 def test_shards_that_are_written_again_get_the_folders_access(path):
     previous = os.umask(0o077)
     try:

@@ -84,13 +84,13 @@ class Rows {
     return is_one ? found[0].first() : found[0].parts();
   }
 
-  // The places of plain rows; NotImplemented for any other key.
-  nb::object places(nb::handle key) {
+  // The places of at most so many plain rows; NotImplemented for any other key.
+  nb::object places(nb::handle key, size_t most_rows, bool is_cold) {
     std::vector<i64> rows;
-    if (!read_rows(key, ~size_t{0}, rows)) return nb::not_implemented();
+    if (!read_rows(key, most_rows, rows)) return nb::not_implemented();
     const NewArray<i64> places(rows.size());
     Reading::steadily(is_in_files_, [&](Reading& reading) {
-      locate(rows, reinterpret_cast<u64*>(places.data), reading);
+      locate(rows, reinterpret_cast<u64*>(places.data), reading, is_cold);
     });
     return places.object;
   }
@@ -148,8 +148,8 @@ class Rows {
     return std::all_of(given, given + PyArray_DIM(array, 0), [&](i64 x) { return add(x, rows); });
   }
 
-  void locate(const std::vector<i64>& rows, u64* out, Reading& reading) {
-    RowPlaces places(rows.data(), rows.size(), out);
+  void locate(const std::vector<i64>& rows, u64* out, Reading& reading, bool is_cold = false) {
+    RowPlaces places(rows.data(), rows.size(), out, is_cold);
     for (u32 number = 0; number < shards_.size(); ++number) {
       const RowRange range = shards_[number];
       if (!places.seeks_any_of(range.first, range.end)) continue;
@@ -320,7 +320,7 @@ void bind_rows(nb::module_& module) {
            "n"_a, "m"_a, exact("shards"), "holders"_a, "forms"_a, exact_or_none("kept"),
            "is_in_files"_a, "opener"_a)
       .def("values", &Rows::values, "column"_a, "key"_a.none(), "most_rows"_a)
-      .def("places", &Rows::places, "key"_a.none())
+      .def("places", &Rows::places, "key"_a.none(), "most_rows"_a, "is_cold"_a)
       .def("parts_at", &Rows::parts_at, exact("places"), "coordinates"_a, "numbers"_a);
   module.def("distinct_places", distinct_places, exact("places"), exact("slot_counts"));
   module.attr("POSITION_BITS") = kPositionBits;

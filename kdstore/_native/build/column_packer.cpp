@@ -75,7 +75,7 @@ void ColumnPacker::add_numbers(const u8* items, const u8* missing, size_t count)
   }
 }
 
-// It flags NaN too.
+// NaN counts as a gap, since it has no place in the order.
 void ColumnPacker::write_keys(const u64* bits, size_t count, i64* keys, u8* is_gap) const {
   const auto from_floats = [&](auto float_of) {
     for (size_t i = 0; i < count; ++i) {

@@ -103,9 +103,10 @@ void Column::read_gaps(u64 first, size_t count, u8* missing, u8* numbers) const 
     gaps.read(first + at, size, some);
     u64 any = 0;
     for (size_t i = 0; i < size; ++i) missing[at + i] = some[i] != kNoGap, any |= some[i];
-    for (size_t i = 0; any & kUsualNaN && numbers && has_numbers && i < size; ++i) {
+    for (size_t i = 0; any & kUsualNaN && has_numbers && i < size; ++i) {
       if (some[i] != kUsualNaN) continue;
-      missing[at + i] = false, std::memcpy(numbers + (at + i) * length * width, &nan, width);
+      missing[at + i] = false;
+      if (numbers) std::memcpy(numbers + (at + i) * length * width, &nan, width);
     }
   }
 }

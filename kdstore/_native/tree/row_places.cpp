@@ -58,8 +58,8 @@ void find_slots(const Tree& tree, const RowIndex& index, const i64* rows, size_t
   }
 }
 
-RowPlaces::RowPlaces(const i64* rows, size_t count, u64* out)
-    : rows_(rows), count_(count), out_(out) {
+RowPlaces::RowPlaces(const i64* rows, size_t count, u64* out, bool is_cold)
+    : rows_(rows), count_(count), out_(out), lookup_cost_(is_cold ? 1024 : 16) {
   std::fill_n(out, count, kNoPlace);
   sought_.reserve(count);
   for (size_t i = 0; i < count; ++i) {
@@ -73,8 +73,8 @@ bool RowPlaces::seeks_any_of(u64 first_row, u64 end_row) const {
 }
 
 bool RowPlaces::are_many_for(const Segment& segment) const {
-  constexpr size_t kScannedForOneLookedUp = 16, kLeastScanning = 256;
-  return sought_.size() > segment.slots() / kScannedForOneLookedUp + kLeastScanning;
+  constexpr size_t kLeastScanning = 256;
+  return sought_.size() > segment.slots() / lookup_cost_ + kLeastScanning;
 }
 
 void RowPlaces::find_in(const Segment& segment, u32 number, const RowIndex& index, u64 first_row,

@@ -15,8 +15,9 @@ void find_slots(const Tree& tree, const RowIndex& index, const i64* rows, size_t
 
 class RowPlaces {
  public:
-  // `out` gets a place for each of `rows` that is live, and kNoPlace for any other.
-  RowPlaces(const i64* rows, size_t count, u64* out);
+  // `out` gets a place for each of `rows` that is live, and kNoPlace for any other. If the
+  // segments are cold, each lookup will read a page from the disk.
+  RowPlaces(const i64* rows, size_t count, u64* out, bool is_cold);
 
   bool seeks_any_of(u64 first_row, u64 end_row) const;
 
@@ -36,6 +37,7 @@ class RowPlaces {
   const i64* const rows_;
   const size_t count_;
   u64* const out_;
+  const size_t lookup_cost_;            // in rows scanned
   std::vector<size_t> sought_;          // places among the rows; those found by a scan stay
   std::optional<NumberTable> scanned_;  // the places of those
 };

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from kdstore.arguments.columns import pieces_of
 from kdstore.building.column_spool import ColumnSpool
-from kdstore.building.copying import StoredPoints, forget_checks, stored_values
+from kdstore.building.copying import StoredPoints, forget_checks
 from kdstore.building.new_columns import require_few_columns, values_in
 from kdstore.building.row_values import RowValues
 from kdstore.building.segment_plan import SegmentPlan, add_values
@@ -15,12 +15,13 @@ from kdstore.building.workspace import Workspace
 from kdstore.changes.member_stores import MemberStore
 from kdstore.columns.stash import Room
 from kdstore.format.column_types import ColumnType, within_header
+from kdstore.index.categories import with_live_categories
 from kdstore.index.contents import Contents
 from kdstore.index.members import Member
 from kdstore.storage.draft import Blueprint
 
 
-class Setting(NamedTuple):
+class ColumnChange(NamedTuple):
     """The columns that an index is to have, and values for those among them that are new."""
 
     types: dict[str, ColumnType]
@@ -28,7 +29,7 @@ class Setting(NamedTuple):
     adds_rows: bool  # whether rows that have no slot are to get one
 
     @classmethod
-    def of(cls, given: Mapping[str, Any], contents: Contents, room: Room) -> "Setting":
+    def of(cls, given: Mapping[str, Any], contents: Contents, room: Room) -> "ColumnChange":
         """Read the caller's values for every row. None drops a column."""
         summary, dropped = contents.summary, [name for name in given if given[name] is None]
         if unknown := [name for name in dropped if name not in summary.columns]:
@@ -40,10 +41,11 @@ class Setting(NamedTuple):
             name: _spooled(name, x, summary.n, room) for name, x in given.items() if x is not None
         }
         values = values_in(spools, range(summary.n))
-        types = {
-            name: x for name, x in (summary.columns | values.types).items() if name not in dropped
-        }
-        return cls(within_header(types), values, lacks_skipped_rows(contents))
+        adds_rows, types = lacks_skipped_rows(contents), summary.columns | values.types
+        for name, own in values.types.items() if not adds_rows else ():
+            types[name] = with_live_categories(own, values.column(name), contents)
+        kept = {name: own for name, own in types.items() if name not in dropped}
+        return cls(within_header(kept), values, adds_rows)
 
     def described(self, contents: Contents) -> Contents:
         """Return the contents as they will be, but for their members."""
@@ -69,6 +71,8 @@ class Setting(NamedTuple):
             plans.append(no_points.gather().as_plan(in_memory=True))
         if plans:
             add_values(plans, self.values, workspace, keep_others=self.adds_rows)
+        for name in self.types.keys() - self.values.types.keys() if self.adds_rows else ():
+            plans[-1].set_missing(name, self.types[name])
         for number, old in enumerate(shards):
             new = Member.of_shard(store.keep_plan(plans.pop(0), self.types), old.extent.layer)
             shards[number] = old.rewritten_as(new)
@@ -76,6 +80,10 @@ class Setting(NamedTuple):
             layer = shards[-1].extent.layer if shards else 0
             shards.append(Member.of_shard(store.keep_plan(plans[0], self.types), layer))
         return replace(self.described(contents), shards=shards)
+
+    def keeps_slots(self, contents: Contents) -> bool:
+        """Return whether the columns that stay as they are can be copied into one file."""
+        return contents.parts is None and not (self.adds_rows and contents.summary.columns)
 
     def as_one_index(self, contents: Contents, workspace: Workspace, **facts: Any) -> Blueprint:
         """Plan the same for an index that is one file, whose rows stay as they are."""
@@ -97,19 +105,9 @@ class Setting(NamedTuple):
 def lacks_skipped_rows(contents: Contents) -> bool:
     """Return whether some rows have no slot, and are known to have been skipped and not deleted.
 
-    Without columns a skipped row has no slot, and nothing tells it from one that is deleted.
+    A row may be skipped and have no slot, and then nothing tells it from one that is deleted.
     """
-    summary = contents.summary
-    has_all = sum(x.live_slots for x in contents.shards) == summary.n
-    return not (has_all or summary.columns or summary.history.deleted)
-
-
-def migrated(contents: Contents, store: MemberStore) -> Contents:
-    """Move the columns that lie in parts into the shards. The same object comes back if none do."""
-    if contents.parts is None:
-        return contents
-    values = stored_values(contents, contents.parts, store.workspace.room)
-    return Setting(values.types, values, adds_rows=True).applied(contents, store)
+    return not (contents.has_every_row or contents.summary.history.has_lost_rows)
 
 
 def _spooled(name: str, given: Any, n: int, room: Room) -> ColumnSpool:
