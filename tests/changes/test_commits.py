@@ -339,7 +339,7 @@ def test_new_files_get_the_indexs_access(path, folder, all_in_files):
 
 @BOTH
 def test_damage_is_not_merged_into_a_new_segment(path, folder):
-    tree = kdstore.build(line(0, 9000), path, folder=folder)
+    tree = kdstore.build(line(0, 9000), path, folder=folder, compress=False)
     tree.query(line(0, 9000))
     np.memmap(path / tree.shards[0] if folder else path, mode="r+")[40_000] ^= 1
     with pytest.raises(FormatError, match="checksum"):

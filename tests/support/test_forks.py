@@ -42,7 +42,7 @@ FORK = """
 @pytest.mark.parametrize(
     ("owner", "name", "in_thread", "afterwards", "expected"),
     [
-        ("kdstore.shard_writer", "describe", "publish()", "publish()", "3"),
+        ("kdstore.changes.folder", "require_members", "publish()", "publish()", "3"),
         (
             "kdstore.index.members",
             "Segment",
