@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from kdstore._native import kernels
-from kdstore.arguments.libraries import Slices, is_library_column, slices_of
+from kdstore.arguments.libraries import Slices, is_library_column, slices_of, struct_fields
 from kdstore.arguments.numbers import bare
 from kdstore.arguments.storing import as_storable, storable_objects
 from kdstore.arguments.units import Measured, unit_name, unit_of
 from kdstore.columns.cast import concat
 from kdstore.columns.times import DURATIONS, MOMENTS, in_stored_unit, times_of
 from kdstore.columns.values import Values
-from kdstore.format.column_types import BINARY, TEXT, UNTYPED, ColumnType
+from kdstore.format.column_types import BINARY, MAX_VECTOR_LENGTH, TEXT, UNTYPED, ColumnType
 from kdstore.support.arrays import FIRST_GAP, NO_LIMIT, Array, is_missing_type
 
 _SCAN_STEP = 1 << 16
@@ -46,8 +46,7 @@ def pieces_of(name: str, given: Any, count: int | None, most_bytes: int) -> Iter
 def _pieces(
     name: str, given: Any, count: int | None, most_bytes: int, to_store: bool
 ) -> Iterator[Values]:
-    is_sequence = hasattr(given, "__len__") and getattr(given, "shape", [0]) != ()
-    if isinstance(given, str | bytes | Mapping | Set) or not is_sequence:
+    if not is_sequence(given):
         raise TypeError(f"column {name!r} must be a sequence with one value for each row")
     if count not in (None, size := len(given)):
         raise ValueError(f"column {name!r} has {size} values for {count} rows")
@@ -69,6 +68,45 @@ def _pieces(
         yield from [values] if most_bytes == NO_LIMIT else values.pieces(most_bytes)
         if (start := start + len(values)) >= size:
             return
+
+
+def is_sequence(given: Any) -> bool:
+    is_sized = hasattr(given, "__len__") and getattr(given, "shape", [0]) != ()
+    return is_sized and not isinstance(given, str | bytes | Mapping | Set)
+
+
+def without_structs(columns: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Put each struct's fields in its place, at any depth, with dotted names."""
+    flat: dict[Any, Any] = {}
+    for name, given in columns.items():
+        is_plain = type(given) is np.ndarray and not given.dtype.hasobject
+        may_nest = not (is_plain or hasattr(type(given), "_pieces")) and is_sequence(given)
+        fields = struct_fields(given) if may_nest and isinstance(name, str) else None
+        if not fields:
+            flat[name] = given
+            continue
+        for field, own in without_structs({f"{name}.{x}": fields[x] for x in fields}).items():
+            if field in columns or field in flat:
+                raise ValueError(f"{field!r} is both a column and a field of the struct {name!r}")
+            flat[field] = own
+    return flat
+
+
+def require_storable(name: str, values: Values, remedy: str = "leave it out") -> None:
+    """Raise unless an index has a type for the values."""
+    if not values.type.is_known:
+        raise (ValueError if values.type in TOO_LARGE else TypeError)(
+            f"column {name!r} must hold numbers, booleans, text, binary, decimals, dates, "
+            f"timestamps, durations, or vectors of one length up to {MAX_VECTOR_LENGTH:,}, all of "
+            f"one kind; not {values.type}{lengths_in(values)}. Convert it, or {remedy}"
+        )
+
+
+def lengths_in(values: Values) -> str:
+    """Name two lengths of its lists for a message, if they differ."""
+    items = values[:_SCAN_STEP].to_numpy() if values.type.is_foreign else ()
+    lengths = sorted({len(x) for x in items if is_sequence(x)})
+    return f" with lengths from {lengths[0]} to {lengths[-1]}" if len(lengths) > 1 else ""
 
 
 def as_numpy(column: Any) -> Array:

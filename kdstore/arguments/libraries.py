@@ -69,7 +69,7 @@ def struct_fields(column: Any) -> dict[str, Any] | None:
         return {x: column.struct.field(x) for x in column.struct.fields} if is_struct else None
     if hasattr(dtype, "pyarrow_dtype"):
         return struct_fields(getattr(column, "array", column).__arrow_array__())
-    if "pyarrow" in libraries:
+    if "pyarrow" in libraries and is_library_column(column):
         if not sys.modules["pyarrow"].types.is_struct(column.type):
             return None
         return {field.name: x for field, x in zip(column.type, column.flatten(), strict=True)}

@@ -87,6 +87,8 @@ def distance(value: Any, name: str, geometry: Geometry) -> float:
 
 
 def column_names(names: Any, what: str) -> tuple[str, ...]:
+    if not hasattr(names, "__iter__") and not hasattr(type(names), "__getitem__"):
+        raise TypeError(f"{what} must be a name or a list of names, not {names!r:.80}")
     listed = (names,) if isinstance(names, str) else tuple(islice(names, _MOST_NAMES + 1))
     if len(listed) > _MOST_NAMES:
         raise ValueError(f"{what} has too many names; the limit is {_MOST_NAMES:,}")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
-from kdstore.columns.cast import unify, with_categories
+from kdstore.columns.cast import unify, with_categories, with_scale
 from kdstore.format.column_types import UNTYPED, ColumnType, within_header
 
 
@@ -35,8 +35,8 @@ def _agreed_type(name: str, pieces: Sequence[PieceTypes], may_cast: bool) -> Col
     for place, own in filled:
         if _essence(own, may_cast) != _essence(agreed, may_cast):
             raise ValueError(
-                f"column {name!r} is {own} in {place}, but {agreed} before; "
-                "it must have one type throughout"
+                f"column {name!r} is {with_scale(own)} in {place}, but {with_scale(agreed)} "
+                f"before; it must have one type throughout{_remedy(own, agreed)}"
             )
         agreed = unify(name, agreed, own._replace(categories=None), widen=True)
     for unit in dict.fromkeys(own.unit for own in types):
@@ -49,6 +49,17 @@ def _agreed_type(name: str, pieces: Sequence[PieceTypes], may_cast: bool) -> Col
         for listed in dict.fromkeys(own.categories for own in types):
             agreed = with_categories(agreed, listed or ())
     return agreed
+
+
+def _remedy(own: ColumnType, agreed: ColumnType) -> str:
+    if own.digits and agreed.digits:
+        return ". Give every piece as many digits after the point, as Decimal.quantize does"
+    if {own.name, agreed.name} == {"text", "binary"}:
+        return (
+            ". Bytes that are all UTF-8 are taken for text; to keep them binary, give the columns "
+            "as a kdstore.Table of Arrow's binary arrays"
+        )
+    return ""
 
 
 def _essence(own: ColumnType, may_cast: bool) -> tuple[Any, ...]:

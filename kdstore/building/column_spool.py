@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from kdstore.arguments.columns import TOO_LARGE
+from kdstore.arguments.columns import require_storable
 from kdstore.columns.cast import (
     cast,
     coded,
@@ -14,7 +14,7 @@ from kdstore.columns.cast import (
 )
 from kdstore.columns.stash import Room, Stash
 from kdstore.columns.values import Values
-from kdstore.format.column_types import BINARY, MAX_VECTOR_LENGTH, UNTYPED, ColumnType
+from kdstore.format.column_types import BINARY, UNTYPED, ColumnType
 from kdstore.support.errors import RowError
 
 _STEP_VALUES = 1 << 12
@@ -24,17 +24,8 @@ def storable(name: Any, values: Values) -> Values:
     """Return the values in a type that an index can store, or raise."""
     if not isinstance(name, str):
         raise TypeError(f"column names must be text, not {name!r}")
-    if values.type.is_known:
-        return values
-    raise (ValueError if values.type in TOO_LARGE else TypeError)(
-        f"column {name!r} must hold numbers, booleans, text, binary, decimals, dates, timestamps, "
-        f"durations, or vectors of one length up to {MAX_VECTOR_LENGTH:,}, all of one kind; "
-        f"not {values.type}. {_remedy(name)}"
-    )
-
-
-def _remedy(name: str) -> str:
-    return f"Convert it, or leave it out, as all,-{name} does"
+    require_storable(name, values)
+    return values
 
 
 def _are_float16(values: Values) -> bool:
@@ -117,7 +108,7 @@ class ColumnSpool:
                 raise ValueError(f"{column} is {own} in the index, and {error.cause}") from None
             refusal = later_misfit(self.name, values.type, own, error, len(self.stash))
             raise ValueError(
-                f"{refusal}. {_remedy(self.name)}" if own.length else refusal
+                f"{refusal}. Convert it, or leave it out" if own.length else refusal
             ) from None
         if own.digits:
             self.type = values.type

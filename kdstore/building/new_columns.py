@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from kdstore.arguments.columns import pieces_of
+from kdstore.arguments.column_choice import stored_as
+from kdstore.arguments.columns import pieces_of, values_of, without_structs
 from kdstore.building.column_spool import ColumnSpool
 from kdstore.building.row_values import RowValues
 from kdstore.columns.stash import Room
@@ -31,15 +32,24 @@ class NewColumns:
     def append(self, columns: dict[Any, Any], count: int) -> None:
         """Add the next `count` rows. Columns that trace a row to its file may be left out."""
         absent = {x: Values.all_missing(UNTYPED, count) for x in self._traces if x not in columns}
-        given = absent | columns
+        given = absent | without_structs(columns)
+        for name in [x for x in given if self._columns and x not in self._columns]:
+            fields = stored_as(name, self.spools)
+            if fields != [name] and values_of(name, given[name], count).is_blank:  # null structs
+                del given[name]
+                given = dict.fromkeys(fields, Values.all_missing(UNTYPED, count)) | given
         for name, spool in self._check_names(list(given)).items():
             for values in pieces_of(name, given[name], count, self._room.piece_bytes):
                 spool.append(values)
         self.count += count
 
+    @property
+    def spools(self) -> dict[str, ColumnSpool]:
+        return self._columns or {}
+
     def at_rows(self, rows: Any) -> RowValues:
         """Return all the values, for a range or a stash of as many rows."""
-        return values_in(self._columns or {}, rows)
+        return values_in(self.spools, rows)
 
     def _check_names(self, names: list[Any]) -> dict[str, ColumnSpool]:
         if self._columns is None:

@@ -41,7 +41,7 @@ class Change(NamedTuple):
         if set_columns is not None:
             for name, part in parts_of(set_columns, "set_columns"):
                 require_row_order(part, name)
-        given = {} if set_columns is None else named_columns(set_columns)
+        given = {} if set_columns is None else named_columns(set_columns, "set_columns")
         return cls(append, delete, given, Options.checked(**options))
 
     def with_rows_below(self, n: int) -> "Change":

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from kdstore.arguments.columns import pieces_of
+from kdstore.arguments.column_choice import stored_as
+from kdstore.arguments.columns import is_sequence
 from kdstore.building.column_spool import ColumnSpool
 from kdstore.building.copying import StoredPoints, forget_checks
-from kdstore.building.new_columns import require_few_columns, values_in
+from kdstore.building.new_columns import NewColumns, require_few_columns, values_in
 from kdstore.building.row_values import RowValues
 from kdstore.building.segment_plan import SegmentPlan, add_values
 from kdstore.building.tree_build import TreeBuild
@@ -18,6 +19,7 @@ from kdstore.format.column_types import ColumnType, within_header
 from kdstore.index.categories import with_live_categories
 from kdstore.index.contents import Contents
 from kdstore.index.members import Member
+from kdstore.ingest.names import axis_headings, axis_names
 from kdstore.storage.draft import Blueprint
 
 
@@ -31,15 +33,28 @@ class ColumnChange(NamedTuple):
     @classmethod
     def of(cls, given: Mapping[str, Any], contents: Contents, room: Room) -> "ColumnChange":
         """Read the caller's values for every row. None drops a column."""
-        summary, dropped = contents.summary, [name for name in given if given[name] is None]
+        summary = contents.summary
+        axes = {*axis_names(summary.geometry), *axis_headings(summary.geometry)}
+        if moved := [name for name in given if name in axes and name not in summary.columns]:
+            raise ValueError(
+                f"set_columns has {moved[0]!r}, which is an axis; to move points, delete and "
+                "append them"
+            )
+        dropped = [
+            x for name in given if given[name] is None for x in stored_as(name, summary.columns)
+        ]
         if unknown := [name for name in dropped if name not in summary.columns]:
             raise ValueError(
                 f"set_columns drops {unknown[0]!r}, but the index has {list(summary.columns)}"
             )
-        require_few_columns(len({*summary.columns, *given}) - len(dropped))
-        spools = {
-            name: _spooled(name, x, summary.n, room) for name, x in given.items() if x is not None
-        }
+        spools: dict[str, ColumnSpool] = {}
+        for name in (x for x in given if given[x] is not None):
+            fields = _spooled(name, given[name], summary.n, room)
+            if name not in fields:  # a struct replaces all that had its name
+                dropped += stored_as(name, summary.columns)
+            spools |= fields
+        dropped = [name for name in dropped if name not in spools]
+        require_few_columns(len({*summary.columns, *spools}.difference(dropped)))
         values = values_in(spools, range(summary.n))
         adds_rows, types = lacks_skipped_rows(contents), summary.columns | values.types
         for name, own in values.types.items() if not adds_rows else ():
@@ -110,13 +125,18 @@ def lacks_skipped_rows(contents: Contents) -> bool:
     return not (contents.has_every_row or contents.summary.history.has_lost_rows)
 
 
-def _spooled(name: str, given: Any, n: int, room: Room) -> ColumnSpool:
-    spool = ColumnSpool(name, room)
+def _spooled(name: str, given: Any, n: int, room: Room) -> dict[str, ColumnSpool]:
+    """Gather a column, or each field of a struct."""
+    new = NewColumns(room)
     for chunk in given if isinstance(given, Iterator) else [given]:
-        for values in pieces_of(name, chunk, n if chunk is given else None, room.piece_bytes):
-            if len(spool.stash) + len(values) > n:
-                raise ValueError(f"column {name!r} has more than {n} values for {n} rows")
-            spool.append(values)
-    if len(spool.stash) < n:
-        raise ValueError(f"column {name!r} has {len(spool.stash)} values for {n} rows")
-    return spool
+        if chunk is not given and not is_sequence(chunk):
+            raise TypeError(
+                f"the iterator for column {name!r} must yield chunks of values, such as lists or "
+                f"arrays, not {chunk!r:.80}"
+            )
+        if new.count + (count := n if chunk is given else len(chunk)) > n:
+            raise ValueError(f"column {name!r} has more than {n} values for {n} rows")
+        new.append({name: chunk}, count)
+    if new.count < n:
+        raise ValueError(f"column {name!r} has {new.count} values for {n} rows")
+    return new.spools or {name: ColumnSpool(name, room)}

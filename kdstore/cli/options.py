@@ -155,7 +155,7 @@ _QUERY = [
     ),
     Option(
         "--columns NAMES",
-        'the only stored columns to give, with commas; "" gives none',
+        'the only stored columns to give, with commas, or all,-NAME; "" gives none',
         type=lambda text: values.names(text) if text else [],
         action="extend",
         default=None,

@@ -10,6 +10,7 @@ import numpy as np
 
 import kdstore
 from kdstore import Table
+from kdstore.arguments.column_choice import among_stored
 from kdstore.arguments.scalars import distance
 from kdstore.arguments.units import Measured, unit_name
 from kdstore.cli.index import column_called, geometry_of, input_files, typed_points
@@ -86,9 +87,9 @@ class _Tally:
 def _results(tree: kdstore.KDTree, files: Any, options: argparse.Namespace) -> Iterator[Table]:
     k = options.k or (1 if options.radius is None else None)
     radius, coordinates = options.radius, options.coordinates
-    columns = options.columns and [
-        column_called(tree, x, "--columns").name for x in options.columns
-    ]
+    columns = options.columns and among_stored(
+        options.columns, tree.columns, lambda x: column_called(tree, x, "--columns").name
+    )
     match = Match(
         tree._live(), k, radius, options.how, options.p, options.workers, coordinates, columns
     )

@@ -96,8 +96,14 @@ def later_misfit(
     """Word the failure to cast a later piece, which starts at `first_row` if that is known."""
     place = "later" if first_row is None else f"at row {first_row + error.row}"
     return (
-        f"column {name!r} is {own} {place}, but was {wanted}; it needs one type, and {error.cause}"
+        f"column {name!r} is {with_scale(own)} {place}, but was {with_scale(wanted)}; "
+        f"it needs one type, and {error.cause}"
     )
+
+
+def with_scale(own: ColumnType) -> str:
+    """Name a type so that decimals can be told apart."""
+    return f"{own} of scale {own.digits[1]}" if own.digits else str(own)
 
 
 def concat(name: str, pieces: Sequence[Values]) -> Values:

@@ -117,7 +117,8 @@ def _refusal(own: ColumnType, cell: str, error: ValueError) -> str:
 
 def bytes_in(cell: str) -> bytes:
     try:
-        return base64.b64decode(cell, validate=True)
+        # CSV guards a leading + against spreadsheets.
+        return base64.b64decode(cell[cell.startswith("'+") :], validate=True)
     except ValueError:
         raise ValueError("it is not base64") from None
 

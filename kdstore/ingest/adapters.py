@@ -53,18 +53,18 @@ def frame_of(values: Any) -> Frame | None:
     return _of_pandas(values, libraries) if "pandas" in libraries else _of_other(values, libraries)
 
 
-def named_columns(columns: Any) -> dict[Any, Any]:
+def named_columns(columns: Any, what: str = "columns") -> dict[Any, Any]:
     """Return the columns of a mapping or a frame, by the labels that it has for them."""
     if isinstance(columns, NamedValues):
         return columns._columns
     if isinstance(columns, Mapping):
-        require_same_labels(parts_of(columns, "columns"))
+        require_same_labels(parts_of(columns, what))
         return dict(columns)
     frame = frame_of(columns)
     if frame is None and hasattr(columns, "keys"):
         return {name: columns[name] for name in columns.keys()}  # noqa: SIM118
     if frame is None or frame.is_only_points or len(frame.shape) != 1:
-        raise TypeError(f"columns must map names to values, not be a {type(columns).__name__}")
+        raise TypeError(f"{what} must map names to values, not be a {type(columns).__name__}")
     if len(set(frame.labels)) < len(frame.labels):
         raise ValueError("two of the columns have one name")
     return {name: frame.measured(place) for place, name in enumerate(frame.labels)}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kdstore.arguments.columns import as_numpy
+from kdstore.arguments.columns import as_numpy, values_of
 from kdstore.arguments.libraries import is_library_column, struct_fields
 from kdstore.arguments.numbers import FLOAT32, FLOAT64, as_array, as_floats, natural_dtype
 from kdstore.arguments.units import Measured, unit_of
@@ -83,6 +83,15 @@ class Frame(TableSource):
             if name not in self.names and name[:dot] in self.names:
                 self.fields_of(self.names.index(name[:dot]))
         return super().column(name, advice)
+
+    def allow_null_struct(self, name: str) -> None:
+        for struct in (name[:i] for i, letter in enumerate(name) if letter == "."):
+            if name in self.names or struct not in self.names:
+                continue
+            place = self.names.index(struct)
+            if self.fields_of(place) is None and values_of(struct, self.values(place)).is_blank:
+                self.taken_apart = [*self.taken_apart, place]
+                self.add(name, partial(self.values, place))
 
     def fields_of(self, column: int) -> list[int] | None:
         if column not in self._fields:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from kdstore.arguments.column_choice import Choice, stored_as
 from kdstore.ingest.names import matches
 from kdstore.ingest.options import Target
 from kdstore.ingest.source import Axis, Kept, TableSource
@@ -15,13 +16,13 @@ class Request:
     def __init__(self, source: TableSource, target: Target) -> None:
         self._source, self._target = source, target
         words = source.options.keep or self._by_default()
-        self.has_all = "all" in words and not self._is_own("all")
-        rules = [x for x in words if self.has_all and (x == "all" or self._leaves_out(x))]
-        self._left_out = [rule[1:] for rule in rules if rule != "all"]
-        self._ahead_of_all = len(set(words[: words.index("all")]) - set(rules)) if rules else 0
+        choice = Choice.of(words, self._is_own)
+        if source.is_tree:
+            choice = choice.with_fields((source.names or ())[len(source.own_axes) :])
+        named, self.has_all, self._left_out, self._ahead_of_all = choice
         self._named: dict[str, Kept] = {}
         self._failure: ValueError | None = None
-        for word in (x for x in words if x not in rules):
+        for word in named:
             try:
                 name, kept = self._find(word)
             except ValueError as error:  # if the coordinates are wrong too, that is said first
@@ -84,10 +85,11 @@ class Request:
             return ()
         if source.is_tree and target.use == "build":
             return (source.names or ())[len(source.own_axes) :]
+        supplied = {x for name in target.supplied or () for x in stored_as(name, target.stored)}
         return [
             name
             for name, own in target.stored.items()
-            if name not in (target.supplied or ())
+            if name not in supplied
             and (source.is_file or not own.traces or name in (source.names or ()))
         ]
 
@@ -106,6 +108,8 @@ class Request:
             name, _, asked = (x.strip() for x in name.rpartition(":"))
         if source.is_file and self._is_trace(name):
             return name, Kept(None, asked)
+        if name in self._target.stored:
+            source.allow_null_struct(name)
         advice = f"; to keep the others, put all before {name}" * self._leaves_out(name)
         return name, Kept(source.column(name, advice), asked)
 

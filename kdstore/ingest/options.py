@@ -50,6 +50,11 @@ class ReadOptions(NamedTuple):
         flag = f"--{'no-' if value is False else ''}{name.replace('_', '-')}"
         return f"{flag} {value}" if isinstance(value, str) else flag
 
+    def leaving_out(self, name: str) -> str:
+        """Say how to keep all of a file's columns but one."""
+        words = f"all,-{name}" if self.on_command_line else f'["all", "-{name}"]'
+        return f"leave it out, as {words} does"
+
     def either(self, name: str) -> str:
         """Write both settings of an option that is on or off."""
         return f"{self.spelled(name, True)} or {self.spelled(name, False)}"

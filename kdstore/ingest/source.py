@@ -154,6 +154,9 @@ class TableSource(ABC):
             return int(name) - 1
         raise ValueError(f"{self.label} has no column {name!r}; it has {self.listing()}{advice}")
 
+    def allow_null_struct(self, name: str) -> None:  # noqa: B027
+        """Give it a field of this dotted name, if the struct is there but always missing."""
+
     def all_columns(self) -> dict[str, int]:
         """Return the columns that "all" stands for, by heading."""
         return self.headings()

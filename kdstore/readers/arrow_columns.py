@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kdstore.arguments.columns import as_numpy, values_of
+from kdstore.arguments.columns import as_numpy, lengths_in, values_of
 from kdstore.support.arrays import Array
 from kdstore.support.extras import needs
 from kdstore.support.interrupts import interrupt_deferred
@@ -136,7 +136,8 @@ def as_stored(column: ArrowColumn, array: Any) -> Any:
     if pa.types.is_nested(array.type):
         if not (vectors := values_of(column.name, array, to_store=True)).type.is_known:
             raise ValueError(
-                f"it holds {array.type}, and not vectors of numbers, all of one length"
+                f"it holds {array.type}{lengths_in(vectors)}, and not vectors of numbers, "
+                "all of one length"
             )
         return vectors
     is_kept = is_any(array.type, *_PLAIN, *BYTES, "fixed_size_binary", "decimal")

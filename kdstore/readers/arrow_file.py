@@ -18,7 +18,7 @@ from kdstore.ingest.names import likely_choices, matches
 from kdstore.ingest.source import Batch, Plan
 from kdstore.readers import arrow_columns as arrow
 from kdstore.readers.arrow_columns import BYTES, LISTS, TEXTS, ArrowColumn, decoded, is_any
-from kdstore.readers.arrow_points import points_in, shape_of, srid_of, why_no_point
+from kdstore.readers.arrow_points import as_wkb, points_in, shape_of, srid_of, why_no_point
 from kdstore.readers.file_source import CHUNK_VALUES, Block, TypedFile, reading
 from kdstore.readers.geoparquet import GeometryColumn, declared_geometries
 from kdstore.support.arrays import Array
@@ -270,7 +270,7 @@ class ArrowFile(TypedFile):
         try:
             if place in self._geometries:
                 if is_any(column.type, "nested"):
-                    raise ValueError("it holds geometries that are not WKB")
+                    return as_wkb(decoded(array), self._geometries[place].encoding)
                 return values_of(column.name, decoded(array))  # binary, even if it is UTF-8
             stored = arrow.as_stored(column, array)
             is_spelled = place in self._spelled and is_any(decoded(array[:0]).type, "decimal")
@@ -278,7 +278,7 @@ class ArrowFile(TypedFile):
         except (ValueError, NotImplementedError) as error:
             name = next(x for x, i in self.headings().items() if i == place)
             raise ValueError(
-                f"{label} cannot be stored: {error!s:.200}. Leave it out, as all,-{name} does"
+                f"{label} cannot be stored: {error!s:.200}; {self.options.leaving_out(name)}"
             ) from None
 
 

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from kdstore.arguments.columns import as_numpy
+from kdstore.columns.values import Values
+from kdstore.format.column_types import BINARY
 from kdstore.ingest.options import ReadOptions
-from kdstore.readers.arrow_columns import BYTES, TEXTS, decoded, is_any
+from kdstore.readers.arrow_columns import BYTES, LISTS, TEXTS, decoded, is_any
 from kdstore.readers.geoparquet import GeometryColumn
 from kdstore.readers.text.numbers import NumberParser
 from kdstore.readers.text.shapes import not_a_point, other_srid, point_in, shape_in
@@ -90,6 +92,33 @@ def points_in(array: Any, geometry: GeometryColumn) -> Floats:
         is_single = as_numpy(array.value_lengths().fill_null(0)) == 1
         points[is_single] = points_in(array.filter(is_single).flatten(), GeometryColumn())
     return points
+
+
+def as_wkb(array: Any, encoding: str) -> Values:
+    """Write geometries that are in one of GeoArrow's own layouts as ISO's WKB."""
+    if _BY_NAME.get(encoding) not in _SHAPES[:6]:
+        raise ValueError(f"it holds geometries as {encoding!r}, which is not converted to WKB")
+    point = array.type
+    while is_any(point, *LISTS) and is_any(point.value_type, "nested"):
+        point = point.value_type
+    is_struct = is_any(point, "struct")
+    axes = "".join(x.name for x in point) if is_struct else point.value_field.name
+    count = point.num_fields if is_struct else getattr(point, "list_size", 2)
+    extras = 2000 if axes == "xym" else {3: 1000, 4: 3000}.get(count, 0)
+
+    def body(value: Any, shape: int) -> bytes:
+        if shape == _POINT:
+            numbers = list(value.values()) if is_struct else value
+            return np.array(numbers, "<f8").tobytes()
+        # A line is bare points and a polygon bare lines, but a multiple shape has whole ones.
+        parts = (body(x, shape - 1) if shape < _MULTIPOINT else whole(x, shape - 3) for x in value)
+        return struct.pack("<I", len(value)) + b"".join(parts)
+
+    def whole(value: Any, shape: int) -> bytes:
+        return struct.pack("<BI", 1, shape + extras) + body(value, shape)
+
+    own = _SHAPES.index(_BY_NAME[encoding]) + 1
+    return Values.of_texts([x if x is None else whole(x, own) for x in array.to_pylist()], BINARY)
 
 
 def _from_wkt(texts: Any, srid: int | None) -> Floats:

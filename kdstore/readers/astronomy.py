@@ -121,7 +121,7 @@ class FitsFile(SavedSkyFile, TypedFile):
         if about.format.format in "PQ":
             raise ValueError(
                 f"{self.path}: column {name!r} holds arrays of varying length, which are not read; "
-                f"leave it out, as all,-{name} does"
+                + self.options.leaving_out(name)
             )
         if (null := unsigned_null(about)) is not None:
             self.options.note(

@@ -146,7 +146,7 @@ class FileSource(TableSource):
     def _typed(self, keeping: Keeping, name: str, given: Any, column: int, chunk: Chunk) -> Values:
         try:
             return keeping.typed(
-                name, given, self.unit(column), chunk.points, self.with_decimal_points
+                name, given, self.unit(column), chunk.points, self.with_decimal_points, self.kind
             )
         except RowError as error:
             line = f"{self.path}, {chunk.describe(error.row)[0]}"

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kdstore.arguments.columns import values_of
+from kdstore.arguments.columns import require_storable, values_of
 from kdstore.arguments.units import unit_name
 from kdstore.columns.cast import cast, with_enough_digits
 from kdstore.columns.cells import TextCells, from_cells
@@ -18,6 +18,7 @@ from kdstore.format.column_types import BINARY, DATE, MOST_DIGITS, TEXT, ColumnT
 from kdstore.ingest.names import listing
 from kdstore.ingest.options import ReadOptions
 from kdstore.ingest.source import Plan
+from kdstore.readers.written import as_meant, as_truths, is_spelled_out, vector_cells
 from kdstore.support.arrays import Array
 from kdstore.support.errors import RowError
 
@@ -29,6 +30,7 @@ _TYPES = {
     "time": _TIME,
     "date": ColumnType(DATE),
     "text": TEXT,
+    "binary": BINARY,
 }
 
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")  # a code may start with a zero
@@ -63,22 +65,29 @@ class Keeping:
         return Values(ColumnType("int64", traces=True), np.arange(rows.start, rows.stop))
 
     def typed(
-        self, name: str, given: Any, unit: Any, points: Array, with_points: WithPoints
+        self, name: str, given: Any, unit: Any, points: Array, with_points: WithPoints, kind: str
     ) -> Values:
-        """Convert a reader's column. A RowError tells of a value that its type cannot hold."""
-        values = self._converted(name, given, points, with_points)
+        """Convert a column of a `kind` of file. A RowError tells of a value that does not fit."""
+        values = self._converted(name, given, points, with_points, kind)
+        if self._is_storing:
+            require_storable(name, values, self._options.leaving_out(name))
         has_unit = unit is not None and values.type.dtype.kind in "iuf"
         return values.as_type(values.type._replace(unit=unit_name(unit))) if has_unit else values
 
-    def _converted(self, name: str, given: Any, points: Array, with_points: WithPoints) -> Values:
+    def _converted(
+        self, name: str, given: Any, points: Array, with_points: WithPoints, kind: str
+    ) -> Values:
         asked, stored = self._asked.get(name), self._stored.get(name)
         is_cells = isinstance(given, list | TextCells)
         if is_cells and (axis := self.kept[name].axis) is not None:
             return Values.of_array(points[:, axis].copy()).without(np.isnan(points[:, axis]))
         # A text file's cells have no type of their own, and so take the index's.
-        # So does Arrow's text for a column of binary, which JSON has as base64.
-        is_base64 = stored == BINARY and "string" in str(getattr(given, "type", ""))
-        wanted = stored if stored and (is_cells or is_base64) and not stored.untyped else asked
+        # So does the text that stands for a type that another format lacks.
+        meant = stored if stored and not stored.untyped else asked
+        is_spelled = is_cells or (meant is not None and is_spelled_out(given, meant, kind))
+        wanted = meant if is_spelled else asked
+        if is_spelled and wanted and wanted.length and getattr(given, "ndim", 1) == 2:
+            given = vector_cells(given)
         if isinstance(given, TextCells):
             values = given.texts
         else:
@@ -93,9 +102,9 @@ class Keeping:
         if wanted == TEXT or (stored == TEXT and own.dtype.kind in "mM"):  # as 0.1 stored times
             return as_text(values).as_type(TEXT)
         if wanted is None or (own.is_timestamp and wanted.is_timestamp):
-            return values
-        if own.name != "text":
-            return cast(_as_truths(values) if wanted.name == "bool" else values, wanted)
+            return as_meant(values, stored, kind) if stored else values
+        if own.name != "text" or (wanted == BINARY and not is_spelled):
+            return cast(as_truths(values) if wanted.name == "bool" else values, wanted)
         is_number = wanted.digits or (wanted.dtype.kind in "iuf" and not wanted.length)
         return self._parsed(name, with_points(values) if is_number else values, wanted, points)
 
@@ -159,11 +168,3 @@ class Keeping:
         ]:
             how = f"{names[0]}:int or {names[0]}:float"
             self._options.note(f"keeping {listing(names)} as text; for numbers, write {how}")
-
-
-def _as_truths(values: Values) -> Values:
-    """Take a column of zeros and ones as booleans, and leave any other as it is."""
-    blank = values.blank_flags()
-    if values.type.dtype.kind in "iuf" and np.isin(values.data[~blank], (0, 1)).all():
-        return Values(ColumnType("bool"), values.data == 1).without(blank)
-    return values

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kdstore._native import kernels
+from kdstore.arguments.column_choice import among_stored
 from kdstore.arguments.row_numbers import rows_to_read
 from kdstore.arguments.scalars import column_names, worker_count
 from kdstore.columns.values import Parts, Values
@@ -38,13 +39,19 @@ def take(snapshot: Snapshot, key: Any, columns: Any) -> Table:
 
 
 def chosen(snapshot: Snapshot, columns: Any) -> tuple[str, ...] | None:
-    """Check the names of the stored columns that are wanted. None stands for all."""
+    """Return the names of the stored columns that are wanted. None stands for all."""
     if columns is None:
         return None
     names, stored = tuple(dict.fromkeys(column_names(columns, "columns"))), snapshot.by_row().types
-    if unknown := [name for name in names if name not in stored]:
-        raise ValueError(f"columns has {unknown[0]!r}, but the index stores {list(stored)!r:.400}")
-    return names
+    if not [name for name in names if name not in stored]:
+        return names
+
+    def find(name: str) -> str:
+        if name not in stored:
+            raise ValueError(f"columns has {name!r}, but the index stores {list(stored)!r:.400}")
+        return name
+
+    return among_stored(names, stored, find)
 
 
 class Wanted(NamedTuple):

@@ -134,7 +134,7 @@ def test_a_deleted_row_gets_no_value(start):
         (lambda: {"b": [1, 2, 3, 4]}, ValueError, "'b' has 4 values for 3 rows"),
         (lambda: {"b": iter([[1], [2]])}, ValueError, "'b' has 2 values for 3 rows"),
         (lambda: {"b": iter([[1, 2], [3, 4]])}, ValueError, "'b' has more than 3 values"),
-        (lambda: {"b": iter([1, 2, 3])}, TypeError, "'b' must be a sequence"),
+        (lambda: {"b": iter([1, 2, 3])}, TypeError, "'b' must yield chunks"),
         (lambda: {"b": iter([[1], ["x", "y"]])}, (TypeError, ValueError), "'b'"),
         (lambda: {"b": ([1 / x] for x in (1, 0))}, ZeroDivisionError, "zero"),
         (lambda: {"b": 5}, TypeError, "'b' must be a sequence"),
@@ -143,7 +143,7 @@ def test_a_deleted_row_gets_no_value(start):
         (lambda: {7: [1, 2, 3]}, TypeError, "names must be text"),
         (lambda: {"b": pd.Series([1, 2, 3], [2, 0, 1])}, ValueError, "out of order"),
         (lambda: {f"{i}": [1, 2, 3] for i in range(1024)}, ValueError, "at most 1024 columns"),
-        (lambda: ["a"], TypeError, "columns must map names to values"),
+        (lambda: ["a"], TypeError, "set_columns must map names to values"),
     ],
 )
 def test_bad_columns_change_nothing(start, path, given, error, message):

@@ -222,12 +222,12 @@ def test_the_longest_vectors(path, rng):
     ],
 )
 def test_the_rest_is_refused_with_a_way_to_leave_it_out(given):
-    with pytest.raises(TypeError, match="as all,-c does"):
+    with pytest.raises(TypeError, match=r"or leave it out$"):
         column_of(given)
 
 
 def test_vectors_keep_their_length():
-    with pytest.raises(ValueError, match=r"is vectors of 1 int64 at row 1.* all,-c"):
+    with pytest.raises(ValueError, match=r"is vectors of 1 int64 at row 1.* leave it out$"):
         KDTree(([[0]], {"c": [x]}) for x in ([1, 2], [3]))
     with pytest.raises(ValueError, match="vectors of 2 int64 in the index"):
         KDTree([[0]], columns={"c": [[1, 2]]}).updated(append=[[1]], columns={"c": [5]})

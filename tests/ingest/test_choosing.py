@@ -45,7 +45,7 @@ def test_all_never_guesses_the_coordinates_and_yields_to_a_column_of_its_name():
 
 def test_a_column_that_cannot_be_stored_says_how_to_leave_it_out():
     frame = pd.DataFrame({"x": [1.0], "y": [2.0], "tags": [["a"]], "n": [1]})
-    with pytest.raises(TypeError, match="all,-tags"):
+    with pytest.raises(TypeError, match=r"'tags'.* leave it out$"):
         KDTree(frame, columns="all")
     assert list(KDTree(frame, columns=["all", "-tags"]).columns) == ["n"]
 

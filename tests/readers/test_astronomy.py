@@ -208,7 +208,7 @@ def test_vectors_pass_through_a_match_and_are_stored(command, name):
 @pytest.mark.parametrize("name", ["a.fits", "a.ecsv", "a.vot"])
 def test_arrays_of_varying_length_can_be_left_out(name):
     write(name, v=np.array([np.ones(1), np.ones(2)], object), id=[7, 8])
-    with pytest.raises((TypeError, ValueError), match="all,-v"):
+    with pytest.raises((TypeError, ValueError), match='"all", "-v"'):
         tree_of(name, keep="all")
     assert list(tree_of(name, keep=["all", "-v"]).columns) == ["id"]
     if name != "a.fits":

@@ -394,7 +394,7 @@ def test_all_leaves_out_boxes_and_offers_to_leave_out_what_cannot_be_stored():
     places = gpd.GeoDataFrame({"id": [7], "tags": [["a"]]}, geometry=[shapely.Point(1, 2)])
     places["second"] = gpd.GeoSeries([shapely.Point(0, 0)])  # whose WKB is valid UTF-8
     places.assign(raw=[b"\xff"]).to_parquet("a.parquet", write_covering_bbox=True)
-    with pytest.raises(ValueError, match=r"column 'tags' cannot be stored.* all,-tags "):
+    with pytest.raises(ValueError, match=r"""column 'tags' cannot be stored.*"all", "-tags"."""):
         tree_of("a.parquet", keep="all")
     stored = columns_of(tree_of("a.parquet", keep=["all", "-tags"]))
     assert stored == {"id": [7], "second": [places["second"][0].wkb], "raw": [b"\xff"]}
