@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from kdstore.arguments.columns import without_structs
 from kdstore.arguments.scalars import (
     INVALID_RULES,
     choice,
@@ -78,7 +79,7 @@ class Options(NamedTuple):
             reading,
             None if crs is None else as_wkt(crs),
             boxsize,
-            None if columns is None else named_columns(columns),
+            None if columns is None else without_structs(named_columns(columns)),
             plain_metadata(metadata),
             worker_count(workers),
             flag(compress, "compress"),

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kdstore.arguments.columns import values_of
+from kdstore.arguments.columns import values_of, without_structs
 from kdstore.arguments.coordinates import as_float32, checked_rows
 from kdstore.arguments.numbers import FLOAT32, FLOAT64, as_floats, natural_dtype
 from kdstore.building.column_agreement import PieceTypes, agreed_types
@@ -105,7 +105,7 @@ class BlockReader:
             as_float32(points, rows)
         values = {
             name: storable(name, values_of(name, given, len(array), to_store=True))
-            for name, given in {**batch.columns, **columns}.items()
+            for name, given in without_structs({**batch.columns, **columns}).items()
         }
         return CheckedBlock(range(first, first + len(array)), points, rows, values)
 

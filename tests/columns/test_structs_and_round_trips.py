@@ -37,7 +37,7 @@ def test_structs_apart_from_the_points(columns, tmp_path):
     writer = kdstore.ShardWriter(tmp_path / "f", m=2)
     folder = writer.publish(3, [writer.write_points(0, POINTS, [0, 1, 2], columns=columns)])
     tree = kdstore.build(POINTS, tmp_path / "t", columns=columns)
-    assert stored(tree) == stored(folder) == FIELDS
+    assert stored(tree) == stored(folder) == stored(KDTree(POINTS, columns=columns)) == FIELDS
     assert stored(KDTree(POINTS).updated(set_columns=columns)) == FIELDS
     assert stored(tree.updated(POINTS, columns)) == {x: y * 2 for x, y in FIELDS.items()}
 
