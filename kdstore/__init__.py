@@ -9,6 +9,7 @@ from kdstore.support.forks import LateModule
 from kdstore.tree import KDTree, ShardedTree
 
 if TYPE_CHECKING:
+    from kdstore.arguments.conditions import Condition, col, query_col
     from kdstore.results.column import Column
     from kdstore.results.hits import Hits
     from kdstore.results.table import Table
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from kdstore.support.progress import Progress
 else:
     _LATE = {
+        **dict.fromkeys(("Condition", "col", "query_col"), "arguments.conditions"),
         "ShardWriter": "shard_writer",
         "Table": "results.table",
         "Column": "results.column",
@@ -39,6 +41,7 @@ __version__ = "0.3.0"
 
 __all__ = [
     "Column",
+    "Condition",
     "ConflictError",
     "FormatError",
     "Hits",
@@ -53,8 +56,10 @@ __all__ = [
     "VersionError",
     "build",
     "cKDTree",
+    "col",
     "compact",
     "open",
+    "query_col",
     "read",
     "update",
 ]

@@ -1,7 +1,7 @@
 """A tree's life in a process: opened, shared, pickled and closed."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from kdstore.format.history import History
 from kdstore.format.kinds import FEATURES
@@ -10,7 +10,13 @@ from kdstore.index.snapshot import Snapshot
 from kdstore.storage.container import Container, allocate
 from kdstore.support.arrays import Bytes
 from kdstore.support.errors import FormatError, ReplacedError
-from kdstore.support.forks import late_import
+from kdstore.support.forks import LateModule, late_import
+
+if TYPE_CHECKING:
+    from kdstore.arguments.conditions import Condition
+    from kdstore.results import condition_views
+else:
+    condition_views = LateModule("kdstore.results.condition_views")
 
 Value = TypeVar("Value")
 
@@ -30,6 +36,7 @@ class Handle:
     _path: str | None = None
     _digest = b""  # of the file at the path
     _kept: Bytes | None = None  # a view's flags, packed
+    _condition: "Condition | None" = None  # that a view's rows pass too; never in such a pickle
     _unopened: tuple[Any, ...] = ()  # the `n` and history of the file at the path, until it is open
     _base: tuple[str | None, bytes] | None = None  # what it was updated from, or saved back as
 
@@ -74,7 +81,7 @@ class Handle:
         return self._adopt(whole)
 
     def _adopt(self, whole: Snapshot) -> Snapshot:
-        snapshot = self._snapshot = self._view_of(whole)
+        snapshot = self._snapshot = self._under_condition(self._view_of(whole))
         if self._closed:  # by another thread meanwhile
             self._snapshot = None
         return snapshot
@@ -87,6 +94,10 @@ class Handle:
 
         return view_of(whole, self._kept)
 
+    def _under_condition(self, base: Snapshot) -> Snapshot:
+        own = self._condition
+        return base if own is None else condition_views.ConditionView(base, own)
+
     @attribute
     def path(self) -> str | None:
         """The absolute path of the file or folder, or None for a tree in memory."""
@@ -94,14 +105,14 @@ class Handle:
 
     @attribute
     def identity(self) -> str:
-        """A digest of the content, the same for every copy of it. A view's covers its flags."""
+        """A digest of the content, the same for every copy of it. A view's covers its rows."""
         digest = self._digest or self._live().digest
-        if self._kept is None:
+        if (kept := self._kept if self._condition is None else self._live().kept) is None:
             return digest.hex()
         with late_import:
             import hashlib
 
-        return hashlib.sha256(digest + self._kept.tobytes()).hexdigest()
+        return hashlib.sha256(digest + kept.tobytes()).hexdigest()
 
     def is_stale(self) -> bool:
         """Return whether `path` now holds something else or nothing, or was written in place."""
@@ -117,7 +128,7 @@ class Handle:
         head = snapshot.file if snapshot else None
         return self._path is None or holds(self._path, self._digest, head)
 
-    def _require_whole(self, use: str) -> None:
+    def _require_whole(self, use: str, *, allows_condition: bool = False) -> None:
         if self._closed:
             raise ValueError("the tree is closed")
         if self._kept is not None:
@@ -125,6 +136,8 @@ class Handle:
                 f"a view's flags belong to one version, so it has no {use}: "
                 "use the whole tree, and make the view again"
             )
+        if self._condition is not None and not allows_condition:
+            raise ValueError(f"a view has no {use}: use the whole tree")
 
     def _source(self) -> tuple[str | None, bytes]:
         """Return the path that it came from, if any, and the digest of what that held."""
@@ -171,6 +184,8 @@ class Handle:
             from kdstore.building.saving import saved_in_memory
 
         snapshot = self._live()
+        if state.pop("_condition", None) is not None:
+            state["_kept"] = snapshot.kept
         return state | {
             "_digest": self._digest or snapshot.digest,
             "_bytes": saved_in_memory(snapshot).bytes,
@@ -204,7 +219,9 @@ class Handle:
         if snapshot is None:
             return f"<{type(self).__name__} {place}{', closed' if self._closed else ''}>"
         rows, geometry = f"{snapshot.n:,}", snapshot.geometry
-        if snapshot.engine.live_count < snapshot.n or snapshot.whole:
+        if snapshot.condition is not None:  # whose rows are not counted unless that is asked for
+            place += f", where {snapshot.condition!r}"
+        elif snapshot.engine.live_count < snapshot.n or snapshot.whole:
             rows = f"{snapshot.engine.live_count:,} out of {rows}"
         return (
             f"<{type(self).__name__} of {rows} {geometry.coords} points in {geometry.m}-D {place}>"

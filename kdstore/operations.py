@@ -18,6 +18,7 @@ from kdstore.tree import KDTree, tree_at
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
+    from kdstore.arguments.conditions import Condition
     from kdstore.arguments.scalars import Invalid
     from kdstore.changes.commits import Destination
     from kdstore.readers.files import Files
@@ -38,6 +39,7 @@ def build(
     boxsize: ArrayLike | None = None,
     invalid: Invalid = "raise",
     columns: Any = None,
+    key: str | None = None,
     metadata: Mapping[str, Any] | None = None,
     compress: bool = True,
     folder: bool = False,
@@ -63,6 +65,8 @@ def build(
         invalid: "raise" or "skip", for rows that are NaN, infinite or masked.
         columns: Values to store for each row, by name; or names of the data's own. "all" is
             every one that is not a coordinate, and "-NAME" beside it leaves one out.
+        key: A column of integers, text or binary in which each row has a value of its own. It is
+            always stored, and `find` and `upsert` go by it.
         metadata: A small mapping to store.
         compress: Pack values without loss. False stores them plain, for the quickest warm queries.
         folder: Write a folder, which `update` can change cheaply. So does a path that holds one.
@@ -85,6 +89,7 @@ def build(
         boxsize=boxsize,
         invalid=invalid,
         columns=columns,
+        key=key,
         metadata=metadata,
         workers=workers,
         compress=compress,
@@ -109,8 +114,9 @@ def update(
     target: PathLike | KDTree,
     *,
     append: Any = None,
+    upsert: Any = None,
     columns: Any = None,
-    delete: ArrayLike | Iterable[ArrayLike] | None = None,
+    delete: ArrayLike | Iterable[ArrayLike] | Condition | None = None,
     set_columns: Any = None,
     invalid: Invalid = "raise",
     dtype: DTypeLike | None = None,
@@ -130,8 +136,10 @@ def update(
             column after another has appended.
         append: Any `data` of `build`, with plain numbers in the index's units. Its rows are the
             last of the returned tree.
+        upsert: In place of `append`: the same, but any live rows that have their keys are deleted.
         columns: Those of the appended rows. A frame's or a file's own are found by name.
-        delete: Row numbers, as integers. One that is deleted already is passed over.
+        delete: Row numbers, as integers. One that is deleted already is passed over. Or a
+            condition, which is tested on the latest version.
         set_columns: Columns to add or replace, by name. Each has a value for every row before any
             append, or is an iterator of chunks of them. None drops a column.
         dtype: The index's own, to allow rounding to it.
@@ -143,6 +151,7 @@ def update(
 
     change = Change.checked(
         append=append,
+        upsert=upsert,
         delete=delete,
         set_columns=set_columns,
         columns=columns,

@@ -17,10 +17,12 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import ArrayLike
 
-    from kdstore.results import hits
+    from kdstore._native import kernels
+    from kdstore.arguments.conditions import Condition
+    from kdstore.results import hits, restriction
     from kdstore.results.hits import Hits
 else:
-    hits = LateModule("kdstore.results.hits")
+    hits, restriction = (LateModule(f"kdstore.results.{x}") for x in ("hits", "restriction"))
 
 # A checker cannot see an array's shape, so only a list or a tuple is known to be one point.
 Point: TypeAlias = Sequence[float]
@@ -40,6 +42,7 @@ class PointQueries(Handle):
         workers: int = 1,
         *,
         mask: ArrayLike | None = None,
+        where: Condition | None = None,
         return_points: Literal[False] = False,
     ) -> tuple[float, np.intp]: ...
     @overload
@@ -53,6 +56,7 @@ class PointQueries(Handle):
         workers: int = 1,
         *,
         mask: ArrayLike | None = None,
+        where: Condition | None = None,
         return_points: Literal[True],
     ) -> tuple[float, np.intp, Floats]: ...
     @overload
@@ -66,6 +70,7 @@ class PointQueries(Handle):
         workers: int = 1,
         *,
         mask: ArrayLike | None = None,
+        where: Condition | None = None,
         return_points: Literal[False] = False,
     ) -> tuple[Floats, Ints]: ...
     @overload
@@ -79,6 +84,7 @@ class PointQueries(Handle):
         workers: int = 1,
         *,
         mask: ArrayLike | None = None,
+        where: Condition | None = None,
         return_points: Literal[True],
     ) -> tuple[Floats, Ints, Floats]: ...
     @overload
@@ -92,6 +98,7 @@ class PointQueries(Handle):
         workers: int = 1,
         *,
         mask: ArrayLike | None = None,
+        where: Condition | None = None,
         return_points: bool,
     ) -> tuple[Any, ...]: ...
     def query(
@@ -104,6 +111,7 @@ class PointQueries(Handle):
         workers: int = 1,
         *,
         mask: ArrayLike | None = None,
+        where: Condition | None = None,
         return_points: bool = False,
     ) -> tuple[Any, ...]:
         """Return `(distances, rows)` of the `k` nearest neighbours, by distance and then by row.
@@ -119,9 +127,13 @@ class PointQueries(Handle):
             distance_upper_bound: Strict, and in the unit of the distances.
             workers: Threads; -1 is every usable CPU.
             mask: A flag for each row, where True hides it.
+            where: A condition that the neighbours must pass, such as `col("open") == True`.
             return_points: Add the neighbours' coordinates, as a third result.
         """
-        engine = (self._snapshot or self._reopen()).engine  # a call less than _opened
+        if where is not None:
+            options = k, eps, p, distance_upper_bound, workers, mask, return_points
+            return restriction.Restriction.of_points(self._opened(), where, x).nearest(x, *options)
+        engine = (self._snapshot or self._reopen()).searcher  # a call less than _opened
         return engine.nearest(x, k, eps, p, distance_upper_bound, workers, mask, return_points)
 
     @overload
@@ -134,6 +146,7 @@ class PointQueries(Handle):
         workers: int = 1,
         *,
         mask: ArrayLike | None = None,
+        where: Condition | None = None,
         return_points: Literal[False] = False,
     ) -> tuple[Floats, Ints]: ...
     @overload
@@ -146,6 +159,7 @@ class PointQueries(Handle):
         workers: int = 1,
         *,
         mask: ArrayLike | None = None,
+        where: Condition | None = None,
         return_points: Literal[True],
     ) -> tuple[Floats, Ints, Floats]: ...
     @overload
@@ -158,6 +172,7 @@ class PointQueries(Handle):
         workers: int = 1,
         *,
         mask: ArrayLike | None = None,
+        where: Condition | None = None,
         return_points: bool,
     ) -> tuple[Any, ...]: ...
     def query_self(
@@ -169,11 +184,14 @@ class PointQueries(Handle):
         workers: int = 1,
         *,
         mask: ArrayLike | None = None,
+        where: Condition | None = None,
         return_points: bool = False,
     ) -> tuple[Any, ...]:
         """Find each stored row's nearest other rows, with the options and units of `query`."""
-        engine = self._opened().engine
-        return engine.nearest_to_own(k, eps, p, distance_upper_bound, workers, mask, return_points)
+        options = k, eps, p, distance_upper_bound, workers, mask, return_points
+        if where is not None:
+            return restriction.Restriction.of_own_rows(self._opened(), where).nearest(..., *options)
+        return self._opened().engine.nearest_to_own(*options)
 
     def query_radius(
         self,
@@ -183,6 +201,7 @@ class PointQueries(Handle):
         sort: bool = False,
         p: float = 2,
         mask: ArrayLike | None = None,
+        where: Condition | None = None,
         workers: int = 1,
         return_points: bool = False,
     ) -> Hits:
@@ -191,7 +210,7 @@ class PointQueries(Handle):
         `r` is one number or one a query, in the coordinates' unit. On a sphere `x` is in degrees,
         and `r` in metres on the Earth and in degrees on the sky.
         """
-        engine = self._opened().engine
+        engine = self._searcher(where, x)
         return hits.Hits(*engine.hits_in_balls(x, r, p, mask, workers, sort, return_points))
 
     def iter_radius(
@@ -202,6 +221,7 @@ class PointQueries(Handle):
         sort: bool = False,
         p: float = 2,
         mask: ArrayLike | None = None,
+        where: Condition | None = None,
         workers: int = 1,
         return_points: bool = False,
         max_hits: int = DEFAULT_PIECE_HITS,
@@ -211,7 +231,10 @@ class PointQueries(Handle):
         A piece has at most `max_hits`, or one query that has more.
         """
         options = p, mask, workers, bool(sort), bool(return_points), max_hits
-        return self._while_live(hits.radius_pieces(self._live(), x, r, *options))
+        snapshot = self._live()
+        own = None if where is None else restriction.Restriction.of_points(snapshot, where, x)
+        engine_from = own.engine if own else lambda first: snapshot.searcher
+        return self._while_live(hits.radius_pieces(snapshot, engine_from, x, r, *options))
 
     @overload
     def count_radius(
@@ -221,6 +244,7 @@ class PointQueries(Handle):
         *,
         p: float = 2,
         mask: ArrayLike | None = None,
+        where: Condition | None = None,
         workers: int = 1,
     ) -> np.intp: ...
     @overload
@@ -231,6 +255,7 @@ class PointQueries(Handle):
         *,
         p: float = 2,
         mask: ArrayLike | None = None,
+        where: Condition | None = None,
         workers: int = 1,
     ) -> Ints: ...
     def count_radius(
@@ -240,10 +265,11 @@ class PointQueries(Handle):
         *,
         p: float = 2,
         mask: ArrayLike | None = None,
+        where: Condition | None = None,
         workers: int = 1,
     ) -> Any:
         """Count the rows at distance `r` or less, in the units of `query_radius`."""
-        return self._opened().engine.count_in_balls(x, r, p, mask, workers)
+        return self._searcher(where, x).count_in_balls(x, r, p, mask, workers)
 
     def query_box(
         self,
@@ -252,6 +278,7 @@ class PointQueries(Handle):
         *,
         sort: bool = False,
         mask: ArrayLike | None = None,
+        where: Condition | None = None,
         workers: int = 1,
         return_points: bool = False,
     ) -> Hits:
@@ -259,22 +286,40 @@ class PointQueries(Handle):
 
         On a longitude or a periodic axis, `lo > hi` wraps round.
         """
-        engine = self._opened().engine
+        engine = self._searcher(where, lo, hi)
         return hits.Hits(*engine.hits_in_boxes(lo, hi, mask, workers, sort, return_points))
 
     @overload
     def count_box(
-        self, lo: Point, hi: Point, *, mask: ArrayLike | None = None, workers: int = 1
+        self,
+        lo: Point,
+        hi: Point,
+        *,
+        mask: ArrayLike | None = None,
+        where: Condition | None = None,
+        workers: int = 1,
     ) -> np.intp: ...
     @overload
     def count_box(
-        self, lo: Points, hi: Points, *, mask: ArrayLike | None = None, workers: int = 1
+        self,
+        lo: Points,
+        hi: Points,
+        *,
+        mask: ArrayLike | None = None,
+        where: Condition | None = None,
+        workers: int = 1,
     ) -> Ints: ...
     def count_box(
-        self, lo: Points, hi: Points, *, mask: ArrayLike | None = None, workers: int = 1
+        self,
+        lo: Points,
+        hi: Points,
+        *,
+        mask: ArrayLike | None = None,
+        where: Condition | None = None,
+        workers: int = 1,
     ) -> Any:
         """Count the rows from `lo` to `hi` inclusive; on a sphere, in degrees."""
-        return self._opened().engine.count_in_boxes(lo, hi, mask, workers)
+        return self._searcher(where, lo, hi).count_in_boxes(lo, hi, mask, workers)
 
     @overload
     def query_ball_point(
@@ -288,6 +333,7 @@ class PointQueries(Handle):
         return_length: Literal[False] = False,
         *,
         mask: ArrayLike | None = None,
+        where: Condition | None = None,
     ) -> list[int]: ...
     @overload
     def query_ball_point(
@@ -301,6 +347,7 @@ class PointQueries(Handle):
         *,
         return_length: Literal[True],
         mask: ArrayLike | None = None,
+        where: Condition | None = None,
     ) -> np.intp: ...
     @overload
     def query_ball_point(
@@ -314,6 +361,7 @@ class PointQueries(Handle):
         return_length: Literal[False] = False,
         *,
         mask: ArrayLike | None = None,
+        where: Condition | None = None,
     ) -> Array: ...
     @overload
     def query_ball_point(
@@ -327,6 +375,7 @@ class PointQueries(Handle):
         *,
         return_length: Literal[True],
         mask: ArrayLike | None = None,
+        where: Condition | None = None,
     ) -> Ints: ...
     @overload
     def query_ball_point(
@@ -340,6 +389,7 @@ class PointQueries(Handle):
         return_length: bool = False,
         *,
         mask: ArrayLike | None = None,
+        where: Condition | None = None,
     ) -> Any: ...
     def query_ball_point(
         self,
@@ -352,10 +402,17 @@ class PointQueries(Handle):
         return_length: bool = False,
         *,
         mask: ArrayLike | None = None,
+        where: Condition | None = None,
     ) -> Any:
         """Return a list of the rows within `r`, or an object array of such lists, as scipy does.
 
         The units are those of `query_radius`, which is quicker on a batch.
         """
-        engine = self._opened().engine
+        engine = self._searcher(where, x)
         return engine.lists_in_balls(x, r, p, eps, workers, return_sorted, return_length, mask)
+
+    def _searcher(self, where: Condition | None, *points: Points) -> kernels.Engine:
+        snapshot = self._snapshot or self._reopen()
+        if where is None:
+            return snapshot.searcher
+        return restriction.Restriction.of_points(snapshot, where, *points).engine()

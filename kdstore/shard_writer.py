@@ -64,6 +64,7 @@ class ShardWriter:
         coords: Coords | None = None,
         crs: Any = None,
         boxsize: ArrayLike | None = None,
+        key: str | None = None,
         compress: bool = True,
         memory: str | float | None = None,
         workers: int = 1,
@@ -79,6 +80,7 @@ class ShardWriter:
             boxsize=boxsize,
             workers=workers,
             compress=compress,
+            key=key,
         )
         unit = unit_name(unit_of(boxsize))
         reading = self._options.reading
@@ -198,6 +200,7 @@ class ShardWriter:
                 geometry=self._geometry,
                 metadata=plain_metadata(metadata),
                 compress=self._options.compress,
+                key=self._options.key,
             )
             contents = folders.with_members_written(contents, store, embeds=False)
             with folders.folder_lock(self.folder):

@@ -22,12 +22,14 @@ from kdstore.support.paths import PathLike, absolute_path
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
-    from kdstore.arguments import scalars
+    from kdstore.arguments import conditions, scalars
+    from kdstore.arguments.conditions import Condition
     from kdstore.arguments.scalars import How, Invalid
     from kdstore.building import in_memory, options
     from kdstore.format.geometry import Coords
     from kdstore.format.schema import Split
     from kdstore.format.sources import SourceFile
+    from kdstore.index import keys as keyed
     from kdstore.index.segment import Segment
     from kdstore.ingest.source import TableSource
     from kdstore.results import column, lines, matching
@@ -36,7 +38,8 @@ if TYPE_CHECKING:
     from kdstore.results.table import Table
     from kdstore.support.progress import Listener
 else:  # a program that only queries loads none of these
-    scalars = LateModule("kdstore.arguments.scalars")
+    conditions, scalars = (LateModule(f"kdstore.arguments.{x}") for x in ("conditions", "scalars"))
+    keyed = LateModule("kdstore.index.keys")
     in_memory, options = (LateModule(f"kdstore.building.{x}") for x in ("in_memory", "options"))
     column, lines, matching = (
         LateModule(f"kdstore.results.{x}") for x in ("column", "lines", "matching")
@@ -70,6 +73,7 @@ class KDTree(PointQueries, PairQueries):
         crs: Any = None,
         invalid: Invalid = "raise",
         columns: Any = None,
+        key: str | None = None,
         metadata: Mapping[str, Any] | None = None,
         workers: int = 1,
     ) -> None:
@@ -83,6 +87,7 @@ class KDTree(PointQueries, PairQueries):
             boxsize=boxsize,
             invalid=invalid,
             columns=columns,
+            key=key,
             metadata=metadata,
             workers=workers,
         )
@@ -94,6 +99,10 @@ class KDTree(PointQueries, PairQueries):
         Row `n`, and a deleted one, is all missing. `columns` names the only stored ones to read.
         """
         return lines.take(self._opened(), rows, columns)
+
+    def find(self, keys: Any) -> Any:
+        """Return the row that has each key, in the shape of `keys`; `n` for one that is absent."""
+        return keyed.find(self._opened(), keys)
 
     def match(
         self,
@@ -108,6 +117,7 @@ class KDTree(PointQueries, PairQueries):
         invalid: Invalid = "raise",
         coordinates: bool = True,
         columns: Sequence[str] | None = None,
+        where: Condition | None = None,
     ) -> Table:
         """Return a table with a line for each query and neighbour, by query and then by distance.
 
@@ -124,8 +134,12 @@ class KDTree(PointQueries, PairQueries):
             invalid: "skip" lets a query without coordinates match nothing, instead of raising.
             coordinates: False leaves the neighbours' out.
             columns: The only stored columns to read. By default it is all of them.
+            where: A condition that the neighbours must pass. It may name a column of the queries,
+                as in `col("band") == query_col("band")`.
         """
-        match = matching.Match(self._opened(), k, radius, how, p, workers, coordinates, columns)
+        match = matching.Match(
+            self._opened(), k, radius, how, p, workers, coordinates, columns, where
+        )
         return match.whole(data, axes, invalid)
 
     def iter_match(
@@ -141,22 +155,30 @@ class KDTree(PointQueries, PairQueries):
         invalid: Invalid = "raise",
         coordinates: bool = True,
         columns: Sequence[str] | None = None,
+        where: Condition | None = None,
         max_lines: int = DEFAULT_PIECE_LINES,
     ) -> Iterator[Table]:
         """Yield `match`'s table in pieces of about `max_lines`, or of one query that has more."""
-        match = matching.Match(self._live(), k, radius, how, p, workers, coordinates, columns)
+        match = matching.Match(
+            self._live(), k, radius, how, p, workers, coordinates, columns, where
+        )
         return self._while_live(match.pieces(data, axes, invalid, max_lines))
 
-    def where(self, flags: ArrayLike) -> Self:
-        """Return a view of the rows whose flag is True, under the same row numbers.
+    def where(self, flags: Condition | ArrayLike) -> Self:
+        """Return a view of the rows that pass a condition, or whose flag is True.
 
-        Flags go by position, and a missing one is not True.
+        The rows keep their numbers. Flags go by position, and a missing one is not True. A view of
+        a condition is made at once, whatever the tree's size, and has `latest()`.
         """
-        snapshot = self._live()
+        snapshot, view = self._live(), self.__copy__()
+        if conditions.is_expression(flags):
+            own = conditions.condition_in(flags, "where")
+            view._condition = own if self._condition is None else self._condition & own
+            view._snapshot = view._under_condition(snapshot.unconditioned())
+            return view
         given, _ = scalars.row_flags(flags, "flags", "True keeps a row", snapshot.n)
         kept = np.packbits(given, bitorder="little")
-        view = self.__copy__()
-        view._kept = read_only(kept if snapshot.kept is None else kept & snapshot.kept)
+        view._kept = read_only(kept if self._kept is None else kept & self._kept)
         view._adopt(snapshot.whole or snapshot)
         return view
 
@@ -165,8 +187,9 @@ class KDTree(PointQueries, PairQueries):
         self,
         append: Any = None,
         columns: Any = None,
-        delete: ArrayLike | Iterable[ArrayLike] | None = None,
+        delete: ArrayLike | Iterable[ArrayLike] | Condition | None = None,
         *,
+        upsert: Any = None,
         set_columns: Any = None,
         invalid: Invalid = "raise",
         dtype: DTypeLike | None = None,
@@ -182,6 +205,7 @@ class KDTree(PointQueries, PairQueries):
         self._require_whole("updated()")
         change = Change.checked(
             append=append,
+            upsert=upsert,
             delete=delete,
             set_columns=set_columns,
             columns=columns,
@@ -196,14 +220,17 @@ class KDTree(PointQueries, PairQueries):
 
     def latest(self) -> KDTree:
         """Return the tree now at `path`: this same object if it is unchanged, or has no path."""
-        self._require_whole("latest()")
-        held = self._snapshot
+        self._require_whole("latest()", allows_condition=True)
         if self._path is None:
             return self
+        held = self._snapshot and self._snapshot.unconditioned()
         found = Snapshot.latest_at(self._path, held)
         if held is None and found.digest == self._digest:
-            held = self._adopt(found)
-        return self if found is held else tree_at(self._path, found)
+            held = self._adopt(found).unconditioned()
+        if found is held:
+            return self
+        tree = tree_at(self._path, found)
+        return tree if self._condition is None else tree.where(self._condition)
 
     @releases_on_failure
     def save(
@@ -263,7 +290,7 @@ class KDTree(PointQueries, PairQueries):
     @attribute
     def n_indexed(self) -> int:
         """The number of points that a query can find."""
-        return self._live().engine.live_count
+        return self._live().live_count()
 
     @attribute
     def n_deleted(self) -> int:
@@ -344,6 +371,11 @@ class KDTree(PointQueries, PairQueries):
         return column.Columns(self._opened)
 
     @attribute
+    def key(self) -> str | None:
+        """The name of the column whose values are unique, which `find` and `upsert` go by."""
+        return self._live().contents.key
+
+    @attribute
     def metadata(self) -> dict[str, Any]:
         """A copy of the mapping that was stored with it."""
         with late_import:
@@ -405,7 +437,7 @@ class KDTree(PointQueries, PairQueries):
         with late_import:
             from kdstore.index.tree_source import TreeSource
 
-        return TreeSource(self._live())
+        return TreeSource(self._live().settled())
 
     def _one_tree(self) -> Segment:
         snapshot = self._live()

@@ -31,14 +31,17 @@ set(sources
   base/blocks.cpp base/body.cpp base/grid.cpp base/integers.cpp base/job.cpp base/map.cpp
   base/rising.cpp base/texts.cpp base/watch.cpp
   tree/columns.cpp tree/coordinates.cpp tree/directory.cpp tree/encoded_points.cpp tree/fit.cpp
-  tree/leaf_reader.cpp tree/row_places.cpp tree/segment.cpp tree/snapshot.cpp tree/tree.cpp
+  tree/key_table.cpp tree/leaf_reader.cpp tree/lookup.cpp tree/row_places.cpp tree/segment.cpp
+  tree/snapshot.cpp tree/tree.cpp
   build/column_packer.cpp build/leaf_packer.cpp build/packer.cpp build/route.cpp build/small.cpp
   build/summaries.cpp
   search/best.cpp search/neighbourhood.cpp search/packet.cpp search/ranking.cpp search/sieve.cpp
   search/batch.cpp search/forest.cpp search/given.cpp search/neighbour.cpp search/weights.cpp
+  search/screen.cpp search/slot_keys.cpp
   bind/arguments.cpp bind/engine.cpp bind/interpreter.cpp bind/lines.cpp bind/module.cpp
   bind/nearest.cpp bind/pairs.cpp bind/ranges.cpp bind/reading.cpp bind/rows.cpp bind/segments.cpp
-  bind/storage.cpp bind/texts.cpp bind/values.cpp bind/writing.cpp bind/cells.cpp bind/packing.cpp)
+  bind/storage.cpp bind/texts.cpp bind/values.cpp bind/writing.cpp bind/cells.cpp bind/packing.cpp
+  bind/filters.cpp)
 
 # Everything is compiled three times, and these gain nothing from slower compiling.
 set_source_files_properties(base/job.cpp base/map.cpp base/watch.cpp tree/snapshot.cpp

@@ -1,6 +1,6 @@
 """Checks and converts the row numbers that the caller gives."""
 
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from numbers import Integral
 from typing import Any
 
@@ -27,7 +27,7 @@ def rows_to_delete(given: Any, name: str, n: int) -> list[Any]:
     return [_checked_rows(x, name, n) for x in (given if is_several else [given])]
 
 
-def rising_pieces(groups: list[Any], most: int) -> Iterator[Ints]:
+def rising_pieces(groups: Iterable[Any], most: int) -> Iterator[Ints]:
     """Yield checked rows, `most` at a time. Each piece is sorted and has no repeats."""
     held: list[Ints] = []
     count = 0

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from kdstore._native import kernels
+from kdstore.building.keys import key_table
 from kdstore.building.sections import Chunks, Collector
 from kdstore.columns.packers import bytes_of, give, new_packer
 from kdstore.columns.stash import Room, Stash
@@ -36,10 +37,10 @@ def packed_column(
         give(packer, values)
         collector.collect()
         plain_bytes += values.nbytes if labels is None else 0
-    grid, (chunks, arrays) = packer.grid(), collector.as_one_section()
-    return ColumnSpec(
-        name, own, None if labels is None else len(labels), grid, arrays, plain_bytes
-    ), chunks
+    packed, count = collector.as_one_section(), None if labels is None else len(labels)
+    if name == schema.style.key:
+        packed = key_table(read(), schema.slots, room).as_one_section(packed)
+    return ColumnSpec(name, own, count, packer.grid(), packed.arrays, plain_bytes), packed.chunks
 
 
 def _in_steps(pieces: Iterable[Values], most_bytes: int) -> Iterator[Values]:

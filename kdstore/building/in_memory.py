@@ -34,7 +34,7 @@ _FEW_VALUES = 1 << 15
 
 def snapshot_in_memory(data: Any, options: Options) -> Snapshot:
     small = None
-    if options.dtype is None and options.crs is None:
+    if options.dtype is None and options.crs is None and options.key is None:
         if (points := kernels.copy_of_few_points(data, _FEW_VALUES)) is not None:
             small = None if options.reading.keep else _of_array(points, options)
         elif options.columns is None and (frame := frame_of(data)):

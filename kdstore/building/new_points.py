@@ -12,6 +12,7 @@ from kdstore._native import kernels
 from kdstore.arguments.coordinates import as_float32, checked_rows, require_wrappable
 from kdstore.arguments.labels import parts_of, require_same_labels
 from kdstore.arguments.numbers import FLOAT32, FLOAT64, as_floats, natural_dtype
+from kdstore.building.keys import require_keys
 from kdstore.building.new_columns import NewColumns
 from kdstore.building.options import Options, check_storage
 from kdstore.building.records import Block
@@ -34,6 +35,7 @@ class NewPoints:
     """
 
     first_row = 0
+    rows_are_of = ""  # for messages
     _reach: Any = 0  # the greatest magnitude on each axis, where a period is huge
 
     def __init__(
@@ -79,11 +81,16 @@ class NewPoints:
         return self._options.style(self.dtype, self.geometry.dims)
 
     def values(self) -> RowValues:
-        """Return the columns, once all the points have been read."""
-        numbers = self._options.row_numbers
-        if numbers is None:
-            return self.columns.at_rows(range(self.first_row, self.n))
-        return self.columns.at_rows(Stash.of_integers([numbers], self._workspace.room))
+        """Return the columns, once all the points have been read. Any key is checked."""
+        numbers, room = self._options.row_numbers, self._workspace.room
+        rows = (
+            range(self.first_row, self.n) if numbers is None else Stash.of_integers([numbers], room)
+        )
+        values = self.columns.at_rows(rows)
+        # A shard's columns may come apart from it.
+        if (key := self._options.key) is not None and (values.types or numbers is None):
+            require_keys(values, key, room, self.rows_are_of, self.first_row)
+        return values
 
     def files_read(self) -> list[SourceFile]:
         files, end = [], self.first_row

@@ -35,6 +35,7 @@ class Options(NamedTuple):
     metadata: dict[str, Any]
     workers: int
     compress: bool = False
+    key: str | None = None
     row_numbers: Ints | None = None  # rising; for a shard, its rows' numbers in the whole
     geometry: Geometry | None = None  # if it is settled already
 
@@ -54,7 +55,10 @@ class Options(NamedTuple):
         metadata: Any = None,
         workers: Any = 1,
         compress: Any = False,
+        key: Any = None,
     ) -> "Options":
+        if not (key is None or isinstance(key, str)):
+            raise TypeError(f"key is the name of one column, not {key!r:.80}")
         if leafsize is not None:
             # scipy rounds a fraction down, as from a square root.
             leafsize = int(min(real_number(leafsize, "leafsize", least=1), MAX_ROWS))
@@ -83,11 +87,14 @@ class Options(NamedTuple):
             plain_metadata(metadata),
             worker_count(workers),
             flag(compress, "compress"),
+            key,
         )
 
     def style(self, dtype: DType, dims: int) -> Style:
         name = dtype.type.__name__  # dtype.name is slow enough to show in small builds
-        return Style(name, self.leafsize or default_leafsize(dims), self.split, self.compress)
+        return Style(
+            name, self.leafsize or default_leafsize(dims), self.split, self.compress, self.key
+        )
 
     def target(self, use: Literal["build", "append"] = "build") -> Target:
         may_round = self.dtype is not None
@@ -98,6 +105,7 @@ class Options(NamedTuple):
             crs=self.crs,
             supplied=self.columns,
             may_round=may_round,
+            key=self.key,
         )
 
 

@@ -27,6 +27,10 @@ class RowValues(NamedTuple):
         size = self.plain_bytes + later.plain_bytes
         return RowValues(rows, later.types, lambda x: chain(self.column(x), later.column(x)), size)
 
+    def row_at(self, place: int) -> int:
+        rows = self.rows
+        return rows[place] if isinstance(rows, range) else int(rows.read(place, place + 1).data[0])
+
     def _runs(self, room: Room) -> Iterator[Ints]:
         if isinstance(rows := self.rows, Stash):
             return rows.integers()

@@ -59,10 +59,11 @@ class Collector:
         self.collect()
         return {name: self._directories[name] + self._data[name] for name in self._packer.forms()}
 
-    def as_one_section(self) -> Packed:
-        """Join the finished arrays. A constant takes no bytes, and zeros are left out."""
+    def as_one_section(self, after: Packed | None = None) -> Packed:
+        """Join the finished arrays, after any others. A constant takes no bytes."""
         self.collect()
-        packed, end = Packed([], {}), 0
+        packed = after or Packed([], {})
+        end = size_of(packed.chunks)
         for name, (constant, width) in self._packer.forms().items():
             if constant is None:
                 own = self._directories[name] + self._data[name]

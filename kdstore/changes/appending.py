@@ -14,6 +14,8 @@ from kdstore.support.errors import RowError
 
 
 class AppendedPoints(NewPoints):
+    rows_are_of = " of what is appended"
+
     def __init__(self, data: Any, options: Options, workspace: Workspace, to: Contents) -> None:
         self.geometry, self.first_row = to.summary.geometry, to.summary.n
         self.dtype, types = np.dtype(to.style.dtype), to.column_types
@@ -25,7 +27,7 @@ class AppendedPoints(NewPoints):
         columns = NewColumns(
             workspace.room, types, lambda name: all(x.is_blank for x in to.live_values(name))
         )
-        super().__init__(data, options, workspace, target, columns)
+        super().__init__(data, options._replace(key=to.key), workspace, target, columns)
 
     def _settle(self, points: Any) -> None:
         """Do nothing: the index has settled the geometry and the type."""

@@ -54,6 +54,11 @@ class ColumnChange(NamedTuple):
                 dropped += stored_as(name, summary.columns)
             spools |= fields
         dropped = [name for name in dropped if name not in spools]
+        if (key := contents.key) in given:
+            raise ValueError(
+                f"set_columns cannot change the key {key!r}: kdstore.build(tree, path, key=...) "
+                "makes an index with another"
+            )
         require_few_columns(len({*summary.columns, *spools}.difference(dropped)))
         values = values_in(spools, range(summary.n))
         adds_rows, types = lacks_skipped_rows(contents), summary.columns | values.types
@@ -122,7 +127,7 @@ def lacks_skipped_rows(contents: Contents) -> bool:
 
     A row may be skipped and have no slot, and then nothing tells it from one that is deleted.
     """
-    return not (contents.has_every_row or contents.summary.history.has_lost_rows)
+    return not (contents.key or contents.has_every_row or contents.summary.history.has_lost_rows)
 
 
 def _spooled(name: str, given: Any, n: int, room: Room) -> dict[str, ColumnSpool]:

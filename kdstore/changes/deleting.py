@@ -1,11 +1,12 @@
 """Deletes rows by listing their slots beside the shards, which stay as they are."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
+from kdstore.arguments.conditions import Condition
 from kdstore.changes.member_stores import MemberStore
 from kdstore.changes.merge_policy import MERGED_MEMBERS, smallest_to_merge
 from kdstore.columns.sorting import sorted_integers
@@ -13,13 +14,18 @@ from kdstore.columns.stash import INT64, Stash
 from kdstore.columns.values import Values
 from kdstore.format.manifest import deletions_header
 from kdstore.format.schema import needs_wide_rows
+from kdstore.index.by_row import ByRow
 from kdstore.index.contents import Contents
+from kdstore.index.filters import compiled, passing_slots
 from kdstore.index.members import DeletedRun, Member, MemberFile
 from kdstore.index.row_sets import RowSet
 from kdstore.storage.draft import Blueprint, Draft
 from kdstore.support.arrays import Ints
 
 _SLOT_BYTES = 4
+
+# Runs of a shard's rows and of their slots, which rise throughout.
+Found = Iterable[tuple[Ints, Ints]]
 
 
 class Lost(NamedTuple):
@@ -31,17 +37,41 @@ class Lost(NamedTuple):
 
 def without_rows(contents: Contents, wanted: RowSet, store: MemberStore) -> Contents:
     """Delete a set of rows. The same object comes back if all are gone already."""
-    lost, sources, room = {}, contents.sources, store.workspace.room
-    for shard in contents.shards:
+
+    def find(number: int, shard: Member) -> Found:
         if not wanted.most_in(span := range(*shard.extent.rows)):
-            continue
+            return ()
         contents.segment(shard)
         if not store.is_on_disk:
             shard.file.row_finder.expect_more()
+        return shard.file.row_finder.find(wanted, span, store.workspace.budget_bytes // 8)
+
+    return _without(contents, find, store)
+
+
+def without_passing(contents: Contents, condition: Condition, store: MemberStore) -> Contents:
+    """Delete the rows that pass. The same object comes back if there are none."""
+    return _without(contents, passing_finder(contents, condition), store)
+
+
+def passing_finder(contents: Contents, condition: Condition) -> Callable[[int, Member], Found]:
+    native = compiled(condition, ByRow(contents, None, True))
+
+    def find(number: int, shard: Member) -> Found:
+        for slots in passing_slots(native, contents, number):
+            yield shard.file.segment.rows(slots[0], slots[-1] + 1)[slots - slots[0]], slots
+            shard.file.container.release()
+
+    return find
+
+
+def _without(
+    contents: Contents, find: Callable[[int, Member], Found], store: MemberStore
+) -> Contents:
+    lost, sources, room = {}, contents.sources, store.workspace.room
+    for number, shard in enumerate(contents.shards):
         stash, unplaced = Stash(INT64, room), 0
-        for rows, slots in shard.file.row_finder.find(
-            wanted, span, store.workspace.budget_bytes // 8
-        ):
+        for rows, slots in find(number, shard):
             live = ~shard.is_deleted(slots)
             rows, slots = rows[live], slots[live]
             points = int(slots.searchsorted(shard.extent.size))

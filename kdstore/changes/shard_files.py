@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from kdstore.building.column_agreement import PieceTypes, agreed_types
+from kdstore.building.copying import stored_values
+from kdstore.building.keys import require_keys
 from kdstore.building.new_columns import NewColumns
 from kdstore.building.new_points import NewPoints
 from kdstore.building.options import Options
@@ -66,6 +68,7 @@ def assemble(
     geometry: Geometry,
     metadata: dict[str, Any],
     compress: bool,
+    key: str | None,
 ) -> Contents:
     """Check that the files make one index, and return it, with any parts moved into the shards."""
     files, parts = _open_all(folder, shard_names, "points"), _open_parts(folder, part_names)
@@ -79,9 +82,17 @@ def assemble(
     if types and part_types:
         raise ValueError("give the columns either with the points or as column_parts, not both")
     style = common_style([x.file.segment for x in shards] or segments, geometry.dims)
-    summary = Summary(n, geometry, types, metadata, style._replace(compress=compress), History())
+    summary = Summary(
+        n, geometry, types, metadata, style._replace(compress=compress, key=key), History()
+    )
     contents = Contents(repr(folder), summary, shards, Sources())
-    return _with_parts(contents, parts, part_types, store) if part_types else contents
+    if others := [file.entry.name for file in files if file.segment.schema.style.key != key]:
+        raise ValueError(f"{others[0]!r} was written with another key than {key!r}")
+    contents = _with_parts(contents, parts, part_types, store) if part_types else contents
+    if key is not None:
+        room = store.workspace.room
+        require_keys(stored_values(contents, contents.shards, room), key, room)
+    return contents
 
 
 def check_parts(folder: str, part_names: Sequence[str]) -> None:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from kdstore._native import kernels
+from kdstore.columns.stash import INT64
 from kdstore.columns.values import Values
 from kdstore.format.column_types import ColumnType
 from kdstore.format.columns import code_bytes
@@ -17,10 +18,25 @@ def new_packer(
 ) -> kernels.ColumnPacker:
     """Make a packer for a column. One that has `labels` is to be given their codes."""
     if own.has_bytes:
-        kind, width = "d" if own.digits else "t", 0 if labels is None else code_bytes(len(labels))
+        width = 0 if labels is None else code_bytes(len(labels))
     else:
-        kind, width = _KINDS[own.dtype.kind], own.dtype.itemsize
-    return kernels.ColumnPacker(kind, width, own.length or 1, slots, *shape, compress, labels)
+        width = own.dtype.itemsize
+    return kernels.ColumnPacker(
+        kind_of(own), width, own.length or 0, slots, *shape, compress, labels
+    )
+
+
+def kind_of(own: ColumnType) -> str:
+    """Return the letter by which the kernels know how a type's values are ordered."""
+    return "d" if own.digits else "t" if own.has_bytes else _KINDS[own.dtype.kind]
+
+
+def as_sort_keys(values: Values) -> Values:
+    """Turn numbers or times into their sort keys. Bytes stay as they are."""
+    if (own := values.type).has_bytes:
+        return values
+    keys = kernels.sort_keys(bytes_of(values), kind_of(own), own.dtype.itemsize)
+    return Values(INT64, keys, values.missing)
 
 
 def give(packer: kernels.ColumnPacker, values: Values) -> None:

@@ -79,6 +79,10 @@ class ColumnType(NamedTuple):
         return _DTYPES.get(self.name, _OBJECT)
 
     @property
+    def can_be_key(self) -> bool:
+        return not self.length and (self.dtype.kind in "iu" or self.name in ("text", "binary"))
+
+    @property
     def is_timestamp(self) -> bool:
         return self.dtype.kind == "M" and self.name != DATE
 

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from kdstore._native import kernels
 from kdstore.format.column_types import ColumnType
 from kdstore.format.integers import NO_GRID, Grid, Place, checked_grid, checked_place
 from kdstore.storage.header import Header, field
@@ -47,7 +48,9 @@ class ColumnSpec(NamedTuple):
     def places(self, slots: int, groups: int) -> dict[str, Place]:
         """Return where its arrays lie in the body. Raise ValueError unless they fit."""
         numbers = slots * (self.type.length or 1)
+        buckets = slots // kernels.SLOTS_IN_A_KEY_BUCKET + 1
         counts = {
+            **{"key_filter": buckets, "key_starts": buckets + 1, "key_entries": slots},
             **{"gaps": slots, "values": numbers, "corrections": numbers},
             **{"offsets": self.texts(slots) + 1, "text": None},
             **dict(zip(SUMMARY_ARRAYS, (groups, groups, groups, MASK_WORDS * groups), strict=True)),

@@ -46,7 +46,11 @@ class Summary(NamedTuple):
             "columns": {name: x.name for name, x in self.columns.items()},
             **({"column_details": details} if details else {}),
             "metadata": self.metadata,
-            **(self.style._asdict() if self.style else {}),
+            **{
+                name: x
+                for name, x in (self.style._asdict() if self.style else {}).items()
+                if x is not None
+            },
             **self.history.to_content(),
         }
 
@@ -56,7 +60,11 @@ class Summary(NamedTuple):
         if "dtype" in content:
             dtype, leafsize, split = map(field, [content] * 3, Style._fields, (str, int, str))
             style = Style(
-                dtype, leafsize, split, bool(field(content, "compress", bool, type(None)))
+                dtype,
+                leafsize,
+                split,
+                bool(field(content, "compress", bool, type(None))),
+                field(content, "key", str, type(None)),
             )
             dtypes = ("float64",) if geometry.spherical else ("float32", "float64")
             if style.dtype not in dtypes or style.leafsize < 1 or style.split not in SPLIT_RULES:

@@ -36,6 +36,7 @@ class Style(NamedTuple):
     leafsize: int
     split: str
     compress: bool
+    key: str | None = None
 
 
 class Schema(NamedTuple):
@@ -113,6 +114,7 @@ class Schema(NamedTuple):
             "leafsize": self.style.leafsize,
             "split": self.style.split,
             **({"compress": True} if self.style.compress else {}),
+            **({} if self.style.key is None else {"key": self.style.key}),
             **({} if self.packed_axes is None else {"packed_axes": self.packed_axes}),
             "columns": columns,
             "metadata": self.metadata,
@@ -130,6 +132,7 @@ class Schema(NamedTuple):
             field(content, "leafsize", int),
             field(content, "split", str),
             bool(field(content, "compress", bool, type(None))),
+            field(content, "key", str, type(None)),
         )
         schema = cls(
             n=field(content, "n", int),

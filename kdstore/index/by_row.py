@@ -5,7 +5,7 @@ A *place* is a member's number above one of its slots, and -1 stands for none.
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,12 @@ from kdstore.format.column_types import ColumnType
 from kdstore.index.contents import Contents
 from kdstore.index.members import Member
 from kdstore.support.arrays import Bytes, Floats, Ints, has_bits
+from kdstore.support.forks import late_import, once
 from kdstore.support.resources import has_room
 from kdstore.support.threads import run_on_threads
+
+if TYPE_CHECKING:
+    from kdstore.index.fields import Fields
 
 # From so many lines, it may pay to read in leaf order and to share out the copying.
 MANY_LINES = 1 << 15
@@ -28,8 +32,10 @@ _FLOAT64 = ColumnType("float64")
 
 
 class ByRow:
+    kept: Bytes | None
+
     def __init__(self, contents: Contents, kept: Bytes | None, is_in_files: bool) -> None:
-        self.contents, self.kept = contents, kept
+        self.contents, self.kept, self.is_whole = contents, kept, kept is None
         self.types: dict[str, ColumnType] = contents.column_types
         self.numbers = {name: number for number, name in enumerate(self.types)}
         self.is_released = contents.parts is not None
@@ -44,7 +50,33 @@ class ByRow:
             _Opener(contents, list(self.types)),
         )
         self.headings: dict[Any, Any] = {}  # for tables, which would work them out at each call
-        self._is_in_files = is_in_files
+        self.is_direct = not self.is_released  # whether `native` can be asked with no more ado
+        self.key, self._is_in_files = contents.key, is_in_files
+        self._made: dict[str, Any] = {}
+
+    @property
+    def fields(self) -> "Fields":
+        found: Fields = self._made.get("fields") or once(self._made, "fields", self._new_fields)
+        return found
+
+    def _new_fields(self) -> "Fields":
+        with late_import:
+            from kdstore.index.fields import Fields
+
+        contents = self.contents
+        return Fields(contents, lambda rows, name: ByRow(contents, None, True).values(rows, name))
+
+    def find(self, keys: Values) -> tuple[Ints, Ints]:
+        """Return the rows and places of some keys, given as sort keys or bytes; else `n` and -1."""
+        assert self.key is not None
+        rows, places = self.native.find(
+            self.numbers[self.key], keys.data, keys.missing, keys.offsets
+        )
+        return (rows, places) if self.is_whole else self._visible(rows)
+
+    def _visible(self, rows: Ints) -> tuple[Ints, Ints]:
+        places = self.places(rows)
+        return np.where(places < 0, self.contents.summary.n, rows), places
 
     def read(
         self,

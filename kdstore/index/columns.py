@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kdstore._native import kernels
+from kdstore.columns.packers import kind_of
 from kdstore.columns.values import Values
 from kdstore.format.column_types import ColumnType
 from kdstore.format.columns import ColumnSpec
@@ -31,7 +32,7 @@ class StoredColumns:
     def column(self, name: str, own: ColumnType) -> kernels.Column:
         def opened() -> kernels.Column:
             if self.has_values(name, own):
-                return self.opened(self.specs[name], self.slots, self.places(name))
+                return self.opened(self.specs[name], self.slots, self.places(name), self.groups)
             return self.opened(
                 ColumnSpec(name, own, None, NO_GRID, {}, 0), self.slots, {"gaps": _MISSING}
             )
@@ -44,12 +45,16 @@ class StoredColumns:
         except ValueError as error:
             raise self.container.damaged(f"its column {name!r} is malformed: {error}") from error
 
-    def opened(self, spec: ColumnSpec, slots: int, places: dict[str, Place]) -> kernels.Column:
+    def opened(
+        self, spec: ColumnSpec, slots: int, places: dict[str, Place], groups: int = 0
+    ) -> kernels.Column:
         length, texts = spec.type.length or 1, spec.texts(slots)
         return kernels.Column(
             self.container.blocks,
             repr(spec.name),
             slots,
+            groups,
+            kind_of(spec.type),
             spec.width,
             length,
             texts,
@@ -72,7 +77,3 @@ class StoredColumns:
         spec = self.specs[name]
         stored = spec.type if spec.labels is None else ColumnType(f"uint{8 * spec.width}")
         return self.column(name, spec.type).read_run(slots.start, slots.stop, stored.form)
-
-    def gaps(self, name: str, slots: range) -> Flags | None:
-        """Flag the consecutive slots that have no value. NaN is a value."""
-        return self.column(name, self.specs[name].type).read_run(slots.start, slots.stop, None)[1]

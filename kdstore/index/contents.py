@@ -64,6 +64,13 @@ class Contents:
         return {name: x for name, x in self.summary.columns.items() if x.is_known}
 
     @property
+    def key(self) -> str | None:
+        """The name of the column whose values tell its rows apart."""
+        name = self.summary.style and self.summary.style.key
+        own = self.summary.columns.get(name) if name else None
+        return name if own and own.can_be_key else None
+
+    @property
     def style(self) -> Style:
         return self.summary.style or common_style(self.segments(), self.summary.geometry.dims)
 

@@ -2,11 +2,17 @@
 
 import numpy as np
 
+from kdstore._native import kernels
+from kdstore.columns.packers import bytes_of, kind_of
+from kdstore.columns.values import Values
+from kdstore.format.integers import NO_GRID, Place
 from kdstore.format.released_columns import ReleasedLayout
 from kdstore.format.schema import row_bytes_in
 from kdstore.index.columns import StoredColumns
 from kdstore.storage.container import Container
 from kdstore.support.arrays import Ints
+
+_READ_PAST_BYTES = 64
 
 
 class ColumnPart(StoredColumns):
@@ -44,3 +50,25 @@ class ColumnPart(StoredColumns):
 
     def _items(self, section: str, indices: Ints) -> Ints:
         return self.container.gather(section, f"<u{self._width}", indices).astype(np.int64)
+
+
+def column_in_memory(name: str, values: Values) -> kernels.Column:
+    """Make a column for the kernels to test, which has no summaries."""
+    own, count = values.type, len(values)
+    arrays = {"gaps": (values.missing_flags().view(np.uint8), 1)}
+    if own.has_bytes:
+        text, offsets = values.own_bytes()
+        arrays |= {"offsets": (offsets.view(np.uint8), 8), "text": (text, 1)}
+    elif not own.length:  # of a vector, only the gaps can be tested
+        arrays["values"] = bytes_of(values), own.dtype.itemsize
+    places: dict[str, Place] = {}
+    end = 0
+    for key, (content, width) in arrays.items():
+        places[key], end = (end, len(content), width), end + len(content)
+    padding = np.zeros(_READ_PAST_BYTES, np.uint8)
+    content = np.concatenate([*(x for x, _ in arrays.values()), padding])
+    body = kernels.Body(content, None, 0, f"a copy of column {name!r}", 0, None)
+    width, texts = (0, count) if own.has_bytes else (own.dtype.itemsize, -1)
+    return kernels.Column(
+        body, repr(name), count, 0, kind_of(own), width, own.length or 1, texts, NO_GRID, places
+    )

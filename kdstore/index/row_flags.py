@@ -1,63 +1,64 @@
-"""Tests a column where it lies, and gives the outcome by row."""
-
-from collections.abc import Callable
-from typing import Any
+"""Tests a condition where the values lie, and gives the outcome by row."""
 
 import numpy as np
 
+from kdstore.arguments.conditions import Condition, col, require_single_values
 from kdstore.format.integers import BLOCK_VALUES
-from kdstore.index.columns import StoredColumns
-from kdstore.index.contents import Contents
-from kdstore.index.members import Member
+from kdstore.index.by_row import ByRow
+from kdstore.index.filters import compiled, passing_bits
 from kdstore.index.snapshot import Snapshot
 from kdstore.support.arrays import Bytes, Flags, set_bits
 from kdstore.support.resources import require_memory
 
-# Flags those of a run of one file's slots that pass.
-Test = Callable[[StoredColumns, range], Any]
 
-_STEP_SLOTS = 1 << 17
+def flag_rows(snapshot: Snapshot, condition: Condition) -> Flags:
+    """Flag the live rows that pass."""
+    require_single_values(condition, "a whole column")
+    require_memory(
+        2 * snapshot.n, "a flag for each row", "where= tests only the rows that it meets"
+    )
+    return _flags_in(passing_rows(snapshot, condition), snapshot.n)
 
 
-def flag_rows(snapshot: Snapshot, name: str, test: Test) -> Flags:
-    """Flag the live rows that pass a test of one column."""
-    contents, n = snapshot.contents, snapshot.n
-    require_memory(2 * n, "a flag for each row", "take reads the rows that you name")
-    found = {holder: _passes(contents, holder, name, test) for holder in contents.holders}
+def passing_rows(snapshot: Snapshot, condition: Condition) -> Bytes:
+    """Return a bit for each row, as a view has them, that is set if it is live and passes."""
+    by_row, n = (snapshot.whole or snapshot).by_row(), snapshot.n
+    bits = _by_row(by_row, condition, in_parts=by_row.is_released)
+    axes = [test.name for test in condition._tests() if test.name not in by_row.types]
+    if by_row.is_released and axes:
+        # A column part has no points, so an axis is missing there.
+        placed = _by_row(by_row, ~col(axes[0]).is_missing(), in_parts=False)
+        bits = bits & ~placed | _by_row(by_row, condition, in_parts=False)
+    bits = bits[: -(-n // 8)]
+    bits[n // 8 :] &= (1 << n % 8) - 1
+    return bits if snapshot.kept is None else bits & snapshot.kept
+
+
+def _by_row(by_row: ByRow, condition: Condition, *, in_parts: bool) -> Bytes:
+    contents, n = by_row.contents, by_row.contents.summary.n
+    members = contents.holders if in_parts else contents.shards
+    native = compiled(condition, by_row, in_parts=in_parts)
+    found = [_no_bits(member.extent.slots) for member in members]
+    for number, (member, bits) in enumerate(zip(members, found, strict=True)):
+        with member.file.container.reading_all():
+            for span, own in passing_bits(native, contents, number, in_parts=in_parts):
+                if member.deleted:
+                    own &= np.packbits(member.live_flags(span), bitorder="little")
+                bits[span.start // 8 :][: len(own)] = own
     # Only the rarer outcome is moved from slots to rows, as bits, which stay in the cache. A row
     # that has no slot never passes.
-    is_usual = sum(x.extent.slots for x in found) == n < 2 * sum(x for _, x in found.values())
-    by_row = _no_bits(n)
-    for holder, (bits, _) in found.items():
+    passing = sum(int.from_bytes(bits.data).bit_count() for bits in found)
+    is_usual = sum(member.extent.slots for member in members) == n < 2 * passing
+    rows = _no_bits(n)
+    for member, bits in zip(members, found, strict=True):
         rare = ~bits if is_usual else bits
-        if contents.parts is None:
-            with holder.file.container.reading_all():
-                holder.file.segment.native.spread_bits(rare, by_row)
+        if in_parts:
+            slots = np.flatnonzero(_flags_in(rare, member.extent.slots))
+            set_bits(rows, member.extent.rows[0] + member.file.part.rows_at(slots))
         else:
-            slots = np.flatnonzero(_flags_in(rare, holder.extent.slots))
-            rows = holder.extent.rows[0] + holder.file.part.rows_at(slots)
-            set_bits(by_row, rows)
-    by_row = ~by_row if is_usual else by_row
-    return _flags_in(
-        by_row if snapshot.kept is None else by_row[: len(snapshot.kept)] & snapshot.kept, n
-    )
-
-
-def _passes(contents: Contents, holder: Member, name: str, test: Test) -> tuple[Bytes, int]:
-    """Return a bit for each of a holder's slots, and how many are set."""
-    columns, count = contents.columns_with(holder, name), holder.extent.slots
-    bits, passing = _no_bits(count), 0
-    if not columns.has_values(name, contents.summary.columns[name]):
-        return bits, passing
-    with columns.container.reading_all():
-        for slots in (range(x, min(count, x + _STEP_SLOTS)) for x in range(0, count, _STEP_SLOTS)):
-            passes = test(columns, slots)
-            if holder.deleted or not np.ndim(passes):
-                passes = holder.live_flags(slots) & passes
-            own = np.packbits(passes, bitorder="little")
-            bits[slots.start // 8 :][: len(own)] = own
-            passing += int(np.count_nonzero(passes))
-    return bits, passing
+            with member.file.container.reading_all():
+                member.file.segment.native.spread_bits(rare, rows)
+    return ~rows if is_usual else rows
 
 
 def _no_bits(count: int) -> Bytes:

@@ -17,6 +17,7 @@ from kdstore.support.errors import FormatError, ReplacedError
 from kdstore.support.forks import LateModule, late_import
 
 if TYPE_CHECKING:
+    from kdstore.arguments.conditions import Condition
     from kdstore.index import contents as described
     from kdstore.index import folder
     from kdstore.index.by_row import ByRow
@@ -46,12 +47,14 @@ class Snapshot:
     # For a view: what it is a view of, and a bit for each row that it keeps.
     whole: Snapshot | None = None
     kept: Bytes | None = None
+    condition: Condition | None = None  # that a view's rows pass
     has_own_places = True  # or its engine searches a copy, in which the rows lie elsewhere
 
     # Not cached_property: before Python 3.12 it takes a lock, which a fork could find held.
     cached_contents: Contents | None = None
     cached_watches: list[kernels.Watch] | None = None
     cached_by_row: ByRow | None = None
+    cached_placed: kernels.Engine | None = None
     cached_indices: Ints | None = None
     cached_data: Floats | None = None
 
@@ -66,6 +69,28 @@ class Snapshot:
     ) -> None:
         self.engine, self.geometry, self.n, self.describe = engine, geometry, n, describe
         self.file, self.is_listed = file, is_listed
+        self.searcher = engine  # for queries from points and boxes
+
+    def settled(self) -> Snapshot:
+        """Return the same rows, with any condition worked out for them all."""
+        return self
+
+    def unconditioned(self) -> Snapshot:
+        """Return the rows that its condition, if it has one, is tested on."""
+        return self
+
+    def live_count(self) -> int:
+        return self.engine.live_count
+
+    def placed_engine(self) -> kernels.Engine:
+        """Return an engine that finds its rows where they are stored, beside their values."""
+        if self.has_own_places:
+            return self.engine
+        if self.cached_placed is None:
+            assert self.whole is not None
+            assert self.kept is not None
+            self.cached_placed = self.whole.engine.with_only(self.kept)
+        return self.cached_placed
 
     def narrowed(self, engine: kernels.Engine, kept: Bytes) -> Snapshot:
         """Return a view, given an engine that finds only the rows that it keeps."""

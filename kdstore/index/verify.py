@@ -8,6 +8,7 @@ from kdstore._native import kernels
 from kdstore.arguments.coordinates import limits_of
 from kdstore.format.shape import GROUP
 from kdstore.index.contents import Contents
+from kdstore.index.keys import check_keys
 from kdstore.index.members import Member
 from kdstore.index.segment import Segment
 from kdstore.index.snapshot import Snapshot
@@ -34,6 +35,7 @@ def verify(snapshot: Snapshot, reporter: Reporter) -> None:
         _check_deletions(contents, member)
     for holder in contents.holders:
         check_columns(contents, holder)
+    check_keys(contents)
     for shard in contents.shards if snapshot.is_listed else ():
         found, listed = Member.of_shard(shard.file, shard.extent.layer).extent, shard.extent
         same = found._replace(rows=listed.rows, plain_bytes=listed.plain_bytes) == listed

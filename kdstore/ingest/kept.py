@@ -16,6 +16,8 @@ class Request:
     def __init__(self, source: TableSource, target: Target) -> None:
         self._source, self._target = source, target
         words = source.options.keep or self._by_default()
+        if (key := target.key) and key not in (target.supplied or ()) and self._is_own(key):
+            words = [*words, key]
         choice = Choice.of(words, self._is_own)
         if source.is_tree:
             choice = choice.with_fields((source.names or ())[len(source.own_axes) :])

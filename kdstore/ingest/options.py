@@ -76,6 +76,7 @@ class Target(NamedTuple):
     supplied: Collection[str] | None = None  # the columns that come apart from the table
     may_round: bool = False  # coordinates to floats
     room: Room | None = None  # for a table that must be sorted before it is read
+    key: str | None = None  # of a build: a column that is kept even if it is not asked for
 
     @property
     def is_storing(self) -> bool:

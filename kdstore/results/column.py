@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
+from kdstore.arguments.conditions import Condition, col
 from kdstore.columns.values import Values
 from kdstore.format.column_types import ColumnType
 from kdstore.index.by_row import MANY_LINES
@@ -15,8 +16,6 @@ from kdstore.support.forks import late_import
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
-
-    from kdstore.results.comparisons import Comparisons
 
 _ITERATED_AT_ONCE = 1 << 16
 _FEW_SHARDS = 4
@@ -83,7 +82,9 @@ class Column:
 
     @property
     def categories(self) -> tuple[Any, ...] | None:
-        return self.column_type.categories
+        if self.column_type.categories is None:
+            return None
+        return self._source().settled().by_row().types[self.name].categories
 
     @property
     def nbytes(self) -> int:
@@ -103,7 +104,7 @@ class Column:
     def __getitem__(self, key: Any) -> Any:
         snapshot = self._source()
         by_row, own = snapshot.by_row(), self.column_type
-        if self._is_simple and not by_row.is_released:
+        if self._is_simple and by_row.is_direct:
             if type(found := by_row.native.values(self._number, key, MANY_LINES)) is tuple:
                 is_plain = found[1] is None and found[2] is None
                 return found[0] if is_plain else Values(own, *found).to_numpy()
@@ -120,7 +121,7 @@ class Column:
 
     def _pieces(self, most_rows: int) -> Iterator[Values]:
         """Yield all the values in row order, with their whole type, in one piece or more."""
-        by_row, n = self._source().by_row(), len(self)
+        by_row, n = self._source().settled().by_row(), len(self)
         step = max(1, most_rows // (self.column_type.length or 1))
         spans = (range(start, min(n, start + step)) for start in range(0, max(1, n), step))
         # Each piece's rows would be sought in every shard.
@@ -161,37 +162,37 @@ class Column:
 
     def isin(self, values: Any) -> Flags:
         """Flag each row whose value is one of these."""
-        return self._comparisons().among(values)
+        return self._flags(col(self.name).isin(values))
 
     def is_missing(self) -> Flags:
         """Flag each row whose value is missing or NaN, or that the tree lacks."""
-        return ~self._comparisons().present()
+        return ~self._flags(~col(self.name).is_missing())
 
     def __eq__(self, value: object) -> Flags:  # type: ignore[override]
-        return self._comparisons().compared(operator.eq, value)
+        return self._flags(col(self.name) == value)
 
     def __ne__(self, value: object) -> Flags:  # type: ignore[override]
-        return self._comparisons().compared(operator.ne, value)
+        return self._flags(col(self.name) != value)
 
     def __lt__(self, value: object) -> Flags:
-        return self._comparisons().compared(operator.lt, value)
+        return self._flags(col(self.name) < value)
 
     def __le__(self, value: object) -> Flags:
-        return self._comparisons().compared(operator.le, value)
+        return self._flags(col(self.name) <= value)
 
     def __gt__(self, value: object) -> Flags:
-        return self._comparisons().compared(operator.gt, value)
+        return self._flags(col(self.name) > value)
 
     def __ge__(self, value: object) -> Flags:
-        return self._comparisons().compared(operator.ge, value)
+        return self._flags(col(self.name) >= value)
 
     __hash__ = object.__hash__
 
-    def _comparisons(self) -> "Comparisons":
+    def _flags(self, condition: Condition) -> Flags:
         with late_import:
-            from kdstore.results.comparisons import Comparisons
+            from kdstore.index.row_flags import flag_rows
 
-        return Comparisons(self._source(), self.name, self.column_type)
+        return flag_rows(self._source(), condition)
 
     def __repr__(self) -> str:
         return f"<Column {self.name!r} of {len(self):,} {self.column_type} values>"

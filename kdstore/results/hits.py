@@ -1,12 +1,13 @@
 """The hits of radius and box queries, whole or in pieces."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from kdstore._native import kernels
 from kdstore.index.snapshot import Snapshot
 from kdstore.support.arrays import Flags, Floats, Ints, offsets_of
 from kdstore.support.forks import late_import
@@ -44,6 +45,7 @@ class Hits:
 
 def radius_pieces(
     snapshot: Snapshot,
+    engine_from: Callable[[int], kernels.Engine],  # for the queries from one on
     x: Any,
     r: Any,
     p: Any,
@@ -57,7 +59,7 @@ def radius_pieces(
     with late_import:
         from kdstore.ingest.gate import Gate
 
-    engine, gate = snapshot.engine, Gate(snapshot.geometry, snapshot.n)
+    gate = Gate(snapshot.geometry, snapshot.n)
     points, shape = gate.copied_points(x)
     radii = gate.radii(r, x, shape, False).copy()
     norm, threads = gate.norm(p), gate.workers(workers)
@@ -68,17 +70,22 @@ def radius_pieces(
         return points[part], radii[0] if len(radii) == 1 else radii[part], norm, hidden, threads
 
     def piece(part: slice) -> tuple[slice, Hits]:
-        return part, Hits(*engine.hits_in_balls(*balls(part), sort, return_points))
+        return part, Hits(*engine_from(part.start).hits_in_balls(*balls(part), sort, return_points))
 
     def pieces() -> Iterator[tuple[slice, Hits]]:
         for first in range(0, len(points), _COUNTED_AT_ONCE):
-            counts = engine.count_in_balls(*balls(slice(first, first + _COUNTED_AT_ONCE)))
+            counts = engine_from(first).count_in_balls(
+                *balls(slice(first, first + _COUNTED_AT_ONCE))
+            )
             yield from map(piece, _bounded_runs(counts, first, limit))
 
     if hidden is None:
         return pieces()
     everything = slice(0, len(points))
-    if 0 < len(points) <= _FEW_QUERIES and engine.count_in_balls(*balls(everything)).sum() <= limit:
+    if (
+        0 < len(points) <= _FEW_QUERIES
+        and engine_from(0).count_in_balls(*balls(everything)).sum() <= limit
+    ):
         return iter([piece(everything)])
     hidden = hidden.copy()
     return pieces()

@@ -32,7 +32,8 @@ def take(snapshot: Snapshot, key: Any, columns: Any) -> Table:
     if not (type(key) is np.ndarray and key.ndim == 1 and key.dtype.kind == "i"):
         rows = rows_to_read(key, snapshot.n).reshape(-1)
     _require_room(len(rows), headings.width, "take fewer rows at a time")
-    if (places := by_row.native.places(rows, MANY_LINES, False)) is NotImplemented:
+    places = by_row.native.places(rows, MANY_LINES, False) if by_row.is_direct else NotImplemented
+    if places is NotImplemented:
         places = by_row.places(rows := rows_to_read(rows, snapshot.n))
     parts = by_row.read(rows, places, headings.numbers, True)
     return Table._of_parts(headings.types, parts, headings.geometry)
@@ -60,10 +61,10 @@ class Wanted(NamedTuple):
     unmatched: bool  # a line for a query that has no neighbour
     workers: Any
 
-    def extra(self, snapshot: Snapshot) -> Any:
+    def extra(self, snapshot: Snapshot, *, is_restricted: bool) -> Any:
         """Return what to ask of a search as `return_points`: places, if they would be of use."""
         reads = self.coordinates or (snapshot.by_row().types and self.columns != ())
-        return kernels.PLACES if reads and snapshot.has_own_places else False
+        return kernels.PLACES if reads and (is_restricted or snapshot.has_own_places) else False
 
 
 class Lines(NamedTuple):

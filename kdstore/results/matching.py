@@ -3,40 +3,30 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from kdstore.arguments.columns import values_of
-from kdstore.arguments.coordinates import checked_rows
-from kdstore.arguments.numbers import FLOAT64, as_floats
+from kdstore._native import kernels
+from kdstore.arguments.conditions import condition_in, require_single_values
 from kdstore.arguments.scalars import (
-    INVALID_RULES,
     JOINS,
     choice,
-    column_names,
     distance,
     whole_number,
 )
 from kdstore.columns.values import Values
-from kdstore.format.geometry import Geometry
+from kdstore.index.filters import require_names
 from kdstore.index.snapshot import Snapshot
-from kdstore.ingest.batches import Batches
-from kdstore.ingest.options import ReadOptions, Target
 from kdstore.results.headings import MATCH_NAMES, free_names
 from kdstore.results.hits import Hits, radius_pieces
 from kdstore.results.lines import Lines, Wanted, chosen
+from kdstore.results.queries import Queries, queries_in
+from kdstore.results.restriction import Restriction
 from kdstore.results.table import Table, concatenated
-from kdstore.support.arrays import DEFAULT_PIECE_LINES, Flags, Floats
+from kdstore.support.arrays import DEFAULT_PIECE_LINES, Floats
 from kdstore.support.cleanup import releases_on_failure
-from kdstore.support.resources import require_memory
-
-
-class Queries(NamedTuple):
-    points: Floats
-    first: int  # the number of the first
-    valid: Flags | None  # the others are zeros, and match nothing
-    columns: dict[str, Values]
+from kdstore.support.forks import late_import
 
 
 class Match:
@@ -50,15 +40,23 @@ class Match:
         workers: Any,
         coordinates: bool,
         columns: Any = None,
+        where: Any = None,
     ) -> None:
-        self._snapshot, self._p = snapshot, p
+        self._snapshot, self._p, self._where = snapshot, p, where
+        # For the queries at hand; one that differs between queries is made for each batch.
+        self._restriction: Restriction | None = None
+        self._varies = where is not None and condition_in(where, "where")._varies
+        if self._varies:
+            require_names(where, snapshot.by_row())
+        elif where is not None:
+            self._restriction = Restriction(snapshot, where, None)
         self._wanted = Wanted(
             bool(coordinates),
             chosen(snapshot, columns),
             choice(how, "how", JOINS) == "left",
             workers,
         )
-        self._extra = self._wanted.extra(snapshot)
+        self._extra = self._wanted.extra(snapshot, is_restricted=where is not None)
         if (
             radius is not None
             and not (radius := distance(radius, "radius", snapshot.geometry)) >= 0
@@ -68,15 +66,18 @@ class Match:
             raise ValueError("k=None takes every neighbour within a radius, so give one")
         if k is not None and (k := whole_number(k, "k")) < 1:
             raise ValueError(f"k must be at least 1, or None for all within the radius; not {k}")
-        self._radius, self._live = radius, snapshot.engine.live_count
-        self._k = k and max(1, min(k, self._live))
+        self._radius, live = radius, snapshot.searcher.live_count
+        self._k = k and max(1, min(k, live))
+        self._may_lack = not (
+            live and radius is None and where is None and snapshot.condition is None
+        )
 
     def whole(self, data: Any, axes: Sequence[str] | None, invalid: Any) -> Table:
         kind = type(data)
         is_plain = (kind is np.ndarray and data.dtype.kind in "fiu") or (
             (kind is list or kind is tuple) and data and type(data[0]) in (float, int)
         )
-        if not (is_plain and axes is None and invalid == "raise"):
+        if self._varies or not (is_plain and axes is None and invalid == "raise"):
             return self._joined(data, axes, invalid)
         try:  # the engine checks these itself, but calls them x
             count, lines = self._search(data)
@@ -102,13 +103,14 @@ class Match:
         """Give one table or more. Without `most_lines`, there is one for each batch of the data."""
         if most_lines is not None and (most_lines := whole_number(most_lines, "max_lines")) < 1:
             raise ValueError(f"max_lines must be at least 1, not {most_lines}")
-        batches = queries_in(data, self._snapshot.geometry, axes, invalid)
+        batches = self._restricting(data, queries_in(data, self._snapshot.geometry, axes, invalid))
         return (piece for queries in batches for piece in self._pieces_of(queries, most_lines))
 
     def counts(self, data: Any) -> Iterator[Table]:
         """Give a line for each query, with how many rows lie within the radius."""
-        for points, first, valid, own in queries_in(data, self._snapshot.geometry, None, "raise"):
-            counts = self._snapshot.engine.count_in_balls(
+        batches = queries_in(data, self._snapshot.geometry, None, "raise")
+        for points, first, valid, own in self._restricting(data, batches):
+            counts = self._engine().count_in_balls(
                 points, self._radius, self._p, None, self._wanted.workers
             )
             yield counts_table(
@@ -117,7 +119,9 @@ class Match:
 
     def in_boxes(self, lows: Floats, highs: Floats) -> Iterator[Table]:
         """Give a line for each row in each box, in pieces."""
-        engine = self._snapshot.engine
+        if self._varies:
+            require_single_values(self._where, "a box")
+        engine = self._engine()
         for number, box in enumerate(zip(lows, highs, strict=True)):
             lines = Lines.of_hits(
                 Hits(*engine.hits_in_boxes(*box, None, self._wanted.workers, True, self._extra))
@@ -126,6 +130,24 @@ class Match:
                 yield self._table(
                     lines.at(slice(start, start + DEFAULT_PIECE_LINES)), range(1), {}, number
                 )
+
+    def _restricting(self, data: Any, batches: Iterator[Queries]) -> Iterator[Queries]:
+        """Yield the same batches, each once the restriction has its operands."""
+        if not self._varies:
+            yield from batches
+            return
+        with late_import:
+            from kdstore.results.query_values import QueryValues
+
+        coming = next(batches, None)
+        while (queries := coming) is not None:
+            coming = next(batches, None)
+            operands = QueryValues.of_batch(queries, coming is None, data, self._snapshot.geometry)
+            self._restriction = Restriction(self._snapshot, self._where, operands)
+            yield queries
+
+    def _engine(self, first: int = 0) -> kernels.Engine:
+        return self._restriction.engine(first) if self._restriction else self._snapshot.searcher
 
     def _pieces_of(self, queries: Queries, most_lines: int | None) -> Iterator[Table]:
         for span, lines in self._searches(queries.points, most_lines):
@@ -141,25 +163,34 @@ class Match:
             yield everything, self._search(points)[1]
         elif self._k:
             for start in range(0, len(points), step := max(1, most_lines // self._k)):
-                yield everything[start : start + step], self._search(points[start:][:step])[1]
+                yield (
+                    everything[start : start + step],
+                    self._search(points[start:][:step], start)[1],
+                )
         else:
             options = (self._p, None, self._wanted.workers, True, self._extra, most_lines)
-            for part, hits in radius_pieces(self._snapshot, points, self._radius, *options):
+            for part, hits in radius_pieces(
+                self._snapshot, self._engine, points, self._radius, *options
+            ):
                 yield everything[part], Lines.of_hits(hits)
 
-    def _search(self, x: Any) -> tuple[int, Lines]:
+    def _search(self, x: Any, first: int = 0) -> tuple[int, Lines]:
         """Return how many queries there are, and a line for each neighbour."""
-        engine, k, radius = self._snapshot.engine, self._k, self._radius
+        k, radius = self._k, self._radius
         if not k:
             hits = Hits(
-                *engine.hits_in_balls(
+                *self._engine().hits_in_balls(
                     x, radius, self._p, None, self._wanted.workers, True, self._extra
                 )
             )
             return len(hits), Lines.of_hits(hits)
         bound = math.inf if radius is None else math.nextafter(radius, math.inf)
         ranks = [1] if k == 1 else k  # so that one point too gets arrays
-        found = engine.nearest(x, ranks, 0, self._p, bound, self._wanted.workers, None, self._extra)
+        options = ranks, 0, self._p, bound, self._wanted.workers, None, self._extra
+        if self._restriction:
+            found = self._restriction.nearest(x, *options, first=first)
+        else:
+            found = self._snapshot.searcher.nearest(x, *options)
         rows = found[1].ravel()
         count = len(rows) // k
         lines = Lines(
@@ -168,9 +199,9 @@ class Match:
             found[0].ravel(),
             found[2].ravel() if self._extra else None,
         )
-        if (radius is not None or not self._live) and not (
-            present := rows < self._snapshot.n
-        ).all():
+        # Those that are missing come last, so for one query the last tells.
+        n = self._snapshot.n
+        if self._may_lack and (count != 1 or rows[-1] == n) and not (present := rows < n).all():
             lines = lines.at(np.flatnonzero(present))
         return count, lines
 
@@ -180,42 +211,7 @@ class Match:
         return lines.table(self._snapshot, self._wanted, own, first)
 
 
-def queries_in(
-    data: Any, geometry: Geometry, axes: Sequence[str] | None, invalid: Any
-) -> Iterator[Queries]:
-    """Check the arguments now, and then give the data's batches as checked floats."""
-    skip = choice(invalid, "invalid", INVALID_RULES) == "skip"
-    options = ReadOptions(None if axes is None else column_names(axes, "axes"), skip_invalid=skip)
-    return _checked(Batches(data, Target("match", geometry, options)), skip)
-
-
 def counts_table(counts: Any, first: int, own: dict[str, Values]) -> Table:
     lines = {"query": np.arange(first, first + len(counts)), "count": counts}
     names = free_names(own, lines, "query_", [*lines, *MATCH_NAMES])
     return Table(lines | dict(zip(names, own.values(), strict=True)))
-
-
-def _checked(batches: Batches, skip: bool) -> Iterator[Queries]:
-    first = 0
-    for unread, given in batches:
-        count, m = unread.shape
-        if (
-            type(unread) is not np.ndarray
-            or not unread.flags.c_contiguous
-            or unread.dtype != FLOAT64
-        ):
-            require_memory(8 * count * m, f"a copy of {count:,} queries", "give them in chunks")
-        floats = as_floats(unread[:], "data", first_row=first)
-        points, valid = checked_rows(
-            floats, batches.plan.geometry, "data", first, skip=skip or batches.source.is_checked
-        )
-        if valid is not None:
-            usable, points = points, np.zeros((count, m))
-            points[valid] = usable
-        yield Queries(
-            points,
-            first,
-            valid,
-            {str(name): values_of(name, x, count) for name, x in given.items()},
-        )
-        first += count

@@ -75,7 +75,7 @@ class Forgery:
             own = arrays.get(array, 0)
             place = (start + own[0], *own[1:]) if isinstance(own, list) else own
         body = kernels.Body(self.body, None, 0, "", 0, None)
-        column = kernels.Column(body, "", count, 8, 1, -1, NO_GRID, {"values": place})
+        column = kernels.Column(body, "", count, 0, "i", 8, 1, -1, NO_GRID, {"values": place})
         values = column.read_run(0, count, INT64.form)[0]
         yield values
         packer = kernels.IntegerPacker(name, count, 0, True)

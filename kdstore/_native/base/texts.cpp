@@ -22,24 +22,6 @@ size_t character_bytes(const char* at, size_t room) {
   return u8(at[1]) >= least && u8(at[1]) <= most ? size : 0;
 }
 
-// Most texts differ in their length or at an end, which takes no branch to see.
-void flag_equal(Texts texts, std::string_view wanted, u8* out) {
-  if (wanted.size() > texts.size) return void(std::fill_n(out, texts.count, 0));
-  const std::string padded = std::string(wanted).append(8, 0);
-  const size_t tail = std::max<size_t>(wanted.size(), 8) - 8, last = texts.size - wanted.size();
-  const u64 mask = first_bits(8 * std::min<size_t>(wanted.size(), 8));
-  const u64 head_word = word_at(padded.data()), tail_word = word_at(padded.data() + tail);
-  u64 start = read_once(texts.offsets);
-  for (size_t i = 0; i < texts.count; ++i) {
-    const u64 stop = read_once(texts.offsets + i + 1);
-    const char* text = texts.bytes + std::min(start, u64{last});
-    const u64 ends = ((word_at(text) ^ head_word) | (word_at(text + tail) ^ tail_word)) & mask;
-    out[i] = KD_UNLIKELY(!(ends | ((stop - start) ^ wanted.size()))) &&
-             wanted == std::string_view(text, wanted.size());
-    start = stop;
-  }
-}
-
 }  // namespace
 
 bool Texts::are_utf8() const {
@@ -100,9 +82,22 @@ int compare_decimals(std::string_view a, std::string_view b) {
   return a.size() == b.size() ? a.compare(b) : a.size() < b.size() ? -1 : 1;
 }
 
-void flag_texts(Texts texts, const TextCodes& wanted, u8* out) {
-  if (wanted.labels().count == 1) return flag_equal(texts, wanted.labels()[0], out);
-  for (size_t i = 0; i < texts.count; ++i) out[i] = wanted.find(texts[i]) != TextCodes::kAbsent;
+// Most texts differ in their length or at an end, which takes no branch to see.
+void flag_equal(Texts texts, std::string_view wanted, i64* out) {
+  if (wanted.size() > texts.size) return void(std::fill_n(out, texts.count, 0));
+  const std::string padded = std::string(wanted).append(8, 0);
+  const size_t tail = std::max<size_t>(wanted.size(), 8) - 8, last = texts.size - wanted.size();
+  const u64 mask = first_bits(8 * std::min<size_t>(wanted.size(), 8));
+  const u64 head_word = word_at(padded.data()), tail_word = word_at(padded.data() + tail);
+  u64 start = read_once(texts.offsets);
+  for (size_t i = 0; i < texts.count; ++i) {
+    const u64 stop = read_once(texts.offsets + i + 1);
+    const char* text = texts.bytes + std::min(start, u64{last});
+    const u64 ends = ((word_at(text) ^ head_word) | (word_at(text + tail) ^ tail_word)) & mask;
+    out[i] = KD_UNLIKELY(!(ends | ((stop - start) ^ wanted.size()))) &&
+             wanted == std::string_view(text, wanted.size());
+    start = stop;
+  }
 }
 
 }  // namespace kd

@@ -47,7 +47,7 @@ bool is_decimal(std::string_view text, size_t precision, size_t scale);
 // Orders two decimals of one scale, such as -0.50 and 12.00, as `compare` orders texts.
 int compare_decimals(std::string_view a, std::string_view b);
 
-// Sets a flag for each text that is among the wanted. It may read 8 bytes past the last.
-void flag_texts(Texts texts, const TextCodes& wanted, u8* out);
+// Writes 1 for each text that is the wanted one, and else 0. It may read 8 bytes past the last.
+void flag_equal(Texts texts, std::string_view wanted, i64* out);
 
 }  // namespace kd

@@ -4,33 +4,69 @@ namespace kd {
 
 PyObject* places_wanted;
 
-// A mask is looked up row by row, which costs a small call nothing. Once that has taken about as
-// long as one pass over all rows would, the call starts again with the mask turned into live flags.
+namespace {
+
+constexpr u64 kLeastAllowance = 4096, kNoLimit = Screen::kNoLimit;
+
+// A snapshot whose live flags hide all that a mask does, and a filter unless it is null.
+std::unique_ptr<Snapshot> flagged(const Snapshot& whole, Mask mask, const Filter* filter,
+                                  Footprint& footprint, Job& job) {
+  const Buffer<u8> kept = mask ? mask.kept_bits(whole.n, job) : Buffer<u8>();
+  const auto hide = [&](u32 number, u64 first, u64 end, u64* dead) {
+    if (!filter) return;
+    u64 passing[kMostHidden / 64];
+    Screen(*filter).flag(Holder::of(number, whole.opened(number)), first, end, passing, job);
+    for (size_t i = 0; first + 64 * i < end; ++i) dead[i] |= ~passing[i];
+  };
+  return whole.with_only({kept.get()}, hide, footprint, job);
+}
+
+}  // namespace
+
+// A mask is looked up row by row and a filter tested leaf by leaf, which costs a small call
+// nothing. Once that has taken about as long as one pass over all rows would, the call starts again
+// with them turned into live flags.
 void Engine::search(const Plan& plan, Callback<void(Reading&, const Forest&)> attempt) const {
-  constexpr u64 kLeastAllowance = 4096, kNoLimit = ~u64{0};
-  u64 allowance = kLeastAllowance + snapshot->live_count() / 4;
-  bool as_flags = plan.mask && plan.least_mask_lookups > allowance;
+  const u64 points = snapshot->live_count();
+  Hiding hiding = {plan.mask, kLeastAllowance + points / 4, screening.filter, screening.first_query,
+                   kLeastAllowance + 3 * points};
+  const Filter* varying = hiding.filter && hiding.filter->varies ? hiding.filter : nullptr;
+  require(!hiding.filter || plan.lines);
+  if (varying) {
+    require(hiding.first_query + *plan.lines <= varying->queries);
+    // Its caller's other way takes as long as so many tests of each point.
+    constexpr double kTestsToRegroup = 64;
+    if (screening.may_give_up) {
+      hiding.allowance_for_each = kTestsToRegroup * points / std::max(1.0, plan.queries);
+    } else {
+      hiding.filter_allowance = kNoLimit;
+    }
+  }
+  bool as_flags = plan.mask && plan.least_mask_lookups > hiding.mask_allowance;
   // Even measuring every point for every query would take only tens of microseconds.
   constexpr double kBriefValues = 1 << 16;
   constexpr u64 kOverheadInPoints = 64;  // of a query, however small the tree
   const double most_values =
-      plan.queries * (snapshot->live_count() + kOverheadInPoints) * snapshot->geometry.dims();
+      plan.queries * (points + kOverheadInPoints) * snapshot->geometry.dims();
   const auto try_once = [&](Reading& reading) {
     reading.is_brief = most_values <= kBriefValues && snapshot->is_single() && !as_flags;
-    const double bytes = as_flags ? snapshot->filter_bytes() : 0;
+    const double bytes = as_flags ? snapshot->flag_bytes() : 0;
     if (Gate::is_large(bytes) && !is_true(gate.ask("has_room", bytes))) {
-      as_flags = false, allowance = kNoLimit;
+      as_flags = false, hiding.mask_allowance = kNoLimit;
+      if (!varying) hiding.filter_allowance = kNoLimit;
     }
     if (!as_flags) {
-      return attempt(reading, Forest(*snapshot, plan.coordinates, reading.footprint, effort,
-                                     plan.mask, allowance));
+      return attempt(reading,
+                     Forest(*snapshot, plan.coordinates, reading.footprint, effort, hiding));
     }
     std::unique_ptr<Snapshot> part;
     reading.run(plan.workers, [&](Job& job) {
-      part = snapshot->with_only({plan.mask.kept_bits(snapshot->n, job).get()}, reading.footprint,
-                                 job);
+      part =
+          flagged(*snapshot, plan.mask, varying ? nullptr : hiding.filter, reading.footprint, job);
     });
-    attempt(reading, Forest(*part, plan.coordinates, reading.footprint, effort));
+    Hiding rest = hiding;
+    rest.mask = {}, rest.filter = varying;
+    attempt(reading, Forest(*part, plan.coordinates, reading.footprint, effort, rest));
   };
   Reading::steadily(is_in_files || (plan.other && plan.other->is_in_files), [&](Reading& reading) {
     for (;;) {
@@ -38,6 +74,9 @@ void Engine::search(const Plan& plan, Callback<void(Reading&, const Forest&)> at
         return try_once(reading);
       } catch (const NewlyExtreme&) {
       } catch (const CostlyMask&) {
+        as_flags = true;
+      } catch (const CostlyFilter&) {
+        if (varying) throw;
         as_flags = true;
       }
     }
@@ -81,16 +120,9 @@ Engine* of_segments(nb::object gate, nb::str name, nb::tuple space, u64 n, Span<
   const Geometry geometry = geometry_from(space);
   require(sizes.size() <= kMaxSegments);
   const auto opener = [open = open.ptr(), dims = geometry.dims(), m = geometry.m, n](u32 number) {
-    struct Lock {
-      PyGILState_STATE state;
-      ~Lock() { PyGILState_Release(state); }
-    } lock;
-    PyObject* segment;
-    or_park_at_shutdown([&] {
-      lock.state = PyGILState_Ensure();
-      segment = PyObject_CallFunction(open, "I", number);
-    });
-    return &fitting(checked(segment), dims, m, n);
+    const Segment* segment;
+    with_opened(open, number, [&](nb::handle opened) { segment = &fitting(opened, dims, m, n); });
+    return segment;
   };
   auto snapshot = std::make_unique<Snapshot>(
       geometry, n, std::vector<u64>(sizes.data(), sizes.data() + sizes.size()),
@@ -102,14 +134,46 @@ Engine* of_segments(nb::object gate, nb::str name, nb::tuple space, u64 n, Span<
 Engine* view_of(nb::pointer_and_handle<Engine> whole, Span<const u8> bits) {
   const Engine& engine = *whole.p;
   const KeptRows kept = {sized(bits, (engine.snapshot->n + 7) / 8)};
-  engine.gate.ask("require_room_for_flags", engine.snapshot->filter_bytes());
+  engine.gate.ask("require_room_for_flags", engine.snapshot->flag_bytes());
   std::unique_ptr<Snapshot> part;
   Reading::steadily(engine.is_in_files, [&](Reading& reading) {
-    reading.run(1,
-                [&](Job& job) { part = engine.snapshot->with_only(kept, reading.footprint, job); });
+    reading.run(1, [&](Job& job) {
+      part = engine.snapshot->with_only(kept, [](auto...) {}, reading.footprint, job);
+    });
   });
   return new Engine(std::move(part), nb::borrow(whole.h), engine.gate.object(), engine.name,
                     engine.is_in_files);
+}
+
+Engine* filtered(nb::pointer_and_handle<Engine> whole, nb::pointer_and_handle<GivenFilter> filter,
+                 u64 first_query, bool may_give_up) {
+  require(!whole.p->screening.filter);
+  filter.p->require_fit(whole.p->snapshot->size(), whole.p->snapshot->geometry.m);
+  return new Engine(*whole.p, nb::make_tuple(whole.h, filter.h),
+                    {filter.p, first_query, may_give_up});
+}
+
+// Flags the places, of rows with or without points, that pass its filter.
+nb::object passing_places(const Engine& engine, Span<const i64> places) {
+  const NewArray<bool> passing(places.size());
+  require(engine.screening.filter && !engine.screening.filter->varies);
+  Reading::steadily(engine.is_in_files, [&](Reading& reading) {
+    const Forest forest(*engine.snapshot, Coordinates::kOwn, reading.footprint, engine.effort);
+    reading.run(1, [&](Job& job) {
+      Screen screen(*engine.screening.filter);
+      Pacer pacer(job);
+      for (size_t i = 0; i < places.size(); ++i, pacer.step()) {
+        const u64 place = places.data()[i];
+        passing.data[i] = false;
+        if (segment_of(place) >= engine.snapshot->size()) continue;
+        forest.enter(segment_of(place));
+        const Holder holder = forest.holder(segment_of(place));
+        require(position_of(place) < holder.slots);
+        passing.data[i] = screen.passing(holder, 0, position_of(place), 1);
+      }
+    });
+  });
+  return passing.object;
 }
 
 // The lows and the highs of the boxes, in the caller's coordinates; as in scipy, zeros if there are
@@ -131,6 +195,8 @@ void bind_engine(nb::module_& module) {
   engine.def_static("of_one_segment", of_one_segment)
       .def_static("of_segments", of_segments)
       .def("with_only", view_of, exact("kept"))
+      .def("filtered", filtered)
+      .def("passing", passing_places, exact("places"))
       .def("extent", extent)
       .def_prop_ro("live_count", [](const Engine& x) { return x.snapshot->live_count(); })
       .def_prop_ro("leaves_scanned", [](const Engine& x) { return u64{x.effort.leaves_scanned}; })

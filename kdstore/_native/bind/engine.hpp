@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "bind/arguments.hpp"
+#include "bind/filters.hpp"
 #include "bind/reading.hpp"
 #include "search/nearest.hpp"
 
@@ -20,10 +21,28 @@ class Engine {
         name(std::move(name)),
         is_in_files(is_in_files) {}
 
+  // What a filter leaves of another. Its calls' queries have the operands from `first_query` on.
+  struct Screening {
+    const GivenFilter* filter;
+    u64 first_query;
+    bool may_give_up;  // by throwing CostlyFilter, if it varies
+  };
+  Engine(const Engine& whole, nb::object owner, Screening screening)
+      : owner(std::move(owner)),
+        snapshot(whole.snapshot),
+        gate(whole.gate),
+        name(whole.name),
+        is_in_files(whole.is_in_files),
+        screening(screening),
+        effort(whole.effort) {}
+
   struct Plan {
     Plan(Coordinates coordinates, int workers) : coordinates(coordinates), workers(workers) {}
 
-    Plan& from(size_t callers_queries) { return queries = callers_queries, *this; }
+    // Only such a call can be filtered. Its queries' operands lie on so many lines.
+    Plan& from(size_t own_queries, u64 own_lines) {
+      return queries = own_queries, lines = own_lines, *this;
+    }
     Plan& beside(const Engine& read_too) { return other = &read_too, *this; }
     Plan& under(Mask hiding, double least_lookups = 0) {
       return mask = hiding, least_mask_lookups = least_lookups, *this;
@@ -32,6 +51,7 @@ class Engine {
     Coordinates coordinates;
     int workers;
     double queries = kInfinity;
+    std::optional<u64> lines;
     const Engine* other = nullptr;
     Mask mask;
     double least_mask_lookups = 0;
@@ -47,11 +67,13 @@ class Engine {
   }
 
   const nb::object owner;
-  const std::unique_ptr<const Snapshot> snapshot;
+  const std::shared_ptr<const Snapshot> snapshot;
   const Gate gate;
   const nb::str name;
   const bool is_in_files;
-  mutable Effort effort;
+  const Screening screening = {};
+  Effort own_effort;
+  Effort& effort = own_effort;
 };
 
 template <class... Arguments>

@@ -2,6 +2,20 @@
 
 namespace kd {
 
+void with_opened(nb::handle open, u32 number, Callback<void(nb::handle)> use) {
+  struct Lock {
+    PyGILState_STATE state;
+    ~Lock() { PyGILState_Release(state); }
+  } lock;
+  PyObject* opened;
+  or_park_at_shutdown([&] {
+    lock.state = PyGILState_Ensure();
+    opened = PyObject_CallFunction(open.ptr(), "I", number);
+  });
+  if (!opened) throw nb::python_error();
+  use(nb::steal(opened));
+}
+
 void run_job(int workers, Callback<void(Job&)> work, Callback<void(size_t)> check_in) {
   require(workers >= 1);
   // While Python shuts down, a helper that needed the lock to open a shard would wait for ever.

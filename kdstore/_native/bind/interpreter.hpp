@@ -52,6 +52,9 @@ inline void retake_lock(PyThreadState* state) {
   or_park_at_shutdown([state] { PyEval_RestoreThread(state); });
 }
 
+// Calls open(number) and then use(its result), from any thread and with the lock.
+void with_opened(nb::handle open, u32 number, Callback<void(nb::handle)> use);
+
 // Runs work(job) without the lock. Now and then check_in(work done so far) runs with it.
 void run_job(
     int workers, Callback<void(Job&)> work, Callback<void(size_t)> check_in = [](size_t) {});
@@ -81,6 +84,7 @@ void bind_segments(nb::module_& module);
 void bind_engine(nb::module_& module);
 void bind_texts(nb::module_& module);
 void bind_values(nb::module_& module);
+void bind_filters(nb::module_& module);
 void bind_rows(nb::module_& module);
 void bind_cells(nb::module_& module);
 void bind_lines(nb::module_& module);

@@ -59,6 +59,7 @@ KD_MODULE(KD_MODULE_NAME, module) {
   kd::bind_engine(module);
   kd::bind_texts(module);
   kd::bind_values(module);
+  kd::bind_filters(module);
   kd::bind_rows(module);
   kd::bind_cells(module);
   kd::bind_lines(module);

@@ -25,7 +25,8 @@ class NearestCall {
     engine_.gate.points(x, points);
     allocate(points.shape, points.numbers.rows);
     try {
-      engine_.search(plan(points.numbers.rows), [&](Reading& reading, const Forest& forest) {
+      engine_.search(plan(points.numbers.rows, points.numbers.rows), [&](Reading& reading,
+                                                                         const Forest& forest) {
         Queries queries = Queries::of_points(forest, points.numbers, Queries::kInPlace, deepest_);
         reading.run(workers_, [&](Job& job) { find(forest, queries, job); });
       });
@@ -38,17 +39,18 @@ class NearestCall {
   nb::object from_stored_points() {
     const Snapshot& snapshot = *engine_.snapshot;
     allocate(snapshot.n, snapshot.n);
-    engine_.search(plan(snapshot.live_count()), [&](Reading& reading, const Forest& forest) {
-      // A masked row has neighbours, and one that is not in the tree has none.
-      const Forest source(snapshot, Coordinates::kSearched, reading.footprint, engine_.effort);
-      Queries queries = Queries::of_stored_points(source);
-      reading.run(workers_, [&](Job& job) {
-        if (snapshot.live_count() < snapshot.n) {
-          clear_neighbours(forest, out_, snapshot.n * ranks_.columns, job);
-        }
-        find(forest, queries, job);
-      });
-    });
+    engine_.search(
+        plan(snapshot.live_count(), snapshot.n), [&](Reading& reading, const Forest& forest) {
+          // A masked row has neighbours, and one that is not in the tree has none.
+          const Forest source(snapshot, Coordinates::kSearched, reading.footprint, engine_.effort);
+          Queries queries = Queries::of_stored_points(source);
+          reading.run(workers_, [&](Job& job) {
+            if (snapshot.live_count() < snapshot.n) {
+              clear_neighbours(forest, out_, snapshot.n * ranks_.columns, job);
+            }
+            find(forest, queries, job);
+          });
+        });
     return result();
   }
 
@@ -58,9 +60,9 @@ class NearestCall {
   // The points of a leaf or so, before there is any bound.
   static constexpr double kLeastLookups = 32;
 
-  Engine::Plan plan(size_t queries) const {
+  Engine::Plan plan(size_t queries, u64 lines) const {
     return Engine::Plan(Coordinates::kSearched, workers_)
-        .from(queries)
+        .from(queries, lines)
         .under(mask_.mask, queries * (kLeastLookups + deepest_));
   }
 
@@ -114,15 +116,20 @@ class NearestCall {
   NeighbourTable out_ = {&lone_distance_, &lone_row_, nullptr, nullptr};
 };
 
+// These give None if the engine may give up, and has.
 nb::object nearest(const Engine& engine, Handle x, Handle k, Handle eps, Handle p,
-                   Handle upper_bound, Handle workers, Handle mask, Handle return_points) {
+                   Handle upper_bound, Handle workers, Handle mask, Handle return_points) try {
   return NearestCall(engine, k, eps, p, upper_bound, workers, mask, return_points).from_points(x);
+} catch (const CostlyFilter&) {
+  return nb::none();
 }
 
 nb::object nearest_to_own(const Engine& engine, Handle k, Handle eps, Handle p, Handle upper_bound,
-                          Handle workers, Handle mask, Handle return_points) {
+                          Handle workers, Handle mask, Handle return_points) try {
   return NearestCall(engine, k, eps, p, upper_bound, workers, mask, return_points)
       .from_stored_points();
+} catch (const CostlyFilter&) {
+  return nb::none();
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include "base/number_table.hpp"
 #include "bind/values.hpp"
 #include "build/column_packer.hpp"
+#include "build/key_packer.hpp"
 #include "build/leaf_packer.hpp"
 
 namespace kd {
@@ -101,15 +102,14 @@ void add_leaves(LeafPacker& packer, u64 end, int workers) {
   run_job(workers, [&](Job& job) { packer.add(end, job); });
 }
 
-// `kind` is numpy's for numbers, "t" for text or binary, and "d" for decimals.
+// `length` is 0 unless it holds vectors.
 void make_column_packer(ColumnPacker* packer, std::string kind, size_t width, size_t length,
                         u64 slots, u64 count, int depth, bool compress, const TextCodes* labels) {
-  const size_t own = std::string_view("iuftd").find(kind);
-  const bool has_text = own >= ColumnForm::kText;
-  require(own <= ColumnForm::kDecimal && count <= slots && depth >= 0 && depth <= kMaxDepth);
-  require(length && (has_text ? length == 1 && !width == !labels : width && !labels));
+  const ValueKind own = kind_from(kind);
+  require(count <= slots && depth >= 0 && depth <= kMaxDepth);
+  require(own >= ValueKind::kText ? !length && !width == !labels : width && !labels);
   require(width <= 8 && !(width & (width - 1)));
-  const ColumnForm form = {ColumnForm::Kind(own), width, length, slots, compress};
+  const ColumnForm form = {own, width, std::max<size_t>(1, length), length > 0, slots, compress};
   new (packer) ColumnPacker(form, Shape(count, 1, depth), labels);
 }
 
@@ -127,6 +127,36 @@ void give_texts(ColumnPacker& packer, nb::handle bytes, nb::handle missing, nb::
   const Texts texts = texts_in(bytes, offsets);
   const u8* flags = flags_in(missing, texts.count);
   run_sized(texts.count, [&] { packer.add_texts(texts, flags); });
+}
+
+// Of sort keys, or with `offsets` of texts.
+nb::object key_hashes(nb::handle data, nb::handle offsets) {
+  const KeyValues keys = key_values_in(data, offsets);
+  const NewArray<i64> hashes(keys.count);
+  run_sized(keys.count, [&] {
+    for (size_t i = 0; i < keys.count; ++i) hashes.data[i] = keys.hash(i);
+  });
+  return hashes.object;
+}
+
+// The buckets and entries of consecutive slots, which are to be sorted by the former and added.
+nb::tuple key_entries(const KeyPacker& packer, Span<const i64> hashes, u64 first_slot) {
+  const NewArray<i64> buckets(hashes.size()), entries(hashes.size());
+  for (size_t i = 0; i < hashes.size(); ++i) {
+    buckets.data[i] = packer.buckets.bucket_of(hashes.data()[i]);
+    entries.data[i] = KeyPacker::entry_of(first_slot + i, hashes.data()[i]);
+  }
+  return nb::make_tuple(buckets.object, entries.object);
+}
+
+void add_key_entries(KeyPacker& packer, Span<const i64> buckets, Span<const i64> given) {
+  const i64* entries = sized(given, buckets.size());
+  run_sized(buckets.size(), [&] {
+    for (size_t i = 0; i < buckets.size(); ++i) {
+      const u64 bucket = buckets.data()[i];
+      require(packer.can_take(bucket)), packer.add(bucket, entries[i]);
+    }
+  });
 }
 
 // Where each wanted number is among some that are distinct and not negative; or -1.
@@ -186,6 +216,12 @@ void bind_packing(nb::module_& module) {
       .def("add_numbers", give_numbers<&ColumnPacker::add_numbers>, exact("data"),
            "missing"_a.none())
       .def("add_texts", give_texts, "data"_a, "missing"_a.none(), "offsets"_a);
+  nb::class_<KeyPacker, Packer>(module, "KeyPacker")
+      .def(nb::init<u64>(), "slots"_a)
+      .def("entries", key_entries, exact("hashes"), "first_slot"_a)
+      .def("add", add_key_entries, exact("buckets"), exact("entries"));
+  module.def("key_hashes", key_hashes, "data"_a, "offsets"_a.none());
+  module.attr("SLOTS_IN_A_KEY_BUCKET") = KeyBuckets::kSlotsInEach;
   module.def("grids_of", grids_of, exact("sample"), "known"_a);
   module.def("take_items", take_items, exact("items"), "item_bytes"_a, exact("places"),
              exact("out"), "workers"_a);

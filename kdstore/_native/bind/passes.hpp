@@ -73,7 +73,7 @@ class Passes {
       reading_.run(workers_, [&](Job& job) { fill(wanted, source, found, job); });
     } catch (const Miscount&) {
       reading_.require_steady();
-      if (forest_.mask || !queries_.are_kept()) Gate::fail_changed_arguments();
+      if (forest_.hiding.mask || !queries_.are_kept()) Gate::fail_changed_arguments();
       throw Damage(std::string(engine_.name.c_str()) +
                    " is damaged: a box does not enclose its points");
     }

@@ -49,7 +49,7 @@ class Balls : public Ranges {
   void search(Callback<void(const Passes&)> attempt) const override try {
     const Region region = {Region::kBall, radii_.values(), radii_.stride(), 0};
     const auto plan = Engine::Plan(Coordinates::kSearched, workers_)
-                          .from(centres_.numbers.rows)
+                          .from(centres_.numbers.rows, centres_.numbers.rows)
                           .under(mask_.mask);
     engine_.search(plan, [&](Reading& reading, const Forest& forest) {
       Queries queries = Queries::of_points(forest, centres_.numbers, Queries::kCopied);
@@ -77,8 +77,9 @@ class Boxes : public Ranges {
   const Dimensions& shape() const override { return lows_.shape; }
 
   void search(Callback<void(const Passes&)> attempt) const override try {
-    const auto plan =
-        Engine::Plan(Coordinates::kOwn, workers_).from(lows_.numbers.rows).under(mask_.mask);
+    const auto plan = Engine::Plan(Coordinates::kOwn, workers_)
+                          .from(lows_.numbers.rows, lows_.numbers.rows)
+                          .under(mask_.mask);
     engine_.search(plan, [&](Reading& reading, const Forest& forest) {
       Queries queries = Queries::of_boxes(forest, lows_.numbers, highs_.numbers);
       const Region region = {Region::kBox, nullptr, 0, queries.pieces()};

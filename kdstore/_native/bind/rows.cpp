@@ -95,6 +95,26 @@ class Rows {
     return places.object;
   }
 
+  // The rows and places of some values of the key, which is a column. An absent one has row `n`.
+  nb::tuple find(size_t key, nb::handle data, nb::handle missing, nb::handle offsets) {
+    const KeyValues keys = key_values_in(data, offsets);
+    const u8* gaps = flags_in(missing, keys.count);
+    const NewArray<i64> rows(keys.count), places(keys.count);
+    Reading::steadily(is_in_files_, [&](Reading& reading) {
+      std::fill_n(rows.data, keys.count, n_), std::fill_n(places.data, keys.count, kNoPlace);
+      KeySearch search(keys, gaps, reinterpret_cast<u64*>(places.data), rows.data);
+      for (u32 number = 0; number < shards_.size() && search.left(); ++number) {
+        const Segment& segment = shard(number);
+        const Column& own = column(number, key);
+        require(own.has_text() == !keys.numbers && own.length == 1);
+        reading.is_brief = search.left() <= kBriefRows;
+        expect_reads(reading, segment.body, search.left());
+        reading.run(1, [&](Job& job) { search.find_in(segment, number, own, job); });
+      }
+    });
+    return nb::make_tuple(rows.object, places.object);
+  }
+
   // The parts of any coordinates, which are missing where there is no point, and then of columns.
   nb::list parts_at(Span<const i64> places, bool coordinates, nb::tuple wanted) {
     const size_t count = places.size();
@@ -321,6 +341,7 @@ void bind_rows(nb::module_& module) {
            "is_in_files"_a, "opener"_a)
       .def("values", &Rows::values, "column"_a, "key"_a.none(), "most_rows"_a)
       .def("places", &Rows::places, "key"_a.none(), "most_rows"_a, "is_cold"_a)
+      .def("find", &Rows::find, "key"_a, "data"_a, "missing"_a.none(), "offsets"_a.none())
       .def("parts_at", &Rows::parts_at, exact("places"), "coordinates"_a, "numbers"_a);
   module.def("distinct_places", distinct_places, exact("places"), exact("slot_counts"));
   module.attr("POSITION_BITS") = kPositionBits;

@@ -7,13 +7,6 @@ namespace {
 
 constexpr size_t kBetweenSignals = 1 << 16;
 
-PyArrayObject* flat_array(nb::handle given, int type) {
-  auto* array = reinterpret_cast<PyArrayObject*>(given.ptr());
-  require(PyArray_Check(given.ptr()) && PyArray_NDIM(array) == 1 && PyArray_ISCARRAY_RO(array) &&
-          PyArray_EquivTypenums(PyArray_TYPE(array), type));
-  return array;
-}
-
 void hear_ctrl_c(size_t step) {
   if (step % kBetweenSignals == kBetweenSignals - 1 && PyErr_CheckSignals())
     throw nb::python_error();
@@ -124,6 +117,13 @@ nb::tuple labels_of(const TextCodes& codes) {
 }
 
 }  // namespace
+
+PyArrayObject* flat_array(nb::handle given, int type) {
+  auto* array = reinterpret_cast<PyArrayObject*>(given.ptr());
+  require(PyArray_Check(given.ptr()) && PyArray_NDIM(array) == 1 && PyArray_ISCARRAY_RO(array) &&
+          PyArray_EquivTypenums(PyArray_TYPE(array), type));
+  return array;
+}
 
 Texts texts_in(nb::handle bytes, nb::handle offsets) {
   PyArrayObject *text = flat_array(bytes, NPY_UINT8), *ends = flat_array(offsets, NPY_INT64);

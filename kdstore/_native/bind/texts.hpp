@@ -8,6 +8,8 @@
 
 namespace kd {
 
+PyArrayObject* flat_array(nb::handle given, int type);
+
 Texts texts_in(nb::handle bytes, nb::handle offsets);
 
 // The flags of a flat array of this many booleans; null for None.

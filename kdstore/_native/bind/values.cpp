@@ -44,18 +44,22 @@ Integers array_at(const Body& body, nb::handle place, u64 count) {
                : Integers::packed(body, first, size, count);
 }
 
-// `texts` counts its texts or labels, and is -1 for numbers.
-void make_column(Column* column, const Body& body, std::string name, u64 slots, size_t width,
-                 size_t length, i64 texts, nb::handle grid, nb::dict arrays) {
+// `texts` counts its texts or labels, and is -1 for numbers. Without summaries, `groups` is 0.
+void make_column(Column* column, const Body& body, std::string name, u64 slots, u64 groups,
+                 std::string kind, size_t width, size_t length, i64 texts, nb::handle grid,
+                 nb::dict arrays) {
   require(width <= 8 && !(width & (width - 1)) && length && (width || u64(texts) == slots));
   const auto array = [&](const char* key, u64 count) {
     return array_at(body, arrays.contains(key) ? nb::object(arrays[key]) : nb::none(), count);
   };
   std::array<u64, 3> text = {};
   if (arrays.contains("text")) text = nb::cast<std::array<u64, 3>>(arrays["text"]);
+  const bool is_key = arrays.contains("key_filter");
+  const u64 buckets = is_key ? KeyBuckets(slots).count : 0;
   new (column) Column{body,
                       std::move(name),
                       slots,
+                      kind_from(kind),
                       width,
                       length,
                       grid_from(grid, width),
@@ -64,7 +68,14 @@ void make_column(Column* column, const Body& body, std::string name, u64 slots, 
                       array("corrections", slots * length),
                       array("offsets", texts + 1),
                       reinterpret_cast<const char*>(bytes_at(body, text[0], text[1])),
-                      text[1]};
+                      text[1],
+                      array("least", groups),
+                      array("greatest", groups),
+                      array("flags", groups),
+                      array("masks", Summary::kLabelWords * groups),
+                      array("key_filter", buckets),
+                      array("key_starts", buckets + 1),
+                      array("key_entries", slots)};
 }
 
 // The values of one run's worth of these slots, or of fewer once their text passes `most_bytes`.
@@ -86,51 +97,22 @@ nb::object read_slots(const Column& column, Span<const i64> slots, nb::handle fo
   return result;
 }
 
-// The numbers or codes of consecutive slots, or None without a `form`; and flags for their gaps, or
-// None. What stands in a gap means nothing.
+// The numbers or codes of consecutive slots, and flags for their gaps or None. What stands in a gap
+// means nothing.
 nb::object read_run(const Column& column, u64 first, u64 end, nb::handle form) {
   require(first <= end && end <= column.slots);
-  const nb::object numbers = form.is_none() ? nb::none() : new_array(form, end - first, false);
-  auto* array = form.is_none() ? nullptr : reinterpret_cast<PyArrayObject*>(numbers.ptr());
-  require(!array ||
-          (column.width && !PyDataType_REFCHK(dtype_in(form)) &&
-           size_t(PyArray_NBYTES(array)) == (end - first) * column.length * column.width));
-  u8* out = array ? static_cast<u8*>(PyArray_DATA(array)) : nullptr;
+  const nb::object numbers = new_array(form, end - first, false);
+  auto* array = reinterpret_cast<PyArrayObject*>(numbers.ptr());
+  require(column.width && !PyDataType_REFCHK(dtype_in(form)) &&
+          size_t(PyArray_NBYTES(array)) == (end - first) * column.length * column.width);
+  u8* out = static_cast<u8*>(PyArray_DATA(array));
   std::vector<u8> missing(column.gaps.is_zero() ? 0 : end - first);
   Reading::of(column.body, [&](Job&) {
-    if (out) column.read_numbers(first * column.length, (end - first) * column.length, out);
+    column.read_numbers(first * column.length, (end - first) * column.length, out);
     column.read_gaps(first, missing.size(), missing.data(), out);
   });
-  if (array) make_truths(array);
+  make_truths(array);
   return nb::make_tuple(numbers, flags_if_any(missing));
-}
-
-// Calls test(texts, out) on the texts or labels from `first`, for as many as `out` has room.
-void scan_texts(const Column& column, u64 first, Span<u8> out, Callback<void(Texts, u8*)> test) {
-  constexpr size_t kSlice = 1 << 11;
-  require(first + out.size() < column.offsets.count());
-  Reading::of(column.body, [&](Job& job) {
-    job.for_each_slice(out.size(), kSlice, [&](size_t begin, size_t end) {
-      i64 ends[kSlice + 1];
-      test(column.texts(first + begin, end - begin, ends), out.data() + begin);
-    });
-  });
-}
-
-void flag_among(const Column& column, u64 first, const TextCodes& wanted, Span<u8> out) {
-  scan_texts(column, first, out, [&](Texts texts, u8* flags) { flag_texts(texts, wanted, flags); });
-}
-
-// 0 for a text that comes before the wanted one, 1 for an equal one, and 2 for one after it.
-void order_against(const Column& column, u64 first, nb::bytes text, bool as_decimals,
-                   Span<u8> out) {
-  const std::string_view wanted(text.c_str(), text.size());
-  scan_texts(column, first, out, [&](Texts texts, u8* sides) {
-    for (size_t i = 0; i < texts.count; ++i) {
-      const int order = as_decimals ? compare_decimals(texts[i], wanted) : texts[i].compare(wanted);
-      sides[i] = (order >= 0) + (order > 0);
-    }
-  });
 }
 
 }  // namespace
@@ -216,6 +198,21 @@ Integers integers_in(const Body& body, const Span<const u8>& bytes, size_t width
   return Integers::plain(is_ours ? &body : nullptr, bytes.data(), bytes.size() / width, width);
 }
 
+ValueKind kind_from(const std::string& letter) {
+  const size_t number = std::string_view("iuftd").find(letter);
+  require(number <= size_t(ValueKind::kDecimal));
+  return ValueKind(number);
+}
+
+KeyValues key_values_in(nb::handle data, nb::handle offsets) {
+  if (!offsets.is_none()) {
+    const Texts texts = texts_in(data, offsets);
+    return {nullptr, texts, texts.count};
+  }
+  PyArrayObject* array = flat_array(data, NPY_INT64);
+  return {static_cast<const i64*>(PyArray_DATA(array)), {}, size_t(PyArray_DIM(array, 0))};
+}
+
 Grid grid_from(nb::handle fields, size_t width) {
   const Grid grid = {nb::cast<double>(fields[0]), nb::cast<double>(fields[1]),
                      nb::cast<double>(fields[2]), width == 4, nb::cast<i64>(fields[3])};
@@ -225,12 +222,10 @@ Grid grid_from(nb::handle fields, size_t width) {
 
 void bind_values(nb::module_& module) {
   nb::class_<Column>(module, "Column")
-      .def("__init__", make_column, "body"_a, "name"_a, "slots"_a, "width"_a, "length"_a, "texts"_a,
-           "grid"_a, "arrays"_a, nb::keep_alive<1, 2>())
+      .def("__init__", make_column, "body"_a, "name"_a, "slots"_a, "groups"_a, "kind"_a, "width"_a,
+           "length"_a, "texts"_a, "grid"_a, "arrays"_a, nb::keep_alive<1, 2>())
       .def("read", read_slots, exact("slots"), "form"_a, "most_bytes"_a)
-      .def("read_run", read_run, "start"_a, "stop"_a, "form"_a.none())
-      .def("flag_among", flag_among, "first"_a, "wanted"_a, exact("out"))
-      .def("order_against", order_against, "first"_a, "text"_a, "as_decimals"_a, exact("out"));
+      .def("read_run", read_run, "start"_a, "stop"_a, "form"_a);
 }
 
 }  // namespace kd

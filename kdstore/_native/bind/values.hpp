@@ -5,8 +5,7 @@
 
 #include "bind/reading.hpp"
 #include "bind/texts.hpp"
-#include "tree/columns.hpp"
-#include "tree/segment.hpp"
+#include "tree/key_table.hpp"
 
 namespace kd {
 
@@ -57,6 +56,12 @@ Integers integers_in(const Body& body, const Span<const u8>& bytes, size_t width
 
 // The segment's own, unless Python has derived the order of its rows.
 RowIndex row_index_of(const Segment& segment, const Span<const u8>& derived_order);
+
+// From numpy's letter for numbers, "t" for text or binary, or "d" for decimals.
+ValueKind kind_from(const std::string& letter);
+
+// From sort keys, or with `offsets` from the bytes of texts.
+KeyValues key_values_in(nb::handle data, nb::handle offsets);
 
 // From (step, origin, divisor, factor), for numbers of `width` bytes.
 Grid grid_from(nb::handle fields, size_t width);

@@ -6,7 +6,7 @@ namespace kd {
 namespace {
 
 u64 offsets_in(ColumnForm form, const TextCodes* labels) {
-  if (form.kind < ColumnForm::kText) return 0;
+  if (form.kind < ValueKind::kText) return 0;
   return (labels ? labels->labels().count : form.slots) + 1;
 }
 
@@ -22,22 +22,18 @@ ColumnPacker::ColumnPacker(ColumnForm form, const Shape& shape, const TextCodes*
       numbers_left_(form.slots * form.length) {
   arrays.push_back({"gaps", &gaps_});
   if (form.width) arrays.push_back({"values", &values_});
-  if (form.kind < ColumnForm::kText) return;
+  if (form.kind < ValueKind::kText) return;
   arrays.insert(arrays.end(), {{"offsets", &offsets_}, {"text", &text_}});
   offsets_.add(0);
   for (size_t code = 0; labels && code < labels->labels().count; ++code) {
     const std::string_view label = labels->labels()[code];
-    label_keys_.push_back(key_of(label));
+    label_keys_.push_back(key_of_bytes(form.kind, label));
     offsets_.add(text_.data.append(label).size());
   }
 }
 
-i64 ColumnPacker::key_of(std::string_view text) const {
-  return form.kind == ColumnForm::kDecimal ? key_of_decimal(text) : key_of_text(text);
-}
-
 void ColumnPacker::read_bits(const u8* items, size_t count, u64* out) const {
-  const bool is_signed = form.kind == ColumnForm::kSigned || form.kind == ColumnForm::kFloat;
+  const bool is_signed = form.kind == ValueKind::kSigned || form.kind == ValueKind::kFloat;
   is_signed ? widen<true>(items, form.width, count, out)
             : widen<false>(items, form.width, count, out);
 }
@@ -58,41 +54,32 @@ void ColumnPacker::sample(const u8* items, const u8* missing, size_t count) {
 const Grid& ColumnPacker::grid() {
   if (sample_.empty()) return grid_;
   const std::vector<u64> sample = std::exchange(sample_, {});
-  grid_ = form.kind == ColumnForm::kFloat ? real_grid_of(sample, form.width == 4)
-                                          : whole_grid_of(sample);
+  grid_ = form.kind == ValueKind::kFloat ? real_grid_of(sample, form.width == 4)
+                                         : whole_grid_of(sample);
   if (!grid_.is_none()) arrays.push_back({"corrections", &corrections_});
   return grid_;
 }
 
 void ColumnPacker::add_numbers(const u8* items, const u8* missing, size_t count) {
   grid();
-  const size_t step = form.length > 1 ? 1 : kBlock;
+  const size_t step = form.is_vector ? 1 : kBlock;
   for (size_t at = 0; at < count; at += step) {
     const u8* own = items + at * form.length * form.width;
-    form.length > 1
-        ? add_vector(own, missing && missing[at])
-        : add_scalars(own, missing ? missing + at : nullptr, std::min(step, count - at));
+    form.is_vector ? add_vector(own, missing && missing[at])
+                   : add_scalars(own, missing ? missing + at : nullptr, std::min(step, count - at));
   }
 }
 
 // NaN counts as a gap, since it has no place in the order.
 void ColumnPacker::write_keys(const u64* bits, size_t count, i64* keys, u8* is_gap) const {
-  const auto from_floats = [&](auto float_of) {
-    for (size_t i = 0; i < count; ++i) {
-      const double value = float_of(bits[i]);
-      keys[i] = key_of_float(value), is_gap[i] |= value != value;
-    }
-  };
-  if (form.kind == ColumnForm::kFloat) {
-    form.width == 4 ? from_floats([](u64 x) { return bit_cast<float>(u32(x)); })
-                    : from_floats([](u64 x) { return bit_cast<double>(x); });
-  } else if (form.kind >= ColumnForm::kText) {
+  if (form.kind >= ValueKind::kText) {
     for (size_t i = 0; i < count; ++i) keys[i] = is_gap[i] ? 0 : label_keys_.at(bits[i]);
-  } else if (form.kind == ColumnForm::kUnsigned && form.width == 8) {
-    for (size_t i = 0; i < count; ++i) keys[i] = key_of_unsigned(bits[i]);
-  } else {
-    std::copy_n(bits, count, keys);
+    return;
   }
+  std::copy_n(bits, count, keys), to_keys(form.kind, form.width, keys, count);
+  const KeyRange nans = KeyRange::of_nans();
+  for (size_t i = 0; form.kind == ValueKind::kFloat && i < count; ++i)
+    is_gap[i] |= nans.has(keys[i]);
 }
 
 void ColumnPacker::add_scalars(const u8* items, const u8* missing, size_t count) {
@@ -102,11 +89,11 @@ void ColumnPacker::add_scalars(const u8* items, const u8* missing, size_t count)
   read_bits(items, count, bits);
   for (size_t i = 0; missing && i < count; ++i) is_gap[i] = missing[i] != 0;
   std::copy_n(is_gap, count, gaps);
-  if (const u64 nan = usual_nan(form.width); form.kind == ColumnForm::kFloat && form.compress) {
+  if (const u64 nan = usual_nan(form.width); form.kind == ValueKind::kFloat && form.compress) {
     for (size_t i = 0; i < count; ++i) gaps[i] |= u64((bits[i] == nan) & !gaps[i]) * kUsualNaN;
   }
   write_keys(bits, count, keys, is_gap);
-  summaries_.add(keys, is_gap, form.kind >= ColumnForm::kText ? bits : nullptr, count);
+  summaries_.add(keys, is_gap, form.kind >= ValueKind::kText ? bits : nullptr, count);
   gaps_.add(gaps, count), hold(bits, gaps, count);
 }
 
@@ -160,7 +147,7 @@ void ColumnPacker::add_texts(Texts texts, const u8* missing) {
       if (text.data() != run.data() + run.size())
         text_.data += std::exchange(run, text.substr(0, 0));
       run = {run.data(), run.size() + text.size()};
-      keys[i] = key_of(text), ends[i] = text_bytes_ += text.size();
+      keys[i] = key_of_bytes(form.kind, text), ends[i] = text_bytes_ += text.size();
     }
     text_.data += run;
     gaps_.add(gaps, size), offsets_.add(ends, size), summaries_.add(keys, is_gap, nullptr, size);

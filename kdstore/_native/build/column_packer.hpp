@@ -8,9 +8,10 @@
 namespace kd {
 
 struct ColumnForm {
-  enum Kind { kSigned, kUnsigned, kFloat, kText, kDecimal } kind;
+  ValueKind kind;
   size_t width;   // the bytes of each number or code; 0 for text without codes
   size_t length;  // the numbers in a slot
+  bool is_vector;
   u64 slots;
   bool compress;
 };
@@ -35,7 +36,6 @@ class ColumnPacker : public Packer {
 
   void read_bits(const u8* items, size_t count, u64* out) const;
   void write_keys(const u64* bits, size_t count, i64* keys, u8* is_gap) const;
-  i64 key_of(std::string_view text) const;
   void add_scalars(const u8* items, const u8* missing, size_t count);
   void add_vector(const u8* items, bool is_missing);
   void hold(const u64* bits, const u64* gaps, size_t count);

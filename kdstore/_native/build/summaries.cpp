@@ -57,7 +57,7 @@ void SummaryWriter::write(int tier, u64 group, const Summary& summary) {
   if (has_values) last_key_ = summary.least;
   least_.add(last_key_), greatest_.add(has_values ? summary.greatest : last_key_);
   flags_.add(summary.flags);
-  if (has_labels_) labels_.add(summary.labels, Summary::kLabelWords);
+  if (has_labels_) labels_.add(summary.labels.data(), Summary::kLabelWords);
 }
 
 }  // namespace kd

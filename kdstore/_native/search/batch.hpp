@@ -16,6 +16,7 @@ struct QueryRows {
   const double* values;
   size_t count;
   size_t stride;
+  size_t first;  // its number among the call's queries
 };
 
 struct Query {
@@ -26,6 +27,12 @@ struct Query {
   u64 place;    // of a stored point; else kNoPlace
   OverlayLeaves overlays = {};
 };
+
+// Of its answer and its operands. A stored point's is its row.
+KD_INLINE u64 line_of(const Forest& forest, const Query& query) {
+  if (query.place == kNoPlace) return query.index;
+  return forest.enter(segment_of(query.place)).clamped_row(position_of(query.place));
+}
 
 class Batch {
  public:
@@ -40,6 +47,7 @@ class Batch {
 
   const Forest& forest() const { return forest_; }
   size_t size() const { return size_; }
+  size_t first() const { return rows_.first; }
   bool is_ordered() const { return order_.get(); }  // and then each query has its leaf
   bool is_stored() const { return !segment_starts_.empty(); }
 

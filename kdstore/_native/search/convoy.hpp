@@ -17,11 +17,13 @@ namespace kd {
 template <class Metric, class Collector>
 class Convoy {
  public:
-  Convoy(const Goal& goal, const Metric& metric, size_t queries, LeafReader& leaves, Job& job)
+  Convoy(const Goal& goal, const Metric& metric, size_t queries, LeafReader& leaves, Screen* screen,
+         Job& job)
       : goal_(goal),
         forest_(goal.forest),
         metric_(metric),
         leaves_(leaves),
+        screen_(screen),
         job_(job),
         muster_(goal, Metric::kIsEuclidean, queries, job.workers()) {}
 
@@ -48,6 +50,7 @@ class Convoy {
       return tree.node_on_side_of<decltype(type)>(query.values, tree.depth) / kLanes;
     });
     member.best.reset();
+    if (screen_) member.search.screen_for(line_of(forest_, query));
     search(member, member.query.segment, tree, member.home);
     return size_ == muster_.capacity();
   }
@@ -71,7 +74,8 @@ class Convoy {
   struct HeldQuery {
     explicit HeldQuery(const Convoy& convoy)
         : best(convoy.goal_, convoy.job_),
-          search(convoy.forest_, convoy.metric_, best, convoy.leaves_, convoy.job_) {}
+          search(convoy.forest_, convoy.metric_, best, convoy.leaves_, convoy.job_,
+                 convoy.screen_) {}
     std::vector<double> point;
     u64 home = 0;
     Sieve::Rounded rounded;
@@ -218,6 +222,7 @@ class Convoy {
   const Forest& forest_;
   const Metric& metric_;
   LeafReader& leaves_;
+  Screen* const screen_;
   Job& job_;
   Pacer pacer_{job_};
   Muster muster_;

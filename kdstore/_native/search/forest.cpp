@@ -14,11 +14,10 @@ constexpr u64 kLeastBulkQueries = 64;
 }  // namespace
 
 Forest::Forest(const Snapshot& snapshot, Coordinates coordinates, Footprint& footprint,
-               Effort& effort, Mask mask, u64 mask_allowance)
+               Effort& effort, const Hiding& hiding)
     : snapshot(snapshot),
       effort(effort),
-      mask(mask),
-      mask_allowance(mask_allowance),
+      hiding(hiding),
       own_(coordinates == Coordinates::kOwn),
       footprint_(footprint) {
   if (snapshot.size() > 64) {

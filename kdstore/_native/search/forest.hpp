@@ -1,9 +1,9 @@
-// A snapshot as one call reads it: in which coordinates, under what mask, and which segments so
+// A snapshot as one call reads it: in which coordinates, what it hides, and which segments so
 // far.
 #pragma once
 
 #include "search/mask.hpp"
-#include "tree/snapshot.hpp"
+#include "search/screen.hpp"
 
 namespace kd {
 
@@ -20,16 +20,30 @@ struct Effort {
   std::atomic<u64> leaves_scanned{0}, queries_in_convoys{0}, queries_in_packets{0};
 };
 
+// What a call hides, and how much each thread may spend on that before it must start again.
+struct Hiding {
+  Mask mask;
+  u64 mask_allowance = 0;  // in rows looked up
+  const Filter* filter = nullptr;
+  u64 first_query = 0, filter_allowance = 0, allowance_for_each = 0;
+};
+
 class Forest {
  public:
-  // Each thread may look up `mask_allowance` rows in the mask.
   Forest(const Snapshot& snapshot, Coordinates coordinates, Footprint& footprint, Effort& effort,
-         Mask mask = {}, u64 mask_allowance = 0);
+         const Hiding& hiding = {});
 
   const Snapshot& snapshot;
   Effort& effort;
-  const Mask mask;
-  const u64 mask_allowance;
+  const Hiding hiding;
+
+  // For one thread's share of the queries from `first` on; null without a filter.
+  std::unique_ptr<Screen> new_screen(u64 first) const {
+    if (!hiding.filter) return nullptr;
+    return std::make_unique<Screen>(*hiding.filter, hiding.first_query + first,
+                                    hiding.filter_allowance, hiding.allowance_for_each);
+  }
+  Holder holder(u32 entered) const { return Holder::of(entered, snapshot.opened(entered)); }
 
   bool is_extreme() const { return extreme_; }
   int dims() const { return own_ ? snapshot.geometry.m : snapshot.geometry.dims(); }

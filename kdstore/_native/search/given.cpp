@@ -113,7 +113,7 @@ void Queries::prepare(size_t begin, size_t end, Job& job) {
     worst = kind_ == kPoints ? worst_magnitude(values, count * stride_, job) : kOrdinary;
   }
   extreme_ = worst != kOrdinary;
-  batch_.emplace(forest_, QueryRows{values, count, stride_}, hits_each_, job);
+  batch_.emplace(forest_, QueryRows{values, count, stride_, begin}, hits_each_, job);
 }
 
 void Queries::convert(size_t begin, size_t end, double* out) const {

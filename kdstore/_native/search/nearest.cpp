@@ -18,11 +18,6 @@ void write_neighbour(const Forest& forest, NeighbourTable out, u64 cell, Neighbo
 
 Neighbour missing(const Forest& forest) { return {kInfinity, forest.snapshot.n, kNoPlace}; }
 
-KD_INLINE u64 line_of(const Forest& forest, const Query& query) {
-  if (query.place == kNoPlace) return query.index;
-  return forest.enter(segment_of(query.place)).clamped_row(position_of(query.place));
-}
-
 KD_NOINLINE void write_ranks(const Forest& forest, const NearestRequest& request,
                              NeighbourTable out, const Query& query, Found found, Pacer& pacer) {
   size_t own = query.place == kNoPlace ? found.count : 0;
@@ -55,7 +50,8 @@ void answer_batch(const Batch& batch, const Metric& metric, const Goal& goal,
   batch.share(job, [&](Tasks& tasks) {
     Collector best(goal, job);
     LeafReader leaves(LeafReader::kSweepBytes);
-    Search<Metric, Collector> search(forest, metric, best, leaves, job);
+    const std::unique_ptr<Screen> screen = forest.new_screen(batch.first());
+    Search<Metric, Collector> search(forest, metric, best, leaves, job, screen.get());
     Pacer pacer(job);
     const u64 columns = request.columns;
     const bool stored = batch.is_stored(), plain = !stored && !request.ranks && !out.points;
@@ -93,11 +89,12 @@ void answer_batch(const Batch& batch, const Metric& metric, const Goal& goal,
     const auto answer_alone = [&](const Query& query) KD_INLINE_LAMBDA {
       pacer.step(32);  // its results may be the first to touch a huge page
       best.reset();
+      if (KD_UNLIKELY(screen)) search.screen_for(line_of(forest, query));
       search.nearest_from(query.values, located(query).segment, query.leaf, query.overlays);
       deliver(query, best.finish());
     };
     if constexpr (!Metric::kDims) {
-      Convoy<Metric, Collector> convoy(goal, metric, batch.size(), leaves, job);
+      Convoy<Metric, Collector> convoy(goal, metric, batch.size(), leaves, screen.get(), job);
       batch.run(tasks, job, prepare, [&](const Query& query) KD_INLINE_LAMBDA {
         if (!convoy.is_forming()) {
           const u64 before = search.leaves_scanned;
@@ -111,8 +108,9 @@ void answer_batch(const Batch& batch, const Metric& metric, const Goal& goal,
       forest.effort.queries_in_convoys += convoy.queries_taken;
     } else {
       using Packet = kd::Packet<Metric::kDims>;
-      const auto packet =
-          Packet::suits(goal, batch) ? std::make_unique<Packet>(goal, leaves, job) : nullptr;
+      const auto packet = Packet::suits(goal, batch)
+                              ? std::make_unique<Packet>(goal, leaves, screen.get(), job)
+                              : nullptr;
       const auto fall_back = [&](const Query& query) KD_NOINLINE { answer_alone(query); };
       batch.run(tasks, job, prepare, [&](const Query& query) KD_INLINE_LAMBDA {
         if (!packet || located(query).segment == kNoSegment) return answer_alone(query);

@@ -62,12 +62,14 @@ KD_INLINE void insert(Words* best, size_t ranks, Words* entries, u64 wanted) {
 }  // namespace
 
 template <int Dims>
-Packet<Dims>::Packet(const Goal& goal, LeafReader& leaves, Job& job)
+Packet<Dims>::Packet(const Goal& goal, LeafReader& leaves, Screen* screen, Job& job)
     : goal_(goal),
       forest_(goal.forest),
       rows_(goal.forest),
       copies_rows_(goal.k > 1 && forest_.snapshot.is_single() && !forest_.enter(0).rows),
       leaves_(leaves),
+      screen_(screen),
+      screens_by_lane_(screen && screen->varies()),
       pacer_(job),
       longest_(goal.scale.distance(goal.limit)),
       worth_(kPointsForOneNeighbour * std::sqrt(std::min(goal.k, kMostWorthyK))) {
@@ -94,6 +96,8 @@ KD_INLINE void Packet<Dims>::start(const Tree& tree) {
   const u64 leaf = queries_[0].leaf, group = tree.open_group(tree.leaf_tier, leaf / kLanes);
   int firsts[kLanes];
   for (size_t lane = 0; lane < kLanes; ++lane) firsts[lane] = lane < size_ ? lane * Dims : 0;
+  for (size_t lane = 0; screens_by_lane_ && lane < size_; ++lane)
+    lines_[lane] = line_of(forest_, queries_[lane]);
   double span = 0;
   KD_UNROLLED(axis, Dims) {
     exact_[axis] = Lanes::gather(points_[0] + axis, firsts);
@@ -215,13 +219,13 @@ void Packet<Dims>::scan_leaf(const Tree& tree, u32 segment, u64 leaf) {
     points_measured_ += count;
     is_overrun_ |= slots_used_ + count > kSlots || points_measured_ > kMostMeasured;
     if (is_overrun_) return;
+    u64 visible = KD_UNLIKELY(tree.live) ? tree.live.from(begin + done) : ~u64{0};
+    if (KD_UNLIKELY(screen_) && !(visible &= screen(segment, begin + done, count))) continue;
     tree.with_coordinate_type([&](auto type) KD_INLINE_LAMBDA {
       copy_points(leaves_.points<decltype(type)>(tree, own) + done, size, count);
     });
-    if (KD_UNLIKELY(tree.live)) {
-      for (u64 dead = ~tree.live.from(begin + done) & first_bits(count); dead; dead &= dead - 1) {
-        offsets_[0][lowest_bit(dead)] = std::numeric_limits<float>::infinity();
-      }
+    for (u64 hidden = ~visible & first_bits(count); KD_UNLIKELY(hidden); hidden &= hidden - 1) {
+      offsets_[0][lowest_bit(hidden)] = std::numeric_limits<float>::infinity();
     }
     for (int at = 0; at < count; at += kLanes) {
       slot_to_place_[(slots_used_ + at) / kLanes] =
@@ -235,8 +239,24 @@ void Packet<Dims>::scan_leaf(const Tree& tree, u32 segment, u64 leaf) {
     } else {
       tree.prefetch_rows(begin + done, count);
     }
-    rank(count);
+    KD_UNLIKELY(screens_by_lane_) ? rank<true>(count) : rank<false>(count);
   }
+}
+
+// Returns a bit for each point that passes for some query.
+template <int Dims>
+KD_NOINLINE u64 Packet<Dims>::screen(u32 segment, u64 first, size_t count) {
+  const Holder holder = forest_.holder(segment);
+  if (!screens_by_lane_) return screen_->passing(holder, 0, first, count);
+  u64 own[kLanes], any = 0;
+  screen_->passing(holder, lines_, size_, first, count, own);
+  int failing[2][kLanes];
+  for (size_t lane = 0; lane < kLanes; ++lane) {
+    const u64 bits = own[lane < size_ ? lane : 0];
+    any |= bits, failing[0][lane] = ~bits, failing[1][lane] = ~bits >> 32;
+  }
+  failing_[0] = Words::load(failing[0]), failing_[1] = Words::load(failing[1]);
+  return any;
 }
 
 template <int Dims>
@@ -258,6 +278,7 @@ KD_INLINE void Packet<Dims>::copy_points(const T* columns, size_t stride, size_t
 
 // Of the points just copied.
 template <int Dims>
+template <bool ByLane>
 KD_INLINE void Packet<Dims>::rank(int count) {
   Singles local[Dims];
   KD_UNROLLED(axis, Dims) local[axis] = local_[axis];
@@ -267,8 +288,10 @@ KD_INLINE void Packet<Dims>::rank(int count) {
     KD_UNROLLED(axis, Dims - 1) {
       gap = local[axis + 1] - offsets_[axis + 1][i], key = fused(gap, gap, key);
     }
+    Words bits = bits_of(key);
+    if constexpr (ByLane) bits = bits | failing_[i / 32] << (31 - i % 32) >> 31;
     // Without its sign, even the NaN of a damaged file comes after every key.
-    return (bits_of(key) & (INT_MAX - kSlotMask)) | slots[i];
+    return (bits & (INT_MAX - kSlotMask)) | slots[i];
   };
   const Words worst = best_[goal_.k];
   if (goal_.k == 1) {

@@ -17,11 +17,11 @@ class Packet {
  public:
   static bool suits(const Goal& goal, const Batch& batch) {
     return goal.k <= kMostNeighbours && goal.approximation == 1 && goal.limit >= 0 &&
-           !goal.forest.mask &&
+           !goal.forest.hiding.mask &&
            (batch.is_ordered() || (batch.is_stored() && batch.size() >= kLeastStored));
   }
 
-  Packet(const Goal& goal, LeafReader& leaves, Job& job);
+  Packet(const Goal& goal, LeafReader& leaves, Screen* screen, Job& job);
 
   // Takes a query along, or passes it to alone(query). Answers go to deliver(query, found).
   template <class Deliver, class Alone>
@@ -67,6 +67,8 @@ class Packet {
   void scan_leaf(const Tree& tree, u32 segment, u64 leaf);
   template <class T>
   void copy_points(const T* columns, size_t stride, size_t count);
+  u64 screen(u32 segment, u64 first, size_t count);
+  template <bool ByLane>
   void rank(int count);
   Lanes above_float_key(const Lanes& key) const;
   unsigned measure_best();
@@ -79,6 +81,8 @@ class Packet {
   const RowNumbers rows_;
   const bool copies_rows_;  // which is quicker than unpacking each neighbour's
   LeafReader& leaves_;
+  Screen* const screen_;
+  const bool screens_by_lane_;
   Pacer pacer_;
   const double longest_;  // of the distances that are allowed
 
@@ -106,6 +110,10 @@ class Packet {
   u64 slot_to_place_[kSlots / kLanes];  // what to add
   u64 slot_rows_[kSlots];               // if it copies them
   alignas(64) float offsets_[Dims][Tile::kPoints];
+
+  // Where each query has its own operands: their line, and a bit for each copied point that fails.
+  u64 lines_[kLanes];
+  Words failing_[Tile::kPoints / 32];
 
   // Each is a float key's leading bits and a slot, in order down each lane. The last is a spare.
   Words best_[kMostNeighbours + 1];

@@ -223,7 +223,8 @@ void answer_batch(const Forest& forest, const Metric& metric, const Space& space
   batch.share(job, [&](Tasks& tasks) {
     HitCollector hits(forest, scale, listing, job);
     LeafReader leaves(LeafReader::kSweepBytes);
-    Search<Metric, HitCollector> search(forest, metric, hits, leaves, job);
+    const std::unique_ptr<Screen> screen = forest.new_screen(batch.first());
+    Search<Metric, HitCollector> search(forest, metric, hits, leaves, job, screen.get());
     Pacer pacer(job);
     double radius = -1, bound = region.kind == Region::kBox ? 0 : -1;
     std::unique_ptr<Neighbourhood> around;
@@ -236,7 +237,7 @@ void answer_batch(const Forest& forest, const Metric& metric, const Space& space
     };
     const auto is_hidden = [&](u64 place) {
       const Tree& tree = forest.enter(segment_of(place));
-      return forest.mask && forest.mask.hides(tree.clamped_row(position_of(place)));
+      return forest.hiding.mask && forest.hiding.mask.hides(tree.clamped_row(position_of(place)));
     };
     batch.run(tasks, job, prepare, [&](const Query& query) KD_INLINE_LAMBDA {
       pacer.step(4);
@@ -247,6 +248,7 @@ void answer_batch(const Forest& forest, const Metric& metric, const Space& space
         bound = scale.limit(radius);
       }
       hits.start(query.index, bound);
+      if (screen) search.screen_for(query.index);
       if (around && around->serves(query)) {
         around->offer_hits(query, [&](const Tile& tile, const u64* rows, const u64* places) {
           hits.offer(tile, rows, places);

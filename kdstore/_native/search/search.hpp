@@ -18,14 +18,21 @@ template <class Metric, class Collector>
 class Search {
  public:
   Search(const Forest& forest, const Metric& metric, Collector& collector, LeafReader& leaves,
-         Job& job)
+         Job& job, Screen* screen = nullptr)
       : forest_(forest),
         metric_(metric),
-        mask_(forest.mask),
-        mask_allowance_(forest.mask_allowance),
+        mask_(forest.hiding.mask),
+        mask_allowance_(forest.hiding.mask_allowance),
+        screen_(screen),
         collector_(collector),
         leaves_(leaves),
         pacer_(job) {}
+
+  // With a screen, this comes before each query.
+  void screen_for(u64 query) {
+    screened_query_ = query, wasted_ = 0, screened_place_ = kNoPlace;
+    screen_->count_query();
+  }
 
   // Finds everything within the bound, from `first_place` on, which lies in `first_leaf`.
   KD_INLINE void all_within(const double* query, u64 first_place = 0, u64 first_leaf = 0) {
@@ -73,6 +80,9 @@ class Search {
  private:
   static constexpr bool kStartsLow = Collector::kSeeksNearest && Metric::kIsFewFlatAxes;
 
+  // Summaries lie apart, and so are read only once a query has tested so many points in vain.
+  static constexpr u64 kWasteBeforeSummaries = 256, kTestsForAVerdict = 32;
+
   KD_INLINE void pace() { pacer_.step(1 + metric_.dims() / 4); }
   unsigned lanes_in(int tier) const { return tier ? 0xFF : first_bits(tree_->nodes_in(0)); }
 
@@ -83,7 +93,7 @@ class Search {
   KD_NOINLINE void switch_to(u32 segment) {
     tree_ = &forest_.enter(segment), segment_ = segment;
     segment_start_ = first_place_in(segment);
-    is_filtered_ = mask_ || tree_->live;
+    is_filtered_ = mask_ || screen_ || tree_->live;
   }
 
   KD_INLINE void visit_segment(u32 segment) {
@@ -195,6 +205,8 @@ class Search {
 
   template <class T>
   KD_INLINE void visit_children(int tier, u64 parent, unsigned lanes) {
+    if (KD_UNLIKELY(wasted_ >= kWasteBeforeSummaries) && verdict(tier, parent) == Verdict::kNone)
+      return;
     const T* boxes = tree_->group_boxes<T>(tree_->open_group(tier, parent));
     const Lanes keys = metric_.near_keys(query_, query_, boxes, collector_.bound());
     lanes &= keys <= box_bound();
@@ -266,7 +278,13 @@ class Search {
   }
 
   KD_NOINLINE void take_whole(int tier, u64 node) {
-    if (collector_.only_counts() && !mask_) return collector_.count(tree_->live_count(tier, node));
+    const Verdict passes = !screen_                  ? Verdict::kAll
+                           : tier < tree_->leaf_tier ? verdict(tier + 1, node)
+                                                     : Verdict::kSome;
+    if (passes == Verdict::kNone) return;
+    if (collector_.only_counts() && !mask_ && passes == Verdict::kAll) {
+      return collector_.count(tree_->live_count(tier, node));
+    }
     if (!tree_->live_count(tier, node)) return;
     if (tier < tree_->leaf_tier) {
       pace();
@@ -288,6 +306,7 @@ class Search {
     ++leaves_scanned;
     const Leaf own = tree_->leaf_at(leaf);
     const u64 begin = own.begin, count = own.count;
+    if (KD_UNLIKELY(screen_) && !has_passing(begin, count)) return;
     const T* columns = leaves_.points<T>(*tree_, own);
     for (u64 done = 0; done < count; done += Tile::kPoints) {
       if (done) pace();
@@ -300,7 +319,7 @@ class Search {
 
   KD_INLINE void offer(Tile& tile, u64 position, u64 wanted) {
     tile.first_place = segment_start_ + position;
-    if (KD_UNLIKELY(is_filtered_)) wanted = visible(wanted, position);
+    if (KD_UNLIKELY(is_filtered_)) wanted = visible(wanted, position, tile.count);
     if (!Collector::kSeeksNearest && first_place_ > tile.first_place) {
       wanted &= ~first_bits(first_place_ - tile.first_place);
     }
@@ -310,8 +329,32 @@ class Search {
     collector_.offer(tile);
   }
 
-  KD_NOINLINE u64 visible(u64 wanted, u64 first_position) {
+  KD_NOINLINE Verdict verdict(int tier, u64 parent) {
+    screen_->waste(kTestsForAVerdict);
+    return screen_->verdict(forest_.holder(segment_), screened_query_, tier, parent, wasted_);
+  }
+
+  // The points of a leaf in which nothing passes are never read.
+  KD_NOINLINE bool has_passing(u64 begin, u64 count) {
+    for (u64 done = 0; done < count; done += Tile::kPoints) {
+      if (passing(begin + done, std::min<u64>(Tile::kPoints, count - done))) return true;
+      if (done) pace();
+    }
+    wasted_ += count, screen_->waste(count);
+    return false;
+  }
+
+  KD_INLINE u64 passing(u64 position, size_t count) {
+    if (screened_place_ != segment_start_ + position || screened_count_ != count) {
+      screened_bits_ = screen_->passing(forest_.holder(segment_), screened_query_, position, count);
+      screened_place_ = segment_start_ + position, screened_count_ = count;
+    }
+    return screened_bits_;
+  }
+
+  KD_NOINLINE u64 visible(u64 wanted, u64 first_position, size_t count) {
     if (tree_->live) wanted &= tree_->live.from(first_position);
+    if (screen_ && wanted) wanted &= passing(first_position, count);
     if (!mask_) return wanted;
     if (mask_allowance_ < u64(count_bits(wanted))) throw CostlyMask{};
     mask_allowance_ -= count_bits(wanted);
@@ -326,6 +369,9 @@ class Search {
   const Metric metric_;
   const Mask mask_;
   u64 mask_allowance_;
+  Screen* const screen_;
+  u64 screened_query_ = 0, wasted_ = 0;
+  u64 screened_place_ = kNoPlace, screened_count_ = 0, screened_bits_ = 0;  // of the last tile
   Collector& collector_;
   LeafReader& leaves_;
   Pacer pacer_;

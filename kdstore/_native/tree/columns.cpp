@@ -3,8 +3,6 @@
 namespace kd {
 namespace {
 
-constexpr size_t kRun = 4 * Integers::kBlock;
-
 // Writes the low bytes of each value as the item at place_of(its number).
 template <class PlaceOf>
 KD_INLINE void narrow(const u64* values, size_t count, size_t width, u8* out, PlaceOf place_of) {
@@ -62,13 +60,15 @@ void Column::gather_numbers(const Picks& picks, const size_t* places, u8* out) c
 void Column::gather_texts(const Picks& picks, const size_t* places, std::string_view* out) const {
   u64 codes[Picks::kMost], starts[Picks::kMost], stops[Picks::kMost];
   if (width) values.gather(picks, 0, codes);
-  const auto is_label = [&](u64 code) { return code < offsets.count() - 1; };
-  if (width && !std::all_of(codes, codes + picks.count, is_label)) {
-    body.fail("column " + name + " has a code that stands for no text");
-  }
+  const auto is_label = [&](u64 code) { return code < labels(); };
+  if (width && !std::all_of(codes, codes + picks.count, is_label)) fail_for_code();
   const Picks texts = width ? Picks(codes, picks.count) : picks;
   offsets.gather(texts, 0, starts), offsets.gather(texts, 1, stops);
   for (size_t i = 0; i < picks.count; ++i) out[places[i]] = text_between(starts[i], stops[i]);
+}
+
+void Column::fail_for_code() const {
+  body.fail("column " + name + " has a code that stands for no text");
 }
 
 KD_INLINE std::string_view Column::text_between(u64 start, u64 stop) const {
@@ -84,14 +84,19 @@ void Column::read_numbers(u64 first, size_t count, u8* out) const {
   if (const u8* plain = are_bits ? values.plain_bytes(width, first, first + count) : nullptr) {
     return void(std::memcpy(out, plain, count * width));
   }
-  u64 bits[kRun], added[kRun];
+  u64 bits[kRun];
   for (size_t size; count; first += size, count -= size, out += size * width) {
     size = std::min<size_t>(count, kRun - first % Integers::kBlock);
-    values.read(first, size, bits);
-    if (!corrections.is_zero()) corrections.read(first, size, added);
-    grid.join(bits, corrections.is_zero() ? nullptr : added, size);
+    read_words(first, size, bits);
     narrow(bits, size, width, out, [](size_t i) { return i; });
   }
+}
+
+void Column::read_words(u64 first, size_t count, u64* out) const {
+  u64 added[kRun];
+  values.read(first, count, out);
+  if (!corrections.is_zero()) corrections.read(first, count, added);
+  grid.join(out, corrections.is_zero() ? nullptr : added, count);
 }
 
 void Column::read_gaps(u64 first, size_t count, u8* missing, u8* numbers) const {
@@ -106,7 +111,7 @@ void Column::read_gaps(u64 first, size_t count, u8* missing, u8* numbers) const 
     for (size_t i = 0; any & kUsualNaN && has_numbers && i < size; ++i) {
       if (some[i] != kUsualNaN) continue;
       missing[at + i] = false;
-      if (numbers) std::memcpy(numbers + (at + i) * length * width, &nan, width);
+      std::memcpy(numbers + (at + i) * length * width, &nan, width);
     }
   }
 }

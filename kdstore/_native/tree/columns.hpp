@@ -7,6 +7,7 @@
 #include "base/grid.hpp"
 #include "base/integers.hpp"
 #include "base/texts.hpp"
+#include "tree/summary.hpp"
 
 namespace kd {
 
@@ -27,6 +28,7 @@ struct Column {
   const Body& body;
   std::string name;  // for messages
   u64 slots;
+  ValueKind kind;
   size_t width;   // the bytes of each number or code; 0 if it has neither
   size_t length;  // the numbers in a slot
   Grid grid;
@@ -34,8 +36,12 @@ struct Column {
   Integers offsets;  // of its texts, or of the labels that its codes stand for
   const char* text;
   size_t text_bytes;
+  Integers least, greatest, flags, masks;        // its summaries, if it has them
+  Integers key_filter, key_starts, key_entries;  // its table, if it is the key
 
   bool has_text() const { return offsets.count(); }
+  u64 labels() const { return offsets.count() - 1; }
+  [[noreturn]] void fail_for_code() const;
 
   // The values of some slots go to `places`, or if that is null to the start. A slot that it lacks
   // is passed over.
@@ -44,8 +50,11 @@ struct Column {
   // Writes consecutive numbers or codes. What is written for a gap means nothing.
   void read_numbers(u64 first, size_t count, u8* out) const;
 
-  // Flags the missing among consecutive slots, and puts each NaN into `numbers` unless that is
-  // null.
+  // The same for at most a run of them, each in the low bytes of a word.
+  static constexpr size_t kRun = 4 * Integers::kBlock;
+  void read_words(u64 first, size_t count, u64* out) const;
+
+  // Flags the missing among consecutive slots, and puts each NaN into `numbers`.
   void read_gaps(u64 first, size_t count, u8* missing, u8* numbers) const;
 
   // A run of its texts or labels, checked. `ends` has room for one more offset than that.

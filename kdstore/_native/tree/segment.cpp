@@ -111,15 +111,16 @@ struct Flags {
   static u64 words_for(u64 count) { return (count + 63) / 64 + 2; }
 
   // Flags the points that are dead in `tree` or not kept. Returns how many they are.
-  u64 flag_others(const Tree& tree, KeptRows kept, Job& job) {
+  u64 flag_others(const Tree& tree, KeptRows kept, Hide hide, Job& job) {
     const u64 words = words_for(tree.count) - 2;
     dead = Buffer<u64>(words + 2), dead_counts = Buffer<u64>(tree.groups() * kLanes);
     dead[words] = dead[words + 1] = 0;
-    job.for_each_slice(words, 1024, [&](size_t word, size_t end) {
-      for (; word < end; ++word) {
+    job.for_each_slice(words, kMostHidden / 64, [&](size_t first, size_t end) {
+      for (size_t word = first; word < end; ++word) {
         dead[word] =
             ~live_and_kept(tree, 64 * word, std::min<u64>(64, tree.count - 64 * word), kept);
       }
+      hide(64 * first, std::min<u64>(64 * end, tree.count), &dead[first]);
     });
     std::fill_n(dead_counts.get(), kLanes, 0);
     const LiveFlags live = {dead.get()};
@@ -145,10 +146,10 @@ struct Flags {
 
 }  // namespace
 
-Segment with_only(const Segment& whole, KeptRows kept, Job& job) {
+Segment with_only(const Segment& whole, KeptRows kept, Hide hide, Job& job) {
   const auto flags = std::make_shared<Flags>();
   Segment part = whole;
-  part.live_count = whole.searched.count - flags->flag_others(whole.searched, kept, job);
+  part.live_count = whole.searched.count - flags->flag_others(whole.searched, kept, hide, job);
   if (part.live_count == whole.live_count && !whole.searched.live.has_loose_boxes) return part;
   part.memory = flags;
   part.searched.live = part.own.live = {flags->dead.get(), flags->dead_counts.get()};
@@ -198,7 +199,7 @@ void Deletions::add(const i64* slots, size_t count, Job& job) {
   }
 }
 
-size_t filter_bytes(const Segment& whole) {
+size_t flag_bytes(const Segment& whole) {
   const Tree& tree = whole.searched;
   const int trees = 1 + whole.has_degrees();
   const size_t box_bytes = 2 * tree.dims * tree.coordinate_bytes() + tree.row_bytes();

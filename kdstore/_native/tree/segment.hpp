@@ -38,9 +38,13 @@ struct KeptRows {
   KD_INLINE bool has(u64 row) const { return bits[row / 8] >> row % 8 & 1; }
 };
 
+// Sets more of the bits of the dead positions from one to another, which are at most kMostHidden.
+using Hide = Callback<void(u64, u64, u64*)>;
+constexpr size_t kMostHidden = 1 << 16;
+
 // The same segment with all other rows dead too. It borrows what has not changed from `whole`.
-Segment with_only(const Segment& whole, KeptRows kept, Job& job);
-size_t filter_bytes(const Segment& whole);
+Segment with_only(const Segment& whole, KeptRows kept, Hide hide, Job& job);
+size_t flag_bytes(const Segment& whole);
 
 // Makes a segment that has no flags into one less some slots. It takes time for those alone,
 // and so leaves the boxes loose. The result too borrows from `whole`.

@@ -11,10 +11,8 @@ Snapshot::Snapshot(Geometry geometry, u64 n, const Segment& only)
       n(n),
       live_counts_{only.live_count},
       live_count_(only.live_count),
-      segments_(1),
-      extreme_(only.extreme) {
-  segments_[0] = &only;
-}
+      segments_(only),
+      extreme_(only.extreme) {}
 
 Snapshot::Snapshot(Geometry space, u64 n, std::vector<u64> live_counts,
                    const double* searched_boxes, const double* own_boxes, Opener open)
@@ -22,8 +20,11 @@ Snapshot::Snapshot(Geometry space, u64 n, std::vector<u64> live_counts,
       n(n),
       live_counts_(std::move(live_counts)),
       live_count_(std::accumulate(live_counts_.begin(), live_counts_.end(), u64{0})),
-      segments_(live_counts_.size()),
-      open_(std::move(open)) {
+      segments_(live_counts_.size(), [this, open = std::move(open)](u32 number) {
+        const Segment* segment = open(number);
+        if (segment->extreme) extreme_ = true;
+        return segment;
+      }) {
   if (is_single()) return;
   searched_ = Directory(geometry.dims(), searched_boxes, live_counts_);
   if (geometry.sphere_radius) own_ = Directory(geometry.m, own_boxes, live_counts_);
@@ -33,23 +34,15 @@ Snapshot::Snapshot(Geometry space, u64 n, std::vector<u64> live_counts,
   }
 }
 
-const Segment& Snapshot::open(u32 number) const {
-  const Segment* segment = segments_[number].load(std::memory_order_acquire);
-  if (!segment) {
-    segment = open_(number);
-    if (segment->extreme) extreme_ = true;
-    segments_[number].store(segment, std::memory_order_release);
-  }
-  return *segment;
-}
-
-double Snapshot::filter_bytes() const {
+double Snapshot::flag_bytes() const {
   double bytes = n / 8;
-  for (u32 i = 0; i < size(); ++i) bytes += kd::filter_bytes(open(i));
+  for (u32 i = 0; i < size(); ++i) bytes += kd::flag_bytes(open(i));
   return bytes;
 }
 
-std::unique_ptr<Snapshot> Snapshot::with_only(KeptRows kept, Footprint& footprint, Job& job) const {
+std::unique_ptr<Snapshot> Snapshot::with_only(KeptRows kept,
+                                              Callback<void(u32, u64, u64, u64*)> hide,
+                                              Footprint& footprint, Job& job) const {
   const size_t searched_values = 2 * geometry.dims(), own_values = 2 * geometry.m;
   std::vector<double> searched_boxes(size() * searched_values), own_boxes(size() * own_values);
   std::vector<u64> live_counts;
@@ -60,7 +53,8 @@ std::unique_ptr<Snapshot> Snapshot::with_only(KeptRows kept, Footprint& footprin
     const Segment& whole = open(i);
     footprint.add(whole.body);
     footprint.read_in_bulk(whole.body);
-    const Segment& part = parts->emplace_back(kd::with_only(whole, kept, job));
+    const auto hide_own = [&](u64 first, u64 end, u64* dead) { hide(i, first, end, dead); };
+    const Segment& part = parts->emplace_back(kd::with_only(whole, kept, hide_own, job));
     live_counts.push_back(part.live_count);
     part.searched.read_extent(&searched_boxes[i * searched_values]);
     part.own.read_extent(&own_boxes[i * own_values]);

@@ -1,10 +1,10 @@
 // A tree, as programs know it: an unchanging list of segments.
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <vector>
 
+#include "base/shelf.hpp"
 #include "tree/directory.hpp"
 #include "tree/segment.hpp"
 
@@ -32,8 +32,7 @@ KD_INLINE u64 position_of(u64 place) { return place & first_bits(kPositionBits);
 // Segments outlive the snapshots that list them, except those that `with_only` makes.
 class Snapshot {
  public:
-  // Gives a segment when a search first needs it. Any thread may call it.
-  using Opener = std::function<const Segment*(u32)>;
+  using Opener = Shelf<Segment>::Opener;
 
   Snapshot(Geometry geometry, u64 n, const Segment& only);
 
@@ -41,21 +40,20 @@ class Snapshot {
   Snapshot(Geometry geometry, u64 n, std::vector<u64> live_counts, const double* searched_boxes,
            const double* own_boxes, Opener open);
 
-  // It borrows from this one.
-  std::unique_ptr<Snapshot> with_only(KeptRows kept, Footprint& footprint, Job& job) const;
+  // It borrows from this one. `hide` gets a segment's number too.
+  std::unique_ptr<Snapshot> with_only(KeptRows kept, Callback<void(u32, u64, u64, u64*)> hide,
+                                      Footprint& footprint, Job& job) const;
 
   // The most memory that that takes. It opens every segment.
-  double filter_bytes() const;
+  double flag_bytes() const;
 
   u32 size() const { return live_counts_.size(); }
   bool is_single() const { return size() == 1; }  // and then has no directory
   u64 live_count() const { return live_count_; }
   u64 live_count(u32 segment) const { return live_counts_[segment]; }
 
-  const Segment& open(u32 number) const;
-  KD_INLINE const Segment& opened(u32 number) const {
-    return *segments_[number].load(std::memory_order_acquire);
-  }
+  const Segment& open(u32 number) const { return segments_.open(number); }
+  KD_INLINE const Segment& opened(u32 number) const { return segments_.opened(number); }
 
   // As far as is known: a segment that has yet to be opened may turn out to be.
   bool is_extreme() const { return extreme_.load(std::memory_order_relaxed); }
@@ -69,10 +67,9 @@ class Snapshot {
  private:
   std::vector<u64> live_counts_;
   u64 live_count_;
-  mutable std::vector<std::atomic<const Segment*>> segments_;
+  const Shelf<Segment> segments_;
   mutable std::atomic<bool> extreme_{false};
   Directory searched_, own_;
-  Opener open_;
 };
 
 }  // namespace kd

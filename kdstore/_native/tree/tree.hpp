@@ -41,6 +41,11 @@ struct Shape {
     return {number, leaf_start(number), leaf_start(number + 1) - leaf_start(number)};
   }
   u64 slot_of(int tier, u64 node) const { return first_group[tier] * kLanes + node; }
+  // Of the positions below the children of `parent`, which lie in `tier`.
+  u64 group_start(int tier, u64 parent) const {
+    return start(tier ? level_of(tier - 1) : 0, parent);
+  }
+  u64 summary_of(int tier, u64 parent) const { return groups() - first_group[tier + 1] + parent; }
   u64 leaf_holding(u64 position) const {
     const auto scaled = (static_cast<unsigned __int128>(position + 1) << depth) - 1;
     return scaled >> 64 ? scaled / count : u64(scaled) / count;  // which needs no call

@@ -1,0 +1,85 @@
+"""Checks that a key column's values are present and unique, and writes the table of them."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from kdstore._native import kernels
+from kdstore.building.row_values import RowValues
+from kdstore.building.sections import Collector
+from kdstore.columns.packers import as_sort_keys
+from kdstore.columns.sorting import numbered, sorted_integers
+from kdstore.columns.stash import Room
+from kdstore.columns.values import Values
+from kdstore.support.arrays import Ints
+
+_HASH_BITS = 62  # that the sort can take
+_MOST_COMPARED = 1024  # of a piece's values that have one hash
+
+
+def key_table(pieces: Iterable[Values], slots: int, room: Room) -> Collector:
+    """Pack the table that leads from each value to its slot."""
+    packer = kernels.KeyPacker(slots)
+    collector, step = Collector(packer, room), max(1, room.piece_bytes // 16)
+    runs = numbered(_hashes(pieces, room))
+    entries = (packer.entries(hashes, int(own[0])) for hashes, own in runs if len(own))
+    span = range(slots // kernels.SLOTS_IN_A_KEY_BUCKET + 1)
+    for buckets, own in sorted_integers(entries, span, room, slots):
+        for start in range(0, len(own), step):
+            packer.add(buckets[start : start + step], own[start : start + step])
+            collector.collect()
+    return collector
+
+
+def require_keys(values: RowValues, key: str, room: Room, what: str = "", first: int = 0) -> None:
+    """Raise unless each row has a key of its own. Messages count rows from `first`, in `what`."""
+    if (own := values.types.get(key)) is None:
+        raise ValueError(f"key is {key!r}, but the columns are {list(values.types)!r:.400}")
+    _require_present(values, key, what, first)  # first, as pandas makes floats of gappy integers
+    if not own.can_be_key:
+        raise TypeError(f"the key {key!r} must hold integers, text or binary, not {own}")
+    for suspect in _repeated_hashes(values, key, room):
+        rows_of: dict[object, int] = {}
+        for piece, start in with_starts(values.column(key)):
+            hashes = np.concatenate(list(_hashes([piece], room)))
+            places = np.flatnonzero(_sortable(hashes) == suspect)[:_MOST_COMPARED]
+            for value, place in zip(piece[places].to_list(), places.tolist(), strict=True):
+                row = values.row_at(start + place) - first
+                if (other := rows_of.setdefault(value, row)) != row:
+                    raise ValueError(
+                        f"the key {key!r} is {value!r:.200} in both rows {min(row, other)} and "
+                        f"{max(row, other)}{what}, but each row must have its own"
+                    )
+
+
+def _require_present(values: RowValues, key: str, what: str, first: int) -> None:
+    for piece, start in with_starts(values.column(key)):
+        if (blank := piece.blank_flags()).any():
+            row = values.row_at(start + int(blank.argmax())) - first
+            raise ValueError(f"the key {key!r} is missing in row {row}{what}, but each needs one")
+
+
+def _repeated_hashes(values: RowValues, key: str, room: Room) -> Iterator[int]:
+    if (count := len(values.rows)) < 2:
+        return
+    pairs = ((x, x) for x in map(_sortable, _hashes(values.column(key), room)))
+    last = -1
+    for hashes, _ in sorted_integers(pairs, range(1 << _HASH_BITS), room, count):
+        yield from np.unique(hashes[np.diff(hashes, prepend=last) == 0]).tolist()
+        last = hashes[-1] if len(hashes) else last
+
+
+def _hashes(pieces: Iterable[Values], room: Room) -> Iterator[Ints]:
+    for values in (as_sort_keys(x) for piece in pieces for x in piece.pieces(room.piece_bytes)):
+        yield kernels.key_hashes(values.data, values.offsets)
+
+
+def _sortable(hashes: Ints) -> Ints:
+    return hashes & (1 << _HASH_BITS) - 1
+
+
+def with_starts(pieces: Iterable[Values]) -> Iterator[tuple[Values, int]]:
+    start = 0
+    for piece in pieces:
+        yield piece, start
+        start += len(piece)

@@ -1,0 +1,58 @@
+"""Finds rows by the values of the key column."""
+
+from typing import Any
+
+import numpy as np
+
+from kdstore.arguments.conditions import is_several
+from kdstore.columns.packers import as_sort_keys
+from kdstore.columns.stash import INT64
+from kdstore.columns.values import Values
+from kdstore.index.by_row import ByRow
+from kdstore.index.contents import Contents
+from kdstore.index.operands import EQUAL, UNKNOWN
+from kdstore.index.snapshot import Snapshot
+from kdstore.storage.header import damaged
+from kdstore.support.arrays import Ints, is_missing_type
+
+
+def find(snapshot: Snapshot, keys: Any) -> Ints | np.intp:
+    """Return the row of each key, in their shape; `n` for one that is absent."""
+    by_row = snapshot.by_row()
+    if (name := by_row.key) is None:
+        raise ValueError("find needs an index that was built with key=, the name of a column")
+    operands = by_row.fields.get(name)[1]
+    if isinstance(keys, set | frozenset | dict):
+        raise TypeError(f"find gives rows in the order of the keys, and {keys!r:.80} has none")
+    keys = list(keys) if hasattr(keys, "__next__") else keys
+    if not is_several(keys):
+        floor, tie = (0, UNKNOWN) if is_missing_type(type(keys)) else operands.one(keys, False)
+        if tie != EQUAL:
+            return np.intp(snapshot.n)
+        is_text = isinstance(floor, bytes)
+        row: np.intp = by_row.find(
+            Values.of_texts([floor]) if is_text else Values(INT64, np.array([floor]))
+        )[0][0]
+        return row
+    if isinstance(keys, list | tuple) and len(keys) and is_several(keys[0]):
+        keys = np.array(keys, object)
+    shape = keys.shape if isinstance(keys, np.ndarray) else (len(keys),)
+    floors, ties = operands.each(keys, False)
+    rows: Ints = by_row.find(floors.without(ties != EQUAL))[0].reshape(shape)
+    return rows
+
+
+def check_keys(contents: Contents) -> None:
+    """Check that the key of each live row leads to that row."""
+    if (key := contents.key) is None:
+        return
+    by_row, own = ByRow(contents, None, True), contents.summary.columns[key]
+    for shard in contents.shards:
+        for slots, rows in contents.live_slots(shard):
+            for values in map(as_sort_keys, contents.columns(shard).read(key, own, slots)):
+                if len(wrong := np.flatnonzero(by_row.find(values)[0] != rows[: len(values)])):
+                    cause = (
+                        f"the key of row {rows[wrong[0]]} is missing, repeated or not in its table"
+                    )
+                    raise damaged(contents.name, cause)
+                rows = rows[len(values) :]
