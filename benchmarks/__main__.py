@@ -23,6 +23,7 @@ SUITES = {
         "updates": "updates",
         "tables": "tables",
         "size": "size",
+        "conditions": "conditions",
         "large": "large billion",
     }.items()
     for name in names.split()

@@ -46,7 +46,7 @@ def snapshot_in_memory(data: Any, options: Options) -> Snapshot:
 
 def _of_array(points: Array, options: Options) -> Snapshot | None:
     reading = options.reading
-    geometry = Geometry(points.shape[1], "cartesian", None)
+    geometry = options.geometry or Geometry(points.shape[1], "cartesian", None)
     if reading.axes or reading.coords:
         coords = stated_coords(reading, reading.axes or ())
         geometry = Geometry(geometry.m, coords, None, reading.axes).checked(None)

@@ -58,8 +58,8 @@ def passing_finder(contents: Contents, condition: Condition) -> Callable[[int, M
     native = compiled(condition, ByRow(contents, None, True))
 
     def find(number: int, shard: Member) -> Found:
-        for slots in passing_slots(native, contents, number):
-            yield shard.file.segment.rows(slots[0], slots[-1] + 1)[slots - slots[0]], slots
+        for found in passing_slots(native, contents, number):
+            yield found
             shard.file.container.release()
 
     return find

@@ -40,16 +40,18 @@ def compiled(
     in_parts: bool = False,
 ) -> kernels.Filter:
     """Make a filter of the shards' slots; or `in_parts`, of a released index's column parts."""
+    return kernels.Filter(_node(condition, False, by_row, per_query, in_parts))
 
-    def node(own: Condition, is_negated: bool) -> tuple[Any, ...]:
-        if isinstance(own, Test):
-            return _test(own, is_negated, by_row, per_query, in_parts)
-        if isinstance(own, Negation):
-            return node(own.part, not is_negated)
-        assert isinstance(own, Junction)
-        return (own.sign == "|") != is_negated, tuple([node(x, is_negated) for x in own.parts])
 
-    return kernels.Filter(node(condition, False))
+def _node(own: Condition, is_negated: bool, *context: Any) -> tuple[Any, ...]:
+    if isinstance(own, Test):
+        return _test(own, is_negated, *context)
+    if isinstance(own, Negation):
+        return _node(own.part, not is_negated, *context)
+    assert isinstance(own, Junction)
+    return (own.sign == "|") != is_negated, tuple(
+        [_node(x, is_negated, *context) for x in own.parts]
+    )
 
 
 def require_names(condition: Condition, by_row: ByRow) -> None:
@@ -130,8 +132,12 @@ def passing_bits(
         yield span, bits[: -(-len(span) // 8)]
 
 
-def passing_slots(native: kernels.Filter, contents: Contents, number: int) -> Iterator[Ints]:
-    """Yield runs of a shard's slots that pass, live or not, rising. None is empty."""
+def passing_slots(
+    native: kernels.Filter, contents: Contents, number: int
+) -> Iterator[tuple[Ints, Ints]]:
+    """Yield runs of the rows of a shard that pass, live or not, with their slots, which rise."""
     for span, bits in passing_bits(native, contents, number):
         if bits.any():
-            yield span.start + np.flatnonzero(np.unpackbits(bits, bitorder="little").view(bool))
+            slots = span.start + np.flatnonzero(np.unpackbits(bits, bitorder="little").view(bool))
+            rows = contents.shards[number].file.segment.rows(slots[0], slots[-1] + 1)
+            yield rows if len(rows) == len(slots) else rows[slots - slots[0]], slots

@@ -6,14 +6,12 @@ import numpy as np
 
 from kdstore.arguments.conditions import is_several
 from kdstore.columns.packers import as_sort_keys
-from kdstore.columns.stash import INT64
-from kdstore.columns.values import Values
 from kdstore.index.by_row import ByRow
 from kdstore.index.contents import Contents
-from kdstore.index.operands import EQUAL, UNKNOWN
+from kdstore.index.operands import EQUAL
 from kdstore.index.snapshot import Snapshot
 from kdstore.storage.header import damaged
-from kdstore.support.arrays import Ints, is_missing_type
+from kdstore.support.arrays import Ints
 
 
 def find(snapshot: Snapshot, keys: Any) -> Ints | np.intp:
@@ -26,20 +24,13 @@ def find(snapshot: Snapshot, keys: Any) -> Ints | np.intp:
         raise TypeError(f"find gives rows in the order of the keys, and {keys!r:.80} has none")
     keys = list(keys) if hasattr(keys, "__next__") else keys
     if not is_several(keys):
-        floor, tie = (0, UNKNOWN) if is_missing_type(type(keys)) else operands.one(keys, False)
-        if tie != EQUAL:
-            return np.intp(snapshot.n)
-        is_text = isinstance(floor, bytes)
-        row: np.intp = by_row.find(
-            Values.of_texts([floor]) if is_text else Values(INT64, np.array([floor]))
-        )[0][0]
-        return row
+        rows = by_row.find(operands.listed([keys]))[0]
+        return rows[0] if len(rows) else np.intp(snapshot.n)
     if isinstance(keys, list | tuple) and len(keys) and is_several(keys[0]):
         keys = np.array(keys, object)
     shape = keys.shape if isinstance(keys, np.ndarray) else (len(keys),)
     floors, ties = operands.each(keys, False)
-    rows: Ints = by_row.find(floors.without(ties != EQUAL))[0].reshape(shape)
-    return rows
+    return by_row.find(floors.without(ties != EQUAL))[0].reshape(shape)
 
 
 def check_keys(contents: Contents) -> None:

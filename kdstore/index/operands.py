@@ -34,7 +34,8 @@ Floors: TypeAlias = tuple[Values, Array]  # and their ties
 
 _BEYOND_DECIMALS = 10**MOST_DIGITS
 _PLAIN_TYPES: dict[str, set[type]] = {"text": {str}, "binary": {bytes}}
-_FEW = 8  # values, which are sooner converted one by one
+_MAY_BE_NAN = (float, np.generic, Decimal)
+_FEW = 16  # values, which are sooner converted one by one
 
 
 class Operands:
@@ -85,6 +86,15 @@ class Operands:
 
     def listed(self, given: Any) -> Values:
         """Return the floors of those of the values that the column could hold."""
+        self._refuse_vectors()
+        if type(given) in (list, tuple, set) and len(given) <= _FEW and self._dtype.kind != "f":
+            pairs = [self.one(x, False) for x in given if not _is_gap(x)]
+            few = [floor for floor, tie in pairs if tie == EQUAL]
+            return (
+                Values.of_texts(few)
+                if self.type.has_bytes
+                else Values(INT64, np.array(few, np.int64))
+            )
         floors, ties = self.each(given, False)
         floors = floors if not ties.any() else floors[np.flatnonzero(ties == EQUAL)]
         is_many_numbers = floors.offsets is None and len(floors) > _FEW
@@ -162,10 +172,7 @@ class Operands:
 
     def _one_by_one(self, items: Iterable[Any], is_order: bool) -> Floors:
         nothing = b"" if self.type.has_bytes else 0, UNKNOWN
-        pairs = [
-            nothing if is_missing_type(type(x)) or _is_nan(x) else self._floor_of(x, is_order)
-            for x in items
-        ]
+        pairs = [nothing if _is_gap(x) else self._floor_of(x, is_order) for x in items]
         floors, ties = [x for x, _ in pairs], np.array([tie for _, tie in pairs], np.int8)
         if self.type.has_bytes:
             return Values.of_texts(floors), ties
@@ -273,9 +280,9 @@ class Operands:
         return decimal_text(floor, (MOST_DIGITS + 1 + scale, scale)).encode(), not rest
 
 
-def _is_nan(value: Any) -> bool:
-    """Return whether it is NaN or NaT, which leave a gap among values of any type."""
-    return isinstance(value, float | np.generic | Decimal) and value != value
+def _is_gap(value: Any) -> bool:
+    """Return whether it is missing, NaN or NaT, which may be among values of any type."""
+    return is_missing_type(type(value)) or (isinstance(value, _MAY_BE_NAN) and value != value)
 
 
 def _contiguous(texts: Values) -> Values:

@@ -4,6 +4,7 @@ Where labels are many, a search passes over most of what it meets, and this is m
 """
 
 import operator
+from collections.abc import Iterator
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -16,11 +17,11 @@ from kdstore.building.options import Options
 from kdstore.columns.packers import as_sort_keys
 from kdstore.columns.sorting import order_of
 from kdstore.columns.values import Values
+from kdstore.index.filters import compiled, passing_slots
 from kdstore.index.operands import EQUAL
-from kdstore.index.row_flags import flag_rows
 from kdstore.index.snapshot import Snapshot
 from kdstore.ingest.gate import Gate
-from kdstore.support.arrays import Flags, Floats, Ints
+from kdstore.support.arrays import Flags, Floats, Ints, has_bits
 from kdstore.support.resources import has_room
 
 _ROW_BYTES, _AXIS_BYTES = 96, 48  # for each row, while they are read and sorted
@@ -78,17 +79,36 @@ class Groups(NamedTuple):
         return lookup.places_of(own.data, own.offsets) * (ties[part] == EQUAL), lookup
 
     def _stored(self, lookup: kernels.Lookup, hidden: Flags | None) -> "_Stored":
-        by_row, name = self.snapshot.by_row(), self.label.name
+        nothing = np.empty(0, np.int64)
+        runs = [(nothing, nothing, np.empty((0, self.snapshot.geometry.m)))]
+        runs += self._labelled_runs(lookup, hidden)
+        labels, rows, points = map(np.concatenate, zip(*runs, strict=True))
+        del runs
+        order = order_of(labels * self.snapshot.n + rows).astype(np.int64, copy=False)
+        return _Stored(labels.take(order), rows.take(order), points.take(order, 0))
+
+    def _labelled_runs(
+        self, lookup: kernels.Lookup, hidden: Flags | None
+    ) -> Iterator[tuple[Ints, Ints, Floats]]:
+        """Yield the rows that some query may want, with their labels and points, in leaf order."""
+        snapshot, name = self.snapshot, self.label.name
+        by_row, contents = (snapshot.whole or snapshot).by_row(), snapshot.contents
         others = (part for part in self.condition._required() if part is not self.label)
-        passing = flag_rows(self.snapshot, reduce(operator.and_, others, ~col(name).is_missing()))
-        rows = np.flatnonzero(passing if hidden is None else passing & ~hidden)
-        *axes, parts = by_row.read(rows, None, (by_row.numbers[name],), True)
-        own = as_sort_keys(Values(by_row.types[name], *parts))
-        labels = lookup.places_of(own.data, own.offsets) * ~np.isnan(axes[0][0])
-        order = order_of(labels)[np.count_nonzero(labels == 0) :]
-        return _Stored(
-            labels[order], rows[order], np.column_stack([x.take(order) for x, _, _ in axes])
-        )
+        native = compiled(reduce(operator.and_, others, ~col(name).is_missing()), by_row)
+        for number, shard in enumerate(contents.shards):
+            for rows, slots in passing_slots(native, contents, number):
+                places = (number << kernels.POSITION_BITS) + slots
+                (parts,) = by_row.read(rows, places, (by_row.numbers[name],), False)
+                own = as_sort_keys(Values(by_row.types[name], *parts))
+                labels = lookup.places_of(own.data, own.offsets)
+                is_wanted = (labels > 0) & (slots < shard.extent.size) & ~shard.is_deleted(slots)
+                if snapshot.kept is not None:
+                    is_wanted &= has_bits(snapshot.kept, rows)
+                if hidden is not None:
+                    is_wanted &= ~hidden[rows]
+                if not is_wanted.all():
+                    labels, rows, slots = labels[is_wanted], rows[is_wanted], slots[is_wanted]
+                yield labels, rows, contents.segment(shard).points_at(slots)
 
     def _search(
         self,
@@ -99,7 +119,7 @@ class Groups(NamedTuple):
         options: tuple[Any, Any, Any, Any],
     ) -> tuple[Floats, Ints]:
         geometry, order = self.snapshot.geometry, order_of(wanted)
-        built = Options.checked(coords=geometry.coords, boxsize=geometry.boxsize)
+        built = Options.checked()._replace(geometry=geometry)
         queries, wanted, listed = queries.take(order, 0), wanted[order], ranks.tolist()
         labels = stored.labels[np.diff(stored.labels, prepend=0) > 0]
         ends = [
@@ -111,10 +131,9 @@ class Groups(NamedTuple):
         found = np.zeros(distances.shape, np.int64)  # places among the stored
         for start, stop, first, last in zip(*ends, strict=True):
             engine = snapshot_in_memory(stored.points[start:stop], built).engine
-            distances[first:last], own = engine.nearest(
-                queries[first:last], listed, *options, None, False
-            )
-            np.add(own, start, out=found[first:last])
+            own = engine.nearest(queries[first:last], listed, *options, None, False)
+            distances[first:last], found[first:last] = own
+        found += stored.labels.searchsorted(wanted)[:, None]
         rows = np.append(stored.rows, self.snapshot.n).take(np.where(distances < np.inf, found, -1))
         back = np.empty_like(order)
         back[order] = np.arange(len(order))

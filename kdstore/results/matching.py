@@ -199,9 +199,11 @@ class Match:
             found[0].ravel(),
             found[2].ravel() if self._extra else None,
         )
-        # Those that are missing come last, so for one query the last tells.
+        # Those that are missing come last.
         n = self._snapshot.n
-        if self._may_lack and (count != 1 or rows[-1] == n) and not (present := rows < n).all():
+        if self._may_lack and count == 1:
+            return 1, lines if rows[-1] < n else lines.at(slice(rows.tolist().index(n)))
+        if self._may_lack and not (present := rows < n).all():
             lines = lines.at(np.flatnonzero(present))
         return count, lines
 

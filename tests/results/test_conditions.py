@@ -4,6 +4,7 @@ import operator
 import pickle
 from datetime import datetime, timedelta
 from decimal import Decimal
+from itertools import chain, pairwise
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from oracle import assert_same
 from trees import changed
 
 import kdstore
-from kdstore import KDTree, col, query_col
+from kdstore import KDTree, col
 
 RELATIONS = [operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge]
 GRADES = ["low", "middle", "high"]
@@ -46,7 +47,9 @@ def random_table(rng, points):
     table = {}
     for name, (pool, _) in POOLS.items():
         spread = points[:, 0] / 100 + rng.random(len(points)) * pick(rng, [0.05, 1, 1])
-        gaps = rng.random(len(points)) < pick(rng, [0, 0.1]) + (points[:, 1] > 80) * pick(rng, [0, 1])
+        gaps = rng.random(len(points)) < pick(rng, [0, 0.1]) + (points[:, 1] > 80) * pick(
+            rng, [0, 1]
+        )
         places = (spread % 1 * len(pool)).astype(int)
         table[name] = [None if gap else pool[i] for i, gap in zip(places, gaps, strict=True)]
         table[name][0] = pool[0]
@@ -83,11 +86,13 @@ def random_condition(rng, table, queries=None, depth=2):
         ][kind]
     name, kind = pick(rng, list(table)), rng.integers(8)
     values, relation = table[name], pick(rng, RELATIONS)
-    pool = sum(POOLS[name], []) if name in POOLS else values[:20]
+    pool = [*chain(*POOLS[name])] if name in POOLS else values[:20]
     codes, distinct = pd.factorize(pd.Series([x if x == x else None for x in values], dtype=object))
 
     def rows(test, other=0):
-        return np.array([*map(test, distinct), 0.5])[codes] if other is not None else codes * 0 + 0.5
+        return (
+            np.array([*map(test, distinct), 0.5])[codes] if other is not None else codes * 0 + 0.5
+        )
 
     if kind == 0:
         return col(name).is_missing(), lambda i: (codes < 0) * 1.0
@@ -118,7 +123,7 @@ class Case:
         points[rng.random(n) < 0.01] = np.nan
         self.points, self.options, self.live = points, options, np.ones(n, bool)
         cuts = [0, n] if home in ("file", "plain") else [0, n * 9 // 10, n - 20, n]
-        for start, stop in zip(cuts, cuts[1:], strict=False):
+        for start, stop in pairwise(cuts):
             part = {name: x[start:stop] for name, x in as_columns(self.table).items()}
             given = {"columns": part, "invalid": "skip"}
             if start:
@@ -127,7 +132,9 @@ class Case:
                 self.tree = KDTree(points[:stop], 8, **given, **options)
             else:
                 given |= {"folder": home == "folder", "compress": home != "plain"}
-                self.tree = kdstore.build(points[:stop], path, leafsize=pick(rng, [3, 20, 150]), **given, **options)
+                self.tree = kdstore.build(
+                    points[:stop], path, leafsize=pick(rng, [3, 20, 150]), **given, **options
+                )
         if home != "plain":
             self.live = rng.random(n) < 0.9
             self.tree = changed(self.tree, delete=np.flatnonzero(~self.live))
@@ -196,7 +203,11 @@ def test_a_view_of_a_condition_is_one_of_its_flags(case, rng):
         flags = rng.random(tree.n) < pick(rng, [0.05, 0.9, 1])
         base = tree if flags.all() else tree.where(flags)
         view, kept = base.where(first), flags & ~case.hidden(one)
-        expected, x, rows = tree.where(kept), some_queries(rng, case, 20), rng.integers(0, tree.n, 50)
+        expected, x, rows = (
+            tree.where(kept),
+            some_queries(rng, case, 20),
+            rng.integers(0, tree.n, 50),
+        )
         assert view.match(x, 3).to_dicts() == expected.match(x, 3).to_dicts()
         assert view.take(rows).to_dicts() == expected.take(rows).to_dicts()
         assert view.columns["name"][rows].tolist() == expected.columns["name"][rows].tolist()

@@ -44,6 +44,24 @@ struct Longs {
     KD_EACH_PART(i) bits.part[i] = native::Longs(x.part[i]);
     return bits;
   }
+  static KD_INLINE Longs load(const void* values) {
+    Longs x;
+    KD_EACH_PART(i)
+    std::memcpy(&x.part[i], static_cast<const u64*>(values) + i * native::kWidth, sizeof x.part[i]);
+    return x;
+  }
+
+  // A bit for each that is at most `span` above `first`.
+  KD_INLINE unsigned within(u64 first, u64 span) const {
+#if defined(__AVX512F__)
+    return _mm512_cmple_epu64_mask(__m512i(part[0] - first), _mm512_set1_epi64(span));
+#else
+    // As a float, a comparison's "true" is NaN, which is not at most anything.
+    Lanes outside;
+    KD_EACH_PART(i) outside.part[i] = native::Vector(part[i] - first > span);
+    return outside <= 0.0;
+#endif
+  }
   KD_INLINE Lanes as_floats() const {
     Lanes x;
     KD_EACH_PART(i) x.part[i] = native::Vector(part[i]);

@@ -41,6 +41,14 @@ void Screen::passing(const Holder& holder, const u64* queries, size_t size, u64 
   for (size_t i = 0; i < size; ++i) out[i] |= rest[i] << within;
 }
 
+bool Screen::any_pass(const Holder& holder, u64 query, u64 first, u64 end) {
+  for (u64 count; first < end; first += count) {
+    count = std::min<u64>(end - first, 64 - first % 64);
+    if (passing(holder, query, first, count)) return true;
+  }
+  return false;
+}
+
 KD_INLINE BlockBits Screen::passing_in_block(const Holder& holder, u64 block) {
   Outcome& known = outcomes_[(block + 11 * holder.number) % outcomes_.size()];
   if (const u64 tag = first_place_in(holder.number) + block; known.tag != tag) {

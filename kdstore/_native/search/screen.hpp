@@ -28,6 +28,8 @@ class Screen {
   void passing(const Holder& holder, const u64* queries, size_t size, u64 first, size_t count,
                u64* out);
 
+  bool any_pass(const Holder& holder, u64 query, u64 first, u64 end);
+
   // Of the slots below the children of `parent`, which lie in `tier`. It may work for about as
   // long as testing `effort` slots takes.
   Verdict verdict(const Holder& holder, u64 query, int tier, u64 parent, u64 effort);

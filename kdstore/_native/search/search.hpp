@@ -80,8 +80,9 @@ class Search {
  private:
   static constexpr bool kStartsLow = Collector::kSeeksNearest && Metric::kIsFewFlatAxes;
 
-  // Summaries lie apart, and so are read only once a query has tested so many points in vain.
+  // Summaries lie apart, so all but the root's wait until so many points have been tested in vain.
   static constexpr u64 kWasteBeforeSummaries = 256, kTestsForAVerdict = 32;
+  static constexpr u64 kMostTestedInOrder = 4096;
 
   KD_INLINE void pace() { pacer_.step(1 + metric_.dims() / 4); }
   unsigned lanes_in(int tier) const { return tier ? 0xFF : first_bits(tree_->nodes_in(0)); }
@@ -132,6 +133,7 @@ class Search {
   }
 
   KD_NOINLINE void descend(int tier, u64 parent) {
+    if (KD_UNLIKELY(screen_) && !tier && verdict(0, 0) == Verdict::kNone) return;
     tree_->single_precision ? visit_children<float>(tier, parent, lanes_in(tier))
                             : visit_children<double>(tier, parent, lanes_in(tier));
   }
@@ -205,8 +207,7 @@ class Search {
 
   template <class T>
   KD_INLINE void visit_children(int tier, u64 parent, unsigned lanes) {
-    if (KD_UNLIKELY(wasted_ >= kWasteBeforeSummaries) && verdict(tier, parent) == Verdict::kNone)
-      return;
+    if (KD_UNLIKELY(wasted_ >= kWasteBeforeSummaries) && has_none_passing(tier, parent)) return;
     const T* boxes = tree_->group_boxes<T>(tree_->open_group(tier, parent));
     const Lanes keys = metric_.near_keys(query_, query_, boxes, collector_.bound());
     lanes &= keys <= box_bound();
@@ -332,6 +333,17 @@ class Search {
   KD_NOINLINE Verdict verdict(int tier, u64 parent) {
     screen_->waste(kTestsForAVerdict);
     return screen_->verdict(forest_.holder(segment_), screened_query_, tier, parent, wasted_);
+  }
+
+  // Where few pass, testing a run of slots in order is quicker than finding one's way among them.
+  KD_NOINLINE bool has_none_passing(int tier, u64 parent) {
+    if (verdict(tier, parent) == Verdict::kNone) return true;
+    const u64 begin = tree_->group_start(tier, parent), end = tree_->group_start(tier, parent + 1);
+    if (end - begin > std::min(kMostTestedInOrder, wasted_ / 4)) return false;
+    pacer_.step((end - begin) / Tile::kPoints);
+    if (screen_->any_pass(forest_.holder(segment_), screened_query_, begin, end)) return false;
+    wasted_ += end - begin, screen_->waste(end - begin);
+    return true;
   }
 
   // The points of a leaf in which nothing passes are never read.

@@ -29,13 +29,13 @@ using BlockBits = unsigned __int128;
 class SlotKeys {
  public:
   struct Block {
-    alignas(16) i64 keys[kBlockSlots + kLanes];
+    alignas(64) i64 keys[kBlockSlots + kLanes];
     BlockBits gaps;
   };
 
   // It keeps `blocks` of them, which is a power of two.
   SlotKeys(const KeySource& source, size_t blocks)
-      : source_(source), tags_(blocks, kNoPlace), blocks_(blocks) {}
+      : source_(source), tags_(blocks, kNoPlace), blocks_(new Block[blocks]) {}
   SlotKeys(SlotKeys&&) = default;
 
   KD_INLINE const Block& block(const Holder& holder, u64 number) {
@@ -62,7 +62,7 @@ class SlotKeys {
 
   const KeySource& source_;
   std::vector<u64> tags_;
-  Buffer<Block> blocks_;
+  std::unique_ptr<Block[]> blocks_;
   std::unique_ptr<LeafReader> leaves_;
   std::unordered_map<u32, Buffer<u32>>
       label_keys_;  // by holder: each plus 1, or 0 until it is known

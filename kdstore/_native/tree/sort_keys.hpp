@@ -77,11 +77,10 @@ struct KeyRange {
   KD_INLINE u64 flag(const i64* keys, size_t count) const {
     const u64 first = low, span = u64(high) - first;
     u64 bits = 0;
-    for (size_t at = 0; at < count; at += native::kWidth) {
-      native::Longs some;
-      std::memcpy(&some, keys + at, sizeof some);
-      // As a float, a comparison's "true" is NaN, which is not at most anything.
-      bits |= u64{native::at_most(native::Vector(some - first > span), native::splat(0))} << at;
+#pragma GCC unroll 8
+    for (size_t at = 0; at < 64; at += kLanes) {
+      if (at >= count) break;
+      bits |= u64{Longs::load(keys + at).within(first, span)} << at;
     }
     return (is_inverted ? ~bits : bits) & first_bits(count);
   }
