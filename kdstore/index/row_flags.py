@@ -10,6 +10,8 @@ from kdstore.index.snapshot import Snapshot
 from kdstore.support.arrays import Bytes, Flags, set_bits
 from kdstore.support.resources import require_memory
 
+_SAMPLED = 61  # one byte of bits in so many shows which outcome is rarer
+
 
 def flag_rows(snapshot: Snapshot, condition: Condition) -> Flags:
     """Flag the live rows that pass."""
@@ -47,7 +49,7 @@ def _by_row(by_row: ByRow, condition: Condition, *, in_parts: bool) -> Bytes:
                 bits[span.start // 8 :][: len(own)] = own
     # Only the rarer outcome is moved from slots to rows, as bits, which stay in the cache. A row
     # that has no slot never passes.
-    passing = sum(int.from_bytes(bits.data).bit_count() for bits in found)
+    passing = _SAMPLED * sum(np.count_nonzero(np.unpackbits(bits[::_SAMPLED])) for bits in found)
     is_usual = sum(member.extent.slots for member in members) == n < 2 * passing
     rows = _no_bits(n)
     for member, bits in zip(members, found, strict=True):

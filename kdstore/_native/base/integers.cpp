@@ -1,6 +1,15 @@
 #include "base/integers.hpp"
 
 namespace kd {
+namespace {
+
+// For a pass in order. The processor's own prefetching stops at each page.
+KD_INLINE void fetch_ahead(const u8* bytes, size_t size) {
+  constexpr size_t kAheadBytes = 2048;
+  for (size_t at = 0; at < size; at += 64) __builtin_prefetch(bytes + kAheadBytes + at);
+}
+
+}  // namespace
 
 Picks::Picks(const u64* indices, size_t count) : indices(indices), count(count) {
   constexpr size_t kLeastInRun = 16;  // fewer would not repay unpacking a block
@@ -53,11 +62,7 @@ u64 Integers::operator[](u64 i) const {
 // `out` has room for a whole block.
 void Integers::read_block(u64 number, u64* out, bool more_follow) const {
   const Block block = checked_block(number);
-  // The processor's own prefetching stops at each page.
-  constexpr size_t kAheadBytes = 2048;
-  for (size_t at = 0; more_follow && at < block.run.width * kBlock / 8 + 16; at += 64) {
-    __builtin_prefetch(block.run.bits + kAheadBytes + at);
-  }
+  if (more_follow) fetch_ahead(block.run.bits, block.run.width * kBlock / 8 + 16);
   const size_t count = count_in(number);
   block.run.for_each_eight(count, [out](const Longs& x, size_t at) { x.store(out + at); });
   for (size_t i = 0; block.slope && i < count; ++i) out[i] += u64(u32(i)) * u32(block.slope);
@@ -67,6 +72,7 @@ void Integers::read(u64 begin, size_t count, u64* out) const {
   if (form_ == kConstant) return void(std::fill_n(out, count, constant_));
   if (form_ == kPlain) {
     check(begin, begin + count);
+    if (count == kBlock) fetch_ahead(data_ + begin * width_, count * width_);
     return widen<false>(data_ + begin * width_, width_, count, out);
   }
   for (const u64 end = begin + count; begin < end;) {
