@@ -50,6 +50,12 @@ struct Longs {
     std::memcpy(&x.part[i], static_cast<const u64*>(values) + i * native::kWidth, sizeof x.part[i]);
     return x;
   }
+  static KD_INLINE Longs counting_from(u64 first) {
+    static constexpr u64 kSteps[kLanes] = {0, 1, 2, 3, 4, 5, 6, 7};
+    Longs x = load(kSteps);
+    KD_EACH_PART(i) x.part[i] += first;
+    return x;
+  }
 
   // A bit for each that is at most `span` above `first`.
   KD_INLINE unsigned within(u64 first, u64 span) const {

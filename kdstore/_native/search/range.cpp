@@ -85,7 +85,8 @@ class HitCollector {
   // Points that lie anywhere.
   KD_INLINE void offer(const Tile& tile, const u64* rows, const u64* places) {
     found_ += count_bits(tile.wanted);
-    if (listing_) keep(tile, [&](int i) { return rows[i]; }, [&](int i) { return places[i]; });
+    if (listing_)
+      keep(tile, [&](int i) { return rows[i]; }, [&](size_t i) { return Longs::load(places + i); });
   }
 
   KD_NOINLINE void finish(const Query& query) {
@@ -126,12 +127,12 @@ class HitCollector {
   }
 
   KD_NOINLINE void keep_from_leaf(const Tile& tile) {
-    const auto place_of = [&](int i) { return tile.first_place + i; };
-    keep(tile, [&](int i) { return rows_of_[place_of(i)]; }, place_of);
+    const auto places_from = [&](size_t i) { return Longs::counting_from(tile.first_place + i); };
+    keep(tile, [&](int i) { return rows_of_[tile.first_place + i]; }, places_from);
   }
 
-  template <class RowOf, class PlaceOf>
-  KD_INLINE void keep(const Tile& tile, RowOf row_of, PlaceOf place_of) {
+  template <class RowOf, class PlacesFrom>
+  KD_INLINE void keep(const Tile& tile, RowOf row_of, PlacesFrom places_from) {
     if (KD_UNLIKELY(found_ > room_)) throw Miscount{};
     size_t at = found_ - count_bits(tile.wanted);
     if (!has_values_) {
@@ -141,7 +142,7 @@ class HitCollector {
     for (size_t first = 0; first < tile.count; first += kLanes) {
       const unsigned bits = tile.wanted >> first & 0xFF;
       u64 places[kLanes];
-      for (int i = 0; i < kLanes; ++i) places[i] = place_of(first + i);
+      places_from(first).store(places);
       if (needs_keys_) compress(tile.keys + first, bits, &keys_[at]);
       compress(places, bits, &places_[at]);
       at += count_bits(bits);
@@ -248,7 +249,7 @@ void answer_batch(const Forest& forest, const Metric& metric, const Space& space
         bound = scale.limit(radius);
       }
       hits.start(query.index, bound);
-      if (screen) search.screen_for(query.index);
+      if (KD_UNLIKELY(screen)) search.screen_for(query.index);
       if (around && around->serves(query)) {
         around->offer_hits(query, [&](const Tile& tile, const u64* rows, const u64* places) {
           hits.offer(tile, rows, places);

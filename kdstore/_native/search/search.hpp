@@ -95,6 +95,7 @@ class Search {
     tree_ = &forest_.enter(segment), segment_ = segment;
     segment_start_ = first_place_in(segment);
     is_filtered_ = mask_ || screen_ || tree_->live;
+    may_skip_ = screen_ || tree_->live.has_dead_subtrees;
   }
 
   KD_INLINE void visit_segment(u32 segment) {
@@ -207,7 +208,6 @@ class Search {
 
   template <class T>
   KD_INLINE void visit_children(int tier, u64 parent, unsigned lanes) {
-    if (KD_UNLIKELY(wasted_ >= kWasteBeforeSummaries) && has_none_passing(tier, parent)) return;
     const T* boxes = tree_->group_boxes<T>(tree_->open_group(tier, parent));
     const Lanes keys = metric_.near_keys(query_, query_, boxes, collector_.bound());
     lanes &= keys <= box_bound();
@@ -221,9 +221,16 @@ class Search {
 
   template <class T>
   KD_INLINE void visit(int tier, u64 node) {
-    if (tier == tree_->leaf_tier) return scan_leaf<T>(node);
-    if (KD_UNLIKELY(tree_->live.has_dead_subtrees) && !tree_->live_count(tier, node)) return;
-    visit_children<T>(tier + 1, node, 0xFF);
+    if (KD_UNLIKELY(may_skip_) && is_barren(tier, node)) return;
+    tier == tree_->leaf_tier ? scan_leaf<T>(node) : visit_children<T>(tier + 1, node, 0xFF);
+  }
+
+  // Whether it is known to hold no point that is live and passes.
+  KD_NOINLINE bool is_barren(int tier, u64 node) {
+    if (tree_->live.has_dead_subtrees && !tree_->live_count(tier, node)) return true;
+    if (!screen_) return false;
+    if (tier == tree_->leaf_tier) return has_none_passing(tree_->leaf_at(node));
+    return wasted_ >= kWasteBeforeSummaries && has_none_passing(tier + 1, node);
   }
 
   template <class T>
@@ -279,13 +286,14 @@ class Search {
   }
 
   KD_NOINLINE void take_whole(int tier, u64 node) {
-    const Verdict passes = !screen_                  ? Verdict::kAll
-                           : tier < tree_->leaf_tier ? verdict(tier + 1, node)
-                                                     : Verdict::kSome;
-    if (passes == Verdict::kNone) return;
-    if (collector_.only_counts() && !mask_ && passes == Verdict::kAll) {
-      return collector_.count(tree_->live_count(tier, node));
+    bool all_pass = !mask_;
+    if (KD_UNLIKELY(screen_)) {
+      const Verdict own = tier < tree_->leaf_tier ? verdict(tier + 1, node) : Verdict::kSome;
+      if (own == Verdict::kNone) return;
+      all_pass &= own == Verdict::kAll;
     }
+    if (collector_.only_counts() && all_pass)
+      return collector_.count(tree_->live_count(tier, node));
     if (!tree_->live_count(tier, node)) return;
     if (tier < tree_->leaf_tier) {
       pace();
@@ -307,7 +315,6 @@ class Search {
     ++leaves_scanned;
     const Leaf own = tree_->leaf_at(leaf);
     const u64 begin = own.begin, count = own.count;
-    if (KD_UNLIKELY(screen_) && !has_passing(begin, count)) return;
     const T* columns = leaves_.points<T>(*tree_, own);
     for (u64 done = 0; done < count; done += Tile::kPoints) {
       if (done) pace();
@@ -320,7 +327,7 @@ class Search {
 
   KD_INLINE void offer(Tile& tile, u64 position, u64 wanted) {
     tile.first_place = segment_start_ + position;
-    if (KD_UNLIKELY(is_filtered_)) wanted = visible(wanted, position, tile.count);
+    if (KD_UNLIKELY(is_filtered_)) wanted = visible(wanted, position);
     if (!Collector::kSeeksNearest && first_place_ > tile.first_place) {
       wanted &= ~first_bits(first_place_ - tile.first_place);
     }
@@ -336,7 +343,7 @@ class Search {
   }
 
   // Where few pass, testing a run of slots in order is quicker than finding one's way among them.
-  KD_NOINLINE bool has_none_passing(int tier, u64 parent) {
+  bool has_none_passing(int tier, u64 parent) {
     if (verdict(tier, parent) == Verdict::kNone) return true;
     const u64 begin = tree_->group_start(tier, parent), end = tree_->group_start(tier, parent + 1);
     if (end - begin > std::min(kMostTestedInOrder, wasted_ / 4)) return false;
@@ -346,27 +353,26 @@ class Search {
     return true;
   }
 
-  // The points of a leaf in which nothing passes are never read.
-  KD_NOINLINE bool has_passing(u64 begin, u64 count) {
-    for (u64 done = 0; done < count; done += Tile::kPoints) {
-      if (passing(begin + done, std::min<u64>(Tile::kPoints, count - done))) return true;
+  bool has_none_passing(const Leaf& leaf) {
+    for (u64 done = 0; done < leaf.count; done += Tile::kPoints) {
+      if (passing(leaf.begin + done, std::min<u64>(Tile::kPoints, leaf.count - done))) return false;
       if (done) pace();
     }
-    wasted_ += count, screen_->waste(count);
-    return false;
+    wasted_ += leaf.count, screen_->waste(leaf.count);
+    return true;
   }
 
   KD_INLINE u64 passing(u64 position, size_t count) {
-    if (screened_place_ != segment_start_ + position || screened_count_ != count) {
+    if (screened_place_ != segment_start_ + position || screened_count_ < count) {
       screened_bits_ = screen_->passing(forest_.holder(segment_), screened_query_, position, count);
       screened_place_ = segment_start_ + position, screened_count_ = count;
     }
     return screened_bits_;
   }
 
-  KD_NOINLINE u64 visible(u64 wanted, u64 first_position, size_t count) {
+  KD_NOINLINE u64 visible(u64 wanted, u64 first_position) {
     if (tree_->live) wanted &= tree_->live.from(first_position);
-    if (screen_ && wanted) wanted &= passing(first_position, count);
+    if (screen_ && wanted) wanted &= passing(first_position, highest_bit(wanted) + 1);
     if (!mask_) return wanted;
     if (mask_allowance_ < u64(count_bits(wanted))) throw CostlyMask{};
     mask_allowance_ -= count_bits(wanted);
@@ -390,7 +396,7 @@ class Search {
   u32 segment_ = kNoSegment;
   const Tree* tree_ = nullptr;
   u64 segment_start_ = 0;
-  bool is_filtered_ = false;
+  bool is_filtered_ = false, may_skip_ = false;
   const bool is_single_ = forest_.snapshot.is_single();
   const double* query_ = nullptr;
   OverlayLeaves overlays_;
