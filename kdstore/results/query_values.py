@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from kdstore.arguments.columns import values_of
 from kdstore.arguments.conditions import Test, query_col
 from kdstore.arguments.labels import parts_of, require_row_order, require_same_labels
 from kdstore.arguments.numbers import bare
@@ -111,6 +112,8 @@ def _column_of(queries: Queries, name: str, geometry: Geometry) -> Values:
 
 def _shifted(values: Values, constant: Any, subtracts: bool, operand: query_col) -> Values:
     """Add or subtract a constant. Only floats are rounded."""
+    if values.type.is_foreign:  # such as Python's decimals, which a match passes on as they are
+        values = values_of(operand.name, values, to_store=True)
     own, kind, present = values.type, values.type.dtype.kind, ~values.blank_flags()
     if own.untyped or not present.any():
         return values
