@@ -37,6 +37,18 @@ RESULTS = {
     "tree.tree.idx": "Ints",
     "tree.columns['a'] > 1": "Flags",
     "tree.where([True, False]).match([0, 0])": "kdstore.Table",
+    "col('a') == 1": "kdstore.Condition",
+    "1 < col('a')": "kdstore.Condition",
+    "~col('a').isin([1]) | col('x').between(0, 1) & col('a').is_missing()": "kdstore.Condition",
+    "query_col('a') + 1 - 0.5": "query_col",
+    "tree.query([0, 0], where=col('a') > 1)": "tuple[float, np.intp]",
+    "tree.query(points, where=col('a') != [1, 2])": "tuple[Floats, Ints]",
+    "tree.query_self(where=col('a') < query_col('a') + 1)": "tuple[Floats, Ints]",
+    "tree.count_radius([0, 0], 1, where=col('a') > 1)": "np.intp",
+    "tree.count_box(points, points, where=col('a') > 1)": "Ints",
+    "tree.query_ball_point([0, 0], 1, where=col('a') > 1)": "list[int]",
+    "tree.where(col('a') > 1).latest().match([0, 0], where=col('x') < 1)": "kdstore.Table",
+    "tree.updated(upsert={'x': 1, 'y': 1, 'a': 2}, delete=col('a') == 1)": "kdstore.KDTree",
 }
 MISTAKES = [
     "kdstore.KDTree(points, coords='latlong')",
@@ -49,14 +61,21 @@ MISTAKES = [
     "tree.query(points, k=1.5)",
     "distances, rows, neighbours = tree.query(points)",
     "tree.quarry(points)",
+    "tree.query(points, where=[True, False])",
+    "tree.match(points, where='a > 1')",
+    "tree.match(points, where=col('a'))",
+    "tree.query_pairs(1, where=col('a') > 1)",
+    "col('a').isin(1)",
+    "kdstore.KDTree(points, key=['a', 'b'])",
 ]
 PRELUDE = """
 from typing import assert_type
 import numpy as np
 import kdstore
+from kdstore import col, query_col
 from kdstore.support.arrays import Flags, Floats, Ints
 points = np.eye(2)
-tree = kdstore.KDTree(points, axes=["x", "y"], columns={"a": [1, 2]})
+tree = kdstore.KDTree(points, axes=["x", "y"], columns={"a": [1, 2]}, key="a")
 """
 
 
@@ -65,6 +84,7 @@ def test_the_manual_and_the_examples_pass_and_mistakes_do_not(tmp_path):
         code = "".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
         (tmp_path / f"page_{page.stem.replace('-', '_')}.py").write_text(code)
     lines = [f"assert_type({call}, {result})" for call, result in RESULTS.items()]
+    lines.append("assert_type(tree.key, str | None)")
     # Strict mypy reports a comment that ignores nothing.
     lines += [f"{call}  # type: ignore" for call in MISTAKES]
     (tmp_path / "program.py").write_text(PRELUDE + "\n".join(lines))
