@@ -1,21 +1,24 @@
-"""Parses --where conditions: a column, an operator and a value. No code is evaluated."""
+"""Parses --where into a condition of the library, which does all the comparing.
+
+No code is evaluated.
+"""
 
 import operator
 import re
-import shlex
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
 import kdstore
-from kdstore.arguments.units import Measured
-from kdstore.cli.index import column_called
-from kdstore.columns.cells import bytes_in, decimal_in, number_in, truth_in
-from kdstore.support.arrays import Flags
-from kdstore.support.unit_names import known_unit
+from kdstore import Condition, col, query_col
+from kdstore.cli.index import axes_of, geometry_of, name_and_type
+from kdstore.cli.literals import QUOTED, Field, constant_in, unquoted, value_in
+from kdstore.cli.query_columns import QueryColumn, QueryColumns
+from kdstore.cli.text_guard import refuse_as_text
+from kdstore.format.column_types import ColumnType
+from kdstore.ingest.names import listing, matches
 
-_OPERATORS = {
+_RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
     ">=": operator.ge,
     "<=": operator.le,
     "==": operator.eq,
@@ -24,106 +27,136 @@ _OPERATORS = {
     "<": operator.lt,
     ">": operator.gt,
 }
-_OPERATOR = re.compile("|".join(_OPERATORS))
-_QUOTED = re.compile(r"""(["'])((?:(?!\1).)*)\1""", re.DOTALL)
+_SIGN = re.compile("|".join(_RELATIONS))
+_WORDS = re.compile(
+    r"\s(?:is\s+(?P<present>not\s+)?(?P<gap>missing|null)\s*$|(?P<outside>not\s+)?in(?=[\s(\[]|$))",
+    re.IGNORECASE,
+)
 # An unquoted value that looks like more of a condition was hardly meant as text.
-_MORE = re.compile(r"^[<>=!]|(\s(and|or)\s|&|\|).*[<>=]", re.IGNORECASE | re.DOTALL)
+_MORE = re.compile(
+    r"^[<>=!]|(\s(and|or)\s|&|\|).*([<>=]|\sin\s*[(\[]|\sin\s.*,|\sis\s+(not\s+)?(missing|null))",
+    re.IGNORECASE | re.DOTALL,
+)
+_ITEM = re.compile(r"""\s*("[^"]*"|'[^']*'|[^,]*?)\s*(,|\Z)""")
+_OF_QUERY = re.compile(
+    r"""query\.("[^"]*"|'[^']*'|.+?)(?:\s*([-+])\s*((?:\.?\d|P[T\d]).*))?""", re.DOTALL
+)
 
 
-def flags_for(tree: kdstore.KDTree, conditions: Sequence[str]) -> Flags:
-    """Flag the rows that meet all the conditions."""
-    return reduce(operator.iand, (_flags(tree, condition) for condition in conditions))
+def condition_of(
+    tree: kdstore.KDTree,
+    texts: Sequence[str],
+    of_queries: QueryColumns | None = None,
+    *,
+    removes: bool = False,
+) -> Condition | None:
+    """Return the condition that all the texts hold. `of_queries` collects any query.NAME."""
+    parser = _Parser(tree, of_queries, removes)
+    return reduce(operator.and_, map(parser.condition, texts)) if texts else None
 
 
-def narrowed(tree: kdstore.KDTree, conditions: Sequence[str]) -> kdstore.KDTree:
-    return tree.where(flags_for(tree, conditions)) if conditions else tree
+class _Parser:
+    def __init__(
+        self, tree: kdstore.KDTree, of_queries: QueryColumns | None, removes: bool
+    ) -> None:
+        self._tree, self._of_queries, self._removes = tree, of_queries, removes
+
+    def condition(self, text: str) -> Condition:
+        splits = [*_SIGN.finditer(text), *_WORDS.finditer(text)]
+        if not splits:
+            raise ValueError(
+                '--where takes a column and a test, as "population>=1e6", "kind in cafe,bar" or '
+                f'"name is missing"; not {text!r}. Quote it, or the shell takes < and > for itself'
+            )
+        # A name may have a sign in it, or the word "in".
+        known = (x for x in splits if self._fields(unquoted(text[: x.start()])))
+        split = next(known, min(splits, key=re.Match.start))
+        field, rest = self._field(unquoted(text[: split.start()])), text[split.end() :].strip()
+        if split.re is _WORDS and split["gap"]:
+            test = col(field.name).is_missing()
+            return ~test if split["present"] else test
+        if field.type.length:
+            raise ValueError(
+                f"--where: column {field.name!r} is {field.type}, which do not compare"
+            )
+        if split.re is _SIGN:
+            return self._comparison(field, split[0], rest, text)
+        test = self._one_of(field, rest, text)
+        return ~test if split["outside"] else test
+
+    def _fields(self, name: str) -> list[Field]:
+        """Find the columns that a name could mean, or else the axes."""
+        tree = self._tree
+        stored = [Field(x.name, x.column_type) for x in tree.columns.values()]
+        of_axes = ColumnType(tree.dtype.name, geometry_of(tree).coordinate_unit)
+        fields = stored + [Field(x, of_axes) for x in axes_of(tree)]
+        found = matches(name, [x.name for x in fields])
+        return [fields[i] for i in [i for i in found if i < len(stored)] or found]
+
+    def _field(self, name: str) -> Field:
+        if len(found := self._fields(name)) == 1:
+            return found[0]
+        names = list(self._tree.columns)
+        own = f"its columns are {listing(names)}" if names else "build --keep stores columns"
+        own += f", and its axes are {listing(axes_of(self._tree))}"
+        if name.startswith("query."):
+            own = 'a column of the queries goes after the sign, as in "band==query.band"'
+        raise ValueError(f"--where: the index has no column {name!r}; {own}")
+
+    def _comparison(self, field: Field, sign: str, typed: str, text: str) -> Condition:
+        _require_one_value(typed, text)
+        if match := _OF_QUERY.fullmatch(typed):
+            operand = self._query_column(field, match)
+        else:
+            operand = value_in(typed, field)
+            refuse_as_text(
+                self._tree, field, [typed], is_order=sign[0] in "<>", everywhere=self._removes
+            )
+        test: Condition = _RELATIONS[sign](col(field.name), operand)
+        return test
+
+    def _one_of(self, field: Field, listed: str, text: str) -> Condition:
+        if listed[:1] + listed[-1:] in ("()", "[]"):
+            listed = listed[1:-1]
+        items = []
+        for match in _ITEM.finditer(listed):
+            items.append(match[1])
+            if not match[2]:
+                break
+        # Quotes may hold anything, but what lies between them may not be another condition.
+        _require_one_value(",".join("x" if QUOTED.fullmatch(x) else x for x in items), text)
+        for item in items:
+            _require_one_value(item, text)
+            if _OF_QUERY.fullmatch(item):
+                raise ValueError(
+                    f"--where: in takes values that are the same for every query, not {item}; "
+                    "if that is text, put quotes round it"
+                )
+        values = [value_in(item, field) for item in items]
+        refuse_as_text(self._tree, field, items, is_order=False, everywhere=self._removes)
+        return col(field.name).isin(values)
+
+    def _query_column(self, field: Field, match: re.Match[str]) -> query_col:
+        typed, sign, constant = match.groups()
+        name, asked = (typed[1:-1], None) if QUOTED.fullmatch(typed) else name_and_type(typed)
+        column = QueryColumn(name, asked, field)
+        operand = self._of_queries.operand(column) if self._of_queries else None
+        if operand is None:
+            raise ValueError(
+                f"--where: {match[0]} names a column of the query files, but there are none"
+                + "; if it is text, put quotes round it" * (field.type.name == "text")
+            )
+        if not sign:
+            return operand
+        shift = constant_in(constant, field)
+        shifted: query_col = operand + shift if sign == "+" else operand - shift
+        return shifted
 
 
-def _flags(tree: kdstore.KDTree, condition: str) -> Flags:
-    signs = list(_OPERATOR.finditer(condition))
-    if not signs:
+def _require_one_value(typed: str, text: str) -> None:
+    if not QUOTED.fullmatch(typed) and (not typed or _MORE.search(typed)):
         raise ValueError(
-            f'--where takes a column, one of == != < <= > >=, and a value, as "population>=1e6"; '
-            f"not {condition!r}. Quote it, or the shell takes < and > for itself"
-        )
-    # A name may have a sign in it.
-    sign = next((x for x in signs if _unquoted(condition[: x.start()]) in tree.columns), signs[0])
-    column = column_called(tree, _unquoted(condition[: sign.start()]), "--where")
-    relation, text = _OPERATORS[sign[0]], condition[sign.end() :].strip()
-    if not _QUOTED.fullmatch(text) and (not text or _MORE.search(text)):
-        raise ValueError(
-            f"--where {condition!r} must be one operator and one value; repeat --where for more, "
-            "and put quotes round text that is empty or has such signs"
-        )
-    flags: Flags = relation(column, _value(column, text, sign[0] in ("<", "<=", ">", ">=")))
-    return flags
-
-
-def _unquoted(text: str) -> str:
-    match = _QUOTED.fullmatch(text.strip())
-    return match[2] if match else text.strip()
-
-
-def type_advice(name: str, word: str) -> str:
-    return f"build the index with --keep {shlex.quote(f'{name}:{word}')}"
-
-
-def _value(column: kdstore.Column, typed: str, is_order: bool) -> Any:
-    text, kind = _unquoted(typed), column.dtype.kind
-    own = column.column_type
-    if own.length:
-        raise ValueError(f"--where: column {column.name!r} is {own}, which do not compare")
-    if own.name in ("binary", "decimal"):
-        return _exact_value(column, text)
-    if kind == "O" and text == typed and not own.ordered:
-        _refuse_as_text(column, text, is_order)
-    if kind in "OmM":
-        return text
-    own_unit = (column.unit or "").replace(" ", "")
-    with suppress(ValueError):
-        number = number_in(text.replace(" ", "").removesuffix(own_unit) if own_unit else text)
-        if number != number:
-            raise TypeError(f"--where: nothing compares with {text}, which is a missing value")
-        return number
-    with suppress(ValueError):
-        if kind != "f":
-            return truth_in(text)
-    with suppress(ValueError):
-        match = re.fullmatch(r"(.*[\d.])\s*(\D+)", text)
-        if match and known_unit(match[2]):
-            return Measured(number_in(match[1]), match[2])
-    wanted = "true or false" if kind == "b" else "a number"
-    raise ValueError(f"--where: column {column.name!r} takes {wanted}, not {text!r}")
-
-
-def _exact_value(column: kdstore.Column, text: str) -> Any:
-    """Read bytes from base64, as results show them, or a decimal with all its digits."""
-    is_binary = column.column_type.name == "binary"
-    with suppress(ValueError):
-        if is_binary:
-            return bytes_in(text)
-        if not (number := decimal_in(text)).is_nan():
-            return number
-    wanted = "base64" if is_binary else "a number"
-    raise ValueError(f"--where: column {column.name!r} takes {wanted}, not {text!r}")
-
-
-def _refuse_as_text(column: kdstore.Column, text: str, is_order: bool) -> None:
-    """Refuse what looks like a number, date or boolean, if as text it would compare otherwise."""
-    word, spellings = None, []
-    if re.match(r"\d{4}-\d\d-\d\d", text):
-        word = "time"
-    elif re.match(r"[-+]?\.?\d", text):
-        word = "float" if "." in text else "int"
-        with suppress(ValueError, OverflowError):
-            number = number_in(text)
-            spellings = [x for n in range(12) if number_in(x := f"{number:.{n}f}") == number]
-    elif text.lower() in ("true", "false") and not is_order:
-        word, spellings = "bool", [text.lower(), text.upper(), text.title()]
-    others = [x for x in spellings if x != text]
-    if word and (is_order or (others and column.isin(others).any())):
-        trouble = f"has no order by {text}" if is_order else f"spells {text} in another way too"
-        raise ValueError(
-            f"--where: column {column.name!r} is text, which {trouble}; "
-            f"{type_advice(column.name, word)}, or put quotes round the value"
+            f"--where {text!r} must be one operator and one value, or after in, values with "
+            "commas; repeat --where for more, and put quotes round text that is empty or has such "
+            "signs"
         )

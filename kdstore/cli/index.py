@@ -2,7 +2,9 @@
 
 import argparse
 import re
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -30,8 +32,20 @@ def column_called(tree: kdstore.KDTree, name: str, option: str) -> kdstore.Colum
         return tree.columns[names[found[0]]]
     own = f"its columns are {listing(names)}" if names else "it has none; build --keep stores them"
     if matches(name, axes_of(tree)):
-        own += f". {name} is an axis, which --box limits in query and remove"
+        own += f". {name} is an axis"
     raise ValueError(f"{option}: the index has no column {name!r}; {own}")
+
+
+def name_and_type(word: str) -> tuple[str, str | None]:
+    """Split a word such as "id:int". A name such as "osm:id" stays whole."""
+    from kdstore.readers.keeping import _TYPES
+
+    name, _, asked = (x.strip() for x in word.rpartition(":"))
+    return (name, asked) if name and asked in _TYPES else (word, None)
+
+
+def type_advice(name: str, word: str) -> str:
+    return f"build the index with --keep {shlex.quote(f'{name}:{word}')}"
 
 
 def periods_of(tree: kdstore.KDTree) -> Floats:
@@ -56,6 +70,23 @@ def input_files(options: argparse.Namespace) -> Any:
 
 def size_of(tree: kdstore.KDTree) -> str:
     return f"{tree.n_indexed:,} points, {tree.nbytes:,} bytes"
+
+
+def points_deleted(before: kdstore.KDTree, after: kdstore.KDTree) -> str:
+    """Say how many points an update deleted. It may have come after those of other writers."""
+    is_alone = after._version()[1].commits <= before._version()[1].commits + 1
+    return f"{'' if is_alone else 'at most '}{after.n_deleted - before.n_deleted:,} point(s)"
+
+
+@contextmanager
+def reworded(library_words: str, own_words: str) -> Iterator[None]:
+    """Name an option of the command where an error of the library's names its own argument."""
+    try:
+        yield
+    except ValueError as error:
+        if library_words not in str(error):
+            raise
+        raise ValueError(own_words.join(str(error).rsplit(library_words, 1))) from None
 
 
 def rows_in_words(rows: range) -> str:

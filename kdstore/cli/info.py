@@ -32,6 +32,7 @@ def run(options: argparse.Namespace) -> None:
         facts["shards"] = len(tree.shards)
     facts |= {"dtype": tree.dtype.name, "leafsize": tree.leafsize, "split": tree.split}
     facts["compress"] = tree.compress
+    facts["key"] = tree.key
     facts["columns"] = {name: str(x.column_type) for name, x in tree.columns.items()}
     facts["units"] = {name: x.unit for name, x in tree.columns.items() if x.unit}
     facts |= {"metadata": _as_json(tree.metadata), "identity": tree.identity}

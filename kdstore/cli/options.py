@@ -40,11 +40,29 @@ _BOX = Option(
     type=values.point,
     action="append",
 )
-_WHERE = Option(
-    "--where CONDITION",
-    'only the rows that meet it, as "population>=1e6"; may be repeated',
-    action="append",
+_CONDITIONS = (
+    'only the rows that meet it, by a column or an axis: "population>=1e6", "kind in cafe,bar", '
+    '"kind not in cafe,bar", "name is missing" or "name is not missing"; may be repeated'
 )
+_WHERE = Option("--where CONDITION", _CONDITIONS, action="append")
+_KEY_FILE = Option(
+    "--key-file FILE",
+    "text with a key on each line; - is standard input",
+    action="append",
+    dest="key_files",
+)
+_COLUMNS = Option(
+    "--columns NAMES",
+    'the only stored columns to give, with commas, or all,-NAME; "" gives none',
+    type=lambda text: values.names(text) if text else [],
+    action="extend",
+    default=None,
+)
+_JOINS: dict[str, Any] = {"choices": ["inner", "left"], "default": "inner"}
+_OUTPUT = [
+    Option("-o --output FILE", "write a .csv, .jsonl, .parquet or .fits file", default="-"),
+    Option("--raw", "write CSV with text exactly as stored, unguarded", action="store_true"),
+]
 _NEIGHBOURS = [
     Option(
         "--point X,Y",
@@ -101,6 +119,11 @@ _BUILD = [
         action="extend",
     ),
     Option(
+        "--key NAME",
+        "a column with an id for each row, as NAME or NAME:int; it is stored without --keep, and "
+        "find, add --upsert and remove --key go by it",
+    ),
+    Option(
         "--coords",
         "default: by the axes' names",
         choices=["cartesian", "latlon", "lonlat", "radec"],
@@ -124,7 +147,12 @@ _RECOMPRESS = Option(
     action=BooleanOptionalAction,
 )
 _ADDED_DTYPE = Option("--dtype", "the index's own, to allow rounding to it", choices=_DTYPES)
+_UPSERT = Option(
+    "--upsert", "replace the rows that have the same keys, instead of failing", action="store_true"
+)
 _REMOVE = [
+    Option("--key KEY", "the rows that have these keys", nargs="+", action="extend", dest="keys"),
+    _KEY_FILE,
     Option(
         "--rows ROWS",
         "numbers and inclusive ranges, as 17,40,100-199",
@@ -145,7 +173,12 @@ _QUERY = [
     *_NEIGHBOURS,
     _BOX,
     Option("-p", "the Minkowski norm, from 1 to inf (default: 2)", type=float, default=2),
-    _WHERE,
+    Option(
+        "--where CONDITION",
+        f"{_CONDITIONS}. query.NAME is a column of the query files, as in "
+        '"band==query.band" or "mag<query.mag+0.5"',
+        action="append",
+    ),
     Option(
         "--carry NAMES",
         "columns of the query files to add to each line, or all; as for build --keep",
@@ -153,23 +186,18 @@ _QUERY = [
         action="extend",
         dest="keep",
     ),
-    Option(
-        "--columns NAMES",
-        'the only stored columns to give, with commas, or all,-NAME; "" gives none',
-        type=lambda text: values.names(text) if text else [],
-        action="extend",
-        default=None,
-    ),
+    _COLUMNS,
     Option("--coordinates", "add those of the neighbours", action="store_true"),
-    Option(
-        "--how",
-        "left keeps a line for a query with no neighbour",
-        choices=["inner", "left"],
-        default="inner",
-    ),
+    Option("--how", "left keeps a line for a query with no neighbour", **_JOINS),
     Option("--count", "for each query, only how many points it finds", action="store_true"),
-    Option("-o --output FILE", "write a .csv, .jsonl, .parquet or .fits file", default="-"),
-    Option("--raw", "write CSV with text exactly as stored, unguarded", action="store_true"),
+    *_OUTPUT,
+]
+_FIND = [
+    Option("keys KEY", "values of the column that build --key named", nargs="*", default=[]),
+    _KEY_FILE,
+    _COLUMNS,
+    Option("--how", "left keeps a line for a key that is absent", **_JOINS),
+    *_OUTPUT,
 ]
 _PLOT = [
     Option("-o --output IMAGE", "a .png, .svg or .pdf file", required=True),
@@ -193,17 +221,19 @@ COMMANDS = {
             "cities.csv -o cities.kds --axes latitude,longitude --keep name,population:int",
             "tile1.laz tile2.laz -o survey.kds --memory 1GB",
             "cities.csv -o places --folder --keep all,-geonameid",
+            "cities.csv -o places --folder --keep all --key geonameid:int",
         ],
     ),
     "add": Command(
         "append files of points to an index",
-        [_INDEX, _INPUTS, _ADDED_DTYPE, _MEMORY, _WORKERS, *READING],
-        ["places towns.csv"],
+        [_INDEX, _INPUTS, _UPSERT, _ADDED_DTYPE, _MEMORY, _WORKERS, *READING],
+        ["places towns.csv", "places changed.csv --upsert"],
     ),
     "remove": Command(
-        "delete rows: by number, box, source file or value",
+        "delete rows: by key, number, box, source file or value",
         [_INDEX, *_REMOVE, _MEMORY, _WORKERS],
         [
+            "places --key 2988507 2147714",
             "places --rows 17,40,100-199",
             "places --box -34,151,-33,152",
             "places --source towns.csv",
@@ -224,7 +254,13 @@ COMMANDS = {
             "cities.kds visits.csv --radius 5000 -o near.parquet",
             "cities.kds visits.csv --carry all --coordinates --how left -o joined.csv",
             'cities.kds --box -34,151,-33,152 --where "population>=1e5"',
+            'stars.kds seen.csv --radius 2arcsec --where "band==query.band"',
         ],
+    ),
+    "find": Command(
+        "look rows up by their keys",
+        [_INDEX, *_FIND],
+        ["places 2988507 2147714", "places --key-file ids.txt -o found.parquet"],
     ),
     "info": Command(
         "describe an index, and what each part of it takes",

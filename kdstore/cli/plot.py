@@ -9,8 +9,15 @@ import numpy as np
 
 import kdstore
 from kdstore.arguments.scalars import distance
-from kdstore.cli.conditions import narrowed, type_advice
-from kdstore.cli.index import axes_of, column_called, geometry_of, periods_of, typed_points
+from kdstore.cli.conditions import condition_of
+from kdstore.cli.index import (
+    axes_of,
+    column_called,
+    geometry_of,
+    periods_of,
+    type_advice,
+    typed_points,
+)
 from kdstore.cli.terminal import say
 from kdstore.format.column_types import ColumnType
 from kdstore.ingest.names import matches
@@ -62,7 +69,9 @@ def run(options: argparse.Namespace) -> None:
 
 class _Picture:
     def __init__(self, tree: kdstore.KDTree, options: argparse.Namespace) -> None:
-        self._whole, self._tree, self._options = tree, narrowed(tree, options.where), options
+        self._whole, self._options = tree, options
+        condition = condition_of(tree, options.where)
+        self._tree = tree if condition is None else tree.where(condition)
         # The first two axes, with longitude across. A line is drawn along the middle.
         self._shown = [1, 0] if tree.coords == "latlon" else [0, 1][: tree.m]
 

@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
 
@@ -10,41 +10,33 @@ import numpy as np
 
 import kdstore
 from kdstore import Table
-from kdstore.arguments.column_choice import among_stored
 from kdstore.arguments.scalars import distance
 from kdstore.arguments.units import Measured, unit_name
-from kdstore.cli.index import column_called, geometry_of, input_files, typed_points
+from kdstore.cli.index import geometry_of, input_files, typed_points
+from kdstore.cli.output import chosen_columns, is_to_terminal, without_columns, write
 from kdstore.cli.terminal import say, shows_progress
 from kdstore.results.matching import Match, counts_table
-from kdstore.results.table import with_float32_axes
 from kdstore.support.progress import Reporter
-from kdstore.writers.destination import output_file
-from kdstore.writers.files import write_csv, writer_for
 
 
 def run(options: argparse.Namespace) -> None:
     _check(options)
     tree = kdstore.open(options.index)
-    if options.where:
-        from kdstore.cli.conditions import narrowed
-
-        tree = narrowed(tree, options.where)
-    options.distance_unit = None
+    distance_unit = None
     if options.radius is not None:
         if unit := unit_name(options.radius.unit):  # a terminal shows distances in it
-            options.distance_unit = unit, distance(Measured(1, unit), "--radius", geometry_of(tree))
+            distance_unit = unit, distance(Measured(1, unit), "--radius", geometry_of(tree))
         options.radius = distance(options.radius, "--radius", geometry_of(tree))
-    options.coordinates |= _is_to_terminal(options)
+    options.coordinates |= is_to_terminal(options)
     files = input_files(options) if options.inputs else None
     # A progress line would tear lines that go to the same terminal.
     is_torn = options.raw and options.output == "-" and sys.stdout.isatty()
     with closing(Reporter(shows_progress() and not is_torn)) as reporter:
         tally = _Tally(reporter, files)
-        _write(options, map(tally.counted, _results(tree, files, options)))
+        pieces = map(tally.counted, _results(tree, files, options))
+        write(tree, pieces, options, options.inputs, distance_unit)
     asked = sum(rows for _, rows, _ in files.counts) if files else len(options.point + options.box)
     if files or (asked > 1 and tally.matched < asked):
-        if sys.stdout:
-            sys.stdout.flush()
         say(f"{tally.matched:,} of {asked:,} matched")
 
 
@@ -85,41 +77,36 @@ class _Tally:
 
 
 def _results(tree: kdstore.KDTree, files: Any, options: argparse.Namespace) -> Iterator[Table]:
-    k = options.k or (1 if options.radius is None else None)
-    radius, coordinates = options.radius, options.coordinates
-    columns = options.columns and among_stored(
-        options.columns, tree.columns, lambda x: column_called(tree, x, "--columns").name
-    )
+    if not options.where:
+        return _searched(tree, files, options, None)
+    from kdstore.cli.conditions import condition_of
+    from kdstore.cli.query_columns import QueryColumns
+
+    compared = QueryColumns(files, geometry_of(tree))
+    where = condition_of(tree, options.where, None if options.box else compared)
+    if not compared.added:
+        return _searched(tree, files, options, where)
+    return (without_columns(x, compared.added) for x in _searched(tree, compared, options, where))
+
+
+def _searched(
+    tree: kdstore.KDTree, files: Any, options: argparse.Namespace, where: kdstore.Condition | None
+) -> Iterator[Table]:
     match = Match(
-        tree._live(), k, radius, options.how, options.p, options.workers, coordinates, columns
+        tree._live(),
+        options.k or (1 if options.radius is None else None),
+        options.radius,
+        options.how,
+        options.p,
+        options.workers,
+        options.coordinates,
+        chosen_columns(tree, options.columns),
+        where,
     )
     if options.box:
         lows, highs = np.hsplit(typed_points(tree, "--box", options.box, corners=2), 2)
         if options.count:
-            return iter([counts_table(tree.count_box(lows, highs), 0, {})])
-        pieces = match.in_boxes(lows, highs)
-    else:
-        queries = files or typed_points(tree, "--point", options.point)
-        if options.count:
-            return match.counts(queries)
-        pieces = match.pieces(queries, None, "raise")
-    # Coordinates are written with no more digits than they are stored with.
-    return map(with_float32_axes, pieces) if tree.dtype == np.float32 else pieces
-
-
-def _is_to_terminal(options: argparse.Namespace) -> bool:
-    return options.output == "-" and sys.stdout.isatty() and not options.raw
-
-
-def _write(options: argparse.Namespace, pieces: Iterable[Table]) -> None:
-    """Write nothing before the first piece, so that an early error leaves no output."""
-    if _is_to_terminal(options):
-        from kdstore.writers.aligned import show
-
-        show(pieces, options.distance_unit)
-    elif options.output == "-":
-        write_csv(sys.stdout.buffer, pieces, options.raw)
-    else:
-        write = writer_for(options.output, raw=options.raw, may_have_gaps=options.how == "left")
-        with output_file(options.output, [options.index, *options.inputs]) as file:
-            write(file, pieces)
+            return iter([counts_table(tree.count_box(lows, highs, where=where), 0, {})])
+        return match.in_boxes(lows, highs)
+    queries = files or typed_points(tree, "--point", options.point)
+    return match.counts(queries) if options.count else match.pieces(queries, None, "raise")

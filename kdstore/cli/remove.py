@@ -8,8 +8,9 @@ import numpy as np
 
 import kdstore
 from kdstore.arguments.row_numbers import rising_pieces, rows_to_delete
-from kdstore.cli.conditions import flags_for
-from kdstore.cli.index import axes_of, periods_of, resources, size_of, typed_points
+from kdstore.cli.conditions import condition_of
+from kdstore.cli.index import axes_of, periods_of, points_deleted, resources, size_of, typed_points
+from kdstore.cli.keys import Keys
 from kdstore.cli.terminal import say
 from kdstore.format.sources import NO_MARK
 from kdstore.index.source_files import matching, rows_from
@@ -19,22 +20,43 @@ from kdstore.support.paths import local_path
 
 
 def run(options: argparse.Namespace) -> None:
-    if not (options.rows or options.box or options.source or options.where):
-        raise ValueError("say what to remove, with --rows, --box, --source or --where")
+    by_row, by_key = (
+        options.rows or options.box or options.source,
+        options.keys or options.key_files,
+    )
+    if not (by_row or by_key or options.where):
+        raise ValueError("say what to remove, with --key, --rows, --box, --source or --where")
+    if by_row and by_key:
+        raise ValueError("--key does not mix with --rows, --box or --source; remove those apart")
     before = kdstore.open(options.index)
-    found = options.rows + [rows for name in options.source for rows in _rows_from(before, name)]
-    for box in typed_points(before, "--box", options.box, corners=2):
+    condition = condition_of(before, options.where, removes=True)
+    keys = Keys.of(before, options, "--key") if by_key else None
+    if keys is not None:
+        # A condition finds a key's row even if another writer has just replaced it.
+        has_key = kdstore.col(str(before.key)).isin(keys.values)
+        condition = has_key if condition is None else has_key & condition
+    delete = _rows(before, options, condition) if by_row else condition
+    after = kdstore.update(before, delete=delete, **resources(options))
+    if keys is not None:
+        keys.note_absent(before.n)
+    removed = points_deleted(before, after)
+    say(f"removed {removed} from {options.index}, which has {size_of(after)}")
+
+
+def _rows(
+    tree: kdstore.KDTree, options: argparse.Namespace, condition: kdstore.Condition | None
+) -> list[Any]:
+    """Return the rows that --rows, --source and --box name, and that pass any condition."""
+    found: list[Any] = options.rows + [x for name in options.source for x in _rows_from(tree, name)]
+    for box in typed_points(tree, "--box", options.box, corners=2):
         low, high = np.split(box, 2)
-        _refuse_long_way_round(before, low, high)
-        found.append(before.query_box(low, high).indices)
-    if options.where:
-        flags = flags_for(before, options.where)
-        named = rising_pieces(rows_to_delete(found, "--rows", before.n), STEP_VALUES)
-        found = [rows[flags[rows]] for rows in named] if found else [np.flatnonzero(flags)]
-    after = kdstore.update(before, delete=found, **resources(options))
-    # Others may have deleted meanwhile.
-    removed = min(sum(map(len, found)), after.n_deleted - before.n_deleted)
-    say(f"removed {removed:,} point(s) from {options.index}, which has {size_of(after)}")
+        _refuse_long_way_round(tree, low, high)
+        found.append(tree.query_box(low, high).indices)
+    if condition is None:
+        return found
+    passing = tree.where(condition)._live().by_row()
+    named = rising_pieces(rows_to_delete(found, "--rows", tree.n), STEP_VALUES)
+    return [rows[passing.holder_places(rows) >= 0] for rows in named]
 
 
 def _rows_from(tree: kdstore.KDTree, name: str) -> list[range]:

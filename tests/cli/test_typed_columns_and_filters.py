@@ -166,7 +166,7 @@ def test_where_narrows_a_query_and_a_removal(command, conditions, names):
         ("--where 'population=>5'", "one operator"),
         ("--where 'name==Rome or name==Paris'", "repeat --where"),
         ("--where 'size>1'", "no column 'size'; its columns are"),
-        ("--where 'lat>1'", "--box"),
+        ("--where 'size>1'", "its axes are lat, lon"),
         ("--where 'founded>soon'", "2024-05-31"),
         ("--carry all", "there are none"),
         ("--count", "--radius"),
