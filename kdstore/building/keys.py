@@ -1,6 +1,6 @@
 """Checks that a key column's values are present and unique, and writes the table of them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 import numpy as np
 
@@ -33,10 +33,11 @@ def key_table(pieces: Iterable[Values], slots: int, room: Room) -> Collector:
 
 def require_keys(values: RowValues, key: str, room: Room, what: str = "", first: int = 0) -> None:
     """Raise unless each row has a key of its own. Messages count rows from `first`, in `what`."""
-    if (own := values.types.get(key)) is None:
-        raise ValueError(f"key is {key!r}, but the columns are {list(values.types)!r:.400}")
-    _require_present(values, key, what, first)  # first, as pandas makes floats of gappy integers
-    if not own.can_be_key:
+    require_among(key, values.types)
+    # Gaps come first, as pandas makes floats of integers that have any.
+    for piece, start in with_starts(values.column(key)):
+        require_present(piece, key, lambda x: values.row_at(x) - first, what, start)
+    if not (own := values.types[key]).can_be_key:
         raise TypeError(f"the key {key!r} must hold integers, text or binary, not {own}")
     for suspect in _repeated_hashes(values, key, room):
         rows_of: dict[object, int] = {}
@@ -52,11 +53,18 @@ def require_keys(values: RowValues, key: str, room: Room, what: str = "", first:
                     )
 
 
-def _require_present(values: RowValues, key: str, what: str, first: int) -> None:
-    for piece, start in with_starts(values.column(key)):
-        if (blank := piece.blank_flags()).any():
-            row = values.row_at(start + int(blank.argmax())) - first
-            raise ValueError(f"the key {key!r} is missing in row {row}{what}, but each needs one")
+def require_among(key: str, names: Collection[str]) -> None:
+    if key not in names:
+        raise ValueError(f"key is {key!r}, but the columns are {list(names)!r:.400}")
+
+
+def require_present(
+    keys: Values, name: str, row_at: Callable[[int], int], what: str = "", start: int = 0
+) -> None:
+    """Raise if a key is missing. `row_at` gives the row of a place, counted from `start`."""
+    if (blank := keys.blank_flags()).any():
+        row = row_at(start + int(blank.argmax()))
+        raise ValueError(f"the key {name!r} is missing in row {row}{what}, but each needs one")
 
 
 def _repeated_hashes(values: RowValues, key: str, room: Room) -> Iterator[int]:

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from kdstore._native import kernels
+from kdstore.arguments.columns import without_structs
 from kdstore.arguments.coordinates import as_float32, checked_rows, require_wrappable
 from kdstore.arguments.labels import parts_of, require_same_labels
 from kdstore.arguments.numbers import FLOAT32, FLOAT64, as_floats, natural_dtype
-from kdstore.building.keys import require_keys
-from kdstore.building.new_columns import NewColumns
+from kdstore.building.keys import require_among, require_keys
+from kdstore.building.new_columns import NewColumns, require_few_columns
 from kdstore.building.options import Options, check_storage
 from kdstore.building.records import Block
 from kdstore.building.row_values import RowValues
@@ -64,6 +65,11 @@ class NewPoints:
 
     def _settle(self, points: Any) -> None:
         options = self._options
+        if options.key is not None and options.row_numbers is None:
+            # Now, as the column that was meant may have been taken for a coordinate.
+            assert self._first is not None
+            given = without_structs((options.columns or {}) | self._first.columns)
+            require_among(options.key, dict.fromkeys([*(self._batches.source.names or ()), *given]))
         self.geometry = with_periods(self._batches.plan.geometry, options.boxsize)
         check_storage(options.dtype, self.geometry.coords)
         self.dtype: DType = self._natural_dtype(points) if options.dtype is None else options.dtype
@@ -136,7 +142,7 @@ class NewPoints:
                 for start in range(0, batch.points.shape[0], shares.block):
                     yield self._clean(batch.points[start : start + shares.block])
         if self._options.columns is not None and not self._is_whole:
-            self._add(self._options.columns, self.rows_read)
+            self._add_supplied(self._options.columns)
 
     @contextmanager
     def _naming_the_file(self) -> Iterator[None]:
@@ -151,8 +157,27 @@ class NewPoints:
         supplied = self._options.columns
         if supplied is None or self._is_whole:
             self._add((supplied or {}) | batch.columns, batch.points.shape[0])
+        elif list(batch.columns) == [self._unasked_key]:
+            self._add(batch.columns, batch.points.shape[0])
         elif batch.columns:
             raise ValueError("give columns either with the chunks or as columns=, not both")
+
+    @property
+    def _unasked_key(self) -> str | None:
+        """The key, if a build takes it from the chunks although the other columns come apart."""
+        target = self._batches.plan.target
+        is_supplied = target.key in (self._options.columns or ())
+        return None if is_supplied or target.use != "build" else target.key
+
+    def _add_supplied(self, columns: dict[Any, Any]) -> None:
+        """Add the columns that came apart from the chunks, now that their rows are counted."""
+        if self._unasked_key is None:
+            self._add(columns, self.rows_read)
+        else:
+            others = NewColumns(self._workspace.room)
+            others.append(columns, self.rows_read)
+            self.columns.spools.update(others.spools)
+            require_few_columns(len(self.columns.spools))
 
     def _add(self, columns: dict[Any, Any], count: int) -> None:
         self.columns.append(columns, count)

@@ -88,11 +88,13 @@ def assemble(
     contents = Contents(repr(folder), summary, shards, Sources())
     if others := [file.entry.name for file in files if file.segment.schema.style.key != key]:
         raise ValueError(f"{others[0]!r} was written with another key than {key!r}")
-    contents = _with_parts(contents, parts, part_types, store) if part_types else contents
+    room = store.workspace.room
+    apart = _values_of_parts(parts, part_types, n, room.piece_bytes) if part_types else None
     if key is not None:
-        room = store.workspace.room
-        require_keys(stored_values(contents, contents.shards, room), key, room)
-    return contents
+        require_keys(apart or stored_values(contents, shards, room), key, room)
+    if apart is None:
+        return contents
+    return ColumnChange(part_types, apart, adds_rows=True).applied(contents, store)
 
 
 def check_parts(folder: str, part_names: Sequence[str]) -> None:
@@ -116,13 +118,9 @@ def _checked_geometry(shards: Sequence[MemberFile], geometry: Geometry, n: int) 
     return geometry
 
 
-def _with_parts(
-    contents: Contents,
-    parts: Sequence[MemberFile],
-    types: dict[str, ColumnType],
-    store: MemberStore,
-) -> Contents:
-    n, most_bytes = contents.summary.n, store.workspace.room.piece_bytes
+def _values_of_parts(
+    parts: Sequence[MemberFile], types: dict[str, ColumnType], n: int, most_bytes: int
+) -> RowValues:
     if (count := sum(part.segment.slots for part in parts)) != n:
         raise ValueError(f"the columns have {count:,} rows, but n is {n:,}")
 
@@ -130,8 +128,7 @@ def _with_parts(
         return (cast(x, types[name]) for part in parts for x in _values(part, name, most_bytes))
 
     size = sum(spec.plain_bytes for part in parts for spec in part.segment.specs)
-    values = RowValues(range(n), types, column, size)
-    return ColumnChange(types, values, adds_rows=True).applied(contents, store)
+    return RowValues(range(n), types, column, size)
 
 
 def _types_in(files: Sequence[MemberFile], *, may_cast: bool) -> dict[str, ColumnType]:

@@ -22,12 +22,16 @@ def find(snapshot: Snapshot, keys: Any) -> Ints | np.intp:
     operands = by_row.fields.get(name)[1]
     if isinstance(keys, set | frozenset | dict):
         raise TypeError(f"find gives rows in the order of the keys, and {keys!r:.80} has none")
+    if hasattr(type(keys), "columns"):
+        raise TypeError(f"find takes keys, not a table: give its column, as in table[{name!r}]")
     keys = list(keys) if hasattr(keys, "__next__") else keys
     if not is_several(keys):
         rows = by_row.find(operands.listed([keys]))[0]
         return rows[0] if len(rows) else np.intp(snapshot.n)
     if isinstance(keys, list | tuple) and len(keys) and is_several(keys[0]):
         keys = np.array(keys, object)
+    elif getattr(keys, "ndim", 1) > 1:
+        keys = np.asanyarray(keys)
     shape = keys.shape if isinstance(keys, np.ndarray) else (len(keys),)
     floors, ties = operands.each(keys, False)
     return by_row.find(floors.without(ties != EQUAL))[0].reshape(shape)

@@ -16,7 +16,7 @@ class Request:
     def __init__(self, source: TableSource, target: Target) -> None:
         self._source, self._target = source, target
         words = source.options.keep or self._by_default()
-        if (key := target.key) and key not in (target.supplied or ()) and self._is_own(key):
+        if (key := target.key) and key not in (target.supplied or ()) and self._may_have(key):
             words = [*words, key]
         choice = Choice.of(words, self._is_own)
         if source.is_tree:
@@ -99,6 +99,10 @@ class Request:
         names = self._source.names or ()
         is_alike = self._source.is_file and bool(matches(name, names))
         return name in self._target.stored or name in names or is_alike
+
+    def _may_have(self, name: str) -> bool:
+        """Return whether it is a column, or else a field of one if that is a struct."""
+        return self._is_own(name) or self._is_own(name.partition(".")[0])
 
     def _leaves_out(self, word: str) -> bool:
         return word.startswith("-") and not self._is_own(word)
