@@ -14,6 +14,7 @@ from kdstore.arguments.coordinates import as_float32, checked_rows
 from kdstore.arguments.numbers import FLOAT32, FLOAT64, as_floats, natural_dtype
 from kdstore.building.column_agreement import PieceTypes, agreed_types
 from kdstore.building.column_spool import storable
+from kdstore.building.keys import require_present
 from kdstore.building.medians import plan_brackets, route
 from kdstore.building.options import Options
 from kdstore.columns.cast import cast, coded, with_categories
@@ -107,7 +108,10 @@ class BlockReader:
             name: storable(name, values_of(name, given, len(array), to_store=True))
             for name, given in without_structs({**batch.columns, **columns}).items()
         }
-        return CheckedBlock(range(first, first + len(array)), points, rows, values)
+        span = range(first, first + len(array))
+        if target.key is not None and target.key in values:
+            require_present(values[target.key], target.key, span.__getitem__)
+        return CheckedBlock(span, points, rows, values)
 
     def labelled(self, points: Array) -> Any:
         """Give checked coordinates the names, unit and system that they came with."""

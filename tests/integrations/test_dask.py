@@ -1,7 +1,9 @@
+import importlib
 import os
 import pickle
 import signal
 from decimal import Decimal
+from functools import partial
 
 import astropy.units as u
 import dask
@@ -17,9 +19,10 @@ from oracle import SHAPES, assert_same
 from trees import sharded, strips
 
 import kdstore
-from kdstore import KDTree
+from kdstore import KDTree, col, query_col
 from kdstore.building import partitioned
 from kdstore.integrations import dask as kd
+from kdstore.results import condition_views
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -430,3 +433,194 @@ def test_a_column_that_is_left_out_is_no_coordinate(path):
     lazy = dd.from_pandas(pd.DataFrame({"x": [1.0, 2], "y": 0.0, "v": 1.0, "w": 2}), 2)
     tree = kd.build(lazy, path, columns=["all", "-v"])
     assert (tree.axes, list(tree.columns)) == (("x", "y"), ["w"])
+
+
+def banded(rng, n):
+    return pd.DataFrame(
+        {
+            "x": rng.random(n),
+            "y": rng.random(n),
+            "band": rng.choice(["g", "r", "i"], n),
+            "size": rng.integers(9, size=n),
+            "seen": pd.Timestamp("2020") + pd.to_timedelta(rng.integers(99, size=n), "h"),
+        }
+    )
+
+
+@pytest.fixture
+def stars(rng, path):
+    return kdstore.build(banded(rng, 900), path, axes=["x", "y"], columns="all")
+
+
+def assert_same_searches(tree, lazy, lazy_where, queries, where):
+    found = da.compute(*kd.query(tree, lazy, 3, where=lazy_where))
+    assert_same(found, tree.query(queries, 3, where=where))
+    lines = kd.query_radius(tree, lazy, 0.1, sort=True, where=lazy_where).compute()
+    hits = tree.query_radius(queries, 0.1, sort=True, where=where)
+    assert len(lines)
+    assert_array_equal(lines["index"], hits.indices)
+    assert_array_equal(np.bincount(lines["query"], minlength=len(hits)), np.diff(hits.offsets))
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        (col("size") > 4) & col("band").isin(["g", "i"]),
+        (col("band") == query_col("band")) & (col("x") < query_col("x")),
+        (col("seen") < query_col("seen") - pd.Timedelta("9h")) | (col("size") == query_col("kind")),
+    ],
+    ids=["constants", "same band", "earlier"],
+)
+def test_a_frames_queries_take_conditions(rng, stars, where):
+    queries = banded(rng, 90).assign(kind=lambda x: pd.Categorical(x["size"]))
+    lazy = dd.from_pandas(queries, 3)
+    lazy["kind"] = lazy["kind"].cat.as_unknown()
+    assert_same_searches(stars, lazy, where, queries, where)
+    options = {"radius": 0.05, "how": "left", "where": where}
+    lines = kd.match(stars, lazy, 2, **options)
+    found, expected = lines.compute(), stars.match(queries, 2, **options).to_pandas()
+    assert list(map(str, found.dtypes)) == list(map(str, lines.dtypes))
+    pd.testing.assert_frame_equal(
+        found.reset_index(drop=True), expected, check_dtype=False, check_categorical=False
+    )
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        np.asarray,
+        list,
+        pa.array,
+        partial(pd.Series, dtype=object),
+        partial(da.from_array, chunks=17),
+    ],
+)
+def test_an_arrays_queries_may_each_have_their_own_operand(rng, stars, given):
+    queries = banded(rng, 90)
+    points, bands, sizes = (
+        queries[["x", "y"]].values,
+        np.array(queries["band"], "U"),
+        queries["size"],
+    )
+
+    def where(own):
+        return ~((col("band") != own(bands)) | (col("size") < own(sizes.values))) & (col("x") > 0.1)
+
+    lazy = da.from_array(points, (40, 2))
+    assert_same_searches(stars, lazy, where(given), points, where(np.asarray))
+
+
+def unreadable(lazy):
+    def fail(_):
+        raise ZeroDivisionError
+
+    return (lazy.map_blocks if isinstance(lazy, da.Array) else lazy.map_partitions)(
+        fail, meta=lazy._meta
+    )
+
+
+@pytest.mark.parametrize(
+    ("where", "message"),
+    [
+        (col("absent") > 1, "no column or axis 'absent'"),
+        (col("absent") > query_col("size"), "no column or axis 'absent'"),
+        (col("size") > "big", "does not compare"),
+        (col("size") == query_col("absent"), "needs queries in a table that has that column"),
+        (col("size") == query_col("band"), "does not compare"),
+        (col("size") == np.arange(9), "assign it to the frame"),
+        (col("size"), "takes a condition"),
+        (np.ones(900, bool), "takes a condition"),
+    ],
+)
+def test_a_bad_condition_fails_before_any_task(rng, stars, where, message):
+    lazy = unreadable(dd.from_pandas(banded(rng, 9), 2))
+    for call in (kd.query, kd.query_radius, kd.match):
+        with pytest.raises((TypeError, ValueError), match=message):
+            call(stars, lazy, 1, where=where)
+
+
+def test_a_bad_array_of_operands_fails_before_any_task(rng, stars):
+    points, sizes = unreadable(da.zeros((9, 2), chunks=4)), unreadable(da.arange(9, chunks=5))
+    frame = banded(rng, 9)
+    for x, where, message in [
+        (points, col("size") == sizes[1:], "has 8 values for 9 queries"),
+        (points, col("size") == np.ones((9, 2)), "has 9 by 2 values"),
+        (points, col("band") == sizes, "does not compare"),
+        (points, col("size") == list("abcdefghi"), "does not compare"),
+        (points, col("absent") == sizes, "no column or axis"),
+        (points, col("size") == sizes[sizes > 0], "known chunk sizes"),
+        (points, col("size") == dd.from_pandas(frame, 2)["size"], "known chunk sizes"),
+        (points[sizes > 0], col("size") == sizes, "known chunk sizes"),
+        (points, col("size") == query_col("size"), "needs queries in a table"),
+        (frame, col("size") == query_col("size"), "needs a Dask data frame"),
+        (frame, col("size") == frame["size"][::-1], "another pandas index"),
+    ]:
+        for call in (kd.query, kd.query_radius):
+            with pytest.raises((TypeError, ValueError), match=message):
+                call(stars, x, 1, where=where)
+
+
+def test_a_view_of_a_condition_travels_without_its_flags(rng, stars, client, monkeypatch):
+    queries, large, same = banded(rng, 90), col("size") > 4, col("band") == query_col("band")
+    lazy = dd.from_pandas(queries, 3)
+    rows = stars.query(queries, where=large)[1]
+    lines = stars.match(queries, where=large & same)
+    hits = stars.query_radius(queries, 0.1, sort=True, where=large)
+    monkeypatch.setattr(condition_views, "_of_flags", None)
+    client.run(setattr, condition_views, "_of_flags", None)
+    try:
+        view = stars.where(large)
+        assert_array_equal(kd.query(view, lazy)[1].compute(), rows)
+        assert_array_equal(kd.match(view, lazy, where=same).compute()["index"], lines["index"])
+        found = kd.query_radius(view, lazy, 0.1, sort=True, return_points=True).compute()
+        assert_array_equal(found["index"], hits.indices)
+    finally:
+        client.run(importlib.reload, condition_views)
+
+
+@pytest.mark.parametrize("columns", [None, ["size"], ["all", "-band", "-seen"]], ids=str)
+def test_a_frames_key_is_always_kept(rng, tmp_path, columns):
+    frame = banded(rng, 600).assign(id=[f"é{i}" for i in rng.permutation(600)])
+    frame.loc[::50, "x"] = np.nan
+    lazy = dd.from_pandas(frame if columns else frame[["x", "id", "y"]], 3)
+    axes = ["x", "y"] if columns else None
+    tree = kd.build(lazy, tmp_path, 200, axes=axes, columns=columns, key="id", invalid="skip")
+    tree.verify()
+    assert (tree.key, tree.m, list(tree.columns)) == ("id", 2, ["size", "id"][not columns :])
+    assert_array_equal(tree.find(frame["id"]), range(600))
+    tree = kdstore.update(tree, upsert=frame[7:8])
+    assert tree.find(frame["id"][7]) == 600
+
+
+def test_an_arrays_key_is_among_its_columns(rng, tmp_path):
+    points, ids = da.from_array(rng.random((300, 2)), (70, 2)), da.arange(300, chunks=99) * 3
+    tree = kd.build(points, tmp_path, 99, columns={"id": ids}, key="id")
+    assert tree.find([897, 1, 3]).tolist() == [299, 300, 1]
+    tree = kd.build(points[:0], tmp_path, columns={"id": ids[:0]}, key="id")
+    assert kdstore.update(tree, upsert=[[0, 0]], columns={"id": [5]}).find(5) == 0
+    for columns, message in (({"other": ids}, "key is 'id'"), ({"id": ids / 2}, "hold integers")):
+        with pytest.raises((TypeError, ValueError), match=message):
+            kd.build(unreadable(points), tmp_path, columns=columns, key="id")
+
+
+@pytest.mark.parametrize(
+    ("row", "value", "message"),
+    [
+        (4, 3, "'id' is 3 in both rows 3 and 4"),
+        (1999, 3, "'id' is 3 in both rows 3 and 1999"),
+        (1500, None, "'id' is missing in row 1500"),
+    ],
+    ids=["in a shard", "across shards", "missing"],
+)
+def test_a_bad_key_refuses_the_whole_build(tmp_path, client, row, value, message):
+    frame = pd.DataFrame({"x": np.arange(2000.0), "id": pd.array(range(2000))})
+    earlier = kd.build(dd.from_pandas(frame[:9], 1), tmp_path / "old", key="id")
+    frame.loc[row, "id"] = value
+    for name in ("new", "old"):
+        with pytest.raises(ValueError, match=message):
+            kd.build(dd.from_pandas(frame, 3), tmp_path / name, 250, key="id")
+    # Each worker has one thread, so any task that was still running ends before these do.
+    client.gather([client.submit(id, x, workers=[x]) for x in client.nthreads()])
+    assert os.listdir(tmp_path) == ["old"]
+    assert sorted(os.listdir(earlier.path)) == ["manifest.kds", *earlier.shards]
+    assert not earlier.is_stale()

@@ -30,6 +30,7 @@ def build(
     *,
     axes: Sequence[str] | None = None,
     columns: Any = None,
+    key: str | None = None,
     invalid: Invalid = "raise",
     metadata: Mapping[str, Any] | None = None,
     **options: Any,
@@ -45,26 +46,29 @@ def build(
             fewer if their columns would take over 128 MB, and over 128 bytes for each of these.
         axes: As for `kdstore.build`: a frame's coordinate columns, or names for an array's.
         columns: Values to store: a data frame's column names or "all"; or a mapping of Dask arrays.
+        key: As for `kdstore.build`. A frame's is stored even if `columns` does not name it.
         invalid: "raise" or "skip", for rows that are NaN, infinite or masked.
         metadata: A small mapping to store.
         options: Those of `kdstore.ShardWriter`, such as `coords`, `boxsize` and `compress`.
     """
     if not shard_points >= 1:
         raise ValueError(f"shard_points must be at least 1, not {shard_points}")
-    stated: dict[str, Any] = {
-        key: options[key] for key in ("coords", "crs", "dtype") if key in options
-    }
-    source = partitions_of(array, columns, stated | {"axes": axes, "invalid": invalid})
+    stated: dict[str, Any] = {x: options[x] for x in ("coords", "crs", "dtype") if x in options}
+    stated |= {"axes": axes, "key": key}
+    source = partitions_of(array, columns, stated | {"invalid": invalid})
     # Bad arguments fail here, before any work.
-    stated |= {"axes": axes, "boxsize": options.get("boxsize"), "metadata": metadata}
+    stated |= {"boxsize": options.get("boxsize"), "metadata": metadata}
     empty = kdstore.KDTree(source.empty, columns=source.empty_columns, **stated)
-    writer = kdstore.ShardWriter(folder, empty.m, **{**options, "coords": empty.coords})
+    is_new = not os.path.lexists(folder)
+    writer = kdstore.ShardWriter(folder, empty.m, key=key, **{**options, "coords": empty.coords})
     try:
         n, shards = _write(source, writer, shard_points)
         return writer.publish(n, shards, metadata=metadata)
     except BaseException:
         with suppress(OSError):
             writer.discard()  # the workers may hold copies of it for a long time yet
+            if is_new:
+                os.rmdir(writer.folder)
         raise
 
 
@@ -96,6 +100,8 @@ def _write(
     shuffled = parcels.set_index("cell", divisions=list(range(cells.count + 1)))
     write = dask.delayed(partial(_write_shard, writer=writer, reader=source.reader))
     names = dask.compute(*(write(frame, shared) for frame in shuffled.to_delayed()))
+    if refusals := [x for x in names if isinstance(x, ValueError)]:
+        raise refusals[0]
     return starts[-1], [name for name in names if name]
 
 
@@ -121,10 +127,17 @@ def _as_frame(parcels: dict[int, bytes]) -> Any:
 
 def _write_shard(
     frame: Any, cells: Cells, writer: kdstore.ShardWriter, reader: BlockReader
-) -> str | None:
+) -> str | ValueError | None:
+    """Return a shard's name, or why it is refused.
+
+    If that were raised, other tasks would go on to write their shards after the clearing up.
+    """
     if frame.empty:
         return None
     points, rows, columns = cells.gather(frame["parcel"])
-    return writer.write_points(
-        frame.index[0], reader.labelled(points), rows, columns=columns, invalid="skip"
-    )
+    try:
+        return writer.write_points(
+            frame.index[0], reader.labelled(points), rows, columns=columns, invalid="skip"
+        )
+    except ValueError as refusal:
+        return refusal

@@ -18,43 +18,53 @@ import pandas as pd
 from dask.dataframe.utils import UNKNOWN_CATEGORIES
 
 import kdstore
+from kdstore.arguments.conditions import Condition
 from kdstore.arguments.numbers import as_floats
 from kdstore.arguments.scalars import distance
 from kdstore.arguments.units import unit_of
 from kdstore.format.geometry import Geometry
 from kdstore.ingest.adapters import frame_of
 from kdstore.ingest.batches import as_queries
+from kdstore.integrations.dask.conditions import shared_out, with_arrays
 from kdstore.integrations.dask.sources import blocks_of
 from kdstore.results.headings import MATCH_NAMES, free_names
 
 Index = kdstore.KDTree | str | os.PathLike[str]
 
 
-def query(index: Index, x: Any, k: Any = 1, **options: Any) -> tuple[Any, ...]:
+def query(
+    index: Index, x: Any, k: Any = 1, *, where: Condition | None = None, **options: Any
+) -> tuple[Any, ...]:
     """Run `tree.query` on the rows of an (n, m) Dask array or a frame, and return Dask arrays."""
     tree, blocks, sizes = _prepare(index, x)
-    templates = tree.query(np.empty((0, tree.m)), k, **options)
-    search = _shared(tree, options)
+    where, arrays = shared_out(tree, where, x, sizes)
+    templates = tree.query(_no_queries(tree, x), k, where=where, **options)
+    search = _shared(tree, where, options)
     chunks: list[list[Any]] = [[] for _ in templates]
-    for block, start, size in zip(blocks, _starts(sizes), sizes, strict=True):
-        answer = search.nearest(block, start, k)
+    for block, start, size, own in zip(blocks, _starts(sizes), sizes, arrays, strict=True):
+        answer = search.nearest(block, start, own, k)
         for i, like in enumerate(templates):
             chunks[i].append(da.from_delayed(answer[i], (size, *like.shape[1:]), like.dtype))
     return tuple(map(da.concatenate, chunks))
 
 
-def query_radius(index: Index, x: Any, r: Any, **options: Any) -> Any:
+def query_radius(
+    index: Index, x: Any, r: Any, *, where: Condition | None = None, **options: Any
+) -> Any:
     """Run `tree.query_radius`, and return a Dask data frame of hits: query, index, distance."""
     tree, blocks, sizes = _prepare(index, x)
+    where, arrays = shared_out(tree, where, x, sizes)
+    radius = distance(r, "r", Geometry.of(tree))
+    none = tree.query_radius(_no_queries(tree, x), radius, where=where, **options)
     if math.isnan(sum(sizes)):
         if not isinstance(x, dd.DataFrame):
             raise ValueError("queries cannot be numbered until x.compute_chunk_sizes() is called")
         sizes = dask.compute(*map(dask.delayed(len), blocks))
-    radius = distance(r, "r", Geometry.of(tree))
-    meta = _as_frame(tree.query_radius(np.empty((0, tree.m)), radius, **options), 0, tree)
-    search = _shared(tree, options)
-    numbered = zip(blocks, _starts(sizes), strict=True)
-    return dd.from_delayed([search.within(*block, radius) for block in numbered], meta)
+    search = _shared(tree, where, options)
+    numbered = zip(blocks, _starts(sizes), arrays, strict=True)
+    return dd.from_delayed(
+        [search.within(*own, radius) for own in numbered], _as_frame(none, 0, tree)
+    )
 
 
 def match(
@@ -63,6 +73,7 @@ def match(
     k: int | None = 1,
     *,
     columns: Sequence[str] | None = None,
+    where: Condition | None = None,
     **options: Any,
 ) -> Any:
     """Run `tree.match` on each partition of a Dask data frame, and return a Dask data frame.
@@ -73,10 +84,11 @@ def match(
     if not isinstance(frame, dd.DataFrame):
         raise TypeError(f"frame must be a Dask data frame, not {type(frame).__name__}")
     tree, options = _opened(index), options | {"columns": columns}
-    meta = _match_template(tree, frame._meta, k, options)
+    where, _ = shared_out(tree, where, frame, (), options.get("axes"))
+    meta = _match_template(tree, frame._meta, k, options | {"where": where})
     if options.get("radius") is not None:
         options["radius"] = distance(options["radius"], "radius", Geometry.of(tree))
-    search, blocks = _shared(tree, options), frame.to_delayed()
+    search, blocks = _shared(tree, where, options), frame.to_delayed()
     # Each partition waits only for the lengths of those before it, so they can stream.
     starts = accumulate(map(dask.delayed(len), blocks[:-1]), initial=0)
     pieces = [search.matched(*numbered, k, meta) for numbered in zip(blocks, starts, strict=True)]
@@ -89,7 +101,7 @@ def match(
 
 def _match_template(tree: kdstore.KDTree, frame: Any, k: Any, options: dict[str, Any]) -> Any:
     empty = tree.match(frame, k, **options)
-    unnamed: dict[str, Any] = options | {"axes": None}
+    unnamed: dict[str, Any] = options | {"axes": None, "where": None}
     meta, ours = empty.to_pandas(), list(tree.match(np.empty((0, tree.m)), k, **unnamed))
     for name in ours[1 if options.get("how") == "left" else len(MATCH_NAMES) :]:
         if meta[name].dtype.kind in "biu":
@@ -113,7 +125,6 @@ def _prepare(index: Index, x: Any) -> tuple[Any, list[Any], Sequence[float]]:
     """Return the tree, delayed blocks of queries, and their sizes, which are NaN if unknown."""
     tree = _opened(index)
     if isinstance(x, dd.DataFrame):
-        tree.query(x._meta)  # its names and types fail here, if they do
         blocks = x.to_delayed()  # fewer than npartitions, if Dask fuses small reads
         return tree, blocks, [math.nan] * len(blocks)
     # Dask would drop names, units and masks; but what has only numbers may be large, and lazy.
@@ -132,24 +143,31 @@ def _prepare(index: Index, x: Any) -> tuple[Any, list[Any], Sequence[float]]:
     return tree, blocks_of(points), points.chunks[0]
 
 
+def _no_queries(tree: kdstore.KDTree, x: Any) -> Any:
+    """Return queries on which bad names, types and options fail before any task runs."""
+    return x._meta if isinstance(x, dd.DataFrame) else np.empty((0, tree.m))
+
+
 def _starts(sizes: Sequence[float]) -> list[int | None]:
     return [None if math.isnan(x) else int(x) for x in np.cumsum([0, *sizes[:-1]])]
 
 
-def _shared(tree: kdstore.KDTree, options: dict[str, Any]) -> Any:
+def _shared(tree: kdstore.KDTree, where: Condition | None, options: dict[str, Any]) -> Any:
     """Wrap the tree as one item of the graph, which each worker holds once for all its tasks."""
     # Dask would hide a ReplacedError from pickling, so it comes now, or else from a worker.
-    search = _Search(pickle.dumps(tree), options)
+    search = _Search(pickle.dumps(tree), where, options)
     return dask.delayed(search, name=f"kdstore-{uuid.uuid4().hex}", traverse=False)
 
 
 class _Search:
     """Opens the tree for the first task that needs it."""
 
-    def __init__(self, pickled_tree: bytes, options: dict[str, Any]) -> None:
-        self._arguments = pickled_tree, options
+    def __init__(
+        self, pickled_tree: bytes, where: Condition | None, options: dict[str, Any]
+    ) -> None:
+        self._arguments = pickled_tree, where, options
         self._tree: kdstore.KDTree = pickle.loads(pickled_tree)
-        self._options, self._opening = options, threading.Lock()
+        self._where, self._options, self._opening = where, options, threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Search, self._arguments
@@ -158,20 +176,22 @@ class _Search:
         with self._opening:
             return self._tree.__enter__()
 
-    def nearest(self, block: Any, start: int | None, k: Any) -> Any:
+    def nearest(self, block: Any, start: int | None, arrays: list[Any], k: Any) -> Any:
+        where = with_arrays(self._where, arrays)
         with _numbered_from(start):
-            return self._opened().query(block, k, **self._options)
+            return self._opened().query(block, k, where=where, **self._options)
 
     def matched(self, block: Any, start: int, k: int | None, meta: Any) -> Any:
         with _numbered_from(start):
-            lines = self._opened().match(block, k, **self._options).to_pandas()
+            lines = self._opened().match(block, k, where=self._where, **self._options).to_pandas()
         lines["query"] += start
         numbers = {name: x for name, x in meta.dtypes.items() if not isinstance(x, np.dtype)}
         return lines.astype({name: x for name, x in numbers.items() if x.kind in "biuf"})
 
-    def within(self, block: Any, start: int, r: float) -> Any:
+    def within(self, block: Any, start: int, arrays: list[Any], r: float) -> Any:
+        where = with_arrays(self._where, arrays)
         with _numbered_from(start):
-            hits = self._opened().query_radius(block, r, **self._options)
+            hits = self._opened().query_radius(block, r, where=where, **self._options)
         return _as_frame(hits, start, self._tree)
 
 

@@ -48,15 +48,7 @@ def _from_array(array: Any, columns: Any, options: dict[str, Any]) -> Partitions
             raise ValueError(
                 f"column {name!r} must have one value a row, and chunk sizes must be known"
             )
-        if hasattr(values, "dask"):
-            lazy = da.asarray(values)
-            empty[name] = lazy._meta.reshape(0, *lazy.shape[1:])
-            by_name[name] = blocks_of(lazy, sizes)
-        else:  # cut up as it is, since Dask would drop a unit or a null
-            starts = np.cumsum([0, *sizes]).tolist()
-            sliced = getattr(values, "iloc", values)
-            empty[name] = sliced[:0]
-            by_name[name] = [_delayed_with_unit(sliced[a:b]) for a, b in pairwise(starts)]
+        empty[name], by_name[name] = cut(values, sizes)
     blocks = blocks_of(array)
     apart = [{name: own[i] for name, own in by_name.items()} for i in range(len(blocks))]
     no_points = Measured(np.empty((0, array.shape[1]), array.dtype), bare(array._meta)[1])
@@ -78,6 +70,16 @@ def _from_frame(frame: Any, columns: Any, options: dict[str, Any]) -> Partitions
     is_derived = len(used) + len(stored) < len(reader.axis_places) + len(reader.kept_places)
     blocks = (frame if is_derived else frame[list(dict.fromkeys(used + stored))]).to_delayed()
     return Partitions(blocks, [{} for _ in blocks], None, frame._meta, names, reader)
+
+
+def cut(values: Any, sizes: Sequence[int]) -> tuple[Any, list[Any]]:
+    """Return an empty example of some values, and delayed blocks of them that have these sizes."""
+    if hasattr(values, "dask"):
+        lazy = da.asarray(values)
+        return lazy._meta.reshape(0, *lazy.shape[1:]), blocks_of(lazy, tuple(sizes))
+    # Cut up as they are, since Dask would drop a unit or a null.
+    starts, sliced = np.cumsum([0, *sizes]).tolist(), getattr(values, "iloc", values)
+    return sliced[:0], [_delayed_with_unit(sliced[a:b]) for a, b in pairwise(starts)]
 
 
 def blocks_of(array: Any, sizes: Sequence[int] | None = None) -> list[Any]:
