@@ -58,7 +58,7 @@ PRIVATE_NAMES = {
     "ingest.sexagesimal": "counts_hours degrees_in",
     "ingest.source": "Batch Kept Plan TableSource TableStream",
     "readers.files": "Files",
-    "readers.keeping": "_TYPES",
+    "readers.keeping": "ASKED_TYPES",
     "readers.text.numbers": "is_number",
     "results.headings": "MATCH_NAMES free_names",
     "results.lines": "Lines Wanted",

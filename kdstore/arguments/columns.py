@@ -48,6 +48,8 @@ def _pieces(
 ) -> Iterator[Values]:
     if not is_sequence(given):
         raise TypeError(f"column {name!r} must be a sequence with one value for each row")
+    if hasattr(type(given), "columns"):
+        raise TypeError(f"column {name!r} must be one column, not a table of them")
     if count not in (None, size := len(given)):
         raise ValueError(f"column {name!r} has {size} values for {count} rows")
     if hasattr(type(given), "_pieces"):  # a tree's

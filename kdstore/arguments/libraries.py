@@ -188,6 +188,7 @@ def _of_arrow_array(array: Any) -> Values:
         array = array.cast("large_string" if plain == "string" else "large_binary")
         _, ends, data = array.buffers()
         offsets = np.frombuffer(ends or bytes(8), np.int64)[array.offset :][: count + 1]
+        offsets = np.require(offsets, requirements="A")  # which one from a socket may not be
         texts = np.frombuffer(data or b"", np.uint8)
         is_text = plain == "string" and kernels.are_utf8(texts, offsets)  # Arrow does not check
         return Values(TEXT if is_text else BINARY, texts, missing, offsets)

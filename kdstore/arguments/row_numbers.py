@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kdstore.arguments.columns import as_numpy
+from kdstore.arguments.conditions import is_expression
 from kdstore.arguments.labels import require_row_order
 from kdstore.arguments.numbers import as_array
 from kdstore.support.arrays import Ints
@@ -49,6 +50,8 @@ def rows_to_read(key: Any, n: int) -> Ints:
     if isinstance(key, range):
         _require_readable([key[0], key[-1]] if key else [], n)
         _require_room(len(key))
+    if is_expression(key):
+        raise TypeError("rows must be integers, a slice or flags; tree.where takes a condition")
     if _is_table(key):
         raise TypeError("rows must be integers, a slice or one flag a row; not a table")
     rows = as_numpy(key)

@@ -31,7 +31,15 @@ def key_table(pieces: Iterable[Values], slots: int, room: Room) -> Collector:
     return collector
 
 
-def require_keys(values: RowValues, key: str, room: Room, what: str = "", first: int = 0) -> None:
+def require_keys(
+    values: RowValues,
+    key: str,
+    room: Room,
+    what: str = "",
+    first: int = 0,
+    *,
+    may_be_empty: bool = True,
+) -> None:
     """Raise unless each row has a key of its own. Messages count rows from `first`, in `what`."""
     require_among(key, values.types)
     # Gaps come first, as pandas makes floats of integers that have any.

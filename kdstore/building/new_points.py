@@ -95,7 +95,11 @@ class NewPoints:
         values = self.columns.at_rows(rows)
         # A shard's columns may come apart from it.
         if (key := self._options.key) is not None and (values.types or numbers is None):
-            require_keys(values, key, room, self.rows_are_of, self.first_row)
+            # In a file, an empty cell is how a gap is written.
+            is_file = self._batches.source.is_file
+            require_keys(
+                values, key, room, self.rows_are_of, self.first_row, may_be_empty=not is_file
+            )
         return values
 
     def files_read(self) -> list[SourceFile]:

@@ -54,7 +54,7 @@ class ColumnChange(NamedTuple):
                 dropped += stored_as(name, summary.columns)
             spools |= fields
         dropped = [name for name in dropped if name not in spools]
-        if (key := contents.key) in given:
+        if (key := contents.key) in (*spools, *dropped):
             raise ValueError(
                 f"set_columns cannot change the key {key!r}: kdstore.build(tree, path, key=...) "
                 "makes an index with another"

@@ -38,10 +38,10 @@ def column_called(tree: kdstore.KDTree, name: str, option: str) -> kdstore.Colum
 
 def name_and_type(word: str) -> tuple[str, str | None]:
     """Split a word such as "id:int". A name such as "osm:id" stays whole."""
-    from kdstore.readers.keeping import _TYPES
+    from kdstore.readers.keeping import ASKED_TYPES
 
     name, _, asked = (x.strip() for x in word.rpartition(":"))
-    return (name, asked) if name and asked in _TYPES else (word, None)
+    return (name, asked) if name and asked in ASKED_TYPES else (word, None)
 
 
 def type_advice(name: str, word: str) -> str:

@@ -60,7 +60,7 @@ def _copier(
 
     def copy(number: int) -> kernels.Column:
         segment = contents.segment(contents.shards[number])
-        advice = "kdstore.compact or tree.save writes the present format, which needs no copy"
+        advice = "kdstore.compact(path, compress=True) writes a format that needs no copy"
         require_memory(_COPYING_BYTES * segment.slots, f"a copy of column {name!r}", advice)
         return column_in_memory(name, read(segment.rows(0, segment.slots), name))
 

@@ -8,6 +8,7 @@ import math
 import numbers
 import sys
 from collections.abc import Iterable, Mapping, Sequence, Set
+from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any, TypeAlias
@@ -199,7 +200,9 @@ class Operands:
             return bytes(value)
         if own.untyped:  # no value can match
             return str(value)
-        value = value.decode() if isinstance(value, bytes) and not own.digits else value
+        if isinstance(value, bytes) and not own.digits:
+            with suppress(UnicodeDecodeError):  # and then it is refused below
+                value = value.decode()
         if own.name == "text" and isinstance(value, str):
             return str(value)
         if kind in "mM" and isinstance(value, (str, *(MOMENTS if kind == "M" else DURATIONS))):
@@ -282,6 +285,7 @@ class Operands:
 
 def _is_gap(value: Any) -> bool:
     """Return whether it is missing, NaN or NaT, which may be among values of any type."""
+    value = value.as_py() if hasattr(value, "as_py") else value
     return is_missing_type(type(value)) or (isinstance(value, _MAY_BE_NAN) and value != value)
 
 

@@ -23,7 +23,7 @@ from kdstore.support.arrays import Array
 from kdstore.support.errors import RowError
 
 _TIME = ColumnType("datetime64[us]")
-_TYPES = {
+ASKED_TYPES = {
     "int": ColumnType("int64"),
     "float": ColumnType("float64"),
     "bool": ColumnType("bool"),
@@ -52,9 +52,11 @@ class Keeping:
         self._is_storing = plan.target.is_storing
         self._asked: dict[str, ColumnType] = {}
         for name, (_, word, _) in plan.kept.items():
-            if word is not None and word not in _TYPES:
-                raise ValueError(f"{word!r} after {name!r} is no type: {listing(list(_TYPES))}")
-            self._asked |= {name: _TYPES[word]} if word else {}
+            if word is not None and word not in ASKED_TYPES:
+                raise ValueError(
+                    f"{word!r} after {name!r} is no type: {listing(list(ASKED_TYPES))}"
+                )
+            self._asked |= {name: ASKED_TYPES[word]} if word else {}
         self._unsettled = {name for name, own in self._asked.items() if own == _TIME}
 
     def trace(self, name: str, path: str, rows: range) -> Values:

@@ -40,6 +40,8 @@ def tree():
         (lambda: a == None, TypeError, "is_missing"),  # noqa: E711
         (lambda: a < col("t"), TypeError, "query_col"),
         (lambda: a == {1, 2}, TypeError, "isin"),
+        (lambda: a.isin(pd.DataFrame({"a": [1]})), TypeError, "not a table"),
+        (lambda: col("t") == b"\xff", TypeError, "text, which does not compare"),
         (lambda: a.isin("ab"), TypeError, "several values"),
         (lambda: a.isin(query_col("a")), TypeError, "several values"),
         (lambda: a.isin(range(10**9)), ValueError, "at most 100,000,000"),

@@ -557,3 +557,16 @@ def test_conditions_on_the_key_go_by_its_table(rng, path, kind):
     assert tree.query(here, where=col("id") != ids[ends[0]])[1] == order[n // 2]
     assert tree.count_box([0, 0], [1, 1], where=~col("id").isin(ids[ends])) == n - 3
     assert effort(tree).leaves_scanned <= 12
+
+
+def test_a_key_within_a_struct_cannot_be_set():
+    tree = KDTree([[0], [1]], columns={"h": [{"id": 1}, {"id": 2}]}, key="h.id")
+    for values in (None, [{"id": 5}] * 2, [{"other": 5}] * 2):
+        with pytest.raises(ValueError, match="cannot change the key"):
+            tree.updated(set_columns={"h": values})
+
+
+def test_an_empty_cell_is_a_missing_key(tmp_path):
+    (file := tmp_path / "a.csv").write_text("x,y,id\n0,0,a\n1,1,\n")
+    with pytest.raises(ValueError, match="missing in row 1"):
+        KDTree(kdstore.read(file), key="id")

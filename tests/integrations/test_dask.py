@@ -491,7 +491,7 @@ def test_a_frames_queries_take_conditions(rng, stars, where):
         np.asarray,
         list,
         pa.array,
-        partial(pd.Series, dtype=object),
+        pd.Series,
         partial(da.from_array, chunks=17),
     ],
 )
