@@ -54,6 +54,7 @@ def record(name: str, data: Any, columns: dict[str, Any], options: dict[str, Any
         "distances": np.sort(table)[:, :3].tolist(),
         "columns": columns_as_json(columns),
         "metadata": options.get("metadata", {}),
+        **({"key": options["key"]} if "key" in options else {}),
     }
     lines = ",\n".join(f"  {json.dumps(key)}: {json.dumps(x)}" for key, x in expected.items())
     (SAMPLES / f"{name}.json").write_text(f"{{\n{lines}\n}}\n")

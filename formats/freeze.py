@@ -5,6 +5,7 @@ Their names start with PREFIX. Once they are released, change it, so that they s
 
 import pickle
 import shutil
+import tempfile
 from contextlib import nullcontext
 from decimal import Decimal
 from pathlib import Path
@@ -148,10 +149,64 @@ def freeze_updated(name: str, *, folder: bool) -> None:
         for rows in (slice(140, 141), slice(141, None)):  # the first has no point
             kdstore.update(path, append=data[rows], delete=deleted[1], **part(rows))
         kdstore.update(path, delete=deleted[2])
-    gone = [row for rows in deleted for row in rows]
+    record_without([row for rows in deleted for row in rows], path, data, columns, {})
+
+
+def freeze_scaled() -> None:
+    """Build from a LAS file, whose scales and offsets the index keeps."""
+    import laspy
+
+    header = laspy.LasHeader()
+    header.scales, header.offsets = np.array([[0.01, 0.005, 1], [-0.125, 20, 0]])
+    las = laspy.LasData(header)
+    las.X, las.Y = np.random.default_rng(4).integers(0, 6400, (2, _ROWS))
+    with tempfile.TemporaryDirectory() as folder:
+        las.write(source := Path(folder, "scan.las"))
+        kdstore.build(kdstore.read(source), path_of("packed-scaled"), leafsize=20, axes=["x", "y"])
+    record(path_of("packed-scaled").stem, np.column_stack([las.x, las.y]), {}, {})
+
+
+def freeze_keyed_files() -> None:
+    data, rows = points(skipped=True), range(_ROWS)
+    keys = {
+        "signed": np.array([-(2**31), 2**31 - 1, *range(-70, _ROWS - 72)], "i4"),
+        "unsigned": np.array([2**64 - 1, 2**63, *range(_ROWS - 2)], "u8"),
+        "binary": [b"\0" * row if row < 18 else b"\xff%d" % row for row in rows],
+    }
+    for name, own in keys.items():
+        key = "tag" if name == "binary" else "id"
+        freeze_file(
+            f"keyed-{name}", data, {key: own}, key=key, leafsize=20, compress=name != "unsigned"
+        )
+
+
+def freeze_keyed_folder() -> None:
+    """Upsert so that one key lies in three shards, and delete another key for good."""
+    data, path = points(skipped=True), path_of("keyed-folder")
+    ids = [f"é{row}" + "-" * (row % 15) for row in range(_ROWS)]
+    ids[140:144], ids[146:148] = [ids[row] for row in (0, 3, 9, 77)], [ids[0], ids[20]]
+    columns: dict[str, list[Any]] = {"name": ids, "visits": list(range(_ROWS))}
+
+    def part(rows: slice) -> dict[str, Any]:
+        return {"columns": {x: own[rows] for x, own in columns.items()}, "invalid": "skip"}
+
+    with mock.patch("kdstore.changes.merge_policy.is_outgrown", return_value=False):
+        with mock.patch("kdstore.changes.folder._MOST_EMBEDDED_BYTES", 0):
+            kdstore.build(
+                data[:140], path, leafsize=20, folder=True, key="name", **part(slice(140))
+            )
+        for rows in (slice(140, 146), slice(146, None)):
+            kdstore.update(path, upsert=data[rows], **part(rows))
+        kdstore.update(path, delete=kdstore.col("name") == ids[50])
+    record_without([0, 3, 9, 77, 140, 20, 50], path, data, columns, {"key": "name"})
+
+
+def record_without(
+    gone: list[int], path: Path, data: Any, columns: dict[str, list[Any]], options: dict[str, Any]
+) -> None:
     data[gone] = np.nan
     left = {x: [None if i in gone else own[i] for i in range(_ROWS)] for x, own in columns.items()}
-    record(path.stem, data, left, {})
+    record(path.stem, data, left, options)
 
 
 if __name__ == "__main__":
@@ -161,3 +216,6 @@ if __name__ == "__main__":
     freeze_columns()
     freeze_updated("updated-file", folder=False)
     freeze_updated("updated-folder", folder=True)
+    freeze_scaled()
+    freeze_keyed_files()
+    freeze_keyed_folder()

@@ -6,7 +6,7 @@ import re
 import struct
 from decimal import Decimal
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,9 @@ KNOWN_FEATURES = INDEX_FEATURES | {"column-part", "deletions", "manifest", "upda
 TYPES_OF_BYTES = ("text", "binary", "decimal")
 NO_GRID = [0.0, 0.0, 1.0, 1]
 MISSING, USUAL_NAN = 1, 2
+
+KEY_TYPES = {"text", "binary", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64))}
+HASH_START = 0x9E3779B97F4A7C15
 
 
 def _crc_table() -> list[int]:
@@ -112,6 +115,37 @@ def packed_leaf(record: bytes, count: int, axes: list[Any], dtype: str) -> Any:
         coordinates.append(on_grid(grid, steps, corrections, dtype))
     require(fields.at == len(record), "size of a packed leaf")
     return np.column_stack(coordinates)
+
+
+def mix(x: int) -> int:
+    x %= 2**64
+    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    x = (x ^ x >> 27) * 0x94D049BB133111EB % 2**64
+    return x ^ x >> 31
+
+
+def hash_of(value: int | str | bytes, kind: str) -> int:
+    """Hash a value of a key column of some type."""
+    if isinstance(value, int):
+        return mix(HASH_START + value - 2**63 * (kind == "uint64"))
+    string = value.encode() if isinstance(value, str) else value
+    found = mix(HASH_START + len(string))
+    for at in range(0, len(string), 8):
+        found = mix(found ^ int.from_bytes(string[at : at + 8], "little"))
+    return found
+
+
+def bucket_of(hashed: int, slots: int) -> int:
+    return hashed * (slots // 6 + 1) >> 64
+
+
+def pattern_of(hashed: int) -> int:
+    choices = mix(hashed % 2**16 + 1)
+    return sum({1 << (choices >> 6 * i) % 64 for i in range(4)})
+
+
+def can_be_key(kind: str | None, details: dict[str, Any]) -> bool:
+    return kind in KEY_TYPES and "length" not in details
 
 
 def cosine_and_sine(degrees: float) -> tuple[float, float]:
@@ -226,6 +260,43 @@ class Column:
                 mask = sum({1 << code % 256 for code, key in pairs if key is not None})
                 words = [signed(mask >> 64 * i) for i in range(4)]
                 require(masks[4 * g : 4 * g + 4] == words, "summary's mask")
+
+    @cached_property
+    def keys(self) -> list[Any]:
+        """The values of a key column, as Python's integers, strings or bytes."""
+        return [int(x) if isinstance(x, np.integer) else x for x in self.values]
+
+    @cached_property
+    def key_table(self) -> tuple[list[int], list[int], list[int]]:
+        require("key_filter" in self.spec["arrays"], "key table")
+        buckets = self.slots // 6 + 1
+        words = [x % 2**64 for x in self.array("key_filter", buckets)]
+        return words, self.array("key_starts", buckets + 1), self.array("key_entries", self.slots)
+
+    def slot_of(self, value: int | str | bytes) -> int | None:
+        """Look a value up in a key column's table."""
+        hashed, (words, starts, entries) = hash_of(value, self.spec["type"]), self.key_table
+        bucket = bucket_of(hashed, self.slots)
+        if pattern_of(hashed) & ~words[bucket]:
+            return None
+        require(0 <= starts[bucket] < starts[bucket + 1] <= self.slots, "key table")
+        for entry in entries[starts[bucket] : starts[bucket + 1]]:
+            if entry % 256 == hashed % 256:
+                require(0 <= (slot := entry // 256) < self.slots, "key table")
+                if self.keys[slot] == value:
+                    return slot
+        return None
+
+    def check_key_table(self) -> None:
+        require(len(set(self.keys) - {None}) == self.slots, "key, which is missing or repeated")
+        words = [0] * (self.slots // 6 + 1)
+        buckets: list[list[int]] = [[] for _ in words]
+        for slot, value in enumerate(self.keys):
+            hashed = hash_of(value, self.spec["type"])
+            words[bucket := bucket_of(hashed, self.slots)] |= pattern_of(hashed)
+            buckets[bucket].append(256 * slot + hashed % 256)
+        starts = list(accumulate(map(len, buckets), initial=0))
+        require(self.key_table == (words, starts, list(chain(*buckets))), "key table")
 
 
 class Envelope:
@@ -352,6 +423,25 @@ class IndexFile(Envelope):
             for number, spec in enumerate(self.content["columns"] if self.has_leaf_columns else ())
         }
 
+    @cached_property
+    def key_column(self) -> Column | None:
+        column = self.leaf_columns().get(self.content.get("key"))
+        return column if column and can_be_key(column.spec["type"], column.spec) else None
+
+    @property
+    def key(self) -> str | None:
+        return self.key_column.spec["name"] if self.key_column else None
+
+    def find(self, value: int | str | bytes) -> int | None:
+        """Return the row that has a value of the key, if there is one."""
+        slot = self.slot_of(value)
+        return None if slot is None else int(self.rows()[slot])
+
+    def slot_of(self, value: int | str | bytes) -> int | None:
+        if self.key_column is None:
+            raise ValueError("it has no key")
+        return self.key_column.slot_of(value)
+
     def columns(self) -> dict[str, list[Any]]:
         """Each column's value for every row, or None."""
         found = {spec["name"]: [None] * self.content["n"] for spec in self.content["columns"]}
@@ -365,7 +455,7 @@ class IndexFile(Envelope):
         return found
 
     def check(self) -> None:
-        """Check the tree, the rows and the summaries. Raise ValueError if one is wrong."""
+        """Check the tree, rows, summaries and key table. Raise ValueError if one is wrong."""
         self.check_tree()
         self.check_rows()
         groups = [
@@ -375,6 +465,8 @@ class IndexFile(Envelope):
         ]
         for column in self.leaf_columns().values():
             column.check_summaries(groups)
+        if self.key_column:
+            self.key_column.check_key_table()
 
     def check_tree(self) -> None:
         rows, points = self.rows(), self.points()
@@ -470,8 +562,34 @@ class Folder(Envelope):
             fill(member, [start + row for row in rows], values)
         return found
 
+    @property
+    def key(self) -> str | None:
+        content, name = self.content, self.content.get("key")
+        details = content.get("column_details", {}).get(name, {})
+        applies = "leaf-columns" in self.features and "dtype" in content
+        return name if applies and can_be_key(content["columns"].get(name), details) else None
+
+    def find(self, value: int | str | bytes) -> int | None:
+        """Return the live row that has a value of the key, if there is one."""
+        if self.key is None:
+            raise ValueError("it has no key")
+        for member, shard in self.shards:
+            if (slot := shard.slot_of(value)) is not None and slot in self.live_slots(member):
+                return int(shard.rows()[slot])
+        return None
+
+    def check_keys(self) -> None:
+        live = []
+        for member, shard in self.shards:
+            require(shard.key == self.key, "key of a shard")
+            if column := shard.key_column:
+                require(column.spec["type"] == self.content["columns"][self.key], "type of a key")
+                live += [column.keys[slot] for slot in self.live_slots(member)]
+        require(len(set(live)) == len(live), "key, which is repeated")
+
     def check(self) -> None:
         """Check each shard, and what the manifest says of it. Raise ValueError if it is wrong."""
+        self.check_keys()
         for member, shard in self.shards:
             shard.check()
             require(member["size"] == shard.count, "size of a member")

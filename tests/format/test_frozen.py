@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import reference_reader
-from answers import SAMPLES, columns_as_json, recorded
+from answers import SAMPLES, as_json, columns_as_json, recorded
 from numpy.testing import assert_allclose, assert_array_equal
 from reference_reader import Envelope, Folder, IndexFile
 
@@ -39,12 +39,23 @@ def assert_holds(tree, expected):
     assert tree.data.astype(float).tobytes() == expected["data"].tobytes()
     assert columns_as_json(tree.columns) == expected["columns"]
     assert tree.metadata == expected["metadata"]
+    assert tree.key == expected.get("key")
+    if tree.key:
+        rows = rows_by_key(tree)
+        assert tree.find(list(rows)).tolist() == list(rows.values())
+
+
+def rows_by_key(tree):
+    return {key: row for row, key in enumerate(tree.columns[tree.key]) if key is not None}
 
 
 def assert_file_holds(path, expected):
-    assert_holds(kdstore.open(path), expected)
+    assert_holds(tree := kdstore.open(path), expected)
     plain = reference_reader.read(path)
     plain.check()
+    assert plain.key == tree.key
+    for key, row in list(rows_by_key(tree).items())[::9] if tree.key else ():
+        assert plain.find(key) == row
     assert plain.data().tobytes() == expected["data"].tobytes()
     assert columns_as_json(plain.columns()) == expected["columns"]
 
@@ -92,9 +103,12 @@ def deleting(expected):
 
 def appending(expected):
     expected["data"] = np.vstack([expected["data"], [1, 2]])
-    for values in expected["columns"].values():
-        values.append(None)
-    return {"append": [[1, 2]], "columns": {name: [None] for name in expected["columns"]}}
+    row = dict.fromkeys(expected["columns"])
+    if key := expected.get("key"):
+        row[key] = {"id": 999, "name": "new", "tag": b"new"}[key]
+    for name, values in expected["columns"].items():
+        values.append(as_json(row[name]))
+    return {"append": [[1, 2]], "columns": {name: [value] for name, value in row.items()}}
 
 
 def setting(expected):
@@ -224,6 +238,22 @@ def test_history_is_kept_through_a_migration(sample, path):
         assert reference_reader.read(each).sources() == [(b"first.csv", 0, 17, 11, 11)]
 
 
+def test_a_scaling_is_kept(path):
+    sample, scaling = SAMPLES / "leaf-packed-scaled.kds", ((0.01, -0.125), (0.005, 20))
+    assert kdstore.open(sample)._live().geometry.scaling == scaling
+    kdstore.update(copied(sample, path), append=[[1, 2]])
+    assert IndexFile(path).content["scaling"] == list(map(list, scaling))
+
+
+def test_the_keyed_folder_has_replaced_and_deleted_keys():
+    sample = SAMPLES / "leaf-keyed-folder.kds"
+    tree, plain = kdstore.open(sample), Folder(sample)
+    assert [shard.find("é0") for _, shard in plain.shards] == [0, 140, 146]
+    keys = ["é0", "é3---", "é9---------", "é20-----", "é50-----", "é100----------", "é"]
+    assert list(map(plain.find, keys)) == [146, 141, 142, 147, None, 100, None]
+    assert tree.find(keys).tolist() == [146, 141, 142, 147, 150, 100, 150]
+
+
 def test_labels_are_kept():
     tree = kdstore.open(SAMPLES / "v2-labels.kds")
     assert (tree.axes, tree.unit, tree.columns["depth"].unit) == (("east", "north"), "m", "m")
@@ -254,6 +284,7 @@ def test_every_feature_and_form_has_a_frozen_file():
     assert forms >= {(name, "packed") for name in packed - {"flags"}}
     assert forms >= {(name, "plain") for name in packed - {"gaps", "corrections"}}
     assert forms >= {(name, "constant") for name in ("gaps", "values", "corrections")}
+    assert forms >= {("key_filter", "plain"), ("key_starts", "packed"), ("key_entries", "packed")}
     shards = Folder(SAMPLES / "leaf-updated-folder.kds").listing["shards"]
     assert any(x["deleted_unplaced"] for x in shards)
     assert any(x["size"] == 0 for x in shards)

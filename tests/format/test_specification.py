@@ -9,7 +9,7 @@ import reference_reader
 from answers import SAMPLES, columns_as_json
 from numpy.testing import assert_array_equal
 from oracle import SHAPES, random_case, run_python
-from reference_reader import crc32c
+from reference_reader import bucket_of, crc32c, hash_of, pattern_of
 
 import kdstore
 from kdstore._native import SUPPORTED, kernels
@@ -114,6 +114,65 @@ def test_wide_rows_and_updates_follow_it_too(rng, path, monkeypatch, folder, com
     left = {x: [None if i in gone else own[i] for i in range(400)] for x, own in columns.items()}
     file = assert_conforms(path, data, left)
     assert "wide-rows" in (file.shards[0][1] if folder else file).features
+
+
+def keys_of(rng, kind, count):
+    """Return distinct values, as Python's own, with a type's extremes among them."""
+    if kind == "text":
+        return ["", *(f"é{i}" + "-" * (i % 23) for i in range(1, count))]
+    if kind == "binary":
+        return [bytes(i) if i < 20 else b"%d\xff" % i + rng.bytes(i % 19) for i in range(count)]
+    least, most = int(np.iinfo(kind).min), int(np.iinfo(kind).max)
+    drawn = rng.integers(least, most, 9 * count, kind).tolist()
+    return list(dict.fromkeys([least, most, 0, *drawn]))[:count]
+
+
+@packed_and_plain
+@pytest.mark.parametrize("kind", sorted(reference_reader.KEY_TYPES))
+@pytest.mark.parametrize("folder", [False, True], ids=["file", "folder"])
+def test_keys_are_found_as_specified(rng, path, kind, folder, compress):
+    keys, data = keys_of(rng, kind, 220), rng.random((230, 2))
+    data[::9] = np.nan
+    stored = [*keys[:180], *keys[150:200]]
+
+    def part(rows):
+        own = stored[rows] if kind in ("text", "binary") else np.array(stored[rows], kind)
+        return {"columns": {"id": own}, "invalid": "skip"}
+
+    kdstore.build(data[:180], path, key="id", folder=folder, compress=compress, **part(slice(180)))
+    tree = kdstore.update(path, upsert=data[180:], delete=range(5, 20), **part(slice(180, None)))
+    gone = [*range(5, 20), *range(150, 180)]
+    data[gone], left = np.nan, [None if row in gone else x for row, x in enumerate(stored)]
+    file = assert_conforms(path, data, {"id": left})
+    rows = [left.index(key) if key in left else None for key in keys]
+    assert list(map(file.find, keys)) == rows
+    assert tree.find(keys).tolist() == [tree.n if row is None else row for row in rows]
+
+
+@pytest.mark.parametrize("count", [0, 1, 5, 6, 20_000])
+def test_a_key_table_of_any_size_follows_it_beyond_memory_too(rng, path, count):
+    data, columns = rng.random((count, 1)), {"id": rng.permutation(count) * 3}
+    kdstore.build(data, path, columns=columns, key="id", memory="1MB")
+    assert assert_conforms(path, data, columns).find(1) is None
+
+
+@pytest.mark.parametrize(
+    ("value", "kind"), [(-7, "int32"), (7, "uint64"), ("station 12", "text")], ids=str
+)
+def test_the_examples_of_hashes(value, kind):
+    hashed = hash_of(value, kind)
+    cells = (
+        f"`{value}` | `0x{hashed:016X}` | {bucket_of(hashed, 150)} | `0x{pattern_of(hashed):016X}`"
+    )
+    assert cells in (SAMPLES.parent / "keys.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("array", ["key_filter", "key_starts", "key_entries"])
+def test_the_reference_reader_notices_a_wrong_key_table(array):
+    file = reference_reader.read(SAMPLES / "leaf-keyed-signed.kds")
+    file.content["columns"][0]["arrays"][array] = -1
+    with pytest.raises(ValueError, match="key table"):
+        file.check()
 
 
 def test_the_example_of_a_packed_array():

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import kdstore
+from kdstore import col, query_col
 
 rng = np.random.default_rng(0)
 
@@ -46,6 +47,32 @@ def cases():
     yield decimals(9000, 3) * 1e-4 + 0.00005, {"leafsize": 128}
     yield decimals(9000, 9) // 1000 / 10, {"dtype": "f4"}
     yield decimals(30_000, 2) / 1e4, {"memory": "1MB", "columns": {"a": decimals(30_000)}}
+    numbers = rng.permutation(9000) * 1_000_003 - 4_000_000_000
+    texts = [f"é{x}" + "-" * (x % 13) for x in numbers.tolist()]
+    for ids, options in (
+        (numbers, {"compress": False}),
+        (numbers.astype("u8"), {"memory": "1MB"}),
+        (texts, {"coords": "latlon"}),
+    ):
+        given = columns(9000) | {"id": ids}
+        yield decimals(9000, 2) / 1e4, {"key": "id", "columns": given, **options}
+
+
+def filtered_answers(tree):
+    queries, keys = values(600, tree.m), tree.columns["id"][::7]
+    yield tree.find(keys)
+    for where in (
+        (col("real") > 100) & ~(col("single") >= 5000) | col("whole").is_missing(),
+        col("label").isin(["7777", "12121212", "none"]) | (col("text") < "-8"),
+        col("id").isin(keys) & (col(next(iter(tree.take([])))) > 0),
+        col("off the grid") < values(600),
+        col("label") == tree.columns["label"][:600],
+    ):
+        yield from tree.query(queries, 9, where=where)
+        yield tree.count_box(queries / 2 - 20, queries / 2 + 20, where=where)
+    yield from tree.query_self(2, where=col("real") < query_col("real"))
+    newer = tree.updated(delete=col("real") < 0, upsert=tree.take(np.arange(0, 9000, 21)))
+    yield newer.find(keys)
 
 
 def answers(tree):
@@ -59,6 +86,8 @@ def answers(tree):
     for column in tree.columns.values():
         found = column[:]
         yield "".join(found).encode() if found.dtype == object else found.tobytes()
+    if tree.key:
+        yield from filtered_answers(tree)
 
 
 with tempfile.TemporaryDirectory() as folder:
