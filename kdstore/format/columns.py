@@ -41,6 +41,10 @@ class ColumnSpec(NamedTuple):
             return code_bytes(self.labels)
         return 0 if self.type.has_bytes else self.type.dtype.itemsize
 
+    @property
+    def has_key_table(self) -> bool:
+        return "key_filter" in self.arrays
+
     def texts(self, slots: int) -> int:
         """Return how many texts or labels it stores; -1 if it holds numbers."""
         return -1 if not self.type.has_bytes else slots if self.labels is None else self.labels
@@ -48,10 +52,10 @@ class ColumnSpec(NamedTuple):
     def places(self, slots: int, groups: int) -> dict[str, Place]:
         """Return where its arrays lie in the body. Raise ValueError unless they fit."""
         numbers = slots * (self.type.length or 1)
-        buckets = slots // kernels.SLOTS_IN_A_KEY_BUCKET + 1
         counts = {
-            **{"key_filter": buckets, "key_starts": buckets + 1, "key_entries": slots},
-            **{"gaps": slots, "values": numbers, "corrections": numbers},
+            **(key_table_counts(slots) if self.has_key_table else {}),
+            **{"gaps": slots, "values": numbers},
+            **({} if self.type.has_bytes else {"corrections": numbers}),
             **{"offsets": self.texts(slots) + 1, "text": None},
             **dict(zip(SUMMARY_ARRAYS, (groups, groups, groups, MASK_WORDS * groups), strict=True)),
         }
@@ -60,6 +64,12 @@ class ColumnSpec(NamedTuple):
             for name, given in self.arrays.items()
             if name in counts
         }
+
+
+def key_table_counts(slots: int) -> dict[str, int]:
+    """Return the number of items in each array of a key column's table."""
+    buckets = slots // kernels.SLOTS_IN_A_KEY_BUCKET + 1
+    return {"key_filter": buckets, "key_starts": buckets + 1, "key_entries": slots}
 
 
 def code_bytes(labels: int) -> int:
@@ -83,7 +93,7 @@ def specs_in(header: Header) -> list[ColumnSpec]:
             name,
             own,
             checked_labels(fields, own),
-            NO_GRID if grid is None else checked_grid(grid),
+            NO_GRID if grid is None or own.has_bytes else checked_grid(grid),
             field(fields, "arrays", dict),
             field(fields, "plain_bytes", int),
             (start, size),

@@ -55,8 +55,14 @@ class Summary(NamedTuple):
         }
 
     @classmethod
-    def from_content(cls, content: dict[str, Any]) -> "Summary":
+    def from_content(cls, content: dict[str, Any], *, is_released: bool) -> "Summary":
         geometry, style = Geometry.from_fields(content), None
+        names = field(content, "columns", dict)
+        details = field(content, "column_details", dict, type(None)) or {}
+        types = {
+            x: ColumnType.from_details(field(names, x, str), details.get(x, {})) for x in names
+        }
+        key = field(content, "key", str, type(None))
         if "dtype" in content:
             dtype, leafsize, split = map(field, [content] * 3, Style._fields, (str, int, str))
             style = Style(
@@ -64,17 +70,15 @@ class Summary(NamedTuple):
                 leafsize,
                 split,
                 bool(field(content, "compress", bool, type(None))),
-                field(content, "key", str, type(None)),
+                key if not is_released and key in types and types[key].can_be_key else None,
             )
             dtypes = ("float64",) if geometry.spherical else ("float32", "float64")
             if style.dtype not in dtypes or style.leafsize < 1 or style.split not in SPLIT_RULES:
                 raise ValueError("its 'dtype', 'leafsize' or 'split' is not valid")
-        types = field(content, "columns", dict)
-        details = field(content, "column_details", dict, type(None)) or {}
         return cls(
             field(content, "n", int),
             geometry,
-            {x: ColumnType.from_details(field(types, x, str), details.get(x, {})) for x in types},
+            types,
             field(content, "metadata", dict),
             style,
             History.from_content(content),
@@ -148,8 +152,8 @@ class Manifest(NamedTuple):
         if field(header.sections, "listing", list)[1] > MAX_LISTING_BYTES:
             raise ValueError(f"its listing is over {MAX_LISTING_BYTES:,} bytes")
         listing = unpack(container.read("listing", "u1").tobytes())
-        summary = Summary.from_content(header.content)
         is_released = kinds.LEAF_COLUMNS not in header.requires
+        summary = Summary.from_content(header.content, is_released=is_released)
         if kinds.UPDATES not in header.requires:
             _add_defaults(listing, summary.n)
         geometry, parts = summary.geometry, None

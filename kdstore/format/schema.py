@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from kdstore._native import kernels
 from kdstore.format import kinds
+from kdstore.format.column_types import ColumnType
 from kdstore.format.geometry import Geometry
 from kdstore.format.history import History
 from kdstore.format.integers import checked_grid, directory_bytes, is_int64
@@ -132,7 +133,7 @@ class Schema(NamedTuple):
             field(content, "leafsize", int),
             field(content, "split", str),
             bool(field(content, "compress", bool, type(None))),
-            field(content, "key", str, type(None)),
+            _key_in(content, has_columns),
         )
         schema = cls(
             n=field(content, "n", int),
@@ -207,6 +208,16 @@ def _packed_axes(content: dict[str, Any], m: int) -> list[PackedAxis]:
     ):
         raise ValueError("'packed_axes' does not describe each axis")
     return [(*checked_grid(x[:4]), x[4], x[5]) for x in axes]
+
+
+def _key_in(content: dict[str, Any], has_leaf_columns: bool) -> str | None:
+    """Read the key's name, unless no column of that name can be one."""
+    key: str | None = field(content, "key", str, type(None))
+    if key is None or not (columns := field(content, "columns", list)):
+        return key  # a shard whose columns come apart has yet to get them
+    named = (x for x in columns if has_leaf_columns and field(x, "name", str) == key)
+    is_fit = any(ColumnType.from_details(field(x, "type", str), x).can_be_key for x in named)
+    return key if is_fit else None
 
 
 def _geometry_in(content: dict[str, Any]) -> Geometry:

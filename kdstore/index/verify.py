@@ -12,7 +12,7 @@ from kdstore.index.keys import check_keys
 from kdstore.index.members import Member
 from kdstore.index.segment import Segment
 from kdstore.index.snapshot import Snapshot
-from kdstore.index.verify_columns import check_columns
+from kdstore.index.verify_columns import check_columns, check_key_table
 from kdstore.storage.header import damaged
 from kdstore.support.arrays import STEP_VALUES, Array, Flags, Floats, Ints
 from kdstore.support.progress import Reporter
@@ -35,6 +35,8 @@ def verify(snapshot: Snapshot, reporter: Reporter) -> None:
         _check_deletions(contents, member)
     for holder in contents.holders:
         check_columns(contents, holder)
+    for shard in contents.shards if contents.summary.columns else ():
+        _check_key_of(contents, shard)
     check_keys(contents)
     for shard in contents.shards if snapshot.is_listed else ():
         found, listed = Member.of_shard(shard.file, shard.extent.layer).extent, shard.extent
@@ -50,6 +52,17 @@ def _check_deletions(contents: Contents, member: Member) -> None:
     counted = np.count_nonzero(slots >= member.extent.size) == member.dead_unplaced
     if not (in_order and counted and slots.max(initial=-1) < member.extent.slots):
         raise contents.misdescribes(member)
+
+
+def _check_key_of(contents: Contents, shard: Member) -> None:
+    if (own := contents.segment(shard).schema.style.key) != (key := contents.key):
+        raise damaged(contents.name, f"its key is {key!r:.200}, but a shard's is {own!r:.200}")
+    if key is not None:
+        columns = contents.columns_with(shard, key)
+        if not columns.has_values(key, contents.summary.columns[key]):
+            raise contents.misdescribes(shard)
+        with columns.container.reading_all():
+            check_key_table(columns, columns.specs[key])
 
 
 def _rise(numbers: Ints, above: int) -> bool:

@@ -1,17 +1,26 @@
-"""Checks that every stored value can be read, and that the summaries tell the truth about them."""
+"""Checks that every stored value can be read, and that summaries and key tables fit them."""
 
+import hashlib
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from kdstore._native import kernels
-from kdstore.columns.packers import give, new_packer
+from kdstore.columns.packers import as_sort_keys, give, new_packer
 from kdstore.columns.stash import INT64
 from kdstore.columns.values import Values
-from kdstore.format.column_types import BINARY
-from kdstore.format.columns import HAS_VALUES, MISSING, SUMMARY_ARRAYS, USUAL_NAN, ColumnSpec
+from kdstore.format.column_types import BINARY, ColumnType
+from kdstore.format.columns import (
+    HAS_VALUES,
+    MISSING,
+    SUMMARY_ARRAYS,
+    USUAL_NAN,
+    ColumnSpec,
+    key_table_counts,
+)
 from kdstore.format.integers import NO_GRID
 from kdstore.format.kinds import SPARSE_COLUMNS
 from kdstore.format.schema import row_bytes_in
@@ -23,6 +32,8 @@ from kdstore.index.released import ColumnPart
 from kdstore.support.arrays import Ints
 
 _STEP_SLOTS = 1 << 16
+_BYTE = ColumnType("uint8")
+_MARK_BITS = 8  # of a stored entry of a key table
 
 
 def check_columns(contents: Contents, holder: Member) -> None:
@@ -43,11 +54,17 @@ def _steps(count: int) -> Iterator[range]:
     return (range(start, min(count, start + _STEP_SLOTS)) for start in range(0, count, _STEP_SLOTS))
 
 
-def _array(columns: StoredColumns, spec: ColumnSpec, name: str, count: int) -> Iterator[Ints]:
-    """Yield one of a column's arrays in pieces, as it is stored."""
+def _reader(
+    columns: StoredColumns, spec: ColumnSpec, name: str, count: int
+) -> Callable[[range], Ints]:
+    """Return a function that reads some items of one of a column's arrays, as they are stored."""
     places = {"values": columns.places(spec.name).get(name, 0)}
     stored = columns.opened(ColumnSpec(spec.name, INT64, None, NO_GRID, {}, 0), count, places)
-    return (stored.read_run(x.start, x.stop, INT64.form)[0] for x in _steps(count))
+    return lambda span: stored.read_run(span.start, span.stop, INT64.form)[0]
+
+
+def _array(columns: StoredColumns, spec: ColumnSpec, name: str, count: int) -> Iterator[Ints]:
+    return map(_reader(columns, spec, name, count), _steps(count))
 
 
 def _check_arrays(columns: StoredColumns, spec: ColumnSpec) -> None:
@@ -63,6 +80,12 @@ def _check_arrays(columns: StoredColumns, spec: ColumnSpec) -> None:
     if spec.labels is not None:
         codes = _array(columns, spec, "values", columns.slots)
         require_between(codes, 0, spec.labels - 1, "a code that stands for no text")
+    if spec.type.name == "bool" and not spec.type.length:  # reading makes any other byte true
+        places = columns.places(spec.name)
+        as_bytes = columns.opened(spec._replace(type=_BYTE), columns.slots, places, columns.groups)
+        runs = (as_bytes.read_run(x.start, x.stop, _BYTE.form) for x in _steps(columns.slots))
+        truths = (own if gaps is None else own * ~gaps for own, gaps in runs)
+        require_between(truths, 0, 1, "a boolean that is neither 0 nor 1")
     text, last = columns.places(spec.name).get("text"), 0
     size = text[1] if isinstance(text, tuple) else 0
     for ends in _array(columns, spec, "offsets", spec.texts(columns.slots) + 1):
@@ -140,3 +163,56 @@ def _labels_of(columns: StoredColumns, spec: ColumnSpec, count: int) -> kernels.
     if len(labels) < count:
         raise columns.container.damaged(f"column {spec.name!r} has a label twice")
     return labels
+
+
+def check_key_table(columns: StoredColumns, spec: ColumnSpec) -> None:
+    """Check that the key column's table is exactly that of its slots, the deleted included."""
+
+    def require(holds: Any) -> None:
+        if not np.all(holds):
+            raise columns.container.damaged(
+                f"the table of key {spec.name!r} does not fit its values"
+            )
+
+    require(spec.has_key_table)
+    counts, packer = key_table_counts(columns.slots), kernels.KeyPacker(columns.slots)
+    read_starts, read_entries = (
+        _reader(columns, spec, name, counts[name]) for name in ("key_starts", "key_entries")
+    )
+    expected, last = hashlib.sha256(), (-1, -1)
+
+    def collect() -> None:
+        for name, _, data in packer.drain():
+            if name == "key_filter":
+                expected.update(data)
+
+    def add(entries: Ints, buckets: Ints) -> None:
+        # Slots that rise within their own buckets are distinct, so all of them are there.
+        nonlocal last
+        slots = entries >> _MARK_BITS
+        require((slots >= 0) & (slots < columns.slots))
+        require((np.diff(buckets, prepend=last[0]) > 0) | (np.diff(slots, prepend=last[1]) > 0))
+        pieces = map(as_sort_keys, columns.read(spec.name, spec.type, slots))
+        hashes = np.concatenate([kernels.key_hashes(x.data, x.offsets) for x in pieces])
+        own_buckets, marked = packer.entries(hashes, 0)
+        require((own_buckets == buckets) & ((entries ^ hashes) % (1 << _MARK_BITS) == 0))
+        packer.add(own_buckets, marked)
+        collect()
+        last = buckets[-1], slots[-1]
+
+    count = counts["key_filter"]
+    require(
+        read_starts(range(1))[0] == 0 and read_starts(range(count, count + 1))[0] == columns.slots
+    )
+    for span in _steps(count):
+        starts = read_starts(range(span.start, span.stop + 1))
+        require((starts[:-1] <= starts[1:]) & (starts[1:] <= columns.slots))
+        for step in _steps(starts[-1] - starts[0]):
+            own = range(starts[0] + step.start, starts[0] + step.stop)
+            ends = starts.searchsorted(np.arange(own.start, own.stop), "right")
+            add(read_entries(own), span.start + ends - 1)
+    collect()
+    found = hashlib.sha256()
+    for words in _array(columns, spec, "key_filter", count):
+        found.update(words.tobytes())
+    require(found.digest() == expected.digest())

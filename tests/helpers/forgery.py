@@ -2,12 +2,14 @@
 
 import hashlib
 import io
+import operator
 import pickle
 import shutil
 import struct
 import threading
 from contextlib import contextmanager, suppress
 from decimal import Decimal
+from functools import partial, reduce
 from pathlib import Path
 from unittest import mock
 
@@ -15,13 +17,14 @@ import msgpack
 import numpy as np
 
 import kdstore
-from kdstore import FormatError, KDTree
+from kdstore import FormatError, KDTree, col, query_col
 from kdstore._native import kernels
 from kdstore.columns.stash import INT64
 from kdstore.format.integers import NO_GRID
 from kdstore.format.kinds import FEATURES
 from kdstore.format.shape import MAX_ROWS
 from kdstore.index.snapshot import Snapshot
+from kdstore.ingest.names import axis_headings
 from kdstore.storage.container import Container
 
 SAMPLES = Path(__file__).parents[2] / "formats" / "samples"
@@ -173,13 +176,72 @@ def _operand(column):
     return {"text": "é7", "binary": b"\xff7", "decimal": Decimal(7)}.get(own.name, 7)
 
 
+def _operands(tree):
+    """Return a value for each column that can be compared with one."""
+    types = {name: column.column_type for name, column in tree.columns.items()}
+    fit = (x for x, own in types.items() if not own.length and (own.categories or not own.ordered))
+    return {name: _operand(tree.columns[name]) for name in fit}
+
+
 def _compared(tree):
-    for column in tree.columns.values():
-        yield column.is_missing()
-        own = column.column_type
-        if not own.length and (own.categories or not own.ordered):
-            value = _operand(column)
-            yield from (column == value, column < value, column.isin([value, value]))
+    yield from (column.is_missing() for column in tree.columns.values())
+    for name, value in _operands(tree).items():
+        column = tree.columns[name]
+        yield from (column == value, column < value, column.isin([value, value]))
+
+
+def _axis(tree):
+    return axis_headings(tree._live().geometry)[-1]
+
+
+def _any_of(tree, test):
+    """Test every column, and an axis. Where that has a column's name, it is left untested."""
+    tests = [test(col(name), value) for name, value in _operands(tree).items()]
+    own = col(_axis(tree))
+    return reduce(
+        operator.or_, tests, own.is_missing() if _axis(tree) in tree.columns else own > 48
+    )
+
+
+def _rare(tree):
+    return _any_of(tree, operator.eq)
+
+
+def _common(tree):
+    gaps = (col(name).is_missing() for name in tree.columns)
+    return reduce(operator.or_, gaps, _any_of(tree, operator.ge))
+
+
+def _for_each_query(tree, relation, count):
+    return _any_of(tree, lambda own, value: relation(own, [value, None] * (count // 2)))
+
+
+def _counted_in_boxes(tree):
+    lows, highs = [[-90] * tree.m, [9] * tree.m], [90] * tree.m
+    listed = _any_of(tree, lambda own, value: ~own.isin([value]))
+    return [tree.count_box(lows, highs, where=x) for x in (_rare(tree), _common(tree), listed)]
+
+
+def _nearest_with_a_label(tree):
+    """Ask for so many that are so rare, that each label gets a tree of its own."""
+    first = list(_operands(tree).items())[:1]
+    return [tree.query(_places(tree, 64), 2, where=col(x) == [value] * 64) for x, value in first]
+
+
+def _nearest_with_another_value(tree):
+    return [tree.query_self(where=col(x) != query_col(x)) for x in list(_operands(tree))[:2]]
+
+
+def _some_keys(tree):
+    """List keys that the samples have, and others."""
+    name, numbers = tree.columns[tree.key].column_type.name, range(0, 400, 3)
+    forms = {"text": "é%d", "binary": b"\xff%d"}
+    return [forms[name] % x for x in numbers] if name in forms else list(numbers)
+
+
+def _in_a_view(tree):
+    view = tree.where(_common(tree))
+    return view.n_indexed, _listed(view.take(_some_rows(tree, 7)[:50]))
 
 
 def _iterated_beyond_memory(tree):
@@ -196,7 +258,10 @@ def _records(tree):
 def _one_more_row(tree):
     if tree.n == MAX_ROWS:
         return {}
-    return {"append": np.ones((1, tree.m)), "columns": {x: [None] for x in tree.columns} or None}
+    point, columns = np.ones((1, tree.m)), {x: [None] for x in tree.columns}
+    if tree.key is None:
+        return {"append": point, "columns": columns or None}
+    return {"upsert": point, "columns": columns | {tree.key: _some_keys(tree)[1:2]}}
 
 
 def _new_column(tree):
@@ -215,6 +280,16 @@ SPARSE_READS = {
     "match": lambda tree: _listed(tree.match(_places(tree, 9), 3, coordinates=True)),
     "records": _records,
     "one value": lambda tree: [repr(x[min(5, tree.n)]) for x in tree.columns.values()],
+    "where": lambda tree: tree.query(_places(tree), 2, where=_common(tree)),
+    "where rare": lambda tree: tree.query(_places(tree, 40), 2, where=_rare(tree)),
+    "radius where": lambda tree: vars(
+        tree.query_radius(_places(tree, 2), 5 * _radius(tree), sort=True, where=_common(tree))
+    ),
+    "count where": _counted_in_boxes,
+    "where each": lambda tree: tree.query(
+        _places(tree, 16), where=_for_each_query(tree, operator.lt, 16)
+    ),
+    "find": lambda tree: tree.key and tree.find(_some_keys(tree)),
 }
 READS = SPARSE_READS | {
     "masked": lambda tree: tree.query(_places(tree)[0], 20, mask=_every(tree, 2)),
@@ -235,9 +310,14 @@ READS = SPARSE_READS | {
     "iterate": lambda tree: [list(column) for column in tree.columns.values()],
     "iterate beyond memory": _iterated_beyond_memory,
     "compare": lambda tree: list(_compared(tree)),
+    "where label": _nearest_with_a_label,
+    "self where": _nearest_with_another_value,
+    "condition's view": _in_a_view,
+    "self in a view": lambda tree: tree.where(_common(tree)).query_self(),
 }
 CHANGES = {
     "delete": lambda tree: tree.updated(delete=_some_rows(tree, 9)),
+    "delete where": lambda tree: tree.updated(delete=_rare(tree)),
     "merge": lambda tree: tree.updated(
         delete=np.flatnonzero(~_every(tree, 3)), **_one_more_row(tree)
     ),
@@ -307,6 +387,7 @@ def survive_commits(path):
         attempt(lambda path: SPARSE_READS["take few"](change(kdstore.open(path))), path)
 
     commit(lambda tree: kdstore.update(tree, delete=_some_rows(tree, 9)))
+    commit(lambda tree: kdstore.update(tree, delete=_rare(tree)))
     commit(lambda tree: kdstore.update(tree, **_one_more_row(tree)))
     commit(lambda tree: kdstore.update(tree, set_columns=_new_column(tree)))
     commit(kdstore.compact)
@@ -321,6 +402,23 @@ def _assert_consistent(tree):
     for column, values in zip(tree.columns.values(), by_row, strict=True):
         if not column.column_type.length:
             assert column.is_missing().tolist() == [x is None or x != x for x in values]
+    _assert_conditions_agree(tree)
+    if tree.key is not None:
+        rows = {x: row for row, x in enumerate(tree.columns[tree.key]) if x is not None}
+        keys = [*rows, *_some_keys(tree)]
+        assert tree.find(keys).tolist() == [rows.get(x, tree.n) for x in keys]
+
+
+def _assert_conditions_agree(tree):
+    places, ends = _places(tree, 3), np.full(tree.m, np.inf)
+    for name, value in _operands(tree).items():
+        column = tree.columns[name]
+        present, values = ~column.is_missing(), np.ma.getdata(column[:])
+        for relation in [operator.eq] + [operator.lt] * (not column.column_type.ordered):
+            where, hidden = relation(col(name), value), np.ones(tree.n, bool)
+            hidden[present] = ~relation(values[present], np.array(value))
+            for use in (partial(tree.query, places, 3), partial(tree.count_box, -ends, ends)):
+                np.testing.assert_array_equal(use(where=where), use(mask=hidden), repr(where))
 
 
 def in_memory(content):

@@ -21,7 +21,7 @@ from forgery import (
 from oracle import effort, write_over
 
 import kdstore
-from kdstore import FormatError, KDTree, VersionError
+from kdstore import FormatError, KDTree, VersionError, col
 
 QUERIES = np.random.default_rng(1).uniform(0, 50, (256, 2))
 
@@ -160,6 +160,29 @@ def test_kernels_survive_any_content_in_dense_batches(rng, path, m, compress):
             for k in (1, 5, rng.choice([20, 20, 64, 128])):
                 assert (tree.query(data[:: m // 2] + 9 / m, k)[1] <= tree.n).all()
             together += effort(tree).queries_in_packets + effort(tree).queries_in_convoys
+    assert together
+
+
+@pytest.mark.parametrize("m", [3, 20])
+@pytest.mark.parametrize("compress", [False, True])
+def test_kernels_survive_any_content_under_conditions_in_dense_batches(rng, path, m, compress):
+    data, rows = rng.uniform(0, 50, (2500, m)).round(2), np.arange(2500)
+    columns = {"id": [f"é{x}" for x in rows], "kind": [f"é{x % 300}" for x in rows], "x": rows / 4}
+    kdstore.build(data, path, columns=columns, key="id", compress=compress).close()
+    content, together, queries = path.read_bytes(), 0, data[:: m // 2] + 9 / m
+    conditions = (
+        (col("x") > 50) | col("id").isin(columns["id"][::9]),
+        (col("kind") == "é7") | (col("id") > "é995"),
+        col("kind") != columns["kind"][: len(queries)],
+    )
+    for number in range(60):
+        where, forgery = conditions[number % 3], poisoned(rng, content, "f8")
+        with suppress(FormatError):
+            tree = kdstore.open(forgery.write(path))
+            assert (tree.query(queries, rng.choice([1, 5]), where=where)[1] <= tree.n).all()
+            together += effort(tree).queries_in_packets + effort(tree).queries_in_convoys
+            boxes = queries - 2 * m, queries + 2 * m
+            assert (tree.query_box(*boxes, where=where).indices < tree.n).all()
     assert together
 
 

@@ -2,6 +2,7 @@
 
 import os
 from decimal import Decimal
+from itertools import product
 
 import numpy as np
 import pytest
@@ -47,6 +48,8 @@ COLUMNS = {
     "binary": lambda: with_gaps(b"\xff%d" % row for row in ROWS),
     "decimals": decimals,
 }
+KEYS = {"number key": lambda: ROWS * 2 - 99, "text key": lambda: [f"é{row}" for row in ROWS]}
+COLUMNS |= KEYS
 TREES = {
     "flat": {},
     "float32": {"dtype": "float32"},
@@ -67,6 +70,7 @@ def build_sample(kind, path):
     points[7], points[::30] = np.pi, np.nan  # one is off the grid
     values = ROWS if kind in TREES else COLUMNS[kind.removeprefix("plain ")]()
     options = {"leafsize": 4, "invalid": "skip", "compress": kind not in PLAIN}
+    options["key"] = "x" if kind.endswith("key") else None
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("kdstore.building.segment_plan._MOST_PACKED_SHARE", np.inf)
         if kind == "wide rows":
@@ -93,7 +97,7 @@ def test_the_samples_have_every_section_and_array(tmp_path):
     assert found >= {
         *("leaf_starts", "packed_points", "packed_rows", "row_blocks", "sorted_rows"),
         *("degree_boxes", "gaps", "values", "corrections", "offsets", "text"),
-        *("least", "greatest", "flags", "masks"),
+        *("least", "greatest", "flags", "masks", "key_filter", "key_starts", "key_entries"),
     }
 
 
@@ -110,7 +114,7 @@ def test_kernels_survive_any_content(rng, path, kind):
 
 
 @pytest.mark.parametrize(
-    "kind", [*TREES, "grid", "text", "codes", "vectors", "plain text", "v2-sphere"]
+    "kind", [*TREES, "grid", "text", "codes", "vectors", "plain text", *KEYS, "v2-sphere"]
 )
 def test_kernels_survive_bytes_that_change_after_their_check(rng, path, kind):
     build_sample(kind, path)
@@ -227,6 +231,90 @@ def test_verify_looks_under_gaps_as_a_comparison_does(path, kind, name):
     with forgery.integers(f"column.0/{name}", 300 + (kind == "text")) as values:
         values[-1] += 200
     assert_verify_says(forgery, path, "column 'x' has")
+
+
+@pytest.mark.parametrize("kind", ["grid", "gaps", "text", "codes", "plain codes", "number key"])
+def test_kernels_survive_any_content_of_summaries_that_can_be_read(rng, path, kind):
+    """Scribbles mostly spoil an array's packing, so a search would never act on its values."""
+    content = build_sample(kind, path)
+    arrays = ["least", "greatest", "flags", *["masks"] * kind.endswith("codes")]
+    for name, false in product(arrays, (0, 1, 2, 2**63 - 1, -(2**63))):
+        forgery = Forgery(content)
+        with forgery.integers(f"column.0/{name}", GROUPS * (4 if name == "masks" else 1)) as values:
+            values[rng.random(len(values)) < rng.choice([0.3, 1])] = false
+        survive(forgery.write(path))
+
+
+@pytest.mark.parametrize("kind", KEYS)
+@pytest.mark.parametrize(
+    ("name", "count"), [("key_filter", 51), ("key_starts", 52), ("key_entries", 300)]
+)
+def test_kernels_survive_any_content_of_a_key_table_and_verify_finds_it(
+    rng, path, kind, name, count
+):
+    content = build_sample(kind, path)
+    for place in (0, rng.integers(count), -1, slice(None)):
+        for flipped in (1, 256, 1 << 17, -1, -(2**63)):
+            forgery = Forgery(content)
+            with forgery.integers(f"column.0/{name}", count) as values:
+                values[place] ^= flipped
+            assert_verify_says(forgery, path, "table of key 'x'")
+
+
+@pytest.mark.parametrize("kind", KEYS)
+def test_any_array_of_a_key_table_may_be_absent_or_constant(path, kind):
+    content = build_sample(kind, path)
+    with Forgery(content).integers("column.0/key_starts", 52) as starts:
+        plain = starts.astype("u2").tobytes()
+    for name, constant in product(("key_filter", "key_starts", "key_entries"), (None, -1, 0, 300)):
+        forgery = Forgery(content)
+        section = forgery.section("column.0", "u1").tobytes()
+        forgery.set_section("column.0", section + plain)
+        arrays = forgery.header["content"]["columns"][0]["arrays"]
+        arrays["key_starts"] = [len(section), len(plain), 2]
+        kdstore.open(forgery.write(path)).verify()
+        arrays.pop(name) if constant is None else arrays.update({name: constant})
+        assert_verify_says(forgery, path, "table of key 'x'")
+
+
+def test_verify_goes_through_a_key_table_in_steps(path, monkeypatch):
+    monkeypatch.setattr("kdstore.index.verify_columns._STEP_SLOTS", 4)
+    content = build_sample("text key", path)
+    kdstore.open(path).verify()
+    for place in range(1, 13):
+        forgery = Forgery(content)
+        with forgery.integers("column.0/key_entries", 300) as entries:
+            entries[place] = entries[place - 1]
+        with pytest.raises(FormatError, match="table of key 'x'"):
+            kdstore.open(forgery.write(path)).verify()
+
+
+@pytest.mark.parametrize(("name", "value"), [("values", -97), ("gaps", 1)])
+def test_verify_finds_a_key_that_is_repeated_or_missing(path, name, value):
+    forgery = Forgery(build_sample("plain number key", path))
+    with forgery.integers(f"column.0/{name}", 300) as values:
+        values[-1] = value  # which is in no summary, as it has no point
+    assert_verify_says(forgery, path, "key")
+
+
+def test_verify_finds_a_repeated_key_under_a_table_that_fits(path, monkeypatch):
+    monkeypatch.setattr("kdstore.building.new_points.require_keys", lambda *_: None)
+    kdstore.build(np.outer(ROWS, [1, 2]), path, columns={"x": ROWS % 299}, key="x")
+    assert_verify_says(Forgery(path.read_bytes()), path, "is missing, repeated")
+
+
+def test_verify_finds_a_boolean_that_reads_as_true_but_would_not_compare_so(path):
+    forgery = Forgery(build_sample("plain flags", path))
+    forgery.section("column.0/values", "u1")[:] *= 2
+    assert_verify_says(forgery, path, "neither 0 nor 1")
+
+
+def test_codes_have_no_grid_or_corrections(path):
+    forgery = Forgery(build_sample("codes", path))
+    expected, (column,) = answers(kdstore.open(path)), forgery.header["content"]["columns"]
+    column["grid"], column["arrays"]["corrections"] = [0.0, 0.0, 1.0, 257], 256
+    assert answers(kdstore.open(forgery.write(path))) == expected
+    assert survive(path)
 
 
 @pytest.mark.parametrize("section", ["run_rows", "run_slots"])
