@@ -298,7 +298,7 @@ def test_verify_finds_a_key_that_is_repeated_or_missing(path, name, value):
 
 
 def test_verify_finds_a_repeated_key_under_a_table_that_fits(path, monkeypatch):
-    monkeypatch.setattr("kdstore.building.new_points.require_keys", lambda *_: None)
+    monkeypatch.setattr("kdstore.building.new_points.require_keys", lambda *_, **__: None)
     kdstore.build(np.outer(ROWS, [1, 2]), path, columns={"x": ROWS % 299}, key="x")
     assert_verify_says(Forgery(path.read_bytes()), path, "is missing, repeated")
 
