@@ -8,7 +8,7 @@ NARROWER_KERNELS := -P -c "from kdstore._native import SUPPORTED; print(*SUPPORT
 
 # The tests that spend their time in the kernels.
 tests_called = $(foreach name,$(1),$(wildcard tests/test_$(name).py tests/*/test_$(name).py))
-KERNEL_TESTS := tests/native $(call tests_called,scipy nodes specification shards views)
+KERNEL_TESTS := tests/native $(call tests_called,scipy nodes specification shards views conditions neighbourhoods)
 KERNEL_TESTS += $(addprefix tests/changes/test_updates.py::test_,\
   any_dimension_and_magnitude_may_come_and_go rows_are_found_however_their_numbers_are_spread \
   a_deleted_region_is_not_scanned)
@@ -83,7 +83,7 @@ sanitize: $(VENV)/with-tools
 	$(call preload,libasan.so); \
 	.venv-address/bin/$(PYTEST) $(SANITIZED) \
 	  $(filter-out tests/storage/test_damage.py::% tests/storage/test_packed_damage.py::%,$(KERNEL_TESTS)) \
-	  $(call tests_called,damage packed_damage damaged_folders beyond_memory overwriting \
+	  $(call tests_called,damage packed_damage key_damage damaged_folders beyond_memory overwriting \
 	  stored_columns tables comparisons query_command) || exit 1; \
 	$(call on_narrower_kernels,.venv-address/bin,$(SANITIZED))
 

@@ -13,8 +13,9 @@ from kdstore.building.workspace import Shares
 from kdstore.columns.stash import Room, Stash
 from kdstore.index.contents import Contents
 from kdstore.index.members import Member
+from kdstore.index.segment import Segment
 from kdstore.storage.container import Container
-from kdstore.support.arrays import Bytes, DType
+from kdstore.support.arrays import Bytes, DType, Floats
 
 # So many coordinates stay in the cache between being read and being copied on.
 _CACHED_VALUES = 1 << 17
@@ -62,13 +63,9 @@ class StoredPoints:
         runs = self._contents.live_points(self._shards, step, self._kept)
         for segment, rows, points in runs:
             self.rows_read += len(rows)
-            worst = kernels.worst_magnitude(points, 1)
-            if geometry.spherical and (np.abs(points) > limits_of(geometry)).any():
-                raise segment.container.damaged("it holds degrees that are out of range")
-            if worst == kernels.UNUSABLE or self.rows_read > (self.known_rows or 0):
-                raise segment.container.damaged(
-                    "it holds a point that is not finite, or a row twice"
-                )
+            worst = checked_magnitude(points, segment)
+            if self.rows_read > (self.known_rows or 0):
+                raise segment.container.damaged("it holds a row twice")
             if geometry.spherical:
                 yield Block(geometry.to_searched(points, 1), points, rows)
             else:
@@ -92,6 +89,15 @@ class CopiedPoints(StoredPoints):
 
     def _finished_with(self, container: Container) -> None:
         container.release()
+
+
+def checked_magnitude(points: Floats, segment: Segment) -> int:
+    """Return the worst magnitude among a segment's points, unless one shows it to be damaged."""
+    if segment.geometry.spherical and (np.abs(points) > limits_of(segment.geometry)).any():
+        raise segment.container.damaged("it holds degrees that are out of range")
+    if (worst := kernels.worst_magnitude(points, 1)) == kernels.UNUSABLE:
+        raise segment.container.damaged("it holds a point that is not finite")
+    return worst
 
 
 def stored_values(

@@ -44,6 +44,8 @@ def require_keys(
     require_among(key, values.types)
     # Gaps come first, as pandas makes floats of integers that have any.
     for piece, start in with_starts(values.column(key)):
+        if not may_be_empty and piece.offsets is not None:
+            piece = piece.without(np.diff(piece.offsets) == 0)
         require_present(piece, key, lambda x: values.row_at(x) - first, what, start)
     if not (own := values.types[key]).can_be_key:
         raise TypeError(f"the key {key!r} must hold integers, text or binary, not {own}")

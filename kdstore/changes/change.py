@@ -130,12 +130,13 @@ def changeable(snapshot: Snapshot) -> Contents:
             f"{contents.name} cannot be changed by this release of kdstore, which would lose its "
             f"column {min(unknown)!r}"
         )
-    if snapshot.is_listed and contents.summary.style:
+    if snapshot.is_listed and contents.summary.style and contents.style.key == contents.key:
         return contents
     shards = contents.shards
     if not snapshot.is_listed:
         shards = [Member.of_shard(x.file, layer=0) for x in shards if x.live_slots]
-    return replace(contents, summary=contents.summary._replace(style=contents.style), shards=shards)
+    style = contents.style._replace(key=contents.key)
+    return replace(contents, summary=contents.summary._replace(style=style), shards=shards)
 
 
 def updated(snapshot: Snapshot, change: Change) -> Snapshot:

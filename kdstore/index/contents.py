@@ -66,8 +66,8 @@ class Contents:
     @property
     def key(self) -> str | None:
         """The name of the column whose values tell its rows apart."""
-        name = self.summary.style and self.summary.style.key
-        own = self.summary.columns.get(name) if name else None
+        name = self.summary.style.key if self.summary.style else None
+        own = None if name is None else self.summary.columns.get(name)
         return name if own and own.can_be_key else None
 
     @property

@@ -12,6 +12,7 @@ import numpy as np
 
 from kdstore._native import kernels
 from kdstore.arguments.conditions import Condition, Test, col
+from kdstore.building.copying import checked_magnitude
 from kdstore.building.in_memory import snapshot_in_memory
 from kdstore.building.options import Options
 from kdstore.columns.packers import as_sort_keys
@@ -108,7 +109,9 @@ class Groups(NamedTuple):
                     is_wanted &= ~hidden[rows]
                 if not is_wanted.all():
                     labels, rows, slots = labels[is_wanted], rows[is_wanted], slots[is_wanted]
-                yield labels, rows, contents.segment(shard).points_at(slots)
+                points = (segment := contents.segment(shard)).points_at(slots)
+                checked_magnitude(points, segment)
+                yield labels, rows, points
 
     def _search(
         self,

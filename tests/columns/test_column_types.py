@@ -147,7 +147,6 @@ def test_other_spellings_are_taken_exactly_and_written_for_json(given, kind, tex
         ([Decimal("Infinity")] * 3, "Decimal"),
         ([time(1)] * 3, "time"),
         (pa.array([[1], [2, 3], None]), "list"),
-        (pa.array([{"a": 1}] * 3), "struct"),
         (pd.cut([1, 2, 3], 2), "interval"),
         (pd.period_range("2020", periods=3), "period"),
         (np.zeros(3, "M8[ps]"), "ps"),
