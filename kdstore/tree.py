@@ -11,6 +11,7 @@ import numpy as np
 
 from kdstore.handle import attribute
 from kdstore.index.snapshot import Snapshot
+from kdstore.neighbourhood_queries import NeighbourhoodQueries
 from kdstore.pair_queries import PairQueries
 from kdstore.point_queries import PointQueries
 from kdstore.results.node import InnerNode, LeafNode, Node
@@ -46,7 +47,7 @@ else:  # a program that only queries loads none of these
     )
 
 
-class KDTree(PointQueries, PairQueries):
+class KDTree(PointQueries, PairQueries, NeighbourhoodQueries):
     """An exact k-d tree, built in memory. `kdstore.build` and `kdstore.open` give one in a file.
 
     The options are those of `kdstore.build`. scipy's `compact_nodes`, `copy_data` and

@@ -18,7 +18,7 @@ LAYERS = [
     ["__init__"],
     ["operations", "shard_writer"],
     ["tree"],
-    ["point_queries", "pair_queries"],
+    ["point_queries", "pair_queries", "neighbourhood_queries"],
     ["handle"],
     ["writers"],
     ["results"],

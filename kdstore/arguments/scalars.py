@@ -52,6 +52,12 @@ def real_number(value: Any, name: str, least: float = -math.inf) -> float:
     return float(value)
 
 
+def radius(value: Any, geometry: Geometry) -> float:
+    if not (checked := distance(value, "radius", geometry)) >= 0:
+        raise ValueError(f"radius must be at least 0, not {checked}")
+    return checked
+
+
 def distances(values: Any, name: str, geometry: Geometry) -> Floats:
     """Convert distances to the unit that a geometry reports. On the Earth, an angle is its arc."""
     if isinstance(values, list | tuple) and unit_of(values) is not None:

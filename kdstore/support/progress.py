@@ -1,4 +1,4 @@
-"""Progress of a build, for a terminal or a callable."""
+"""Progress of long work, for a terminal or a callable."""
 
 import sys
 import time
@@ -14,7 +14,7 @@ class Progress(NamedTuple):
     `total` and `seconds_left` are None while unknown.
     """
 
-    phase: str  # "reading", "partitioning", "building", "writing" or "verifying"
+    phase: str  # such as "reading", "building", "writing", "verifying", "searching" or "linking"
     done: int
     total: int | None
     rate: float

@@ -38,6 +38,15 @@ struct GivenMask {
   Mask mask;
 };
 
+template <class... Arguments>
+nb::object call_method(nb::handle owner, const char* method, Arguments&&... arguments) {
+  const nb::object bound = owner.attr(method);
+  const nb::tuple given = nb::make_tuple(std::forward<Arguments>(arguments)...);
+  PyObject* answer;
+  or_park_at_shutdown([&] { answer = PyObject_CallObject(bound.ptr(), given.ptr()); });
+  return checked(answer);
+}
+
 class Gate {
  public:
   Gate(nb::object gate, const Geometry& geometry, u64 n)
@@ -59,11 +68,7 @@ class Gate {
 
   template <class... Arguments>
   nb::object ask(const char* method, Arguments&&... arguments) const {
-    const nb::object bound = gate_.attr(method);
-    const nb::tuple given = nb::make_tuple(std::forward<Arguments>(arguments)...);
-    PyObject* answer;
-    or_park_at_shutdown([&] { answer = PyObject_CallObject(bound.ptr(), given.ptr()); });
-    return checked(answer);
+    return call_method(gate_, method, std::forward<Arguments>(arguments)...);
   }
 
   // Has the gate find the fault in a row again, and raise.

@@ -207,6 +207,7 @@ void bind_engine(nb::module_& module) {
   bind_nearest(engine);
   bind_ranges(engine);
   bind_pairs(engine);
+  bind_neighbourhoods(engine);
   module.attr("PLACES") = nb::handle(places_wanted = nb::str("places").release().ptr());
   module.attr("SMALL_RESULT_BYTES") = Gate::kSmallResultBytes;
 }

@@ -107,6 +107,7 @@ void define(nb::handle type, const char* name) {
 
 void bind_nearest(nb::handle engine);
 void bind_ranges(nb::handle engine);
+void bind_neighbourhoods(nb::handle engine);
 void bind_pairs(nb::handle engine);
 
 }  // namespace kd

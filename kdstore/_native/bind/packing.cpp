@@ -172,6 +172,24 @@ nb::object places_among(Span<const i64> numbers, Span<const i64> wanted) {
   return places.object;
 }
 
+// Flags each of some pairs, taken in turn, of which neither side has been taken before. Each side
+// is a number below the count of pairs.
+nb::object unique_pairs(Span<const i64> firsts, Span<const i64> given) {
+  const size_t count = firsts.size();
+  const i64* seconds = sized(given, count);
+  const NewArray<bool> kept(count);
+  run_sized(count, [&] {
+    std::vector<bool> is_taken[2] = {std::vector<bool>(count), std::vector<bool>(count)};
+    for (size_t i = 0; i < count; ++i) {
+      const u64 first = firsts.data()[i], second = seconds[i];
+      require(first < count && second < count);
+      kept.data[i] = !is_taken[0][first] && !is_taken[1][second];
+      if (kept.data[i]) is_taken[0][first] = is_taken[1][second] = true;
+    }
+  });
+  return kept.object;
+}
+
 // Copies the items of `item_bytes` at some places to `out`. Their cache misses overlap.
 void take_items(Span<const u8> items, size_t item_bytes, Span<const i64> places, Span<u8> out,
                 int workers) {
@@ -225,6 +243,7 @@ void bind_packing(nb::module_& module) {
   module.def("grids_of", grids_of, exact("sample"), "known"_a);
   module.def("take_items", take_items, exact("items"), "item_bytes"_a, exact("places"),
              exact("out"), "workers"_a);
+  module.def("unique_pairs", unique_pairs, exact("firsts"), exact("seconds"));
   module.def("places_among", places_among, exact("numbers"), exact("wanted"));
   module.attr("MOST_PACKED_LEAFSIZE") = kMostPackedLeafsize;
 }

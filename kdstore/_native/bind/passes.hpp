@@ -3,7 +3,7 @@
 
 #include "bind/collections.hpp"
 #include "bind/engine.hpp"
-#include "search/range.hpp"
+#include "search/listing.hpp"
 
 namespace kd {
 
@@ -83,9 +83,7 @@ class Passes {
   void for_each_batch(
       Job& job, Callback<void(const Batch&, size_t, const Space&, const Region&)> visit) const {
     queries_.for_each_batch(job, [&](const Batch& batch, size_t first, bool extreme) {
-      Region own = region_;
-      if (own.radii) own.radii += first * own.radius_stride;
-      visit(batch, first, engine_.space(forest_, p_, extreme), own);
+      visit(batch, first, engine_.space(forest_, p_, extreme), region_.from(first));
     });
   }
 

@@ -33,7 +33,7 @@ void Reading::of(const Body& body, Callback<void(Job&)> work) {
   });
 }
 
-void Reading::run(int workers, Callback<void(Job&)> work) {
+void Reading::run(int workers, Callback<void(Job&)> work, Callback<void(size_t)> report) {
   if (is_brief) {
     const auto check_in = [](size_t) {
       if (PyErr_CheckSignals()) throw nb::python_error();
@@ -42,7 +42,7 @@ void Reading::run(int workers, Callback<void(Job&)> work) {
     return work(job);
   }
   // Zeros in place of a tree cannot be pruned, so a long search must not wait for its end.
-  run_job(workers, work, [this](size_t) { require_steady(); });
+  run_job(workers, work, [&](size_t done) { require_steady(), report(done); });
 }
 
 void Reading::require_steady() {

@@ -15,7 +15,8 @@ class Reading {
   // The same for one thread's work on one body.
   static void of(const Body& body, Callback<void(Job&)> work);
 
-  void run(int workers, Callback<void(Job&)> work);
+  // Now and then, report(work done so far) runs with the interpreter's lock.
+  void run(int workers, Callback<void(Job&)> work, Callback<void(size_t)> report = [](size_t) {});
 
   // Ends the attempt if a file has changed, or may have.
   void require_steady();

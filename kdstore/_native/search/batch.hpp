@@ -61,7 +61,7 @@ class Batch {
     const size_t step = (size_ + tasks.count() - 1) / tasks.count();
     const u32 unordered_segment = forest_.snapshot.is_single() ? 0 : kNoSegment;
     for (size_t task; tasks.take(task);) {
-      if (task) job.poll();
+      if (task) job.advance(step), job.poll();
       for (size_t i = task * step, end = std::min(size_, i + step); i < end; ++i) {
         Query query;
         if (order_.get()) {

@@ -45,17 +45,22 @@ KD_NOINLINE void write_ranks(const Forest& forest, const NearestRequest& request
 
 template <class Collector, class Metric>
 void answer_batch(const Batch& batch, const Metric& metric, const Goal& goal,
-                  const NearestRequest& request, NeighbourTable out, Job& job) {
+                  const NearestRequest& request, NeighbourTable out,
+                  const NewNeighbourSink* new_sink, Job& job) {
   const Forest& forest = goal.forest;
   batch.share(job, [&](Tasks& tasks) {
+    const std::unique_ptr<NeighbourSink> sink = new_sink ? (*new_sink)() : nullptr;
     Collector best(goal, job);
     LeafReader leaves(LeafReader::kSweepBytes);
     const std::unique_ptr<Screen> screen = forest.new_screen(batch.first());
     Search<Metric, Collector> search(forest, metric, best, leaves, job, screen.get());
     Pacer pacer(job);
     const u64 columns = request.columns;
-    const bool stored = batch.is_stored(), plain = !stored && !request.ranks && !out.points;
+    const bool stored = batch.is_stored(),
+               plain = !sink && !stored && !request.ranks && !out.points;
     const auto prepare = [&](u64 line) KD_INLINE_LAMBDA {
+      if (KD_UNLIKELY(sink))
+        return sink->by_query ? __builtin_prefetch(sink->by_query + line, 1) : void();
       const u64 last = (line + 1) * columns - 1;
       for (u64 at = line * columns, end = std::min(last, at + 64) + kLanes; at < end;
            at += kLanes) {
@@ -70,7 +75,8 @@ void answer_batch(const Batch& batch, const Metric& metric, const Goal& goal,
     };
     const auto deliver = [&](const Query& query, Found found) KD_INLINE_LAMBDA {
       if (!plain || found.count != columns) {
-        return write_ranks(forest, request, out, query, found, pacer);
+        return sink ? sink->take(query, found)
+                    : write_ranks(forest, request, out, query, found, pacer);
       }
       for (u64 i = 0, at = query.index * columns; i < found.count; ++i, ++at) {
         out.distances[at] = found.distances[i];
@@ -114,7 +120,7 @@ void answer_batch(const Batch& batch, const Metric& metric, const Goal& goal,
       const auto fall_back = [&](const Query& query) KD_NOINLINE { answer_alone(query); };
       batch.run(tasks, job, prepare, [&](const Query& query) KD_INLINE_LAMBDA {
         if (!packet || located(query).segment == kNoSegment) return answer_alone(query);
-        if (stored) prepare(line_of(forest, query));
+        if (stored && !sink) prepare(line_of(forest, query));
         packet->offer(query, deliver, fall_back);
       });
       if (packet) {
@@ -123,14 +129,14 @@ void answer_batch(const Batch& batch, const Metric& metric, const Goal& goal,
         search.leaves_scanned += packet->leaves_scanned;
       }
     }
+    if (sink) sink->flush();
     forest.effort.leaves_scanned += search.leaves_scanned;
   });
 }
 
-}  // namespace
-
-void find_nearest(const Forest& forest, const Space& space, const Batch& batch,
-                  const NearestRequest& request, NeighbourTable out, Job& job) {
+void answer(const Forest& forest, const Space& space, const Batch& batch,
+            const NearestRequest& request, NeighbourTable out, const NewNeighbourSink* new_sink,
+            Job& job) {
   const u64 wanted = request.deepest_rank() + batch.is_stored();
   const u64 k = std::max<u64>(1, std::min(wanted, forest.snapshot.live_count()));
   const Scale scale(space);
@@ -141,11 +147,24 @@ void find_nearest(const Forest& forest, const Space& space, const Batch& batch,
   const Goal goal = {forest, scale, k, limit, scale.approximation(request.eps)};
   with_metric(space, forest.dims(), [&](const auto& metric) {
     if (k == 1) {
-      answer_batch<BestOne>(batch, metric, goal, request, out, job);
+      answer_batch<BestOne>(batch, metric, goal, request, out, new_sink, job);
     } else {
-      answer_batch<BestK>(batch, metric, goal, request, out, job);
+      answer_batch<BestK>(batch, metric, goal, request, out, new_sink, job);
     }
   });
+}
+
+}  // namespace
+
+void find_nearest(const Forest& forest, const Space& space, const Batch& batch,
+                  const NearestRequest& request, NeighbourTable out, Job& job) {
+  answer(forest, space, batch, request, out, nullptr, job);
+}
+
+void find_nearest(const Forest& forest, const Space& space, const Batch& batch, u64 k,
+                  double radius, NewNeighbourSink new_sink, Job& job) {
+  answer(forest, space, batch, {k, nullptr, 0, std::nextafter(radius, kInfinity)}, {}, &new_sink,
+         job);
 }
 
 void clear_neighbours(const Forest& forest, NeighbourTable out, size_t cells, Job& job) {

@@ -1,8 +1,7 @@
 // The nearest k.
 #pragma once
 
-#include "search/batch.hpp"
-#include "search/metrics.hpp"
+#include "search/sink.hpp"
 
 namespace kd {
 
@@ -26,6 +25,11 @@ struct NeighbourTable {
 // Stored points in the batch are those of the same segments, with perhaps more of them live.
 void find_nearest(const Forest& forest, const Space& space, const Batch& batch,
                   const NearestRequest& request, NeighbourTable out, Job& job);
+
+// The same for a sink, of which each thread makes one. It gets `k` within `radius`, inclusive; and
+// one more if the queries are stored points.
+void find_nearest(const Forest& forest, const Space& space, const Batch& batch, u64 k,
+                  double radius, NewNeighbourSink new_sink, Job& job);
 
 // Says that nothing was found, in the first `cells` of a table.
 void clear_neighbours(const Forest& forest, NeighbourTable out, size_t cells, Job& job);

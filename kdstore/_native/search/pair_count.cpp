@@ -1,28 +1,23 @@
 #include "search/pair_count.hpp"
 
+#include "search/tree_node.hpp"
 #include "tree/leaf_reader.hpp"
 
 namespace kd {
 namespace {
 
-struct TreeNode {
-  const Tree* tree;
-  const Weights* weights;  // null if each is 1
-  int tier;
-  u64 index;
+struct WeightedNode : TreeNode {
+  WeightedNode(const TreeNode& node, const Weights* weights) : TreeNode(node), weights(weights) {}
+  WeightedNode(const TreeNode& node, const WeightedForest& side)
+      : WeightedNode(node, side.weights.empty() ? nullptr : &side.weights[node.segment]) {}
 
-  bool is_leaf() const { return tier == tree->leaf_tier; }
-  u64 count() const { return tree->live_count(tier, index); }
+  const Weights* weights;  // null if each is 1
+
   Sum weight() const {
     return weights ? weights->nodes[tree->slot_of(tier, index)] : Sum{double(count())};
   }
   double weight_at(u64 position) const { return weights ? weights->points[position] : 1; }
 };
-
-TreeNode root_of(const WeightedForest& side, u32 segment) {
-  return {&side.forest.enter(segment), side.weights.empty() ? nullptr : &side.weights[segment], -1,
-          0};
-}
 
 // The bins that a pair of nodes can reach. `last` may be one past the end: beyond every radius.
 struct Bins {
@@ -48,19 +43,13 @@ class PairCounter {
 
   u64 leaves_scanned = 0;  // each against one other leaf
 
-  // Pairs `node` with all below a group of the other's directory.
-  void visit_segments(const TreeNode& node, const WeightedForest& other, u32 group = 0) {
-    const Bins every = {0, limits_.size()};
-    if (other.forest.snapshot.is_single()) return visit_children(node, root_of(other, 0), every);
-    const Directory& directory = other.forest.directory();
-    const double *low = box_of(node), reach = limits_.back();
-    const Lanes keys = metric_.near_keys(low, low + metric_.dims(), directory.boxes(group), reach);
-    for (unsigned lanes = (keys <= reach) & directory.group(group).lanes; lanes;
-         lanes &= lanes - 1) {
-      const Directory::Entry entry = directory.group(group).entries[lowest_bit(lanes)];
-      entry.is_segment ? visit_children(node, root_of(other, entry.number), every)
-                       : visit_segments(node, other, entry.number);
-    }
+  // Pairs `node` with all of the other's points.
+  void visit_segments(const WeightedNode& node, const WeightedForest& other) {
+    const double* low = box_of(node);
+    const std::vector<double> box(low, low + 2 * metric_.dims());
+    for_each_segment_near(other.forest, metric_, box.data(), limits_.back(), [&](u32 segment) {
+      visit_children(node, {TreeNode::root_of(other.forest, segment), other}, {0, limits_.size()});
+    });
   }
 
  private:
@@ -68,7 +57,7 @@ class PairCounter {
   static constexpr size_t kFewBins = 16;
   static constexpr size_t kCachedBytes = LeafReader::kSweepBytes / 4;
 
-  const double* box_of(const TreeNode& node) {
+  const double* box_of(const WeightedNode& node) {
     node.tree->copy_box(node.tier, node.index, coordinates_.data());
     return coordinates_.data();
   }
@@ -78,7 +67,7 @@ class PairCounter {
     return std::lower_bound(limits + bins.first, limits + bins.last, key) - limits;
   }
 
-  void visit_children(const TreeNode& node, const TreeNode& parent, Bins bins) {
+  void visit_children(const WeightedNode& node, const WeightedNode& parent, Bins bins) {
     pacer_.step(1 + metric_.dims() / 4);
     const Tree& tree = *parent.tree;
     const int tier = parent.tier + 1;
@@ -90,16 +79,16 @@ class PairCounter {
       metric_.near_keys(low, high, boxes, reach).store(near);
       metric_.far_keys(low, high, boxes, reach).store(far);
     });
-    unsigned lanes = (Lanes::load(near) <= reach) & first_bits(tier ? kLanes : tree.nodes_in(0));
+    unsigned lanes = (Lanes::load(near) <= reach) & parent.child_lanes();
     for (; lanes; lanes &= lanes - 1) {
       const int lane = lowest_bit(lanes);
       const size_t first = bin_of(near[lane], bins);
-      visit_pair(node, {&tree, parent.weights, tier, parent.index * kLanes + lane},
+      visit_pair(node, {parent.child(lane), parent.weights},
                  {first, bin_of(far[lane], {first, bins.last})});
     }
   }
 
-  void visit_pair(const TreeNode& a, const TreeNode& b, Bins bins) {
+  void visit_pair(const WeightedNode& a, const WeightedNode& b, Bins bins) {
     if (bins.first == limits_.size() || !a.count() || !b.count()) return;
     if (bins.first == bins.last) {
       counts_ ? void(counts_[bins.first] += a.count() * b.count())
@@ -114,7 +103,7 @@ class PairCounter {
   }
 
   template <class T>
-  void scan_leaves(const TreeNode& a, const TreeNode& b, Bins bins) {
+  void scan_leaves(const WeightedNode& a, const WeightedNode& b, Bins bins) {
     ++leaves_scanned;
     const Leaf measuring = a.tree->leaf_at(a.index), measured = b.tree->leaf_at(b.index);
     const u64 begin = measured.begin, count = measured.count;
@@ -151,7 +140,7 @@ class PairCounter {
   }
 
   void add_singly(const Lanes& lanes, unsigned bits, Bins bins, double weight,
-                  const TreeNode& other, u64 first_position) {
+                  const WeightedNode& other, u64 first_position) {
     double keys[kLanes];
     lanes.store(keys);
     for (; bits; bits &= bits - 1) {
@@ -171,22 +160,6 @@ class PairCounter {
   LeafReader measuring_leaves_{kCachedBytes}, measured_leaves_{kCachedBytes};
 };
 
-// The nodes of the first side that are shared out among tasks.
-std::vector<TreeNode> starting_nodes(const WeightedForest& side) {
-  constexpr u32 kManySegments = 64;
-  const Snapshot& snapshot = side.forest.snapshot;
-  std::vector<TreeNode> nodes;
-  for (u32 segment = 0; segment < snapshot.size(); ++segment) {
-    if (!snapshot.live_count(segment)) continue;
-    TreeNode node = root_of(side, segment);
-    node.tier = std::min(node.tree->leaf_tier, snapshot.size() < kManySegments ? 2 : 0);
-    for (; node.index < node.tree->nodes_in(node.tier); ++node.index) {
-      if (node.count()) nodes.push_back(node);
-    }
-  }
-  return nodes;
-}
-
 // Each task has its own bins, added up in order, so sums do not depend on the worker count.
 Totals total_pairs(const WeightedForest& first, const WeightedForest& second, const Space& space,
                    const std::vector<double>& radii, Totals totals, Job& job) {
@@ -194,7 +167,8 @@ Totals total_pairs(const WeightedForest& first, const WeightedForest& second, co
   if (radii.empty()) return totals;
   std::vector<double> limits;
   for (const double radius : radii) limits.push_back(Scale(space).limit(radius));
-  const std::vector<TreeNode> nodes = starting_nodes(first);
+  const std::vector<TreeNode> nodes =
+      TreeNode::at_tier(first.forest, TreeNode::tier_to_share(first.forest));
   std::vector<Totals> parts(
       std::min({nodes.size(), kMostTasks, kMostBinsInAll / radii.size() + 8}));
   with_metric(space, first.forest.dims(), [&](const auto& metric) {
@@ -206,7 +180,7 @@ Totals total_pairs(const WeightedForest& first, const WeightedForest& second, co
         for (size_t i = nodes.size() * task / parts.size(); i < end; ++i) {
           job.poll();
           nodes[i].tree->open_group(nodes[i].tier, nodes[i].index / kLanes);
-          counter.visit_segments(nodes[i], second);
+          counter.visit_segments({nodes[i], first}, second);
         }
         first.forest.effort.leaves_scanned += counter.leaves_scanned;
         parts[task] = std::move(own);

@@ -1,14 +1,9 @@
-// Everything within a radius or a box. Hits are counted first, so that a listing is allocated
-// once, or refused.
+// Everything within a radius or a box.
 #pragma once
 
-#include "search/batch.hpp"
-#include "search/metrics.hpp"
+#include "search/sink.hpp"
 
 namespace kd {
-
-// A listing found other hits than were counted.
-struct Miscount {};
 
 // What a query covers.
 struct Region {
@@ -20,36 +15,17 @@ struct Region {
   const double* radii;
   size_t radius_stride;  // 0 if one is for all
   int pieces;
+
+  double radius_of(u64 line) const { return radii[line * radius_stride]; }
+
+  // For a batch that starts at this query.
+  Region from(size_t first) const {
+    return {kind, radius_stride ? radii + first : radii, radius_stride, pieces};
+  }
 };
 
-struct Listing {
-  // What is written for a hit. The last two are for the stored points of `source`.
-  enum Layout {
-    kRow,
-    kPair,   // its row and the query's, the lower first
-    kEntry,  // the query's row, its own, and the bits of their distance
-  } layout;
-  const Forest* source;
-  const i64* offsets;  // for each query, and the end
-  i64* words;
-  double* distances;  // with kRow; null if they are not wanted
-  double* points;     // likewise
-  i64* places;        // likewise
-  bool sorted;        // by distance if there are distances, then by row
-};
-
-inline int words_for(Listing::Layout layout) {
-  return layout == Listing::kRow ? 1 : layout == Listing::kPair ? 2 : 3;
-}
-
-// The count of a dead or hidden stored point is left as it is.
-void count_hits(const Forest& forest, const Space& space, const Batch& batch, const Region& region,
-                i64* counts, Job& job);
-
-void list_hits(const Forest& forest, const Space& space, const Batch& batch, const Region& region,
-               const Listing& listing, Job& job);
-
-// What a thread needs for each hit of the query that it is listing.
-size_t working_bytes_per_hit(bool with_values, bool sorted);
+// Gives each query's hits to a sink, of which each thread makes one.
+void find_hits(const Forest& forest, const Space& space, const Batch& batch, const Region& region,
+               NewHitSink new_sink, Job& job);
 
 }  // namespace kd

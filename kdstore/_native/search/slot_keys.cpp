@@ -77,15 +77,10 @@ void SlotKeys::replace_codes(const Holder& holder, i64* codes, size_t count) {
 
 void SlotKeys::read_axis(const Tree& tree, u64 first, size_t count, Block& out) {
   if (!leaves_) leaves_ = std::make_unique<LeafReader>();
-  for (u64 number = tree.leaf_holding(first), at = first; at < first + count; ++number) {
-    const Leaf leaf = tree.leaf_at(number);
-    tree.with_coordinate_type([&](auto type) {
-      const auto* values = leaves_->points<decltype(type)>(tree, leaf) + source_.axis * leaf.count;
-      for (const u64 end = std::min<u64>(first + count, leaf.begin + leaf.count); at < end; ++at) {
-        out.keys[at - first] = key_of_float(values[at - leaf.begin]);
-      }
-    });
-  }
+  leaves_->for_each_point(tree, first, first + count,
+                          [&](u64 at, const auto* point, size_t stride) {
+                            out.keys[at - first] = key_of_float(point[source_.axis * stride]);
+                          });
   if (source_.lookup) source_.lookup->replace_with_places(out.keys, count);
 }
 

@@ -4,6 +4,7 @@
 #include <optional>
 #include <unordered_map>
 
+#include "base/block_cache.hpp"
 #include "search/filter.hpp"
 #include "tree/leaf_reader.hpp"
 #include "tree/snapshot.hpp"
@@ -34,15 +35,11 @@ class SlotKeys {
   };
 
   // It keeps `blocks` of them, which is a power of two.
-  SlotKeys(const KeySource& source, size_t blocks)
-      : source_(source), tags_(blocks, kNoPlace), blocks_(new Block[blocks]) {}
+  SlotKeys(const KeySource& source, size_t blocks) : source_(source), blocks_(blocks) {}
   SlotKeys(SlotKeys&&) = default;
 
   KD_INLINE const Block& block(const Holder& holder, u64 number) {
-    const u64 tag = first_place_in(holder.number) + number;
-    const size_t at = (number + 11 * holder.number) & (tags_.size() - 1);
-    if (tags_[at] != tag) tags_[at] = kNoPlace, read(holder, number, blocks_[at]), tags_[at] = tag;
-    return blocks_[at];
+    return blocks_.get(holder.number, number, [&](Block& out) { read(holder, number, out); });
   }
 
   // What lies below the children of `parent`, which lie in `tier`; with no labels.
@@ -61,8 +58,7 @@ class SlotKeys {
   void replace_codes(const Holder& holder, i64* codes, size_t count);
 
   const KeySource& source_;
-  std::vector<u64> tags_;
-  std::unique_ptr<Block[]> blocks_;
+  BlockCache<Block> blocks_;
   std::unique_ptr<LeafReader> leaves_;
   std::unordered_map<u32, Buffer<u32>>
       label_keys_;  // by holder: each plus 1, or 0 until it is known

@@ -57,6 +57,20 @@ inline void to_keys(ValueKind kind, size_t width, i64* words, size_t count) {
   }
 }
 
+// The reverse, as far as doubles can hold the numbers.
+inline void to_doubles(ValueKind kind, size_t width, const i64* keys, size_t count, double* out) {
+  const auto write = [&](auto number_of) {
+    for (size_t i = 0; i < count; ++i) out[i] = number_of(keys[i]);
+  };
+  if (kind == ValueKind::kFloat) {
+    write([](i64 key) { return bit_cast<double>(key ^ i64(u64(key >> 63) >> 1)); });
+  } else if (kind == ValueKind::kUnsigned && width == 8) {
+    write([](i64 key) { return double(u64(key_of_unsigned(key))); });
+  } else {
+    write([](i64 key) { return double(key); });
+  }
+}
+
 // The keys from `low` to `high`, or all the others.
 struct KeyRange {
   i64 low = kLeastKey, high = kGreatestKey;

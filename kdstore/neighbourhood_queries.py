@@ -1,0 +1,99 @@
+"""A tree's clusters, aggregates and normals, none of which lists the neighbours that it is from."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, SupportsIndex, TypeAlias
+
+from kdstore.handle import Handle
+from kdstore.support.arrays import Floats, Ints
+from kdstore.support.forks import LateModule
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from kdstore.arguments.conditions import Condition
+    from kdstore.results import neighbourhoods
+    from kdstore.support.progress import Listener
+else:
+    neighbourhoods = LateModule("kdstore.results.neighbourhoods")
+
+Aggregation: TypeAlias = Literal["sum", "mean", "min", "max"]
+
+
+class NeighbourhoodQueries(Handle):
+    def cluster(
+        self,
+        radius: SupportsFloat,
+        *,
+        min_samples: SupportsIndex = 1,
+        min_size: SupportsIndex = 1,
+        p: float = 2,
+        workers: int = 1,
+        progress: Listener = False,
+    ) -> Ints:
+        """Return a label for each row, by DBSCAN; with `min_samples=1`, by friends-of-friends.
+
+        Clusters are numbered from 0 in the order of their lowest core rows. Noise, and a row that
+        the tree lacks, is -1.
+
+        Args:
+            radius: The greatest distance between neighbours, inclusive, in the unit of `query`.
+            min_samples: A core point has so many within the radius, itself included. Any other
+                point joins its nearest core point there, ties by row, or else is noise.
+            min_size: A cluster of fewer points is noise.
+            progress: True for a display on standard error, or a callable that takes a Progress.
+        """
+        return neighbourhoods.cluster(self._opened(), radius, min_samples, min_size, p, workers, progress)
+
+    def aggregate(
+        self,
+        x: object,
+        values: str | None = None,
+        how: Aggregation = "mean",
+        *,
+        k: SupportsIndex | None = None,
+        radius: ArrayLike | None = None,
+        power: float = 0,
+        where: Condition | None = None,
+        p: float = 2,
+        workers: int = 1,
+        progress: Listener = False,
+    ) -> Any:
+        """Sum up a column over each query's neighbours, as a float64 for each query.
+
+        Missing values are passed over. With none left the result is NaN, or for a sum 0.
+
+        Args:
+            x: Queries, as for `query`; or None for every row, which then leaves itself out.
+            values: The name of a column of numbers, or of an axis; or None for the distances.
+            how: "sum", "mean", "min" or "max".
+            k: How many neighbours, as for `match`. It needs this, `radius` or both.
+            radius: The greatest distance, inclusive: one number, or one for each query.
+            power: For a mean, weights the values by `1 / distance ** power`. Any neighbours at
+                distance 0 then decide it alone.
+            where: A condition that the neighbours must pass.
+            progress: True for a display on standard error, or a callable that takes a Progress.
+        """
+        reach = neighbourhoods.Reach(k, radius, where, p)
+        return neighbourhoods.aggregate(self._opened(), x, values, how, power, reach, workers, progress)
+
+    def normals(
+        self,
+        k: SupportsIndex | None = 20,
+        *,
+        radius: SupportsFloat | None = None,
+        workers: int = 1,
+        progress: Listener = False,
+    ) -> tuple[Floats, Floats]:
+        """Return `(normals, eigenvalues)` of each row's neighbourhood, in flat 3-D.
+
+        A normal is the unit vector along which the points spread least, and its last component that
+        is not zero is positive. The eigenvalues are those of their covariance, rising. Both are NaN
+        for fewer than three points.
+
+        Args:
+            k: How many points, the row's own included; None for all within `radius`.
+            radius: The greatest distance of those, inclusive.
+            progress: True for a display on standard error, or a callable that takes a Progress.
+        """
+        return neighbourhoods.normals(self._opened(), k, radius, workers, progress)
