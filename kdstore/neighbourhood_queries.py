@@ -43,7 +43,9 @@ class NeighbourhoodQueries(Handle):
             min_size: A cluster of fewer points is noise.
             progress: True for a display on standard error, or a callable that takes a Progress.
         """
-        return neighbourhoods.cluster(self._opened(), radius, min_samples, min_size, p, workers, progress)
+        return neighbourhoods.cluster(
+            self._opened(), radius, min_samples, min_size, p, workers, progress
+        )
 
     def aggregate(
         self,
@@ -75,7 +77,9 @@ class NeighbourhoodQueries(Handle):
             progress: True for a display on standard error, or a callable that takes a Progress.
         """
         reach = neighbourhoods.Reach(k, radius, where, p)
-        return neighbourhoods.aggregate(self._opened(), x, values, how, power, reach, workers, progress)
+        return neighbourhoods.aggregate(
+            self._opened(), x, values, how, power, reach, workers, progress
+        )
 
     def normals(
         self,

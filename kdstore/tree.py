@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, Any, Self, SupportsFloat, SupportsIndex, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, Literal, Self, SupportsIndex, TypeAlias, cast
 
 import numpy as np
 
@@ -110,7 +110,7 @@ class KDTree(PointQueries, PairQueries, NeighbourhoodQueries):
         data: Any,
         k: SupportsIndex | None = 1,
         *,
-        radius: SupportsFloat | None = None,
+        radius: ArrayLike | str | None = None,
         how: How = "inner",
         axes: Sequence[str] | None = None,
         p: float = 2,
@@ -119,6 +119,7 @@ class KDTree(PointQueries, PairQueries, NeighbourhoodQueries):
         coordinates: bool = True,
         columns: Sequence[str] | None = None,
         where: Condition | None = None,
+        unique: bool = False,
     ) -> Table:
         """Return a table with a line for each query and neighbour, by query and then by distance.
 
@@ -129,7 +130,8 @@ class KDTree(PointQueries, PairQueries, NeighbourhoodQueries):
             data: Points, a frame, chunks of either, or files from `kdstore.read`.
             k: How many neighbours; None for all within `radius`.
             radius: The greatest distance, inclusive. Like `distance`, it is in the coordinates'
-                unit; on the Earth in metres, and on the sky in degrees.
+                unit; on the Earth in metres, and on the sky in degrees. It may be an array with
+                one for each query, or the name of a column of theirs.
             how: "left" keeps a line for a query that has no neighbour.
             axes: Which of a frame's columns are the coordinates. By default, found by name.
             invalid: "skip" lets a query without coordinates match nothing, instead of raising.
@@ -137,9 +139,11 @@ class KDTree(PointQueries, PairQueries, NeighbourhoodQueries):
             columns: The only stored columns to read. By default it is all of them.
             where: A condition that the neighbours must pass. It may name a column of the queries,
                 as in `col("band") == query_col("band")`.
+            unique: Put no query and no row on two lines. Of all pairs within `radius`, nearest
+                first, each is kept whose query and row are both still free.
         """
         match = matching.Match(
-            self._opened(), k, radius, how, p, workers, coordinates, columns, where
+            self._opened(), k, radius, how, p, workers, coordinates, columns, where, unique
         )
         return match.whole(data, axes, invalid)
 
@@ -148,7 +152,7 @@ class KDTree(PointQueries, PairQueries, NeighbourhoodQueries):
         data: Any,
         k: SupportsIndex | None = 1,
         *,
-        radius: SupportsFloat | None = None,
+        radius: ArrayLike | str | None = None,
         how: How = "inner",
         axes: Sequence[str] | None = None,
         p: float = 2,
@@ -157,9 +161,12 @@ class KDTree(PointQueries, PairQueries, NeighbourhoodQueries):
         coordinates: bool = True,
         columns: Sequence[str] | None = None,
         where: Condition | None = None,
+        unique: Literal[False] = False,
         max_lines: int = DEFAULT_PIECE_LINES,
     ) -> Iterator[Table]:
         """Yield `match`'s table in pieces of about `max_lines`, or of one query that has more."""
+        if unique:
+            raise ValueError("unique needs all the queries at once, so only match takes it")
         match = matching.Match(
             self._live(), k, radius, how, p, workers, coordinates, columns, where
         )

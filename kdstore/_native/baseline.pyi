@@ -370,12 +370,30 @@ class Engine:
         self, other: Engine, max_distance: object, p: object, keyed: bool, workers: object, /
     ) -> Ints: ...
     def cluster(
-        self, radius: float, min_samples: int, min_size: int, p: object, workers: object, reporter: object, /
+        self,
+        radius: float,
+        min_samples: int,
+        min_size: int,
+        p: object,
+        workers: object,
+        reporter: object,
+        /,
     ) -> Ints: ...
-    def normals(self, k: int, radius: float, workers: object, reporter: object, /) -> tuple[Floats, Floats]: ...
+    def normals(
+        self, k: int, radius: float, workers: object, reporter: object, /
+    ) -> tuple[Floats, Floats]: ...
     def aggregate(
-        self, x: object, values: Filter | None, how: int, k: int, radii: Floats | None, power: float,
-        p: object, workers: object, reporter: object, /
+        self,
+        x: object,
+        values: Filter | None,
+        how: int,
+        k: int,
+        radii: Floats | None,
+        power: float,
+        p: object,
+        workers: object,
+        reporter: object,
+        /,
     ) -> Floats: ...
     def count_by_distance(
         self, other: Engine, radii: Floats, p: object, cumulative: object, workers: object, /

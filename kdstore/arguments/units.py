@@ -18,6 +18,10 @@ class Measured:
         self.numbers, self.unit = numbers, unit
         self.dtype = getattr(numbers, "dtype", None)
 
+    @property
+    def ndim(self) -> int:
+        return int(np.ndim(self.numbers))
+
     def __len__(self) -> int:
         return len(self.numbers)
 

@@ -23,12 +23,6 @@ class Field(NamedTuple):
     type: ColumnType
 
 
-class _Amount(Measured):
-    """One number with a unit. Without `ndim`, a condition would take it for one for each query."""
-
-    ndim = 0
-
-
 def unquoted(text: str) -> str:
     match = QUOTED.fullmatch(text.strip())
     return match[2] if match else text.strip()
@@ -56,7 +50,7 @@ def value_in(typed: str, field: Field) -> Any:
     with suppress(ValueError):
         match = re.fullmatch(r"(.*[\d.])\s*(\D+)", text)
         if match and known_unit(match[2]):
-            return _Amount(number_in(match[1]), match[2])
+            return Measured(number_in(match[1]), match[2])
     wanted = "true or false" if kind == "b" else "a number"
     raise ValueError(f"--where: column {field.name!r} takes {wanted}, not {text!r}")
 
@@ -66,7 +60,7 @@ def constant_in(text: str, field: Field) -> Any:
     if field.type.dtype.kind in "iuf" or field.type.digits:
         # A plain number is in the stored column's unit, though the queries may have another.
         value, unit = value_in(text, field), field.type.unit
-        return _Amount(value, unit) if unit and isinstance(value, int | float) else value
+        return Measured(value, unit) if unit and isinstance(value, int | float) else value
     if field.type.dtype.kind not in "mM":
         raise ValueError(
             f"--where: column {field.name!r} is {field.type}, so {text} cannot be added or "

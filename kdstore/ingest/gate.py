@@ -111,7 +111,9 @@ class Gate(NamedTuple):
     def distance(self, value: Any, name: str) -> float:
         return arguments.distance(value, name, self.geometry)
 
-    def radii(self, r: Any, x: Any, shape: tuple[int, ...], allow_negative: bool, name: str = "r") -> Floats:
+    def radii(
+        self, r: Any, x: Any, shape: tuple[int, ...], allow_negative: bool, name: str = "r"
+    ) -> Floats:
         """Return one radius for all the queries `x`, or one for each."""
         require_same_labels([*parts_of(x, "x"), (name, r)])
         radii = arguments.distances(r, name, self.geometry)
@@ -122,7 +124,8 @@ class Gate(NamedTuple):
                 radii = np.broadcast_to(radii, shape)
             except ValueError:
                 raise ValueError(
-                    f"{name} must be one number, or one for each query {shape}; not shape {radii.shape}"
+                    f"{name} must be one number, or one for each query {shape}; "
+                    f"not shape {radii.shape}"
                 ) from None
         return np.ascontiguousarray(radii).reshape(-1)
 

@@ -33,7 +33,13 @@ class Reach(NamedTuple):
 
 
 def cluster(
-    snapshot: Snapshot, radius: Any, min_samples: Any, min_size: Any, p: Any, workers: Any, progress: Listener
+    snapshot: Snapshot,
+    radius: Any,
+    min_samples: Any,
+    min_size: Any,
+    p: Any,
+    workers: Any,
+    progress: Listener,
 ) -> Ints:
     radius = scalars.radius(radius, snapshot.geometry)
     samples, size = _count(min_samples, "min_samples"), _count(min_size, "min_size")
@@ -44,7 +50,9 @@ def cluster(
         return engine.cluster(radius, samples, size, p, workers, reporter)
 
 
-def normals(snapshot: Snapshot, k: Any, radius: Any, workers: Any, progress: Listener) -> tuple[Floats, Floats]:
+def normals(
+    snapshot: Snapshot, k: Any, radius: Any, workers: Any, progress: Listener
+) -> tuple[Floats, Floats]:
     if (geometry := snapshot.geometry).m != 3:
         kind = "on a sphere" if geometry.spherical else f"in {geometry.m}-D"
         raise ValueError(f"normals need flat points in 3-D, and these are {kind}")
@@ -56,7 +64,14 @@ def normals(snapshot: Snapshot, k: Any, radius: Any, workers: Any, progress: Lis
 
 
 def aggregate(
-    snapshot: Snapshot, x: Any, values: Any, how: Any, power: Any, reach: Reach, workers: Any, progress: Listener
+    snapshot: Snapshot,
+    x: Any,
+    values: Any,
+    how: Any,
+    power: Any,
+    reach: Reach,
+    workers: Any,
+    progress: Listener,
 ) -> Any:
     number = _AGGREGATIONS.index(scalars.choice(how, "how", _AGGREGATIONS))
     if not math.isfinite(power := scalars.real_number(power, "power", least=0)):
@@ -70,18 +85,26 @@ def aggregate(
         require_row_order(reach.radius, "radius")
     points = None if x is None else gate.points(x)
     shape = (snapshot.n,) if points is None else points.shape[:-1]
-    radii = None if reach.radius is None else gate.radii(reach.radius, x, shape, False, "radius").copy()
+    radii = (
+        None if reach.radius is None else gate.radii(reach.radius, x, shape, False, "radius").copy()
+    )
     gate.require_room_for_counts(math.prod(shape))
     engine = _engine(snapshot, x, reach.where)
     with _reporting(progress) as reporter:
-        found = engine.aggregate(points, source, number, count, radii, power, reach.p, workers, reporter)
+        found = engine.aggregate(
+            points, source, number, count, radii, power, reach.p, workers, reporter
+        )
     return found[()]
 
 
 def _engine(snapshot: Snapshot, x: Any, where: Any) -> kernels.Engine:
     """Return one that finds the neighbours beside their values."""
     if where is not None:
-        own = Restriction.of_own_rows(snapshot, where) if x is None else Restriction.of_points(snapshot, where, x)
+        own = (
+            Restriction.of_own_rows(snapshot, where)
+            if x is None
+            else Restriction.of_points(snapshot, where, x)
+        )
         return own.engine()
     is_tested = snapshot.condition is not None and x is not None
     return snapshot.searcher if is_tested else snapshot.settled().placed_engine()
@@ -89,9 +112,7 @@ def _engine(snapshot: Snapshot, x: Any, where: Any) -> kernels.Engine:
 
 def _source_of(name: Any, snapshot: Snapshot) -> kernels.Filter:
     if not isinstance(name, str):
-        raise TypeError(
-            f"values is the name of a column or an axis, not {name!r:.80}; set_columns stores others"
-        )
+        raise TypeError(f"values is the name of a column or an axis, not {name!r:.80}")
     by_row = (snapshot.whole or snapshot).by_row()
     if (own := by_row.fields.get(name)[1].type).length or own.dtype.kind not in "biuf":
         raise TypeError(f"aggregate needs integers, floats or booleans, and {name!r} is {own}")
@@ -106,7 +127,9 @@ def _neighbours(k: Any, radius: Any, snapshot: Snapshot, workers: Any) -> int:
         return 0
     count = min(_count(k, "k"), snapshot.searcher.live_count + 1)
     if (size := _NEIGHBOUR_BYTES * count) > kernels.SMALL_RESULT_BYTES / 64:
-        require_memory(size * scalars.worker_count(workers), f"{count:,} neighbours", "give a radius alone")
+        require_memory(
+            size * scalars.worker_count(workers), f"{count:,} neighbours", "give a radius alone"
+        )
     return count
 
 

@@ -11,8 +11,9 @@ import numpy as np
 from kdstore.arguments.columns import values_of
 from kdstore.arguments.conditions import Test, query_col
 from kdstore.arguments.labels import parts_of, require_row_order, require_same_labels
-from kdstore.arguments.numbers import bare
-from kdstore.arguments.units import converted, unit_of
+from kdstore.arguments.numbers import as_array, as_floats, bare
+from kdstore.arguments.scalars import distances
+from kdstore.arguments.units import Measured, converted, unit_of
 from kdstore.columns.times import DURATIONS, in_stored_unit, time_of
 from kdstore.columns.values import Values
 from kdstore.format.column_types import ColumnType
@@ -22,7 +23,9 @@ from kdstore.ingest.adapters import frame_of
 from kdstore.ingest.batches import as_queries
 from kdstore.ingest.names import axis_headings
 from kdstore.results.queries import Queries, queries_in
+from kdstore.support.arrays import Floats
 from kdstore.support.forks import once
+from kdstore.support.unit_names import radius_unit_in
 
 _INT64 = np.iinfo(np.int64)
 
@@ -74,7 +77,30 @@ class QueryValues:
             for sign, constant in operand.shifts:
                 values = _shifted(values, constant, sign == "-", operand)
             return values
-        what = f"what col({test.name!r}) is compared with"
+        return self._part_of(
+            operand, f"what col({test.name!r}) is compared with", "; isin tests for any of several"
+        )
+
+    def radii(self, given: Any, geometry: Geometry) -> Floats:
+        """Return each query's radius, from an array or the name of a column; NaN if it has none."""
+        if not isinstance(given, str):
+            return distances(self._part_of(given, "radius"), "radius", geometry).reshape(-1)
+        if (values := self.column(given)).is_blank:
+            return np.full(len(values), np.nan)
+        if values.type.is_foreign or values.type.digits:
+            floats = as_floats(
+                as_array([np.nan if x is None else x for x in values.to_list()], "radius"),
+                "radius",
+                may_round=True,
+            )
+            values = Values(ColumnType("float64", values.type.unit), floats)
+        if values.type.length or values.type.dtype.kind not in "iuf":
+            advice = f'; keep=["{given}:float"] reads a file\'s as numbers' * values.type.has_bytes
+            raise TypeError(f"the radius is column {given!r}, which is {values.type}{advice}")
+        unit = values.type.unit or (radius_unit_in(given) if geometry.distance_unit else None)
+        return distances(Measured(values.to_numpy(), unit), f"column {given!r}", geometry)
+
+    def _part_of(self, operand: Any, what: str, advice: str = "") -> Any:
         self.check_labels(operand, what)
         if len(self.shape) > 1:
             if (found := np.shape(operand)) != self.shape:
@@ -85,7 +111,7 @@ class QueryValues:
             raise ValueError(
                 f"{what} has {' by '.join(map(str, getattr(operand, 'shape', [count])))} values "
                 f"for {'' if self.is_last else 'more than '}{stop} queries: give one value, or one "
-                "for each query; isin tests for any of several"
+                f"for each query{advice}"
             )
         is_whole = stop - self.first == count
         return operand if is_whole else getattr(operand, "iloc", operand)[self.first : stop]
@@ -105,7 +131,7 @@ def _column_of(queries: Queries, name: str, geometry: Geometry) -> Values:
     if name in (axes := axis_headings(geometry)):
         return Values(_axis_type(geometry), queries.points[:, axes.index(name)])
     raise ValueError(
-        f"query_col({name!r}) needs queries in a table that has that column, but theirs are "
+        f"the queries must be in a table that has the column {name!r}, but theirs are "
         f"{list(queries.columns)!r:.400}; a file has those that kdstore.read is told to keep"
     )
 

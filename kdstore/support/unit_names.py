@@ -87,6 +87,11 @@ def place_unit_in(name: str) -> str | None:
     return _unit_after("(?:east|north)(?:ing)?|depth|height|elev(?:ation)?|alt(?:itude)?", name)
 
 
+def radius_unit_in(name: str) -> str | None:
+    """Return the unit in the name of a column that is known to be a distance: "error (arcsec)"."""
+    return _unit_after(".+", name)
+
+
 def _unit_after(stem: str, name: str) -> str | None:
     unit = r"\s*[(\[]([^()\[\]]+)[)\]]|[_/ ](?!grad$|in$)(\w+)"
     found = re.fullmatch(rf"(?i)\s*(?:{stem})(?:{unit})\s*", name)

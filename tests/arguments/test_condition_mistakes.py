@@ -56,7 +56,7 @@ def tree():
         (lambda: col("g") > ["low", "top"], ValueError, "query 1 is not an ordered category"),
         (lambda: a == [1, 2, 3], ValueError, "3 values for 2 queries"),
         (lambda: a == np.eye(2), ValueError, "2 by 2 values"),
-        (lambda: a == query_col("a"), ValueError, "needs queries in a table"),
+        (lambda: a == query_col("a"), ValueError, "must be in a table"),
         (lambda: reduce(operator.or_, [a == 1] * 1025), ValueError, "at most 1,024"),
         (lambda: reduce(lambda x, _: ~(x & (a > 1)), range(40), a > 0), ValueError, "64 deep"),
     ],
