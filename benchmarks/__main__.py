@@ -23,6 +23,7 @@ SUITES = {
         "updates": "updates",
         "tables": "tables",
         "size": "size",
+        "neighbourhoods": "neighbourhoods",
         "conditions": "conditions",
         "large": "large billion",
     }.items()

@@ -127,7 +127,9 @@ def lacks_skipped_rows(contents: Contents) -> bool:
 
     A row may be skipped and have no slot, and then nothing tells it from one that is deleted.
     """
-    return not (contents.key is not None or contents.has_every_row or contents.summary.history.has_lost_rows)
+    return not (
+        contents.key is not None or contents.has_every_row or contents.summary.history.has_lost_rows
+    )
 
 
 def _spooled(name: str, given: Any, n: int, room: Room) -> dict[str, ColumnSpool]:

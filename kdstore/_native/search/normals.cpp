@@ -150,8 +150,7 @@ class Shapes : public NeighbourSink {
     }
     const Lanes divisor = max(counts, 1.0);
     KD_UNROLLED(axis, 3)
-    means[axis] = means[axis] / divisor,
-    out.diagonal[axis] = out.off[axis] = 0.0;
+    means[axis] = means[axis] / divisor, out.diagonal[axis] = out.off[axis] = 0.0;
     for (size_t i = 0; i < most; ++i) {
       Lanes own[3];
       KD_UNROLLED(axis, 3)
@@ -163,8 +162,7 @@ class Shapes : public NeighbourSink {
       }
     }
     KD_UNROLLED(axis, 3)
-    out.diagonal[axis] = out.diagonal[axis] / divisor,
-    out.off[axis] = out.off[axis] / divisor;
+    out.diagonal[axis] = out.diagonal[axis] / divisor, out.off[axis] = out.off[axis] / divisor;
   }
 
   const Forest& forest_;
