@@ -174,6 +174,14 @@ class col(_Named):
     def __ge__(self, value: object) -> Condition:
         return self._compared(">=", value)
 
+    def __sub__(self, other: Any) -> NoReturn:
+        raise TypeError(
+            f"{self!r} takes no arithmetic: move it to the other side, as in "
+            'col("a").between(query_col("a") - 1, query_col("a") + 1)'
+        )
+
+    __add__ = __mul__ = __truediv__ = __sub__
+
     def between(self, low: object, high: object) -> Condition:
         """Test for a value from `low` to `high`, both included."""
         return (self >= low) & (self <= high)
@@ -232,6 +240,16 @@ class query_col(_Named):
 
     def __sub__(self, constant: Any) -> "query_col":
         return self._shifted("-", constant)
+
+    def __eq__(self, other: Any) -> Any:
+        if isinstance(other, col):
+            return NotImplemented  # so that it is turned round
+        raise TypeError(
+            f"{self!r} compares only with a col, since each test is of a stored column: choose "
+            "among the queries before the call"
+        )
+
+    __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __eq__
 
     def _shifted(self, sign: str, constant: Any) -> "query_col":
         is_other = isinstance(constant, (_Expression, str, *BYTES)) or is_several(constant)

@@ -3,6 +3,7 @@
 A match passes such values on as they are, so this is only for a column that is to be stored.
 """
 
+import sys
 from collections.abc import Callable
 from decimal import Decimal
 from itertools import chain
@@ -50,6 +51,12 @@ def storable_objects(name: str, objects: Objects, count: int, convert: Convert) 
     first: Any = next(present, None)
     if type(first) in _SEQUENCES and getattr(first, "ndim", 1) == 1:
         return _vector_slices(name, objects, count, max(1, len(first)), convert)
+    if is_uuid(first):  # as text, like those of a file
+        texts = Slices(
+            lambda rows: Values.of_texts([is_uuid(x) and str(x) for x in objects(rows)]),
+            _OBJECT_BYTES,
+        )
+        return texts if all(map(is_uuid, present)) else None
     whole = scale = 0
     for item in () if first is None else chain([first], present):
         if type(item) is not int and not (isinstance(item, Decimal) and item.is_finite()):
@@ -66,6 +73,11 @@ def storable_objects(name: str, objects: Objects, count: int, convert: Convert) 
         return Values.of_texts(texts, ColumnType("decimal", digits=digits))
 
     return Slices(decimals, _OBJECT_BYTES)
+
+
+def is_uuid(item: Any) -> bool:
+    library = sys.modules.get("uuid")  # without which there can be none
+    return library is not None and isinstance(item, library.UUID)
 
 
 def _vector_slices(

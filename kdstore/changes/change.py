@@ -63,9 +63,14 @@ class Change(NamedTuple):
         given = {} if set_columns is None else named_columns(set_columns, "set_columns")
         return cls(append, delete, given, Options.checked(**options), condition, upsert is not None)
 
-    def with_rows_below(self, n: int) -> "Change":
+    def with_rows_below(self, n: int, key: str | None) -> "Change":
         """Check the rows to delete against the tree that they came from, before it is applied."""
-        return self._replace(delete=rows_to_delete(self.delete, "delete", n))
+        try:
+            return self._replace(delete=rows_to_delete(self.delete, "delete", n))
+        except (TypeError, ValueError) as error:
+            if key is not None:
+                error.args = (f"{error}. To delete by key, give col({key!r}).isin(keys)",)
+            raise
 
     @property
     def changes_rows(self) -> bool:
@@ -142,7 +147,7 @@ def changeable(snapshot: Snapshot) -> Contents:
 def updated(snapshot: Snapshot, change: Change) -> Snapshot:
     store = MemberStore(Workspace.in_memory(change.options.workers))
     before = migrated(changeable(snapshot), store)
-    after = change.with_rows_below(snapshot.n).merged(before, store)
+    after = change.with_rows_below(snapshot.n, before.key).merged(before, store)
     return Snapshot.of_contents(replace(after, name=IN_MEMORY), None)
 
 

@@ -57,7 +57,7 @@ def build_folder(data: Any, folder: str, options: Options, workspace: Workspace)
 def update(destination: Destination, change: Change, workspace: Workspace) -> Snapshot:
     with _lock_on(destination):
         latest = _latest(destination)
-        change = change.with_rows_below(destination.given.n if destination.given else latest.n)
+        change = change.with_rows_below((destination.given or latest).n, latest.contents.key)
         if destination.given and destination.given.digest != latest.digest:
             require_no_conflict(change, destination.given, latest)
         if not latest.is_folder:

@@ -66,22 +66,26 @@ def _test(
     if (relation := test.relation) == "is_missing":
         return source, None, _VALUE if is_negated else _GAP, 0, EQUAL
     is_order = relation[0] in "<>"
+    is_by_key = test.name == by_row.key and not is_order
+    if relation == "isin":
+        wanted, passes = operands.listed(test.operand), _EQUAL if is_negated else _ABOVE
+        if not is_by_key:
+            return source, operands.lookup(wanted), passes, 0, EQUAL
+        places = np.unique(by_row.find(wanted)[1])
+        return places[places >= 0], None, passes, 0, EQUAL
     floors: Any
     ties: Any
     if test._varies:
         assert per_query is not None
         floors, ties = operands.each(per_query(test), is_order)
-    elif test.name == by_row.key and not is_order:
-        wanted = operands.listed(test.operand if relation == "isin" else [test.operand])
-        places = np.unique(by_row.find(wanted)[1])
-        is_wanted = (relation != "!=") != is_negated
-        return places[places >= 0], None, _ABOVE if is_wanted else _EQUAL, 0, EQUAL
-    elif relation == "isin":
-        lookup = operands.lookup(operands.listed(test.operand))
-        return source, lookup, _EQUAL if is_negated else _ABOVE, 0, EQUAL
     else:
         floors, ties = operands.one(test.operand, is_order)
     passes = _PASSING[relation] ^ _VALUE * is_negated
+    if is_by_key and test._varies:
+        return None, None, passes, by_row.find(floors)[1], ties
+    if is_by_key:
+        places = by_row.find(operands.listed([test.operand]))[1]
+        return None, None, passes, int(places[0]) if len(places) else -1, ties
     if is_order and operands.type.ordered:
         return source, *_by_rank(test, operands, passes, floors, ties)
     if isinstance(floors, bytes):

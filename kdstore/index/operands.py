@@ -19,6 +19,7 @@ from kdstore._native import kernels
 from kdstore.arguments.columns import values_of
 from kdstore.arguments.conditions import BYTES
 from kdstore.arguments.numbers import bare
+from kdstore.arguments.storing import is_uuid
 from kdstore.arguments.units import converted, unit_name, unit_of
 from kdstore.columns.cells import decimal_text
 from kdstore.columns.packers import as_sort_keys, kind_of
@@ -28,6 +29,7 @@ from kdstore.columns.times import DURATIONS, MOMENTS, in_stored_unit, time_of
 from kdstore.columns.values import Values
 from kdstore.format.column_types import MOST_DIGITS, ColumnType
 from kdstore.support.arrays import FIRST_GAP, Array, Flags, is_missing_type
+from kdstore.support.unit_names import size_of
 
 BELOW, EQUAL, ABOVE, UNKNOWN = -1, 0, 1, 2
 
@@ -81,7 +83,7 @@ class Operands:
                 return self._one_by_one(flat, is_order)
         values = flat if isinstance(flat, Values) else values_of(f"{self.name}'s operand", flat)
         if values.type.unit and values.type.unit != self.type.unit:
-            data = np.array(self._converted(values.data, values.type.unit))
+            data = np.array(self._converted(values.data, unit_of(flat) or values.type.unit))
             values = Values(ColumnType.of(data.dtype), data, values.missing)
         return self._of_values(values, is_order, is_numpys)
 
@@ -203,7 +205,7 @@ class Operands:
         if isinstance(value, bytes) and not own.digits:
             with suppress(UnicodeDecodeError):  # and then it is refused below
                 value = value.decode()
-        if own.name == "text" and isinstance(value, str):
+        if own.name == "text" and (isinstance(value, str) or is_uuid(value)):
             return str(value)
         if kind in "mM" and isinstance(value, (str, *(MOMENTS if kind == "M" else DURATIONS))):
             return self._ticks(value)
@@ -217,6 +219,11 @@ class Operands:
         raise TypeError(f"column {self.name!r} is {own}, which does not compare with {value!r:.80}")
 
     def _converted(self, numbers: Array, unit: Any) -> list[Any]:
+        # A table's column has only its unit's name, which astropy may know though we do not.
+        library = sys.modules.get("astropy.units")
+        if library and isinstance(unit, str) and not size_of(unit):
+            with suppress(ValueError):
+                unit = library.Unit(unit)
         own = converted(numbers, unit, self.type.unit, f"a value for {self.name!r}").tolist()
         # Without the last digit's error, so that 1.001 km is 1001 m.
         return list(own) if unit_name(unit) == self.type.unit else [float(f"{x:.15g}") for x in own]
@@ -268,7 +275,7 @@ class Operands:
         """Do as `_floor` does for a column that is stored as bytes, and return those."""
         if not self.type.digits:
             return value.encode(errors="surrogatepass") if isinstance(value, str) else value, True
-        scale = self.type.digits[1]
+        scale, value = self.type.digits[1], as_written(value)
         # Written out in full, 1E+999999999 or its inverse would fill the memory.
         if -_BEYOND_DECIMALS < value < _BEYOND_DECIMALS:
             least = Fraction(1, 10 * _BEYOND_DECIMALS)
@@ -281,6 +288,11 @@ class Operands:
         steps, rest = divmod(number * 10**scale, 1)
         floor = Decimal(f"{steps}E-{scale}")
         return decimal_text(floor, (MOST_DIGITS + 1 + scale, scale)).encode(), not rest
+
+
+def as_written(number: Any) -> Any:
+    """Take a float for its shortest decimal, since whoever writes 9.99 for a price means that."""
+    return Decimal(repr(number)) if type(number) is float and math.isfinite(number) else number
 
 
 def _is_gap(value: Any) -> bool:

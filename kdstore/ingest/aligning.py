@@ -107,9 +107,8 @@ def _by_position(
     if not (geometry.axes or geometry.spherical or is_as_many):
         has_axes = f"the index has vectors of length {geometry.m}"
     advice = f"; {option} names the coordinates" if use == "match" else ""
-    raise ValueError(
-        f"{source.label} has the columns {naming.listing(names)}, but {has_axes}{advice}"
-    )
+    listed = naming.listing(names or source.names or ())
+    raise ValueError(f"{source.label} has the columns {listed}, but {has_axes}{advice}")
 
 
 def _refuse_stale_columns(source: TableSource, columns: list[int], geometry: Geometry) -> None:

@@ -13,7 +13,7 @@ from kdstore.arguments.conditions import Condition, require_single_values
 from kdstore.index.by_row import MANY_LINES, ByRow
 from kdstore.index.row_flags import passing_rows
 from kdstore.index.snapshot import Snapshot
-from kdstore.results.restriction import Restriction
+from kdstore.results.restriction import Restriction, count_all
 from kdstore.support.arrays import Bytes, Ints, read_only
 from kdstore.support.forks import late_import, once
 
@@ -48,8 +48,7 @@ class ConditionView(Snapshot):
 
     def live_count(self) -> int:
         if self._count is None:
-            ends = np.full(self.geometry.m, np.inf)
-            self._count = int(self.searcher.count_in_boxes(-ends, ends, None, 1))
+            self._count = count_all(self.searcher, self.geometry)
         return self._count
 
     def by_row(self) -> ByRow:

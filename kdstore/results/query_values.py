@@ -18,6 +18,7 @@ from kdstore.columns.times import DURATIONS, in_stored_unit, time_of
 from kdstore.columns.values import Values
 from kdstore.format.column_types import ColumnType
 from kdstore.format.geometry import Geometry
+from kdstore.index.operands import as_written
 from kdstore.index.snapshot import Snapshot
 from kdstore.ingest.adapters import frame_of
 from kdstore.ingest.batches import as_queries
@@ -28,6 +29,7 @@ from kdstore.support.forks import once
 from kdstore.support.unit_names import radius_unit_in
 
 _INT64 = np.iinfo(np.int64)
+_SMALL = 2**32  # below it, a float still holds a fraction that is added to an integer
 
 
 @dataclass
@@ -158,7 +160,10 @@ def _shifted(values: Values, constant: Any, subtracts: bool, operand: query_col)
     if own.length or not (kind in "iuf" or own.digits) or not hasattr(constant, "as_integer_ratio"):
         raise TypeError(f"{operand!r} cannot be worked out, since the column is {own}")
     constant = -constant if subtracts else constant
-    if kind == "f" or (kind in "iu" and isinstance(constant, float)) or not math.isfinite(constant):
+    if kind != "f" and isinstance(constant, float) and constant.is_integer():
+        constant = int(constant)
+    is_small = kind in "iu" and np.abs(values.data[present].astype(np.float64)).max() < _SMALL
+    if kind == "f" or (is_small and isinstance(constant, float)) or not math.isfinite(constant):
         data = np.asarray(values.to_numpy(), np.float64) + float(constant)
         return Values(ColumnType("float64", own.unit), data, values.missing)
     if kind in "iu" and isinstance(constant, int):
@@ -166,5 +171,7 @@ def _shifted(values: Values, constant: Any, subtracts: bool, operand: query_col)
         if all(_INT64.min <= y <= _INT64.max for x in ends for y in (x, constant, x + constant)):
             data = values.data.astype(np.int64) + constant
             return Values(ColumnType("int64", own.unit), data, values.missing)
-    exact = (x if x is None else Fraction(x) + Fraction(constant) for x in values.to_list())
+    exact = (
+        x if x is None else Fraction(x) + Fraction(as_written(constant)) for x in values.to_list()
+    )
     return Values(ColumnType("fractions", own.unit), np.fromiter(exact, object), values.missing)

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import numpy as np
+
 from kdstore._native import kernels
 from kdstore.arguments.conditions import Condition, Test, condition_in
+from kdstore.format.geometry import Geometry
 from kdstore.index.filters import PerQuery, compiled
 from kdstore.index.snapshot import Snapshot
 from kdstore.support.forks import late_import
@@ -61,6 +64,12 @@ class Restriction:
     def _search(self, x: Any, options: tuple[Any, ...], first: int, *, may_give_up: bool) -> Any:
         engine = self._base.placed_engine().filtered(self._filter, first, may_give_up)
         return engine.nearest_to_own(*options) if x is ... else engine.nearest(x, *options)
+
+
+def count_all(engine: kernels.Engine, geometry: Geometry) -> int:
+    """Count the points that pass an engine's filter, with no flags for them all."""
+    ends = np.full(geometry.m, np.inf)
+    return int(engine.count_in_boxes(-ends, ends, None, 1))
 
 
 def _label_test(condition: Condition, snapshot: Snapshot) -> Test | None:

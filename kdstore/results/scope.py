@@ -1,5 +1,6 @@
 """Which rows the queries of a join may match: how many, how near, and passing what condition."""
 
+import copy
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -11,12 +12,16 @@ from kdstore.arguments import scalars
 from kdstore.arguments.conditions import condition_in, is_several
 from kdstore.index.filters import require_names
 from kdstore.index.snapshot import Snapshot
+from kdstore.results import neighbourhoods
 from kdstore.results.hits import Hits, radius_pieces
 from kdstore.results.lines import Lines
 from kdstore.results.queries import Queries
-from kdstore.results.restriction import Restriction
+from kdstore.results.restriction import Restriction, count_all
 from kdstore.support.arrays import Floats
 from kdstore.support.forks import late_import
+
+# With more, it pays to count the rows that pass before making room for so many for each query.
+_MANY_NEIGHBOURS = 1 << 12
 
 
 class Scope:
@@ -47,6 +52,9 @@ class Scope:
         if k is not None and (k := scalars.whole_number(k, "k")) < 1:
             raise ValueError(f"k must be at least 1, or None for all within the radius; not {k}")
         self._radius, live = radius, snapshot.searcher.live_count
+        is_tested = self._restriction is not None or snapshot.condition is not None
+        if k and k > _MANY_NEIGHBOURS and is_tested:
+            live = count_all(self.engine(), snapshot.geometry)
         self._k = k and max(1, min(k, live))
         self._may_lack = not (
             live and radius is None and where is None and snapshot.condition is None
@@ -68,8 +76,7 @@ class Scope:
 
         coming, snapshot = next(batches, None), self._snapshot
         while (queries := coming) is not None:
-            coming, own = next(batches, None), object.__new__(Scope)
-            vars(own).update(vars(self))
+            coming, own = next(batches, None), copy.copy(self)
             operands = QueryValues.of_batch(queries, coming is None, data, snapshot.geometry)
             if self._where_varies:
                 own._restriction = Restriction(snapshot, self._where, operands)
@@ -83,6 +90,22 @@ class Scope:
 
     def counts(self, points: Floats) -> Any:
         return self.engine().count_in_balls(points, self._radius, self._p, None, self._workers)
+
+    def aggregates(self, points: Floats, name: str | None, how: str, power: float) -> Floats:
+        """Return an aggregate of a column or an axis for each query; of distances for None."""
+        snapshot, radius, workers = self._snapshot, self._radius, self._workers
+        engine = self.engine() if self._restriction else snapshot.settled().placed_engine()
+        return engine.aggregate(
+            points,
+            None if name is None else neighbourhoods._source_of(name, snapshot),
+            neighbourhoods._AGGREGATIONS.index(how),
+            neighbourhoods._neighbours(self._k, radius, snapshot, workers),
+            None if radius is None else np.array(radius, ndmin=1),
+            power,
+            self._p,
+            workers,
+            None,
+        )
 
     def in_box(self, low: Floats, high: Floats) -> Lines:
         return Lines.of_hits(

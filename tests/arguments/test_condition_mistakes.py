@@ -42,6 +42,8 @@ def tree():
         (lambda: a == {1, 2}, TypeError, "isin"),
         (lambda: a.isin(pd.DataFrame({"a": [1]})), TypeError, "not a table"),
         (lambda: col("t") == b"\xff", TypeError, "text, which does not compare"),
+        (lambda: (a == 1) | (query_col("a") == 0), TypeError, "only with a col"),
+        (lambda: abs(a - query_col("a")) < 1, TypeError, "between"),
         (lambda: a.isin("ab"), TypeError, "several values"),
         (lambda: a.isin(query_col("a")), TypeError, "several values"),
         (lambda: a.isin(range(10**9)), ValueError, "at most 100,000,000"),

@@ -1,8 +1,10 @@
 """Each live row has a key of its own, by which it is found and replaced."""
 
+import operator
 import os
 import pickle
 import subprocess
+import uuid
 
 import numpy as np
 import pandas as pd
@@ -570,3 +572,27 @@ def test_an_empty_cell_is_a_missing_key(tmp_path):
     (file := tmp_path / "a.csv").write_text("x,y,id\n0,0,a\n1,1,\n")
     with pytest.raises(ValueError, match="missing in row 1"):
         KDTree(kdstore.read(file), key="id")
+
+
+def test_uuids_are_keys_of_text():
+    ids = [uuid.UUID(int=x) for x in range(3)]
+    tree = KDTree([[0], [1]], columns={"id": ids[:2]}, key="id")
+    tree = tree.updated(upsert=[[5]], columns={"id": ids[:1]})
+    assert (tree.find(ids).tolist(), tree.find(str(ids[1]))) == ([2, 1, 3], 1)
+
+
+def test_keys_given_as_rows_to_delete_get_advice():
+    with pytest.raises(TypeError, match=r"col\('id'\).isin"):
+        KDTree([[0]], columns={"id": ["007"]}, key="id").updated(delete=["007"])
+
+
+@pytest.mark.parametrize("relation", [operator.eq, operator.ne])
+def test_a_key_compares_as_a_plain_copy_of_it_does(start, relation):
+    tree = start(
+        np.arange(300.0)[:, None], columns={"id": range(300), "copy": range(300)}, key="id"
+    )
+    x, each = np.zeros((6, 1)), [7, 7.5, -1, 2**70, np.nan, None]
+    for operand in (*each[:-1], each):
+        ours, theirs = (relation(col(name), operand) for name in ("id", "copy"))
+        for both in ((ours, theirs), (~ours, ~theirs)):
+            assert len({tuple(tree.count_radius(x, 999, where=own)) for own in both}) == 1

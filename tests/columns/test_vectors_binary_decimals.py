@@ -140,6 +140,7 @@ def test_decimals_compare_as_in_python(start, rng, distinct):
     operands += [values[0], Decimal("9.500"), 10**400, -np.inf, Decimal("1E+999999999")]
     operands += [Decimal("-1E-999999999"), Decimal("9.5000000000000000000000000000000000001")]
     plain = [x.item() if isinstance(x, np.generic) else x for x in operands]
+    plain[2] = Decimal("0.1")  # as the float is written
     for operand, number in zip(operands, plain, strict=True):
         for relation in RELATIONS:
             expected = [*(relation(x, number) for x in values), False]

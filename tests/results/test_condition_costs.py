@@ -111,3 +111,9 @@ def test_closing_unmaps_the_file_at_once(rng, path):
             assert str(path) not in maps.read()
     finally:
         gc.enable()
+
+
+def test_a_huge_k_takes_room_only_for_what_passes(places):
+    where, x = col("score") > 0.99999, np.zeros((100_000, 2))
+    lines = len(x) * places.where(where).n_indexed
+    assert len(places.match(x, 10**9, where=where, columns=[])["index"]) == lines

@@ -176,6 +176,7 @@ def test_a_sum_is_rounded_once(rng):
     ):
         tree = KDTree(np.zeros((len(values), 1)), columns={"a": values})
         assert tree.aggregate([0], "a", "sum", radius=0) == float(sum(map(Fraction, values)))
+    assert KDTree([[0], [0]], columns={"a": [1e308] * 2}).aggregate([0], "a", k=2) == 1e308
     tree = KDTree([[0], [1], [2]], columns={"a": [np.inf, 1, -np.inf]})
     assert_array_equal(
         tree.aggregate([[0], [1], [2]], "a", "sum", radius=1), [np.inf, np.nan, -np.inf]

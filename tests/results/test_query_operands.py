@@ -121,6 +121,10 @@ def test_chunks_take_their_own_parts_of_an_array(rng):
         (np.array([-128, 127], "i1"), np.array([127, 100], "i1"), 27, [2, 1]),
         ([1, 2], [0.5, 1.25], 0.5, [0, 2]),
         ([Decimal("0.3"), Decimal("1.0")], [Decimal("0.1"), None], Decimal("0.2"), [0, 2]),
+        ([Decimal("0.3"), Decimal("1.1")], [Decimal("0.2"), Decimal("1.0")], 0.1, [0, 1]),
+        ([2**60 + 1, 2**60 + 2], [2**60, 2**60 + 1], 1.0, [0, 1]),
+        ([2**60, 2**60 + 1], [2**60, 2**60 + 1], 0.5, [2, 2]),
+        ([1, 2] * units.mJy, [0.001, 0.002] * units.Jy, 0, [0, 1]),
         ([1500, 2000] * units.m, [1, 1.5] * units.km, 500 * units.m, [0, 1]),
         (np.array([1, 2], "M8[D]"), np.array([0, 1], "M8[D]"), timedelta(hours=24), [0, 1]),
         (
@@ -165,3 +169,9 @@ def test_a_file_of_queries_has_the_columns_that_it_keeps(tmp_path):
     assert tree.match(kdstore.read(file, keep=["band"]), where=same)["index"].tolist() == [1, 0]
     with pytest.raises(ValueError, match="told to keep"):
         tree.match(kdstore.read(file), where=same)
+
+
+def test_a_float_means_the_decimal_that_it_is_written_as():
+    tree, price = KDTree([[0], [1]], columns={"p": [Decimal("9.99"), Decimal("19.99")]}), col("p")
+    assert tree.where((price >= 9.99) & ~(price > 19.99)).n_indexed == 2
+    assert tree.query(np.zeros((20, 1)), where=np.full(20, 19.99) == price)[1].tolist() == [1] * 20

@@ -14,7 +14,7 @@ void ExactSum::carry() {
   uncarried_ = 0;
 }
 
-double ExactSum::take() {
+double ExactSum::take(double divisor) {
   const double unbounded = std::exchange(unbounded_, 0);
   if (first_ > last_) return unbounded;
   carry();
@@ -31,7 +31,9 @@ double ExactSum::take() {
     }
   }
   first_ = kDigits, last_ = 0;
-  return unbounded ? unbounded : std::ldexp(double(leading | has_more), 32 * int(scale) - 1075);
+  if (unbounded) return unbounded;
+  const double rounded = leading | has_more, sum = std::ldexp(rounded, 32 * int(scale) - 1075);
+  return std::isinf(sum) ? std::ldexp(rounded / divisor, 32 * int(scale) - 1075) : sum / divisor;
 }
 
 }  // namespace kd

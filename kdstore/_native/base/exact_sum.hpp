@@ -20,8 +20,8 @@ class ExactSum {
     if (KD_UNLIKELY(++uncarried_ == kMostUncarried)) carry();
   }
 
-  // Returns the nearest double, and starts again from zero.
-  double take();
+  // Returns the nearest double over a divisor, and starts again from zero.
+  double take(double divisor);
 
  private:
   static constexpr unsigned kDigits = 72, kMostUncarried = 1024;

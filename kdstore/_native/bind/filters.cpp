@@ -114,7 +114,9 @@ u32 GivenFilter::add_source(nb::handle given, nb::handle lookup, unsigned passes
   KeySource source = {KeySource::kListed};
   if (!lookup.is_none()) source.lookup = &nb::cast<const Lookup&>(lookup);
   const bool is_of_texts = source.lookup && source.lookup->is_of_texts;
-  if (PyLong_Check(given.ptr())) {
+  if (given.is_none()) {
+    source.kind = KeySource::kPlace;
+  } else if (PyLong_Check(given.ptr())) {
     source.kind = KeySource::kAxis, source.axis = nb::cast<int>(given);
     require(source.axis >= 0 && !is_of_texts);
   } else if (nb::isinstance<Field>(given)) {

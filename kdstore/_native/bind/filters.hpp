@@ -9,7 +9,8 @@ namespace kd {
 
 // It is made from nested tuples. A junction is (whether any part will do, its parts), and a test is
 // (source, lookup or None, the outcomes that pass, key, tie). The key and the tie may be arrays,
-// for each query. A source is a Field, the number of an axis, or an array of rising places.
+// for each query. A source is a Field, the number of an axis, an array of rising places, or None
+// for each slot's own place.
 class GivenFilter : public Filter {
  public:
   explicit GivenFilter(nb::tuple tree) : tree_(std::move(tree)) { add(tree_, 0); }

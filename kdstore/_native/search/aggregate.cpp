@@ -106,9 +106,10 @@ class Total {
 
   // Returns it, and starts again.
   double take() {
-    const double found = adds_ ? sum_.take() : std::exchange(least_, kInfinity) * sign() + 0.0;
     const u64 count = std::exchange(count_, 0);
-    return !count ? wanted_.of_nothing() : wanted_.how == Aggregate::kMean ? found / count : found;
+    if (!count) return wanted_.of_nothing();
+    if (adds_) return sum_.take(wanted_.how == Aggregate::kMean ? count : 1);
+    return std::exchange(least_, kInfinity) * sign() + 0.0;
   }
 
  private:

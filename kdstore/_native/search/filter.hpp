@@ -15,6 +15,7 @@ struct KeySource {
     kGaps,    // a column's gaps; the keys are 0
     kAxis,    // the keys of a coordinate, or their places in a lookup
     kListed,  // 1 for some slots, and 0 for the others
+    kPlace,   // each slot's own place
   } kind;
   const Shelf<Column>* columns = nullptr;
   const Lookup* lookup = nullptr;

@@ -1,5 +1,7 @@
 #include "search/slot_keys.hpp"
 
+#include <numeric>
+
 namespace kd {
 namespace {
 
@@ -27,6 +29,7 @@ void SlotKeys::read(const Holder& holder, u64 number, Block& out) {
     return;
   }
   const u64 start = first_place_in(holder.number) + first;
+  if (source_.kind == KeySource::kPlace) return std::iota(out.keys, out.keys + count, start);
   auto place = std::lower_bound(source_.places.begin(), source_.places.end(), start);
   for (; place != source_.places.end() && *place < start + count; ++place) {
     out.keys[*place - start] = 1;
@@ -87,13 +90,12 @@ void SlotKeys::read_axis(const Tree& tree, u64 first, size_t count, Block& out) 
 Summary SlotKeys::summary(const Holder& holder, int tier, u64 parent) const {
   const Tree& tree = *holder.tree;
   Summary found = {kLeastKey, kGreatestKey, Summary::kHasValues};
+  const u64 first = first_place_in(holder.number) + tree.group_start(tier, parent);
+  const u64 end = first_place_in(holder.number) + tree.group_start(tier, parent + 1);
+  if (source_.kind == KeySource::kPlace) return {i64(first), i64(end - 1), Summary::kHasValues};
   if (source_.kind == KeySource::kListed) {
-    const u64 start = first_place_in(holder.number);
-    const auto next = std::lower_bound(source_.places.begin(), source_.places.end(),
-                                       start + tree.group_start(tier, parent));
-    const bool has_any =
-        next != source_.places.end() && *next < start + tree.group_start(tier, parent + 1);
-    return {0, has_any, Summary::kHasValues};
+    const auto next = std::lower_bound(source_.places.begin(), source_.places.end(), first);
+    return {0, next != source_.places.end() && *next < end, Summary::kHasValues};
   }
   if (source_.kind == KeySource::kAxis) {
     const unsigned lanes = tier ? 0xFF : first_bits(tree.nodes_in(0));
