@@ -47,6 +47,7 @@ PRIVATE_NAMES = {
     "format.column_types": "ColumnType",
     "format.geometry": "Geometry",
     "format.sources": "NO_MARK",
+    "index.row_flags": "passing_rows",
     "index.source_files": "matching rows_from",
     "ingest.adapters": "frame_of named_columns",
     "ingest.arrays": "ArraySource",
@@ -62,7 +63,7 @@ PRIVATE_NAMES = {
     "readers.text.numbers": "is_number",
     "results.headings": "MATCH_NAMES free_names",
     "results.lines": "Lines Wanted",
-    "results.matching": "Match counts_table",
+    "results.matching": "Aggregate Match summary_table",
     "results.table": "with_float32_axes",
 }
 NATIVE_LAYERS = [["bind"], ["search", "build"], ["tree"], ["base"]]

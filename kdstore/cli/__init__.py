@@ -6,10 +6,12 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from kdstore import FormatError
+from kdstore import ConflictError, FormatError
 from kdstore.cli.parser import parse
 from kdstore.cli.terminal import say
 from kdstore.support.cleanup import releases_on_failure
+
+_ERRORS = ConflictError, FormatError, ImportError, MemoryError, OSError, TypeError, ValueError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -30,7 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGPIPE
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    except (FormatError, ImportError, MemoryError, OSError, TypeError, ValueError) as error:
+    except _ERRORS as error:
         cause = str(error) or type(error).__name__
         if isinstance(error, OSError) and error.strerror:
             cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib import colormaps, dates
-from matplotlib.colors import LogNorm, Normalize
+from matplotlib.colors import LogNorm, Normalize, hsv_to_rgb
 from matplotlib.lines import Line2D
 
 from kdstore.format.column_types import ColumnType
@@ -20,6 +20,9 @@ _OTHERS, _MISSING = "darkgrey", "gainsboro"
 _SKEWED = 100
 
 _MOST_LABEL_CHARACTERS = 24
+
+# Multiples of these spread evenly from 0 to 1, so labels with near numbers get unlike colours.
+_HUE_STEP, _SHADE_STEP = (5**0.5 - 1) / 2, 2**0.5 - 1
 
 
 def scatter_by_value(
@@ -36,6 +39,28 @@ def scatter_by_value(
         _with_legend(panel, points, plain.tolist(), own, bool(missing.any()), label, style)
     else:
         _with_scale(panel, points, plain, label, style)
+
+
+def scatter_clusters(
+    panel: Any, points: Array, labels: Array, title: str, style: dict[str, Any]
+) -> None:
+    """Give each cluster a colour, over the noise in grey. The legend names only the largest."""
+    missing, labels = np.ma.getmaskarray(labels), np.asarray(labels)
+    is_noise = ~missing & (labels == -1)
+    is_member = ~missing & ~is_noise
+    clusters, own, sizes = np.unique(labels[is_member], return_inverse=True, return_counts=True)
+    largest = np.argsort(-sizes, kind="stable")[: len(_COLOURS)]
+    hues, shades = clusters * _HUE_STEP % 1, clusters * _SHADE_STEP % 1
+    colours = hsv_to_rgb(np.stack([hues, 0.9 - 0.45 * shades, 0.6 + 0.4 * shades], axis=1))
+    colours[largest] = np.array(_COLOURS)[: len(largest), :3]
+    panel.scatter(*points[missing].T, color=_MISSING, **style)
+    panel.scatter(*points[is_noise].T, color=_OTHERS, **style)
+    panel.scatter(*points[is_member].T, c=colours[own], **style)
+    key: list[tuple[str, Any]] = [(str(clusters[i]), colours[i]) for i in largest]
+    key += [(f"{len(clusters) - len(key):,} smaller", "none")] * (len(clusters) > len(key))
+    key += [("noise", _OTHERS)] * bool(is_noise.any())
+    key += [("missing", _MISSING)] * bool(missing.any())
+    _add_legend(panel, key, title)
 
 
 def _with_legend(
@@ -59,6 +84,10 @@ def _with_legend(
     key = [(printable(str(item))[:_MOST_LABEL_CHARACTERS], x) for item, x in colours.items()]
     key += [(f"{len(counts) - len(colours):,} others", _OTHERS)] * (len(counts) > len(colours))
     key += [("missing", _MISSING)] * has_gaps
+    _add_legend(panel, key, label)
+
+
+def _add_legend(panel: Any, key: list[tuple[str, Any]], label: str) -> None:
     handles = [Line2D([], [], linestyle="", marker="o", color=colour) for _, colour in key]
     # A label that starts with an underscore would be left out, so they are set afterwards.
     legend = panel.legend(

@@ -11,12 +11,11 @@ from typing import Any
 
 import kdstore
 from kdstore import Condition, col, query_col
-from kdstore.cli.index import axes_of, geometry_of, name_and_type
+from kdstore.cli.fields import field_called, fields_called
+from kdstore.cli.index import name_and_type
 from kdstore.cli.literals import QUOTED, Field, constant_in, unquoted, value_in
 from kdstore.cli.query_columns import QueryColumn, QueryColumns
 from kdstore.cli.text_guard import refuse_as_text
-from kdstore.format.column_types import ColumnType
-from kdstore.ingest.names import listing, matches
 
 _RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
     ">=": operator.ge,
@@ -69,7 +68,7 @@ class _Parser:
                 f'"name is missing"; not {text!r}. Quote it, or the shell takes < and > for itself'
             )
         # A name may have a sign in it, or the word "in".
-        known = (x for x in splits if self._fields(unquoted(text[: x.start()])))
+        known = (x for x in splits if fields_called(self._tree, unquoted(text[: x.start()])))
         split = next(known, min(splits, key=re.Match.start))
         field, rest = self._field(unquoted(text[: split.start()])), text[split.end() :].strip()
         if split.re is _WORDS and split["gap"]:
@@ -84,24 +83,9 @@ class _Parser:
         test = self._one_of(field, rest, text)
         return ~test if split["outside"] else test
 
-    def _fields(self, name: str) -> list[Field]:
-        """Find the columns that a name could mean, or else the axes."""
-        tree = self._tree
-        stored = [Field(x.name, x.column_type) for x in tree.columns.values()]
-        of_axes = ColumnType(tree.dtype.name, geometry_of(tree).coordinate_unit)
-        fields = stored + [Field(x, of_axes) for x in axes_of(tree)]
-        found = matches(name, [x.name for x in fields])
-        return [fields[i] for i in [i for i in found if i < len(stored)] or found]
-
     def _field(self, name: str) -> Field:
-        if len(found := self._fields(name)) == 1:
-            return found[0]
-        names = list(self._tree.columns)
-        own = f"its columns are {listing(names)}" if names else "build --keep stores columns"
-        own += f", and its axes are {listing(axes_of(self._tree))}"
-        if name.startswith("query."):
-            own = 'a column of the queries goes after the sign, as in "band==query.band"'
-        raise ValueError(f"--where: the index has no column {name!r}; {own}")
+        advice = 'a column of the queries goes after the sign, as in "band==query.band"'
+        return field_called(self._tree, name, "--where", advice * name.startswith("query."))
 
     def _comparison(self, field: Field, sign: str, typed: str, text: str) -> Condition:
         _require_one_value(typed, text)

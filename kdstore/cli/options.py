@@ -1,6 +1,7 @@
 """Each command's summary, options and examples."""
 
 from argparse import BooleanOptionalAction
+from functools import partial
 from typing import Any, NamedTuple
 
 from kdstore.cli import values
@@ -71,12 +72,9 @@ _NEIGHBOURS = [
         action="append",
     ),
     Option("-k N", "how many neighbours (default: 1)", type=values.count),
-    Option(
-        "--radius R",
-        "all within R, or with -k the nearest of them; may have a unit, as 5km or 2arcsec",
-        type=values.distance,
-    ),
 ]
+_RADIUS = "all within R, or with -k the nearest of them; may have a unit, as 5km or 2arcsec"
+_NORM = Option("-p", "the Minkowski norm, from 1 to inf (default: 2)", type=float, default=2)
 READING = [
     Option(
         "--axes NAMES",
@@ -171,8 +169,18 @@ _REMOVE = [
 _QUERY = [
     Option("inputs FILE", "files of query points; - is standard input", nargs="*", default=[]),
     *_NEIGHBOURS,
+    Option(
+        "--radius R",
+        f"{_RADIUS}. Or the name of a column of the query files, which has each query's own",
+        type=values.distance_or_column,
+    ),
+    Option(
+        "--unique",
+        "match each query and each row at most once, taking the nearest pairs in --radius first",
+        action="store_true",
+    ),
     _BOX,
-    Option("-p", "the Minkowski norm, from 1 to inf (default: 2)", type=float, default=2),
+    _NORM,
     Option(
         "--where CONDITION",
         f"{_CONDITIONS}. query.NAME is a column of the query files, as in "
@@ -190,6 +198,45 @@ _QUERY = [
     Option("--coordinates", "add those of the neighbours", action="store_true"),
     Option("--how", "left keeps a line for a query with no neighbour", **_JOINS),
     Option("--count", "for each query, only how many points it finds", action="store_true"),
+    *(
+        Option(
+            f"--{how} NAMES",
+            f"for each query, the {word} of these columns, axes or distance over its neighbours",
+            type=partial(values.aggregates, how),
+            action="extend",
+            dest="aggregates",
+        )
+        for how, word in {"sum": "sum", "mean": "mean", "min": "least", "max": "greatest"}.items()
+    ),
+    Option("--power P", "weight each --mean by 1 / distance ** P", type=values.power),
+    *_OUTPUT,
+]
+_CLUSTER = [
+    Option(
+        "--radius R",
+        "the greatest distance between neighbours; may have a unit, as 50cm or 2arcsec",
+        type=values.distance,
+        required=True,
+    ),
+    Option(
+        "--min-samples N",
+        "a core point has N within R, itself included, as in DBSCAN; the default of 1 gives "
+        "friends-of-friends",
+        type=values.count,
+        default=1,
+    ),
+    Option("--min-size N", "a cluster of fewer points is noise", type=values.count, default=1),
+    _NORM,
+    _WHERE,
+    Option("--store NAME", "store the labels in the index as this column, and write no table"),
+    Option("--replace", "let --store replace a column that the index has", action="store_true"),
+    Option(
+        "--columns NAMES",
+        "stored columns to add to the table, with commas, or all, or all,-NAME",
+        type=values.names,
+        action="extend",
+    ),
+    Option("--coordinates", "add those to the table", action="store_true"),
     *_OUTPUT,
 ]
 _FIND = [
@@ -198,6 +245,16 @@ _FIND = [
     _COLUMNS,
     Option("--how", "left keeps a line for a key that is absent", **_JOINS),
     *_OUTPUT,
+]
+_EXPORT = [
+    Option(
+        "-o --output FILE",
+        "a .csv, .jsonl, .parquet, .fits, .las, .laz or .kds file; - is CSV on standard output",
+        required=True,
+    ),
+    *_OUTPUT[1:],
+    Option("--scale STEP", "for LAS and LAZ, round the coordinates to such steps", type=float),
+    Option("--memory SIZE", "a budget such as 512MB; default: 1GB, or half of what is free"),
 ]
 _PLOT = [
     Option("-o --output IMAGE", "a .png, .svg or .pdf file", required=True),
@@ -209,8 +266,15 @@ _PLOT = [
         default=5,
     ),
     Option("--color COLUMN", "colour the points by a stored column, or an axis"),
+    Option(
+        "--labels",
+        "whether the integers of --color are labels of clusters, with -1 for noise, or amounts; "
+        "default: as they seem",
+        action=BooleanOptionalAction,
+    ),
     _WHERE,
     *_NEIGHBOURS,
+    Option("--radius R", _RADIUS, type=values.distance),
 ]
 
 COMMANDS = {
@@ -255,12 +319,31 @@ COMMANDS = {
             "cities.kds visits.csv --carry all --coordinates --how left -o joined.csv",
             'cities.kds --box -34,151,-33,152 --where "population>=1e5"',
             'stars.kds seen.csv --radius 2arcsec --where "band==query.band"',
+            "stars.kds seen.csv --radius error --unique",
+            "cities.kds visits.csv --radius 25km --count --sum population",
+        ],
+    ),
+    "cluster": Command(
+        "group the points that lie near each other, by DBSCAN or friends-of-friends",
+        [_INDEX, *_CLUSTER, _MEMORY, _WORKERS],
+        [
+            "cities.kds --radius 10km --min-size 5 --columns name -o groups.csv",
+            "survey.kds --radius 0.5 --min-samples 10 --store cluster",
         ],
     ),
     "find": Command(
         "look rows up by their keys",
         [_INDEX, *_FIND],
         ["places 2988507 2147714", "places --key-file ids.txt -o found.parquet"],
+    ),
+    "export": Command(
+        "write the rows to a table, a point cloud or a new index",
+        [_INDEX, *_EXPORT, _WHERE, _BOX, _COLUMNS, _WORKERS],
+        [
+            'cities.kds -o large.parquet --where "population>=1e6"',
+            "cities.kds -o sydney.kds --box -34,151,-33,152 --columns name",
+            "survey.kds -o survey.laz",
+        ],
     ),
     "info": Command(
         "describe an index, and what each part of it takes",

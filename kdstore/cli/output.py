@@ -1,4 +1,4 @@
-"""Writes the tables of `query` and `find`: to a terminal, a pipe or a file."""
+"""Writes the commands' tables: to a terminal, a pipe or a file."""
 
 import argparse
 import sys
@@ -48,7 +48,8 @@ def write(
     elif options.output == "-":
         write_csv(sys.stdout.buffer, pieces, options.raw)
     else:
-        writer = writer_for(options.output, raw=options.raw, may_have_gaps=options.how == "left")
+        is_left = getattr(options, "how", None) == "left"
+        writer = writer_for(options.output, raw=options.raw, may_have_gaps=is_left)
         with output_file(options.output, [options.index, *inputs]) as file:
             writer(file, pieces)
     if sys.stdout:  # so that a closing note comes last

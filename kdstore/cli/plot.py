@@ -33,7 +33,7 @@ with needs("plot"):
     from matplotlib.figure import Figure
     from matplotlib.patches import Rectangle
 
-    from kdstore.cli.colours import scatter_by_value
+    from kdstore.cli.colours import scatter_by_value, scatter_clusters
 
 
 # Each sampled point of a huge file costs a disk read, so such a file gets fewer.
@@ -47,11 +47,16 @@ _MOST_LINKS = 200
 # More numbers than this are hardly the codes of classes.
 _MOST_CODES = 30
 
+# So many of a column's first rows tell whether it has the labels of clusters.
+_TELLING_ROWS = 100_000
+
 
 def run(options: argparse.Namespace) -> None:
     kind = os.path.splitext(options.output)[1].lower().lstrip(".")
     if kind not in ("png", "svg", "pdf"):
         raise ValueError(f"the name after -o must end in .png, .svg or .pdf: {options.output}")
+    if options.labels is not None and not options.color:
+        raise ValueError("--labels says what the column of --color holds; give one")
     tree = kdstore.open(options.index)
     queries = typed_points(tree, "--point", options.point)
     if options.radius is not None:
@@ -172,10 +177,32 @@ class _Picture:
             texts = set(filter(None, values.tolist())) if own_type == ColumnType("text") else ()
             if len(texts) > _MOST_CODES and all(map(is_number, texts)):
                 say(f"{name} is text; for a scale of colours, {type_advice(name, 'float')}")
-            scatter_by_value(panel, points, values[has_point], own_type, label, _dots(len(points)))
+            values, style = values[has_point], _dots(len(points))
+            if self._has_labels([*axes, *stored][place], own_type, values):
+                scatter_clusters(panel, points, values, label, style)
+            else:
+                scatter_by_value(panel, points, values, own_type, label, style)
         whole = f" of {self._whole.n_indexed:,}" if self._options.where else ""
         sampled = f", {len(points):,} shown" if len(points) < tree.n_indexed else ""
         panel.set_title(f"{tree.n_indexed:,}{whole} points{sampled}")
+
+    def _has_labels(self, name: str, own: ColumnType, sample: Array) -> bool:
+        """Whether a column has the labels of clusters, as --labels says or else as it seems."""
+        is_whole = own.dtype.kind in "iu" and own.categories is None
+        if self._options.labels and not is_whole:
+            raise ValueError(f"--labels are integers, but {name!r} is {own}")
+        if self._options.labels is not None:
+            return bool(self._options.labels)
+        if not is_whole or own.unit:
+            return False
+        first = np.ma.compressed(self._whole.columns[name][:_TELLING_ROWS])
+        shown = np.ma.compressed(sample)
+        least = min(first.min(initial=0), shown.min(initial=0))
+        if least < 0 or "cluster" in name.casefold():
+            return bool(least >= -1)
+        # Without noise, labels first appear in the order 0, 1, 2; unlike ids, some come again.
+        steps = np.diff(np.maximum.accumulate(first), prepend=-1)
+        return own.name == "int64" and steps.max(initial=0) == 1 and not steps.all()
 
     def _draw_neighbours(self, panels: Any, queries: Array) -> None:
         """Draw the first query's neighbours in their own panel; in the whole they are a speck."""

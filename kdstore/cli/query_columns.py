@@ -1,4 +1,4 @@
-"""Reads the columns of the query files that --where names, whether or not they are carried."""
+"""Reads the columns of the query files that --where and --radius name, even if not carried."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -14,6 +14,9 @@ from kdstore.ingest.names import axis_headings, axis_names, matches
 from kdstore.ingest.options import Target
 from kdstore.ingest.resolve import resolve
 from kdstore.ingest.source import Batch, Kept, Plan, TableSource, TableStream
+from kdstore.support.unit_names import radius_unit_in
+
+_AS_RADIUS = Field("--radius", ColumnType("float64"))
 
 
 class QueryColumn(NamedTuple):
@@ -37,6 +40,12 @@ class QueryColumns(TableStream):
         heading = f"query.{column.name} in --where, test {len(self.added) + 1}"
         self.added[heading] = column
         return query_col(heading)
+
+    def radius(self, name: str, asked: str | None) -> str:
+        """Return the heading under which a column of radii will come."""
+        heading = f"{name} in --radius"
+        self.added[heading] = QueryColumn(name, asked, _AS_RADIUS)
+        return heading
 
     def sources(self, target: Callable[[], Target]) -> Iterator[TableSource]:
         assert self._files is not None
@@ -64,6 +73,8 @@ class _Reading:
         except ValueError as error:
             if found := matches(operand.name, axis_names(self._plan.geometry)):
                 return found[0]
+            if operand.field is _AS_RADIUS:
+                raise ValueError(f"--radius is not a distance such as 5km, and {error}") from None
             advice = "; if that is text, put quotes round it" * (operand.field.type.name == "text")
             raise ValueError(f"--where has query.{operand.name}, but {error}{advice}") from None
         if column in (axes := [axis.column for axis in self._plan.axes]):
@@ -87,9 +98,20 @@ class _Reading:
             if isinstance(origin, int):
                 own = ColumnType("float64", self._plan.geometry.coordinate_unit)
                 columns[heading] = Values(own, batch.points[:, origin].astype(own.dtype))
+            elif operand.field is _AS_RADIUS:
+                columns[heading] = self._radii(batch.columns[origin], origin)
             else:
                 columns[heading] = _comparable(batch.columns[origin], operand)
         return Batch(batch.points, columns)
+
+    def _radii(self, values: Values, origin: str) -> Values:
+        """Give a column of radii any unit that its name in the file shows."""
+        column, own = self._kept[origin].column, values.type
+        name = origin if column is None else self._source.heading(column)
+        if own.name == "text" and not values.is_blank:
+            raise TypeError(f"--radius: {name!r} is text; give it a type, as in {name}:float")
+        shown = radius_unit_in(name) if self._plan.geometry.distance_unit else None
+        return values.as_type(own._replace(unit=own.unit or shown))
 
 
 def _widest(stored: ColumnType) -> ColumnType:

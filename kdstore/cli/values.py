@@ -1,6 +1,7 @@
 """Converters from what was typed to the values of the command's options."""
 
 import argparse
+import math
 import re
 
 from kdstore.arguments.units import Measured
@@ -49,6 +50,28 @@ def count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
     return int(text)
+
+
+def power(text: str) -> float:
+    first, *others = numbers(text)
+    if others or not 0 <= first < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not one finite number from 0 up")
+    return first
+
+
+def aggregates(how: str, text: str) -> list[tuple[str, str]]:
+    return [(how, name) for name in names(text)]
+
+
+def distance_or_column(text: str) -> Measured | str:
+    """Read a distance if the text is one, and otherwise the name of a column of the queries."""
+    try:
+        return distance(text)
+    except argparse.ArgumentTypeError as error:
+        if re.match(r"\s*([-+.\d\N{MINUS SIGN}]|$)", text):  # more likely a slip than a name
+            advice = f"; for a column, write query.{text}" * bool(re.search("[a-zA-Z]", text))
+            raise argparse.ArgumentTypeError(f"{error}{advice}") from None
+    return text.strip().removeprefix("query.")
 
 
 def distance(text: str) -> Measured:

@@ -1,8 +1,8 @@
-"""Joins of queries to an index: their neighbours, what lies in boxes, and counts, as tables."""
+"""Joins of queries to an index: their neighbours, what lies in boxes, and summaries, as tables."""
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from kdstore.arguments.scalars import (
     whole_number,
 )
 from kdstore.columns.values import Values
+from kdstore.format.column_types import ColumnType
 from kdstore.index.snapshot import Snapshot
 from kdstore.results.headings import MATCH_NAMES, free_names
 from kdstore.results.lines import Lines, Wanted, chosen
@@ -28,6 +29,16 @@ from kdstore.support.resources import require_memory
 _Found: TypeAlias = tuple[Queries, range, Lines]  # a batch, a span of it, and that span's lines
 
 _PAIR_BYTES = 96  # while unique ones are picked
+
+
+class Aggregate(NamedTuple):
+    """A column of a summary, which holds what `tree.aggregate` would give for these arguments."""
+
+    heading: str
+    values: str | None
+    how: str
+    power: float
+    unit: str | None
 
 
 class Match:
@@ -102,13 +113,23 @@ class Match:
             for queries, span, lines in found
         )
 
-    def counts(self, data: Any) -> Iterator[Table]:
-        """Give a line for each query, with how many rows lie within the radius."""
-        for (points, first, valid, own), scope in self._scoped(data, None, "raise"):
-            counts = scope.counts(points)
-            yield counts_table(
-                counts if valid is None else np.ma.MaskedArray(counts, ~valid), first, own
-            )
+    def summaries(
+        self, data: Any, invalid: Any, counts: bool, aggregates: Sequence[Aggregate]
+    ) -> Iterator[Table]:
+        """Give a line for each query, with aggregates, and if it `counts`, the rows in its radius.
+
+        A skipped query has gaps in all of them.
+        """
+        for (points, first, valid, own), scope in self._scoped(data, None, invalid):
+            found = {"count": Values.of_array(scope.counts(points))} if counts else {}
+            for heading, name, how, power, unit in aggregates:
+                floats = scope.aggregates(points, name, how, power)
+                found[heading] = Values(ColumnType("float64", unit), floats).without(
+                    np.isnan(floats)
+                )
+            if valid is not None:
+                found = {heading: x.without(~valid) for heading, x in found.items()}
+            yield summary_table(found, first, own)
 
     def in_boxes(self, lows: Floats, highs: Floats) -> Iterator[Table]:
         """Give a line for each row in each box, in pieces."""
@@ -156,7 +177,9 @@ def _unique_among(found: Iterator[_Found]) -> Iterator[_Found]:
     yield from zip(batches, spans, without_repeats(lines, [x.first for x in batches]), strict=True)
 
 
-def counts_table(counts: Any, first: int, own: dict[str, Values]) -> Table:
-    lines = {"query": np.arange(first, first + len(counts)), "count": counts}
-    names = free_names(own, lines, "query_", [*lines, *MATCH_NAMES])
-    return Table(lines | dict(zip(names, own.values(), strict=True)))
+def summary_table(found: dict[str, Values], first: int, own: dict[str, Values]) -> Table:
+    """Put what was found for each query between its number and its `own` columns."""
+    count = len(next(iter(found.values())))
+    lines = {"query": Values.of_array(np.arange(first, first + count)), **found}
+    names = free_names(own, lines, "query_", ["count", *map(str.casefold, lines), *MATCH_NAMES])
+    return Table._of(lines | dict(zip(names, own.values(), strict=True)))
