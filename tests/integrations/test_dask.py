@@ -525,7 +525,7 @@ def unreadable(lazy):
         (col("absent") > 1, "no column or axis 'absent'"),
         (col("absent") > query_col("size"), "no column or axis 'absent'"),
         (col("size") > "big", "does not compare"),
-        (col("size") == query_col("absent"), "needs queries in a table that has that column"),
+        (col("size") == query_col("absent"), "in a table that has the column 'absent'"),
         (col("size") == query_col("band"), "does not compare"),
         (col("size") == np.arange(9), "assign it to the frame"),
         (col("size"), "takes a condition"),
@@ -551,7 +551,7 @@ def test_a_bad_array_of_operands_fails_before_any_task(rng, stars):
         (points, col("size") == sizes[sizes > 0], "known chunk sizes"),
         (points, col("size") == dd.from_pandas(frame, 2)["size"], "known chunk sizes"),
         (points[sizes > 0], col("size") == sizes, "known chunk sizes"),
-        (points, col("size") == query_col("size"), "needs queries in a table"),
+        (points, col("size") == query_col("size"), "must be in a table"),
         (frame, col("size") == query_col("size"), "needs a Dask data frame"),
         (frame, col("size") == frame["size"][::-1], "another pandas index"),
     ]:
@@ -624,3 +624,91 @@ def test_a_bad_key_refuses_the_whole_build(tmp_path, client, row, value, message
     assert os.listdir(tmp_path) == ["old"]
     assert sorted(os.listdir(earlier.path)) == ["manifest.kds", *earlier.shards]
     assert not earlier.is_stale()
+
+
+def gaps_between(tree, queries):
+    return np.linalg.norm(queries[["x", "y"]].values[:, None] - tree.data, axis=2)
+
+
+def test_a_frames_aggregates_are_those_of_brute_force(rng, stars):
+    queries = banded(rng, 90)
+    lazy = dd.from_map(lambda rows: queries[rows], [slice(40), slice(0), slice(40, 90)])
+    same = col("band") == query_col("band")
+    near = gaps_between(stars, queries) <= 0.1
+    near &= stars.columns["band"][:] == np.array(queries["band"])[:, None]
+    sums = kd.aggregate(stars.path, lazy, "size", "sum", radius=0.1, where=same)
+    assert_array_equal(sums.compute(), near @ stars.columns["size"][:])
+    assert_array_equal(lazy.assign(total=sums).compute()["total"], sums.compute())
+    view = stars.where(col("size") > 4)
+    for values, options in (None, {"k": 3}), ("y", {"k": 8, "power": 2, "radius": 0.03, "p": 1}):
+        found = kd.aggregate(view, lazy, values, **options).compute()
+        assert_array_equal(found, view.aggregate(queries, values, **options))
+
+
+@pytest.mark.parametrize(
+    "given", [np.asarray, list, pa.array, pd.Series, partial(da.from_array, chunks=17)]
+)
+def test_an_arrays_queries_may_each_have_their_own_radius(rng, stars, given):
+    queries, radii, sizes = banded(rng, 90), rng.uniform(0, 0.1, 90), stars.columns["size"][:]
+    lazy, least = (
+        da.from_array(queries[["x", "y"]].values, ((40, 1, 49), 2)),
+        queries["size"].values,
+    )
+    near = (gaps_between(stars, queries) <= radii[:, None]) & (sizes >= least[:, None])
+    where = col("size") >= given(least)
+    sums = kd.aggregate(stars, lazy, "size", "sum", radius=given(radii), where=where)
+    assert (sums.chunks, sums.dtype) == (((40, 1, 49),), float)
+    assert_array_equal(sums.compute(), near @ sizes)
+    lines = kd.query_radius(stars, lazy, given(radii), where=where).compute()
+    assert_array_equal(lines.sort_values(["query", "index"])[["query", "index"]], np.argwhere(near))
+
+
+@pytest.mark.parametrize("k", [2, None])
+def test_a_match_takes_each_querys_radius_from_a_column(rng, stars, k):
+    queries = banded(rng, 90).assign(error=rng.uniform(0, 0.05, 90))
+    queries.loc[70, "error"] = np.nan
+    lazy, options = dd.from_pandas(queries, 3), {"radius": "error", "how": "left"}
+    lines = kd.match(stars, lazy, k, invalid="skip", **options)
+    found = lines.compute().reset_index(drop=True)
+    assert list(map(str, found.dtypes)) == list(map(str, lines.dtypes))
+    expected = stars.match(queries, k, invalid="skip", **options).to_pandas()
+    pd.testing.assert_frame_equal(found, expected, check_dtype=False)
+    counts = (gaps_between(stars, queries) <= queries[["error"]].values).sum(axis=1)
+    assert_array_equal(found.groupby("query")["index"].count(), counts.clip(0, k))
+    with pytest.raises(ValueError, match="the radius of query 70 is missing"):
+        kd.match(stars, lazy, k, **options).compute()
+
+
+def test_radii_are_converted_by_their_unit(path):
+    sky = kdstore.build([[10, 0], [20, 0]], path, coords="radec", columns={"flux": [3, 4]})
+    seen = pd.DataFrame({"ra": [10.001, 20.001], "dec": 0.0, "error (arcsec)": [3, 4]})
+    lines = kd.match(sky, dd.from_pandas(seen, 2), radius="error (arcsec)")
+    assert lines["index"].compute().tolist() == [1]
+    points, radii = da.from_array(seen.values[:, :2], (1, 2)), [3, 4] * u.arcsec
+    for given in (radii, da.from_array(radii, 1, asarray=False)):
+        assert kd.aggregate(sky, points, "flux", "sum", radius=given).compute().tolist() == [0, 4]
+    assert kd.aggregate(sky, seen, "flux", "sum", radius=4 * u.arcsec).compute().tolist() == [3, 4]
+
+
+def test_a_bad_radius_or_aggregate_fails_before_any_task(rng, stars):
+    frame, points = unreadable(dd.from_pandas(banded(rng, 9), 2)), unreadable(da.zeros((9, 2)))
+    for call, x, options, message in [
+        (kd.match, frame, {"radius": 1, "unique": True}, "unique needs all the queries at once"),
+        (kd.match, frame, {"radius": "absent"}, "has the column 'absent'"),
+        (kd.match, frame, {"radius": "seen"}, "the radius is column 'seen'"),
+        (kd.match, frame, {"radius": "band"}, "the radius is column 'band'"),
+        (kd.match, frame, {"radius": np.ones(9)}, "give that column's name"),
+        (kd.match, frame, {"radius": frame["size"]}, "give that column's name"),
+        (kd.match, frame, {"radius": -1}, "at least 0"),
+        (kd.aggregate, frame, {"radius": frame["size"]}, "give both as arrays"),
+        (kd.aggregate, points, {"radius": da.ones(8)}, "has 8 values for 9 queries"),
+        (kd.aggregate, points, {"radius": np.ones(9) * u.m}, "unit"),
+        (kd.aggregate, points, {"radius": -1}, "at least 0"),
+        (kd.aggregate, points, {}, "give k"),
+        (kd.aggregate, points, {"k": 1, "how": "median"}, "how must be"),
+        (kd.aggregate, points, {"k": 1, "values": "band"}, "needs integers, floats or booleans"),
+        (kd.aggregate, frame, {"k": 1, "where": col("size") == query_col("band")}, "not compare"),
+        (kd.aggregate, None, {"k": 1}, "only for tree.aggregate"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            call(stars, x, **options)

@@ -4,6 +4,6 @@ from kdstore.support.extras import needs
 
 with needs("dask"):
     from kdstore.integrations.dask.building import build
-    from kdstore.integrations.dask.querying import match, query, query_radius
+    from kdstore.integrations.dask.querying import aggregate, match, query, query_radius
 
-__all__ = ["build", "match", "query", "query_radius"]
+__all__ = ["aggregate", "build", "match", "query", "query_radius"]

@@ -1,19 +1,16 @@
 """Shares out a condition among blocks of queries: each gets its own part of any array."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from functools import partial, reduce
 from typing import Any
 
 import dask.dataframe as dd
 import numpy as np
-import pandas as pd
 
 import kdstore
 from kdstore.arguments.conditions import Condition, Junction, Negation, Test, condition_in
-from kdstore.arguments.labels import parts_of, require_same_labels
 from kdstore.ingest.adapters import frame_of
+from kdstore.integrations.dask.query_values import require_one_each, require_types
 from kdstore.integrations.dask.sources import cut
 
 
@@ -35,7 +32,7 @@ def shared_out(
             f"{named[0]!r} needs a Dask data frame, as dask.dataframe.from_pandas makes"
         )
     arrays = [_checked_array(test, x, sum(sizes)) for test in tests if _has_array(test)]
-    _check_types(tree, where, x, arrays, axes)
+    require_types(tree, x, radius=0, axes=axes, where=with_arrays(where, map(_one_like, arrays)))
     pieces = [cut(values, [int(size) for size in sizes])[1] for values in arrays]
     blocks = [[own[i] for own in pieces] for i in range(len(sizes))]
     return with_arrays(where, [[] for _ in arrays]), blocks
@@ -55,39 +52,15 @@ def _rebuilt(own: Condition, arrays: Iterator[Any]) -> Condition:
 
 
 def _checked_array(test: Test, x: Any, count: float) -> Any:
-    values, what = test.operand, f"what col({test.name!r}) is compared with"
-    if isinstance(x, dd.DataFrame):
-        raise TypeError(
-            f"{what} cannot be an array, as a Dask data frame's partitions have no known lengths: "
-            "assign it to the frame, and compare with query_col(name); isin takes several"
-        )
-    is_lazy = hasattr(values, "dask")
-    shape = getattr(values.values if isinstance(values, dd.Series) else values, "shape", None)
-    shape = shape or (len(values),)
-    if math.isnan(count) or (is_lazy and math.isnan(shape[0])):
-        raise ValueError(f"x and {what} need known chunk sizes: call compute_chunk_sizes() on them")
-    if tuple(shape) != (count,):
-        raise ValueError(
-            f"{what} has {' by '.join(map(str, shape))} values for {count} queries: give one "
-            "value, or one for each query; isin tests for any of several"
-        )
-    require_same_labels([*parts_of(x, "x"), (what, values)])
-    return values
-
-
-def _check_types(
-    tree: kdstore.KDTree, where: Condition, x: Any, arrays: list[Any], axes: Any
-) -> None:
-    """Try made-up queries, since a type that does not compare shows only in a value."""
-    sample: Any = np.zeros((1, tree.m))
-    if isinstance(x, dd.DataFrame):
-        sample = x._meta_nonempty
-        for place, own in enumerate(x.dtypes):
-            if own == np.dtype(object) or isinstance(own, pd.CategoricalDtype):  # may hold anything
-                sample.isetitem(place, None)
-    # Any other error may be due to the made-up values. A real one shows with no queries too.
-    with suppress(ValueError):
-        tree.match(sample, radius=0, axes=axes, where=with_arrays(where, map(_one_like, arrays)))
+    require_one_each(
+        test.operand,
+        f"what col({test.name!r}) is compared with",
+        x,
+        count,
+        for_frames="assign it to the frame, and compare with query_col(name); isin takes several",
+        advice="; isin tests for any of several",
+    )
+    return test.operand
 
 
 def _one_like(values: Any) -> Any:

@@ -3,12 +3,13 @@
 import math
 import os
 import pickle
+import re
 import threading
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
-from typing import Any
+from typing import Any, Literal
 
 import dask
 import dask.array as da
@@ -20,12 +21,13 @@ from dask.dataframe.utils import UNKNOWN_CATEGORIES
 import kdstore
 from kdstore.arguments.conditions import Condition
 from kdstore.arguments.numbers import as_floats
-from kdstore.arguments.scalars import distance
+from kdstore.arguments.scalars import flag
 from kdstore.arguments.units import unit_of
 from kdstore.format.geometry import Geometry
 from kdstore.ingest.adapters import frame_of
 from kdstore.ingest.batches import as_queries
 from kdstore.integrations.dask.conditions import shared_out, with_arrays
+from kdstore.integrations.dask.query_values import radius_of_match, shared_radii
 from kdstore.integrations.dask.sources import blocks_of
 from kdstore.results.headings import MATCH_NAMES, free_names
 
@@ -54,16 +56,43 @@ def query_radius(
     """Run `tree.query_radius`, and return a Dask data frame of hits: query, index, distance."""
     tree, blocks, sizes = _prepare(index, x)
     where, arrays = shared_out(tree, where, x, sizes)
-    radius = distance(r, "r", Geometry.of(tree))
+    radius, radii = shared_radii(tree, r, "r", x, sizes)
     none = tree.query_radius(_no_queries(tree, x), radius, where=where, **options)
     if math.isnan(sum(sizes)):
         if not isinstance(x, dd.DataFrame):
             raise ValueError("queries cannot be numbered until x.compute_chunk_sizes() is called")
         sizes = dask.compute(*map(dask.delayed(len), blocks))
     search = _shared(tree, where, options)
-    numbered = zip(blocks, _starts(sizes), arrays, strict=True)
-    return dd.from_delayed(
-        [search.within(*own, radius) for own in numbered], _as_frame(none, 0, tree)
+    numbered = zip(blocks, _starts(sizes), arrays, radii, strict=True)
+    return dd.from_delayed([search.within(*own) for own in numbered], _as_frame(none, 0, tree))
+
+
+def aggregate(
+    index: Index,
+    x: Any,
+    values: str | None = None,
+    how: str = "mean",
+    *,
+    radius: Any = None,
+    where: Condition | None = None,
+    **options: Any,
+) -> Any:
+    """Run `tree.aggregate` on the rows of an (n, m) Dask array or a frame; return a Dask array."""
+    if x is None:
+        raise TypeError(
+            "x=None, for the index's own rows, is only for tree.aggregate: give queries"
+        )
+    tree, blocks, sizes = _prepare(index, x)
+    where, arrays = shared_out(tree, where, x, sizes)
+    radii = [None] * len(blocks)
+    if radius is not None:
+        radius, radii = shared_radii(tree, radius, "radius", x, sizes)
+    options |= {"values": values, "how": how}
+    tree.aggregate(_no_queries(tree, x), radius=radius, where=where, **options)
+    search = _shared(tree, where, options)
+    numbered = zip(sizes, blocks, _starts(sizes), arrays, radii, strict=True)
+    return da.concatenate(
+        [da.from_delayed(search.aggregated(*own), (size,), float) for size, *own in numbered]
     )
 
 
@@ -72,22 +101,31 @@ def match(
     frame: Any,
     k: int | None = 1,
     *,
+    radius: Any = None,
     columns: Sequence[str] | None = None,
     where: Condition | None = None,
+    unique: Literal[False] = False,
     **options: Any,
 ) -> Any:
     """Run `tree.match` on each partition of a Dask data frame, and return a Dask data frame.
 
-    `columns` are the only stored columns to read; by default it is all of them. Integers and
-    booleans that could have a gap get pandas's nullable types in every partition.
+    `radius` is one distance, or the name of a column of the frame. `columns` are the only stored
+    columns to read; by default it is all of them. Integers and booleans that could have a gap get
+    pandas's nullable types in every partition.
     """
     if not isinstance(frame, dd.DataFrame):
         raise TypeError(f"frame must be a Dask data frame, not {type(frame).__name__}")
-    tree, options = _opened(index), options | {"columns": columns}
+    if flag(unique, "unique"):
+        raise ValueError(
+            "unique needs all the queries at once, and Dask matches each partition alone: "
+            "use tree.match(frame.compute(), ..., unique=True)"
+        )
+    tree = _opened(index)
+    if radius is not None:
+        radius = radius_of_match(tree, radius, frame, options.get("axes"))
+    options |= {"radius": radius, "columns": columns}
     where, _ = shared_out(tree, where, frame, (), options.get("axes"))
     meta = _match_template(tree, frame._meta, k, options | {"where": where})
-    if options.get("radius") is not None:
-        options["radius"] = distance(options["radius"], "radius", Geometry.of(tree))
     search, blocks = _shared(tree, where, options), frame.to_delayed()
     # Each partition waits only for the lengths of those before it, so they can stream.
     starts = accumulate(map(dask.delayed(len), blocks[:-1]), initial=0)
@@ -101,7 +139,7 @@ def match(
 
 def _match_template(tree: kdstore.KDTree, frame: Any, k: Any, options: dict[str, Any]) -> Any:
     empty = tree.match(frame, k, **options)
-    unnamed: dict[str, Any] = options | {"axes": None, "where": None}
+    unnamed: dict[str, Any] = options | {"axes": None, "where": None, "radius": 0}
     meta, ours = empty.to_pandas(), list(tree.match(np.empty((0, tree.m)), k, **unnamed))
     for name in ours[1 if options.get("how") == "left" else len(MATCH_NAMES) :]:
         if meta[name].dtype.kind in "biu":
@@ -181,6 +219,11 @@ class _Search:
         with _numbered_from(start):
             return self._opened().query(block, k, where=where, **self._options)
 
+    def aggregated(self, block: Any, start: int | None, arrays: list[Any], radius: Any) -> Any:
+        where = with_arrays(self._where, arrays)
+        with _numbered_from(start):
+            return self._opened().aggregate(block, radius=radius, where=where, **self._options)
+
     def matched(self, block: Any, start: int, k: int | None, meta: Any) -> Any:
         with _numbered_from(start):
             lines = self._opened().match(block, k, where=self._where, **self._options).to_pandas()
@@ -188,7 +231,7 @@ class _Search:
         numbers = {name: x for name, x in meta.dtypes.items() if not isinstance(x, np.dtype)}
         return lines.astype({name: x for name, x in numbers.items() if x.kind in "biuf"})
 
-    def within(self, block: Any, start: int, arrays: list[Any], r: float) -> Any:
+    def within(self, block: Any, start: int, arrays: list[Any], r: Any) -> Any:
         where = with_arrays(self._where, arrays)
         with _numbered_from(start):
             hits = self._opened().query_radius(block, r, where=where, **self._options)
@@ -211,3 +254,7 @@ def _numbered_from(start: int | None) -> Iterator[None]:
     except kdstore.RowError as error:
         what = "in one partition of x," if start is None else "x"
         raise kdstore.RowError.of(what, (start or 0) + error.row, error.cause) from None
+    except ValueError as error:
+        if start and (own := re.fullmatch(r"(the radius of query )(\d+)(.*)", str(error))):
+            raise ValueError(f"{own[1]}{start + int(own[2])}{own[3]}") from None
+        raise
