@@ -1,14 +1,19 @@
 """A tree's clusters, aggregates and normals, none of which lists the neighbours that it is from."""
 
+# The overload for one point comes before that for anything, which it so overlaps.
+# mypy: disable-error-code="overload-overlap"
+
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, SupportsIndex, TypeAlias
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, SupportsIndex, TypeAlias, overload
 
 from kdstore.handle import Handle
 from kdstore.support.arrays import Floats, Ints
 from kdstore.support.forks import LateModule
 
 if TYPE_CHECKING:
+    import numpy as np
     from numpy.typing import ArrayLike
 
     from kdstore.arguments.conditions import Condition
@@ -47,6 +52,36 @@ class NeighbourhoodQueries(Handle):
             self._opened(), radius, min_samples, min_size, p, workers, progress
         )
 
+    @overload
+    def aggregate(
+        self,
+        x: Sequence[float],
+        values: str | None = None,
+        how: Aggregation = "mean",
+        *,
+        k: SupportsIndex | None = None,
+        radius: ArrayLike | None = None,
+        power: float = 0,
+        where: Condition | None = None,
+        p: float = 2,
+        workers: int = 1,
+        progress: Listener = False,
+    ) -> np.float64: ...
+    @overload
+    def aggregate(
+        self,
+        x: object,
+        values: str | None = None,
+        how: Aggregation = "mean",
+        *,
+        k: SupportsIndex | None = None,
+        radius: ArrayLike | None = None,
+        power: float = 0,
+        where: Condition | None = None,
+        p: float = 2,
+        workers: int = 1,
+        progress: Listener = False,
+    ) -> Floats: ...
     def aggregate(
         self,
         x: object,

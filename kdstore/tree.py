@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, Any, Literal, Self, SupportsIndex, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, Literal, Self, SupportsIndex, TypeAlias, cast, overload
 
 import numpy as np
 
@@ -101,6 +101,10 @@ class KDTree(PointQueries, PairQueries, NeighbourhoodQueries):
         """
         return lines.take(self._opened(), rows, columns)
 
+    @overload
+    def find(self, keys: int | np.integer[Any] | str | bytes) -> np.intp: ...
+    @overload
+    def find(self, keys: Iterable[Any]) -> Ints: ...
     def find(self, keys: Any) -> Any:
         """Return the row that has each key, in the shape of `keys`; `n` for one that is absent."""
         return keyed.find(self._opened(), keys)
