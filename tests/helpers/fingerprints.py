@@ -10,6 +10,7 @@ import kdstore
 from kdstore import col, query_col
 
 rng = np.random.default_rng(0)
+SUMMED = "whole", "real", "single", "off the grid"
 
 
 def values(*shape, steps=2**20):
@@ -75,6 +76,25 @@ def filtered_answers(tree):
     yield newer.find(keys)
 
 
+def neighbourhoods(tree, queries):
+    radii = tree.query(queries[:200], [20])[0][:, 0]
+    r = np.sort(tree.query(tree.data[:99], [5])[0][:, 0])[50]
+    if tree.m <= 11:  # beyond which each takes a pass over all pairs
+        yield tree.cluster(r, min_size=2)
+        yield tree.cluster(r, min_samples=5, workers=2)
+    names = [next(iter(tree.take([]))), *(x for x in SUMMED if x in tree.columns)]
+    for name in (None, *names):
+        for how in ("sum", "min"):
+            yield tree.aggregate(queries[:200], name, how, radius=radii)
+        yield tree.aggregate(queries, name, k=8, power=2)
+    if tree.m <= 3:
+        yield tree.aggregate(None, names[-1], k=6)
+    if tree.m == 3:
+        yield from tree.normals(12)
+        yield from tree.normals(None, radius=r)
+    yield tree.match(queries[:200], radius=radii, unique=True, columns=[])["index"]
+
+
 def answers(tree):
     queries = values(2000 if tree.m <= 3 else 100, tree.m)
     for k in (1, 9, 50):
@@ -86,6 +106,7 @@ def answers(tree):
     for column in tree.columns.values():
         found = column[:]
         yield "".join(found).encode() if found.dtype == object else found.tobytes()
+    yield from neighbourhoods(tree, queries)
     if tree.key:
         yield from filtered_answers(tree)
 

@@ -239,6 +239,23 @@ def _some_keys(tree):
     return [forms[name] % x for x in numbers] if name in forms else list(numbers)
 
 
+def _numbers(tree):
+    """Name what can be aggregated: the distances, an axis and each column of numbers."""
+    types = {_axis(tree): None} | {x: column.column_type for x, column in tree.columns.items()}
+    fit = (
+        x for x, own in types.items() if not own or (not own.length and own.dtype.kind in "biuf")
+    )
+    return [None, *fit]
+
+
+def _aggregates(tree):
+    places, radius = _places(tree, 5), _radius(tree)
+    for name in _numbers(tree):
+        yield tree.aggregate(places, name, "sum", radius=5 * radius)
+        yield tree.aggregate(places, name, k=3, radius=radius * np.arange(5), power=2)
+    yield tree.aggregate(places, name, "max", radius=5 * radius, where=_common(tree))
+
+
 def _in_a_view(tree):
     view = tree.where(_common(tree))
     return view.n_indexed, _listed(view.take(_some_rows(tree, 7)[:50]))
@@ -289,11 +306,15 @@ SPARSE_READS = {
     "where each": lambda tree: tree.query(
         _places(tree, 16), where=_for_each_query(tree, operator.lt, 16)
     ),
+    "aggregate": lambda tree: list(_aggregates(tree)),
     "find": lambda tree: tree.key and tree.find(_some_keys(tree)),
 }
 READS = SPARSE_READS | {
     "masked": lambda tree: tree.query(_places(tree)[0], 20, mask=_every(tree, 2)),
     "self": lambda tree: tree.query_self(2),
+    "clusters": lambda tree: [tree.cluster(_radius(tree) / 3, min_samples=x) for x in (1, 4)],
+    "aggregate self": lambda tree: tree.aggregate(None, _numbers(tree)[-1], radius=_radius(tree)),
+    "normals": lambda tree: tree.m == 3 and (tree.normals(5), tree.normals(None, radius=9)),
     "pairs": lambda tree: tree.query_pairs(2, output_type="ndarray"),
     "weighted": lambda tree: tree.count_neighbors(
         _other(tree), [1, 30], weights=(np.ones(tree.n), None)

@@ -186,6 +186,34 @@ def test_kernels_survive_any_content_under_conditions_in_dense_batches(rng, path
     assert together
 
 
+@pytest.mark.parametrize("options", [{}, {"dtype": "float32"}, {"boxsize": 50}], ids=str)
+@pytest.mark.parametrize("compress", [False, True])
+def test_clusters_aggregates_and_normals_survive_any_content(rng, path, options, compress):
+    data = rng.uniform(0, 50, (2500, 3)).round(2)
+    columns = {"v": data[:, 0] * 3}
+    kdstore.build(data, path, columns=columns, leafsize=16, compress=compress, **options).close()
+    uses = [
+        lambda tree: tree.cluster(rng.choice([0, 3, 99]), min_size=2, workers=2),
+        lambda tree: tree.cluster(rng.choice([3, 8]), min_samples=4, p=rng.choice([1, 2])),
+        lambda tree: tree.aggregate(data + 1, "v", k=8, power=2),
+        lambda tree: tree.aggregate(data + 1, "z", "sum", radius=6),
+        lambda tree: tree.aggregate(None, "v", "min", radius=6, where=col("v") > 30),
+        lambda tree: tree.aggregate(None, k=4),
+        lambda tree: tree.normals(rng.choice([5, 20]))[0],
+        lambda tree: tree.normals(None, radius=4)[1],
+    ]
+    content, answered = path.read_bytes(), np.zeros(len(uses), int)
+    for _ in range(40):
+        poisoned(rng, content, options.get("dtype", "f8")).write(path)
+        for number, use in enumerate(uses):
+            with suppress(FormatError):
+                found = use(kdstore.open(path))
+                assert len(found) == len(data)
+                assert found.dtype == float or -1 <= found.min() <= found.max() < len(data)
+                answered[number] += 1
+    assert answered.all()
+
+
 @pytest.mark.parametrize(
     "options", [{}, {"dtype": "float32"}, {"coords": "latlon"}, {"boxsize": 40}], ids=str
 )

@@ -54,6 +54,7 @@ TREES = {
     "flat": {},
     "float32": {"dtype": "float32"},
     "sphere": {"coords": "latlon"},
+    "3-D": {},  # which has normals
     "wide rows": {},
     "deleted": {},
 }
@@ -66,7 +67,7 @@ def build_sample(kind, path):
     """Write a tree with rows that have no point, and one column. Return its bytes."""
     if kind.startswith("v2"):
         return copy_of_sample(kind, path).read_bytes()
-    points = np.random.default_rng(0).integers(0, 500, (300, 2)) / 10
+    points = np.random.default_rng(0).integers(0, 500, (300, 3 if kind == "3-D" else 2)) / 10
     points[7], points[::30] = np.pi, np.nan  # one is off the grid
     values = ROWS if kind in TREES else COLUMNS[kind.removeprefix("plain ")]()
     options = {"leafsize": 4, "invalid": "skip", "compress": kind not in PLAIN}

@@ -319,6 +319,14 @@ def test_two_builders_each_get_their_own_tree_and_leave_one_file(path):
         "tree.sparse_distance_matrix(tree, 0.9)",
         "tree.count_box(points - 1.4, points + 0.4)",
         "tree.query(points, mask=points[:, 0] < 1)",
+        "tree.cluster(1.2)",
+        "tree.cluster(1.5, min_samples=50, workers=2)",
+        "tree.aggregate(points, 'x1', 'sum', radius=2.5)",
+        "tree.aggregate(None, k=8, power=2, workers=2)",
+        "tree.match(points, radius=np.full(len(points), 2.0), unique=True)",
+        "cloud.normals(5000)",
+        "cloud.normals(None, radius=0.5, workers=2)",
+        "folder.cluster(1.2, workers=2)",
         "folder.query(points)",
         "folder.query_radius(points, 2.5, workers=2)",
         "kdstore.KDTree(points.reshape(-1, 4000)).query(points.reshape(-1, 4000) * 9, p=2.5)",
@@ -330,11 +338,13 @@ def test_ctrl_c_stops_a_call_that_would_take_minutes(path, call):
         import itertools, shutil, signal, time
         points = np.random.default_rng(0).random((300_000, 40), np.float32)
         tree = kdstore.KDTree(points)
-        if "folder" in "{call}":
+        if {"folder" in call}:
             writer, rows = kdstore.ShardWriter(sys.argv[1], 40), np.arange(300_000)
             names = [writer.write_points(i, points[i::3], rows[i::3]) for i in range(3)]
             folder = writer.publish(300_000, names)
             shutil.rmtree(sys.argv[1])
+        if {"cloud" in call}:
+            cloud = kdstore.KDTree(points[:, :3])
         points += 0.5
         # As Ctrl-C, after 0.2 s of processor time, which a busy machine does not stretch.
         signal.signal(signal.SIGPROF, signal.default_int_handler)
