@@ -37,6 +37,7 @@ _MORE = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _ITEM = re.compile(r"""\s*("[^"]*"|'[^']*'|[^,]*?)\s*(,|\Z)""")
+_LIST_SIGNS = re.compile(r"[\s,;|{}]")
 _OF_QUERY = re.compile(
     r"""query\.("[^"]*"|'[^']*'|.+?)(?:\s*([-+])\s*((?:\.?\d|P[T\d]).*))?""", re.DOTALL
 )
@@ -80,7 +81,7 @@ class _Parser:
             )
         if split.re is _SIGN:
             return self._comparison(field, split[0], rest, text)
-        test = self._one_of(field, rest, text)
+        test = self._one_of(field, rest, text, is_negated=bool(split["outside"]))
         return ~test if split["outside"] else test
 
     def _field(self, name: str) -> Field:
@@ -96,10 +97,12 @@ class _Parser:
             refuse_as_text(
                 self._tree, field, [typed], is_order=sign[0] in "<>", everywhere=self._removes
             )
+            if sign == "!=":
+                self._refuse_mistyped_list(field, typed)
         test: Condition = _RELATIONS[sign](col(field.name), operand)
         return test
 
-    def _one_of(self, field: Field, listed: str, text: str) -> Condition:
+    def _one_of(self, field: Field, listed: str, text: str, *, is_negated: bool) -> Condition:
         if listed[:1] + listed[-1:] in ("()", "[]"):
             listed = listed[1:-1]
         items = []
@@ -118,7 +121,24 @@ class _Parser:
                 )
         values = [value_in(item, field) for item in items]
         refuse_as_text(self._tree, field, items, is_order=False, everywhere=self._removes)
+        for item in items if is_negated else ():
+            self._refuse_mistyped_list(field, item)
         return col(field.name).isin(values)
+
+    def _refuse_mistyped_list(self, field: Field, typed: str) -> None:
+        """Refuse to spare a text that no row has and that looks like several: all would go."""
+        is_suspect = (
+            field.type.name == "text" and not QUOTED.fullmatch(typed) and _LIST_SIGNS.search(typed)
+        )
+        if (
+            self._removes
+            and is_suspect
+            and not self._tree.where(col(field.name) == typed).n_indexed
+        ):
+            raise ValueError(
+                f"--where: no row's {field.name!r} is {typed!r}, so nothing would be spared. For "
+                f'several values write "{field.name} not in A,B"; for that text, quote it'
+            )
 
     def _query_column(self, field: Field, match: re.Match[str]) -> query_col:
         typed, sign, constant = match.groups()

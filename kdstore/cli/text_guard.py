@@ -39,7 +39,7 @@ def refuse_as_text(
 def _refuse(field: Field, trouble: str, word: str) -> NoReturn:
     raise ValueError(
         f"--where: column {field.name!r} is text, which {trouble}; "
-        f"{type_advice(field.name, word)}, or put quotes round the value"
+        f"put quotes round the value to mean that text, or {type_advice(field.name, word)}"
     )
 
 

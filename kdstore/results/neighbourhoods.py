@@ -17,7 +17,7 @@ from kdstore.support.arrays import NO_LIMIT, Floats, Ints
 from kdstore.support.progress import Listener, Reporter
 from kdstore.support.resources import require_memory
 
-_AGGREGATIONS = ("sum", "mean", "min", "max")  # in the kernels' order
+AGGREGATIONS = ("sum", "mean", "min", "max")  # in the kernels' order
 
 _CLUSTER_POINT_BYTES = 16  # beside the labels: its set, and the boxes of the core points
 _NEIGHBOUR_BYTES = 320  # that a thread keeps for each that it seeks
@@ -56,7 +56,7 @@ def normals(
     if (geometry := snapshot.geometry).m != 3:
         kind = "on a sphere" if geometry.spherical else f"in {geometry.m}-D"
         raise ValueError(f"normals need flat points in 3-D, and these are {kind}")
-    count = _neighbours(k, radius, snapshot, workers)
+    count = neighbour_count(k, radius, snapshot, workers)
     radius = math.inf if radius is None else scalars.radius(radius, geometry)
     require_memory(48 * snapshot.n, f"the normals of {snapshot.n:,} rows", "index a part at a time")
     with _reporting(progress) as reporter:
@@ -73,13 +73,13 @@ def aggregate(
     workers: Any,
     progress: Listener,
 ) -> Any:
-    number = _AGGREGATIONS.index(scalars.choice(how, "how", _AGGREGATIONS))
+    number = AGGREGATIONS.index(scalars.choice(how, "how", AGGREGATIONS))
     if not math.isfinite(power := scalars.real_number(power, "power", least=0)):
         raise ValueError("power must be finite")
     if power and how != "mean":
         raise ValueError(f"power weights a mean, and does not apply to how={how!r}")
-    count = _neighbours(reach.k, reach.radius, snapshot, workers)
-    source = None if values is None else _source_of(values, snapshot)
+    count = neighbour_count(reach.k, reach.radius, snapshot, workers)
+    source = None if values is None else source_of(values, snapshot)
     gate = Gate(snapshot.geometry, snapshot.n)
     if x is None:
         require_row_order(reach.radius, "radius")
@@ -110,7 +110,7 @@ def _engine(snapshot: Snapshot, x: Any, where: Any) -> kernels.Engine:
     return snapshot.searcher if is_tested else snapshot.settled().placed_engine()
 
 
-def _source_of(name: Any, snapshot: Snapshot) -> kernels.Filter:
+def source_of(name: Any, snapshot: Snapshot) -> kernels.Filter:
     if not isinstance(name, str):
         raise TypeError(f"values is the name of a column or an axis, not {name!r:.80}")
     by_row = (snapshot.whole or snapshot).by_row()
@@ -119,7 +119,7 @@ def _source_of(name: Any, snapshot: Snapshot) -> kernels.Filter:
     return compiled(~col(name).is_missing(), by_row)
 
 
-def _neighbours(k: Any, radius: Any, snapshot: Snapshot, workers: Any) -> int:
+def neighbour_count(k: Any, radius: Any, snapshot: Snapshot, workers: Any) -> int:
     """Return how many to seek; 0 for all within the radius."""
     if k is None:
         if radius is None:

@@ -97,9 +97,9 @@ class Scope:
         engine = self.engine() if self._restriction else snapshot.settled().placed_engine()
         return engine.aggregate(
             points,
-            None if name is None else neighbourhoods._source_of(name, snapshot),
-            neighbourhoods._AGGREGATIONS.index(how),
-            neighbourhoods._neighbours(self._k, radius, snapshot, workers),
+            None if name is None else neighbourhoods.source_of(name, snapshot),
+            neighbourhoods.AGGREGATIONS.index(how),
+            neighbourhoods.neighbour_count(self._k, radius, snapshot, workers),
             None if radius is None else np.array(radius, ndmin=1),
             power,
             self._p,

@@ -228,3 +228,11 @@ def test_no_search_flags_every_row(stars, command, monkeypatch):
     option = where("mag>3", "band!=5")
     for line in ("query stars --point 0,0", "query stars --box 0,0,1,1", "remove stars --rows 3"):
         command(f"{line} {option}")
+
+
+@pytest.mark.parametrize("slip", ["c not in FR DE", "c not in {FR,DE}", "c!=FR,DE"])
+def test_a_mistyped_list_does_not_empty_an_index(command, slip):
+    kdstore.build([[0], [1], [2]], "a.kds", columns={"c": ["FR", "DE", "New York"]})
+    assert "nothing would be spared" in command(f"remove a.kds --where '{slip}'", status=1)[1]
+    command("remove a.kds --where 'c!=New York'")
+    assert kdstore.open("a.kds").n_indexed == 1
