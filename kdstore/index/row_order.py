@@ -2,24 +2,87 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
+from kdstore._native import kernels
 from kdstore.columns.reordering import Reordering
 from kdstore.columns.stash import INT64, Room, Stash
 from kdstore.columns.values import Values, joined
 from kdstore.format.column_types import ColumnType
 from kdstore.index.by_row import ByRow
-from kdstore.support.arrays import Ints
+from kdstore.support.arrays import Array, Ints
+
+_Run = tuple[int, Ints, Ints]  # a holder's number, some of its slots, and their rows
+
+# If at most one row in so many is kept, they are looked up instead of being met in a scan.
+_SPARSE_ROWS = 64
+
+
+class LeafOrder:
+    """The live rows as they lie in the files, in the same order for the points and each column."""
+
+    def __init__(self, by_row: ByRow, piece_bytes: int) -> None:
+        self.by_row, self._contents, self._piece_bytes = by_row, by_row.contents, piece_bytes
+        self.geometry = self._contents.summary.geometry
+        self.point_type = ColumnType(self._contents.style.dtype, length=self.geometry.m)
+        self._few = self._looked_up()
+
+    def rows(self) -> Iterator[Ints]:
+        return (rows for _, _, rows in self._runs(self._piece_bytes))
+
+    def column(self, name: str) -> Iterator[Values]:
+        contents = self._contents
+        if self._few is None:
+            yield from contents.live_values(name, None, self.by_row.kept, self._piece_bytes)
+        for number, slots, _ in self._few or ():
+            columns = contents.columns_with(contents.holders[number], name)
+            yield from columns.read(name, contents.summary.columns[name], slots, self._piece_bytes)
+
+    def points(self) -> Iterator[tuple[Ints, Array]]:
+        """Yield runs of rows with their points, which are NaN for a row that has only values."""
+        contents = self._contents
+        for number, slots, rows in self._runs(self._piece_bytes // self.geometry.m):
+            if contents.parts is None:
+                points = contents.segment(contents.shards[number]).points_at(slots)
+            else:
+                points = self.by_row.points(rows)
+            yield rows, np.ascontiguousarray(points, self.point_type.dtype)
+
+    def _runs(self, most_bytes: int) -> Iterator[_Run]:
+        if self._few is None:
+            for number, holder in enumerate(self._contents.holders):
+                for slots, rows in self._contents.live_slots(holder, self.by_row.kept, most_bytes):
+                    yield number, slots, rows
+        step = max(1, most_bytes // 32)
+        for number, slots, rows in self._few or ():
+            for start in range(0, len(slots), step):
+                yield number, slots[start : start + step], rows[start : start + step]
+
+    def _looked_up(self) -> list[_Run] | None:
+        """Find the rows of a narrow view in each holder, or return None if they are many."""
+        kept = self.by_row.kept
+        most = min(self._contents.summary.n // _SPARSE_ROWS, self._piece_bytes // 8)
+        if kept is None or int.from_bytes(kept.data).bit_count() > most:
+            return None
+        used = np.flatnonzero(kept)
+        bits = np.flatnonzero(np.unpackbits(kept[used], bitorder="little"))
+        rows = 8 * used[bits >> 3] + (bits & 7)
+        places = self.by_row.holder_places(rows)
+        order = places.argsort()[np.count_nonzero(places < 0) :]
+        numbers, slots = np.divmod(places[order], 1 << kernels.POSITION_BITS)
+        ends = [*np.flatnonzero(np.diff(numbers, prepend=-1)), len(order)]
+        return [(int(numbers[a]), slots[a:b], rows[order[a:b]]) for a, b in pairwise(ends)]
 
 
 class RowOrder:
     """The live rows in rising order. Any column is read in leaf order, and then sorted likewise."""
 
     def __init__(self, by_row: ByRow, room: Room) -> None:
-        self._by_row, self._contents, self._room = by_row, by_row.contents, room
-        unsorted = Stash.of_integers((rows for _, _, rows in self._runs(room.piece_bytes)), room)
-        self._reordering = Reordering.by_keys(unsorted, range(self._contents.summary.n), room)
+        self._stored, self._room = LeafOrder(by_row, room.piece_bytes), room
+        unsorted = Stash.of_integers(self._stored.rows(), room)
+        self._reordering = Reordering.by_keys(unsorted, range(by_row.contents.summary.n), room)
         self.rows = self._reordering.applied(unsorted, Stash(INT64, room))
         self._firsts, self._ranks = [0], [0]  # of the pieces of rows
         for run in self.rows.integers():
@@ -27,23 +90,14 @@ class RowOrder:
             self._ranks.append(self._ranks[-1] + len(run))
 
     def column(self, name: str) -> Stash:
-        pieces = self._contents.live_values(name, None, self._by_row.kept, self._room.piece_bytes)
-        return self._reordering.applied(pieces, Stash(self._by_row.types[name], self._room))
+        result = Stash(self._stored.by_row.types[name], self._room)
+        return self._reordering.applied(self._stored.column(name), result)
 
     def points(self) -> Stash:
         """Return the coordinates as vectors, which are NaN for a row that has only values."""
-        contents, m = self._contents, self._contents.summary.geometry.m
-        own = ColumnType(contents.style.dtype, length=m)
-
-        def pieces() -> Iterator[Values]:
-            for number, slots, rows in self._runs(self._room.piece_bytes // m):
-                if contents.parts is None:
-                    points = contents.segment(contents.shards[number]).points_at(slots)
-                else:
-                    points = self._by_row.points(rows)
-                yield Values(own, np.ascontiguousarray(points, own.dtype))
-
-        return self._reordering.applied(pieces(), Stash(own, self._room))
+        own = self._stored.point_type
+        pieces = (Values(own, points) for _, points in self._stored.points())
+        return self._reordering.applied(pieces, Stash(own, self._room))
 
     def spread(self, column: Stash, span: range) -> Values:
         """Return a sorted column's value for every row of a span; missing if it is not live."""
@@ -59,8 +113,3 @@ class RowOrder:
         piece = bisect_right(self._firsts, row) - 1
         start, stop = self._ranks[piece], self._ranks[min(piece + 1, len(self._ranks) - 1)]
         return start + int(self.rows.read(start, stop).data.searchsorted(row))
-
-    def _runs(self, most_bytes: int) -> Iterator[tuple[int, Ints, Ints]]:
-        for number, holder in enumerate(self._contents.holders):
-            for slots, rows in self._contents.live_slots(holder, self._by_row.kept, most_bytes):
-                yield number, slots, rows
