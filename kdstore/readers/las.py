@@ -105,6 +105,12 @@ def _decoders(header: Any) -> list[Any]:
             import laszip  # noqa: F401
 
             return [laspy.LazBackend.Laszip]  # lazrs would panic
+    return lazrs_backends()
+
+
+def lazrs_backends() -> list[Any]:
+    """Return those of lazrs's backends that this process can use, the quickest first."""
+    with needs("las"):
         import lazrs  # noqa: F401
     if is_forked():  # lazrs would wait for ever for any threads that it started in the parent
         return [laspy.LazBackend.Lazrs]

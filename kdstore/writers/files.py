@@ -29,17 +29,25 @@ _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]|\r(?!\n)")
 _STEP = 1 << 15
 
 
+def suffix_of(path: str) -> str:
+    return os.path.splitext(path)[1].lower()
+
+
 def writer_for(path: str, *, raw: bool, may_have_gaps: bool) -> Writer:
     """Choose a format by a file's name. Its writer takes one piece or more."""
     folder = os.path.dirname(absolute_path(path))
+
+    def has_gaps(name: str) -> bool:
+        return may_have_gaps and name != "query"
+
     writers: dict[str, Writer] = {
         ".csv": partial(write_csv, raw=raw),
         ".jsonl": _write_json_lines,
         ".ndjson": _write_json_lines,
-        ".parquet": partial(_write_parquet, folder=folder, may_have_gaps=may_have_gaps),
+        ".parquet": partial(write_parquet, folder=folder, has_gaps=has_gaps),
         ".fits": partial(_write_fits, folder=folder),
     }
-    if (write := writers.get(os.path.splitext(path)[1].lower())) is None:
+    if (write := writers.get(suffix_of(path))) is None:
         raise ValueError(f"the name after -o must end in .csv, .jsonl, .parquet or .fits: {path}")
     return write
 
@@ -85,9 +93,14 @@ def _write_json_lines(file: BinaryIO, pieces: Iterable[Table]) -> None:
         file.write("".join(f"{json.dumps(line)}\n" for line in lines).encode())
 
 
-def _write_parquet(
-    file: BinaryIO, pieces: Iterable[Table], folder: str, may_have_gaps: bool
+def write_parquet(
+    file: BinaryIO,
+    pieces: Iterable[Table],
+    folder: str,
+    has_gaps: Callable[[str], bool],
+    metadata: dict[str, str] | None = None,
 ) -> None:
+    """Write Parquet. `has_gaps` tells whether a column may have any after the first piece."""
     from concurrent.futures import ThreadPoolExecutor
 
     from kdstore.writers.settling import with_arrow_objects, with_settled_types
@@ -98,9 +111,8 @@ def _write_parquet(
     later = with_arrow_objects(pyarrow, with_settled_types(pieces, folder), folder)
     first = next(later)
     types, table = first.column_types, first.to_arrow()
-    schema = table.schema
-    if may_have_gaps:  # in a later piece, if not in this
-        schema = schema.with_metadata(kept_exact_in_pandas(list(schema)[1:]))
+    gappy = [x for x in table.schema if table[x.name].null_count or has_gaps(x.name)]
+    schema = table.schema.with_metadata((kept_exact_in_pandas(gappy) or {}) | (metadata or {}))
     # Trying a dictionary on numbers that seldom repeat would take half the time.
     coded = [name for name, own in types.items() if own.dtype.itemsize < 8 or own.name == "text"]
     with (

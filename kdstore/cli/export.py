@@ -1,0 +1,98 @@
+"""kdstore export"""
+
+import argparse
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import kdstore
+from kdstore.cli.conditions import condition_of
+from kdstore.cli.index import periods_of, resources, size_of, typed_points
+from kdstore.cli.output import chosen_columns
+from kdstore.cli.terminal import say
+from kdstore.index.row_flags import passing_rows
+from kdstore.support.arrays import Bytes, Floats, Ints, set_bits
+from kdstore.support.paths import absolute_path
+from kdstore.support.resources import available_memory
+from kdstore.writers.export import LAS_SUFFIXES, TABLE_SUFFIXES, Export, only_rows
+from kdstore.writers.files import suffix_of
+
+# The rows only pass through, so more memory would save little time.
+_DEFAULT_BUDGET_BYTES = 1 << 30
+
+_MOST_LISTED_ROWS, _MOST_HALVINGS = 1 << 21, 24
+
+
+def run(options: argparse.Namespace) -> None:
+    _check(options)
+    tree = kdstore.open(options.index)
+    chosen = chosen_columns(tree, options.columns)
+    names = list(tree.columns if chosen is None else chosen)
+    if options.memory is None and available_memory() > 2 * _DEFAULT_BUDGET_BYTES:
+        options.memory = _DEFAULT_BUDGET_BYTES
+    snapshot = only_rows(tree._live(), _chosen_rows(tree, options))
+    if suffix_of(options.output) == ".kds":
+        written = kdstore.build(
+            kdstore.KDTree._of(snapshot, None),
+            options.output,
+            leafsize=tree.leafsize,
+            split=tree.split,
+            dtype=tree.dtype,
+            columns=names or {},
+            key=tree.key if tree.key in names else None,
+            metadata=tree.metadata,
+            compress=tree.compress,
+            **resources(options),
+        )
+        say(f"wrote {options.output}: {size_of(written)}")
+        return
+    export = Export(snapshot, names, options.output, say, **resources(options))
+    count = export.write(options.index, raw=options.raw, scale=options.scale)
+    if options.output != "-":
+        say(f"wrote {options.output}: {count:,} row(s)")
+
+
+def _check(options: argparse.Namespace) -> None:
+    path, suffix = options.output, suffix_of(options.output)
+    if path != "-" and suffix not in (known := (*TABLE_SUFFIXES, *LAS_SUFFIXES, ".kds")):
+        raise ValueError(f"the name after -o must end in one of {', '.join(known)}: {path}")
+    if options.scale is not None and suffix not in LAS_SUFFIXES:
+        raise ValueError("--scale applies only to LAS and LAZ")
+    if options.scale is not None and not 0 < options.scale < np.inf:
+        raise ValueError(f"--scale must be a number above 0, not {options.scale:g}")
+    target, index = (os.path.realpath(absolute_path(x)) for x in (path, options.index))
+    for own in (target, os.path.dirname(target)) if path != "-" else ():
+        if os.path.exists(own) and os.path.samefile(own, index):
+            place = "" if own == target else "in "
+            raise ValueError(f"refusing to write {path}, which is {place}the index being exported")
+
+
+def _chosen_rows(tree: kdstore.KDTree, options: argparse.Namespace) -> Bytes | None:
+    """Return a bit for each row, set if it passes --where and is in a --box. None means all."""
+    where = condition_of(tree, options.where)
+    if not options.box:
+        return None if where is None else passing_rows(tree._live(), where)
+    bits = np.zeros(-(-tree.n // 8), np.uint8)
+    for box in typed_points(tree, "--box", options.box, corners=2):
+        for rows in _rows_in_box(tree, box.reshape(2, -1), where, _MOST_HALVINGS):
+            set_bits(bits, rows)
+    return bits
+
+
+def _rows_in_box(tree: kdstore.KDTree, box: Floats, where: Any, halvings: int) -> Iterator[Ints]:
+    """List a box's rows, by halves if they are many. One on a cut comes twice."""
+    if halvings and tree.count_box(box[0], box[1], where=where) > _MOST_LISTED_ROWS:
+        periods = periods_of(tree)
+        low, high = np.where(periods > 0, box, box.clip(tree.mins, tree.maxes))
+        # An axis on which the box wraps, or goes all the way round, is left whole.
+        can_cut = (low < high) & ((periods == 0) | (high < low + periods))
+        widths = np.subtract(high, low, out=np.zeros(tree.m), where=can_cut)
+        if widths[axis := widths.argmax()] > 0:
+            for side in (0, 1):
+                half = box.copy()
+                half[side, axis] = low[axis] + widths[axis] / 2
+                yield from _rows_in_box(tree, half, where, halvings - 1)
+            return
+    yield tree.query_box(box[0], box[1], where=where).indices
