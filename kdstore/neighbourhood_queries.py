@@ -60,7 +60,7 @@ class NeighbourhoodQueries(Handle):
         how: Aggregation = "mean",
         *,
         k: SupportsIndex | None = None,
-        radius: ArrayLike | None = None,
+        radius: ArrayLike | str | None = None,
         power: float = 0,
         where: Condition | None = None,
         p: float = 2,
@@ -75,7 +75,7 @@ class NeighbourhoodQueries(Handle):
         how: Aggregation = "mean",
         *,
         k: SupportsIndex | None = None,
-        radius: ArrayLike | None = None,
+        radius: ArrayLike | str | None = None,
         power: float = 0,
         where: Condition | None = None,
         p: float = 2,
@@ -89,7 +89,7 @@ class NeighbourhoodQueries(Handle):
         how: Aggregation = "mean",
         *,
         k: SupportsIndex | None = None,
-        radius: ArrayLike | None = None,
+        radius: ArrayLike | str | None = None,
         power: float = 0,
         where: Condition | None = None,
         p: float = 2,
@@ -105,7 +105,8 @@ class NeighbourhoodQueries(Handle):
             values: The name of a column of numbers, or of an axis; or None for the distances.
             how: "sum", "mean", "min" or "max".
             k: How many neighbours, as for `match`. It needs this, `radius` or both.
-            radius: The greatest distance, inclusive: one number, or one for each query.
+            radius: The greatest distance, inclusive: one number, one for each query, or the name
+                of a column of theirs.
             power: For a mean, weights the values by `1 / distance ** power`. Any neighbours at
                 distance 0 then decide it alone.
             where: A condition that the neighbours must pass.

@@ -5,15 +5,17 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from kdstore._native import kernels
 from kdstore.arguments import scalars
-from kdstore.arguments.conditions import col
-from kdstore.arguments.labels import require_row_order
+from kdstore.arguments.conditions import col, is_several
 from kdstore.index.filters import compiled
 from kdstore.index.snapshot import Snapshot
 from kdstore.ingest.gate import Gate
 from kdstore.results.restriction import Restriction
 from kdstore.support.arrays import NO_LIMIT, Floats, Ints
+from kdstore.support.forks import late_import
 from kdstore.support.progress import Listener, Reporter
 from kdstore.support.resources import require_memory
 
@@ -81,13 +83,13 @@ def aggregate(
     count = neighbour_count(reach.k, reach.radius, snapshot, workers)
     source = None if values is None else source_of(values, snapshot)
     gate = Gate(snapshot.geometry, snapshot.n)
-    if x is None:
-        require_row_order(reach.radius, "radius")
     points = None if x is None else gate.points(x)
     shape = (snapshot.n,) if points is None else points.shape[:-1]
-    radii = (
-        None if reach.radius is None else gate.radii(reach.radius, x, shape, False, "radius").copy()
-    )
+    radii = None
+    if isinstance(reach.radius, str) or is_several(reach.radius):
+        radii = _radii_of_queries(snapshot, x, reach.radius)
+    elif reach.radius is not None:
+        radii = np.array([scalars.radius(reach.radius, snapshot.geometry)])
     gate.require_room_for_counts(math.prod(shape))
     engine = _engine(snapshot, x, reach.where)
     with _reporting(progress) as reporter:
@@ -95,6 +97,23 @@ def aggregate(
             points, source, number, count, radii, power, reach.p, workers, reporter
         )
     return found[()]
+
+
+def _radii_of_queries(snapshot: Snapshot, x: Any, given: Any) -> Floats:
+    with late_import:
+        from kdstore.results.query_values import QueryValues
+
+    queries = (
+        QueryValues.of_rows(snapshot) if x is None else QueryValues.of_points(snapshot.geometry, x)
+    )
+    radii = queries.radii(given, snapshot.geometry).copy()
+    if x is None and not (radii >= 0).all():  # a row that has no point needs no radius
+        radii[np.isnan(snapshot.by_row().points(np.arange(snapshot.n))[:, 0])] = 0
+    if (is_wrong := ~(radii >= 0)).any():
+        radius = radii[place := int(is_wrong.argmax())]
+        cause = "is missing" if math.isnan(radius) else f"must be at least 0, not {radius}"
+        raise ValueError(f"the radius of query {place} {cause}")
+    return radii
 
 
 def _engine(snapshot: Snapshot, x: Any, where: Any) -> kernels.Engine:
@@ -114,6 +133,8 @@ def source_of(name: Any, snapshot: Snapshot) -> kernels.Filter:
     if not isinstance(name, str):
         raise TypeError(f"values is the name of a column or an axis, not {name!r:.80}")
     by_row = (snapshot.whole or snapshot).by_row()
+    if name == "distance" and name not in by_row.types:
+        raise ValueError("the index has no column 'distance': values=None aggregates the distances")
     if (own := by_row.fields.get(name)[1].type).length or own.dtype.kind not in "biuf":
         raise TypeError(f"aggregate needs integers, floats or booleans, and {name!r} is {own}")
     return compiled(~col(name).is_missing(), by_row)

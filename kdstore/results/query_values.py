@@ -11,7 +11,7 @@ import numpy as np
 from kdstore.arguments.columns import values_of
 from kdstore.arguments.conditions import Test, query_col
 from kdstore.arguments.labels import parts_of, require_row_order, require_same_labels
-from kdstore.arguments.numbers import as_array, as_floats, bare
+from kdstore.arguments.numbers import as_array, bare
 from kdstore.arguments.scalars import distances
 from kdstore.arguments.units import Measured, converted, unit_of
 from kdstore.columns.times import DURATIONS, in_stored_unit, time_of
@@ -86,21 +86,20 @@ class QueryValues:
     def radii(self, given: Any, geometry: Geometry) -> Floats:
         """Return each query's radius, from an array or the name of a column; NaN if it has none."""
         if not isinstance(given, str):
-            return distances(self._part_of(given, "radius"), "radius", geometry).reshape(-1)
+            own, name = self._part_of(given, "radius"), getattr(given, "name", None)
+            unit = None if unit_of(given) else _unit_in(name, geometry)
+            return distances(Measured(own, unit) if unit else own, "radius", geometry).reshape(-1)
         if (values := self.column(given)).is_blank:
             return np.full(len(values), np.nan)
         if values.type.is_foreign or values.type.digits:
-            floats = as_floats(
-                as_array([np.nan if x is None else x for x in values.to_list()], "radius"),
-                "radius",
-                may_round=True,
-            )
-            values = Values(ColumnType("float64", values.type.unit), floats)
-        if values.type.length or values.type.dtype.kind not in "iuf":
+            numbers = as_array([np.nan if x is None else x for x in values.to_list()], "radius")
+        elif values.type.length or values.type.dtype.kind not in "iuf":
             advice = f'; keep=["{given}:float"] reads a file\'s as numbers' * values.type.has_bytes
             raise TypeError(f"the radius is column {given!r}, which is {values.type}{advice}")
-        unit = values.type.unit or (radius_unit_in(given) if geometry.distance_unit else None)
-        return distances(Measured(values.to_numpy(), unit), f"column {given!r}", geometry)
+        else:
+            numbers = values.to_numpy()
+        unit = values.type.unit or _unit_in(given, geometry)
+        return distances(Measured(numbers, unit), f"column {given!r}", geometry)
 
     def _part_of(self, operand: Any, what: str, advice: str = "") -> Any:
         self.check_labels(operand, what)
@@ -117,6 +116,11 @@ class QueryValues:
             )
         is_whole = stop - self.first == count
         return operand if is_whole else getattr(operand, "iloc", operand)[self.first : stop]
+
+
+def _unit_in(name: Any, geometry: Geometry) -> str | None:
+    """Return the unit that the name of a column of radii shows, if distances have a unit."""
+    return radius_unit_in(name) if isinstance(name, str) and geometry.distance_unit else None
 
 
 def _beside(queries: Any) -> Callable[[Any, str], None]:

@@ -267,7 +267,7 @@ def test_progress_is_shown_and_may_stop_the_work(rng, call, phases):
         (
             lambda x: x.aggregate([[0, 0]] * 3, radius=[1, 2]),
             ValueError,
-            "radius must be one number",
+            "2 values for 3 queries",
         ),
         (lambda x: x.aggregate([0, np.nan], k=1), ValueError, "finite"),
     ],

@@ -93,3 +93,17 @@ def test_mistakes_are_named(options, error, message):
         tree.match({"x": [0, 1], "name": ["a", "b"]}, **options)
     with pytest.raises(ValueError, match="only match"):
         tree.iter_match([[0]], radius=1, unique=True)
+
+
+def test_a_column_of_radii_keeps_the_unit_in_its_name():
+    stars = KDTree([[10, 20], [10, 20.1]], coords="radec", columns={"e_arcmin": [7, None]})
+    seen = pd.DataFrame({"ra": [10.0], "dec": [20.05], "error_arcsec": [1.0]})
+    for radius in ("error_arcsec", seen["error_arcsec"]):
+        assert stars.match(seen, radius=radius).n_lines == 0
+        assert stars.aggregate(seen, how="sum", radius=radius) == 0
+    with pytest.raises(ValueError, match="radius of query 1 is missing"):
+        stars.aggregate(None, radius="e_arcmin")
+    assert stars.updated(delete=[1]).aggregate(None, how="sum", radius="e_arcmin").tolist() == [
+        0,
+        0,
+    ]
