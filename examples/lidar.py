@@ -49,6 +49,8 @@ def main() -> None:
     parser.add_argument("-o", "--output", type=Path, required=True)
     parser.add_argument("--radius", type=float, default=3, help="of clusters, in the map's unit")
     options = parser.parse_args()
+    if options.output.exists() and any(map(options.output.samefile, options.inputs)):
+        parser.error(f"refusing to overwrite {options.output}, which is an input")
     with tempfile.TemporaryDirectory(dir=options.output.parent) as folder:
         process(options.inputs, index := Path(folder, "cloud"), options.radius)
         command = [sys.executable, "-m", "kdstore", "export", index, "-o", options.output]

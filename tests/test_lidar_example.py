@@ -1,8 +1,11 @@
 """The example that takes a survey from LAZ to LAZ."""
 
+import subprocess
+import sys
+
 import laspy
 import numpy as np
-from test_examples import example
+from test_examples import ROOT, example
 
 
 def test_it_removes_the_outliers_and_adds_clusters_and_normals(rng, tmp_path):
@@ -20,3 +23,11 @@ def test_it_removes_the_outliers_and_adds_clusters_and_normals(rng, tmp_path):
     assert list(cloud.cluster) == [0] * 900 + [1] * 900
     normals = np.column_stack([cloud[f"normal_{axis}"] for axis in "xyz"])
     np.testing.assert_allclose(normals, [[0, 0, 1]] * 900 + [[1, 0, 0]] * 900, atol=1e-6)
+
+
+def test_it_never_writes_over_an_input(tmp_path):
+    (tile := tmp_path / "a.laz").write_text("survey")
+    command = [sys.executable, ROOT / "examples" / "lidar.py", "a.laz", "-o", tile]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert (result.returncode, tile.read_text()) == (2, "survey")
+    assert "which is an input" in result.stderr

@@ -5,9 +5,9 @@ import argparse
 import kdstore
 from kdstore.cli.index import (
     input_files,
-    points_deleted,
     resources,
     reworded,
+    rows_deleted,
     rows_in_words,
     size_of,
 )
@@ -29,5 +29,5 @@ def run(options: argparse.Namespace) -> None:
         tree = kdstore.update(before, **change, dtype=options.dtype, **resources(options))
     count = sum(rows for _, rows, _ in files.counts)
     added = rows_in_words(range(tree.n - count, tree.n)) if count else "no rows"
-    replaced = f"; that replaced {points_deleted(before, tree)}" if options.upsert else ""
+    replaced = f"; that replaced {rows_deleted(before, tree)}" if options.upsert else ""
     say(f"added {added} to {options.index}, which has {size_of(tree)}{replaced}")

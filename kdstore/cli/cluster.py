@@ -32,8 +32,8 @@ def run(options: argparse.Namespace) -> None:
         write(tree, _pieces(tree, clusters, wanted), options, [])
         say(clusters.in_words())
     else:
-        name = _column_name(tree, options)
-        _store(tree, name, clusters, options)
+        _column_name(tree, options)  # a mistake in it is found before the work
+        name = _store(tree, clusters, options)
         say(f"{clusters.in_words()}; stored as column {name!r} of {options.index}")
 
 
@@ -116,11 +116,11 @@ def _column_name(tree: kdstore.KDTree, options: argparse.Namespace) -> str:
     return name
 
 
-def _store(
-    tree: kdstore.KDTree, name: str, clusters: _Clusters, options: argparse.Namespace
-) -> None:
+def _store(tree: kdstore.KDTree, clusters: _Clusters, options: argparse.Namespace) -> str:
+    """Cluster and store the labels, and return their column's name."""
     # As -1, the rows that --where left out would be removed along with the noise.
     labels = np.ma.MaskedArray(clusters.labels, ~clusters.took_part)
+    name = _column_name(tree.latest(), options)  # another writer may have taken it meanwhile
     try:
         kdstore.update(tree, set_columns={name: labels}, **resources(options))
     except kdstore.ConflictError:
@@ -128,3 +128,4 @@ def _store(
             f"rows were added to {options.index} while it was being clustered, so nothing was "
             "stored; run this again"
         ) from None
+    return name

@@ -37,7 +37,6 @@ _MORE = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _ITEM = re.compile(r"""\s*("[^"]*"|'[^']*'|[^,]*?)\s*(,|\Z)""")
-_LIST_SIGNS = re.compile(r"[\s,;|{}]")
 _OF_QUERY = re.compile(
     r"""query\.("[^"]*"|'[^']*'|.+?)(?:\s*([-+])\s*((?:\.?\d|P[T\d]).*))?""", re.DOTALL
 )
@@ -98,7 +97,7 @@ class _Parser:
                 self._tree, field, [typed], is_order=sign[0] in "<>", everywhere=self._removes
             )
             if sign == "!=":
-                self._refuse_mistyped_list(field, typed)
+                self._refuse_sparing_nothing(field, typed)
         test: Condition = _RELATIONS[sign](col(field.name), operand)
         return test
 
@@ -114,6 +113,7 @@ class _Parser:
         _require_one_value(",".join("x" if QUOTED.fullmatch(x) else x for x in items), text)
         for item in items:
             _require_one_value(item, text)
+            _require_balanced(item, text)
             if _OF_QUERY.fullmatch(item):
                 raise ValueError(
                     f"--where: in takes values that are the same for every query, not {item}; "
@@ -122,19 +122,13 @@ class _Parser:
         values = [value_in(item, field) for item in items]
         refuse_as_text(self._tree, field, items, is_order=False, everywhere=self._removes)
         for item in items if is_negated else ():
-            self._refuse_mistyped_list(field, item)
+            self._refuse_sparing_nothing(field, item)
         return col(field.name).isin(values)
 
-    def _refuse_mistyped_list(self, field: Field, typed: str) -> None:
-        """Refuse to spare a text that no row has and that looks like several: all would go."""
-        is_suspect = (
-            field.type.name == "text" and not QUOTED.fullmatch(typed) and _LIST_SIGNS.search(typed)
-        )
-        if (
-            self._removes
-            and is_suspect
-            and not self._tree.where(col(field.name) == typed).n_indexed
-        ):
+    def _refuse_sparing_nothing(self, field: Field, typed: str) -> None:
+        """Refuse to spare an unquoted text that no row has: a slip would remove every row."""
+        is_suspect = self._removes and field.type.name == "text" and not QUOTED.fullmatch(typed)
+        if is_suspect and not self._tree.where(col(field.name) == typed).n_indexed:
             raise ValueError(
                 f"--where: no row's {field.name!r} is {typed!r}, so nothing would be spared. For "
                 f'several values write "{field.name} not in A,B"; for that text, quote it'
@@ -155,6 +149,16 @@ class _Parser:
         shift = constant_in(constant, field)
         shifted: query_col = operand + shift if sign == "+" else operand - shift
         return shifted
+
+
+def _require_balanced(item: str, text: str) -> None:
+    """Refuse an item of a list that has half a pair of brackets, or a stray quote at an end."""
+    is_uneven = any(item.count(left) != item.count(right) for left, right in ("()", "[]", "{}"))
+    if not QUOTED.fullmatch(item) and (is_uneven or item != item.strip("'\"")):
+        raise ValueError(
+            f"--where {text!r} has an unbalanced bracket or quote at {item}; write a list as A,B "
+            "or (A,B), and put quotes round text that has such signs"
+        )
 
 
 def _require_one_value(typed: str, text: str) -> None:

@@ -9,15 +9,22 @@ import numpy as np
 
 import kdstore
 from kdstore.cli.conditions import condition_of
-from kdstore.cli.index import periods_of, resources, size_of, typed_points
+from kdstore.cli.index import (
+    long_way_round,
+    periods_of,
+    refuse_source,
+    resources,
+    size_of,
+    typed_points,
+)
 from kdstore.cli.output import chosen_columns
 from kdstore.cli.terminal import say
 from kdstore.index.row_flags import passing_rows
 from kdstore.support.arrays import Bytes, Floats, Ints, set_bits
 from kdstore.support.paths import absolute_path
 from kdstore.support.resources import available_memory
-from kdstore.writers.export import LAS_SUFFIXES, TABLE_SUFFIXES, Export, only_rows
-from kdstore.writers.files import suffix_of
+from kdstore.writers.export import LAS_SUFFIXES, Export, only_rows
+from kdstore.writers.files import TABLE_SUFFIXES, suffix_of
 
 # The rows only pass through, so more memory would save little time.
 _DEFAULT_BUDGET_BYTES = 1 << 30
@@ -28,24 +35,14 @@ _MOST_LISTED_ROWS, _MOST_HALVINGS = 1 << 21, 24
 def run(options: argparse.Namespace) -> None:
     _check(options)
     tree = kdstore.open(options.index)
+    refuse_source(tree, options)
     chosen = chosen_columns(tree, options.columns)
     names = list(tree.columns if chosen is None else chosen)
     if options.memory is None and available_memory() > 2 * _DEFAULT_BUDGET_BYTES:
         options.memory = _DEFAULT_BUDGET_BYTES
     snapshot = only_rows(tree._live(), _chosen_rows(tree, options))
     if suffix_of(options.output) == ".kds":
-        written = kdstore.build(
-            kdstore.KDTree._of(snapshot, None),
-            options.output,
-            leafsize=tree.leafsize,
-            split=tree.split,
-            dtype=tree.dtype,
-            columns=names or {},
-            key=tree.key if tree.key in names else None,
-            metadata=tree.metadata,
-            compress=tree.compress,
-            **resources(options),
-        )
+        written = _new_index(kdstore.KDTree._of(snapshot, None), tree, names, options)
         say(f"wrote {options.output}: {size_of(written)}")
         return
     export = Export(snapshot, names, options.output, say, **resources(options))
@@ -54,10 +51,31 @@ def run(options: argparse.Namespace) -> None:
         say(f"wrote {options.output}: {count:,} row(s)")
 
 
+def _new_index(
+    rows: kdstore.KDTree, like: kdstore.KDTree, names: list[str], options: argparse.Namespace
+) -> kdstore.KDTree:
+    return kdstore.build(
+        rows,
+        options.output,
+        leafsize=like.leafsize,
+        split=like.split,
+        dtype=like.dtype,
+        columns=names or {},
+        key=like.key if like.key in names else None,
+        metadata=like.metadata,
+        compress=like.compress,
+        **resources(options),
+    )
+
+
 def _check(options: argparse.Namespace) -> None:
     path, suffix = options.output, suffix_of(options.output)
     if path != "-" and suffix not in (known := (*TABLE_SUFFIXES, *LAS_SUFFIXES, ".kds")):
         raise ValueError(f"the name after -o must end in one of {', '.join(known)}: {path}")
+    if path.lower().endswith(".copc.laz"):
+        raise ValueError(f"export writes ordinary LAZ, not COPC; leave .copc out of {path}")
+    if options.raw and path != "-" and suffix != ".csv":
+        raise ValueError("--raw applies only to CSV; the other formats are always exact")
     if options.scale is not None and suffix not in LAS_SUFFIXES:
         raise ValueError("--scale applies only to LAS and LAZ")
     if options.scale is not None and not 0 < options.scale < np.inf:
@@ -76,6 +94,8 @@ def _chosen_rows(tree: kdstore.KDTree, options: argparse.Namespace) -> Bytes | N
         return None if where is None else passing_rows(tree._live(), where)
     bits = np.zeros(-(-tree.n // 8), np.uint8)
     for box in typed_points(tree, "--box", options.box, corners=2):
+        if doubt := long_way_round(tree, box):
+            say(f"{doubt}; swap those if that is not meant")
         for rows in _rows_in_box(tree, box.reshape(2, -1), where, _MOST_HALVINGS):
             set_bits(bits, rows)
     return bits

@@ -1,6 +1,7 @@
 """Helpers that the commands share: describing an index, and reading their options."""
 
 import argparse
+import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
@@ -13,9 +14,11 @@ import kdstore
 from kdstore.arguments.coordinates import checked_rows
 from kdstore.cli.terminal import say, shows_progress
 from kdstore.format.geometry import Geometry
+from kdstore.index.source_files import matching
 from kdstore.ingest.names import axis_names, listing, matches
 from kdstore.ingest.sexagesimal import counts_hours, degrees_in
 from kdstore.support.arrays import Floats
+from kdstore.support.paths import absolute_path
 
 
 def axes_of(tree: kdstore.KDTree) -> tuple[str, ...]:
@@ -72,10 +75,41 @@ def size_of(tree: kdstore.KDTree) -> str:
     return f"{tree.n_indexed:,} points, {tree.nbytes:,} bytes"
 
 
-def points_deleted(before: kdstore.KDTree, after: kdstore.KDTree) -> str:
-    """Say how many points an update deleted. It may have come after those of other writers."""
+def rows_deleted(before: kdstore.KDTree, after: kdstore.KDTree) -> str:
+    """Say how many rows an update deleted. It may have come after those of other writers."""
     is_alone = after._version()[1].commits <= before._version()[1].commits + 1
-    return f"{'' if is_alone else 'at most '}{after.n_deleted - before.n_deleted:,} point(s)"
+    # `n_deleted` would leave out the rows that have no coordinates.
+    old, new = (
+        tree.n - sum(x.live_slots for x in tree._live().contents.holders)
+        for tree in (before, after)
+    )
+    return f"{'' if is_alone else 'at most '}{new - old:,} row(s)"
+
+
+def refuse_source(tree: kdstore.KDTree, options: argparse.Namespace) -> None:
+    """Refuse an output that would replace a file that the index's rows came from."""
+    if options.output == "-" or not os.path.isfile(path := absolute_path(options.output)):
+        return
+    # A build keeps a relative path without its folder, which was most likely one of these.
+    folders = os.curdir, os.path.dirname(absolute_path(options.index))
+    names = [os.path.relpath(x, own) for x in (path, os.path.realpath(path)) for own in folders]
+    if any(matching(tree._live().contents.sources, x) for x in (path, *names)):
+        raise ValueError(
+            f"refusing to overwrite {options.output}, which the index lists as a source of its "
+            "rows; choose another name"
+        )
+
+
+def long_way_round(tree: kdstore.KDTree, box: Floats) -> str | None:
+    """Describe a box that wraps over half way round, as one with swapped ends does."""
+    low, high = box.reshape(2, -1)
+    for name, first, last, period in zip(axes_of(tree), low, high, periods_of(tree), strict=True):
+        if period and first > last and (last - first) % period > period / 2:
+            return (
+                f"--box has {name} from {first:g} down to {last:g}, which wraps more than half way "
+                "round"
+            )
+    return None
 
 
 @contextmanager
@@ -113,7 +147,11 @@ def _coordinates(text: str, geometry: Geometry, option: str, corners: int) -> li
         parts = [" ".join(parts[at : at + 3]) for at in range(0, len(parts), 3)]
     if len(parts) != count:
         expected = ",".join((geometry.axes or ()) * corners)
-        raise ValueError(f"{option} takes {count} numbers ({expected:.80}), not {len(parts)}")
+        is_short = corners > 1 and geometry.m > 2 and len(parts) < count
+        advice = "; give -inf and inf for an axis that is to be open" * is_short
+        raise ValueError(
+            f"{option} takes {count} numbers ({expected:.80}), not {len(parts)}{advice}"
+        )
     values = []
     for place, part in enumerate(parts):
         try:

@@ -342,7 +342,7 @@ COMMANDS = {
         [
             'cities.kds -o large.parquet --where "population>=1e6"',
             "cities.kds -o sydney.kds --box -34,151,-33,152 --columns name",
-            "survey.kds -o survey.laz",
+            "survey.kds -o cleaned.laz",
         ],
     ),
     "info": Command(

@@ -9,7 +9,7 @@ import numpy as np
 import kdstore
 from kdstore import Table
 from kdstore.arguments.column_choice import among_stored
-from kdstore.cli.index import column_called
+from kdstore.cli.index import column_called, refuse_source
 from kdstore.results.table import with_float32_axes
 from kdstore.writers.destination import output_file
 from kdstore.writers.files import write_csv, writer_for
@@ -48,6 +48,7 @@ def write(
     elif options.output == "-":
         write_csv(sys.stdout.buffer, pieces, options.raw)
     else:
+        refuse_source(tree, options)
         is_left = getattr(options, "how", None) == "left"
         writer = writer_for(options.output, raw=options.raw, may_have_gaps=is_left)
         with output_file(options.output, [options.index, *inputs]) as file:

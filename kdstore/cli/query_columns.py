@@ -1,10 +1,12 @@
 """Reads the columns of the query files that --where and --radius name, even if not carried."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from kdstore import RowError, query_col
 from kdstore.cli.literals import Field
+from kdstore.cli.terminal import say
 from kdstore.columns.cast import cast
 from kdstore.columns.values import Values
 from kdstore.format.column_types import ColumnType
@@ -54,8 +56,13 @@ class QueryColumns(TableStream):
             plan = resolve(source, target())
             # As for the carried columns, the first file settles what is read.
             reading = reading or _Reading(source, plan, self.added)
-            for batch in source.batches(reading.widened(plan), 0):
-                yield _Read(reading.with_operands(batch), target())
+            try:
+                for batch in source.batches(reading.widened(plan), 0):
+                    yield _Read(reading.with_operands(batch), target())
+            except ValueError as error:
+                if advice := reading.advice(str(error)):
+                    raise ValueError(f"{error}; {advice}") from None
+                raise
 
 
 class _Reading:
@@ -64,6 +71,7 @@ class _Reading:
     def __init__(self, source: TableSource, plan: Plan, operands: dict[str, QueryColumn]) -> None:
         self._source, self._plan, self._kept = source, plan, dict(plan.kept)
         self._types: dict[str, ColumnType] = {}
+        self._has_noted_unit = False
         self._origins = {x: (self._origin(own), own) for x, own in operands.items()}
 
     def _origin(self, operand: QueryColumn) -> int | str:
@@ -92,6 +100,17 @@ class _Reading:
         types = {x: own for x, own in self._types.items() if not self._kept[x].asked}
         return plan._replace(kept=self._kept, target=plan.target._replace(stored=types))
 
+    def advice(self, error: str) -> str | None:
+        """Say how to mend an operand's cell that has a unit or a fraction, if that is the error."""
+        for origin, operand in self._origins.values():
+            start = re.escape(f"column {origin!r}: ")
+            if operand.field is _AS_RADIUS:
+                if found := re.search(rf"{start}\w+ cannot hold '[\d.]+ ?([^\W\d]+)'", error):
+                    return f"put the unit in the header, as in {origin}_{found[1]}, not the cells"
+            elif re.search(rf"{start}u?int64 cannot hold '?[-+]?\d*[.,]\d", error):
+                return f"to compare with fractions, write query.{operand.name}:float"
+        return None
+
     def with_operands(self, batch: Batch) -> Batch:
         columns = {name: batch.columns[name] for name in self._plan.kept}
         for heading, (origin, operand) in self._origins.items():
@@ -110,8 +129,14 @@ class _Reading:
         name = origin if column is None else self._source.heading(column)
         if own.name == "text" and not values.is_blank:
             raise TypeError(f"--radius: {name!r} is text; give it a type, as in {name}:float")
-        shown = radius_unit_in(name) if self._plan.geometry.distance_unit else None
-        return values.as_type(own._replace(unit=own.unit or shown))
+        default = self._plan.geometry.distance_unit
+        unit = own.unit or (radius_unit_in(name) if default else None)
+        if default and not self._has_noted_unit:
+            self._has_noted_unit = True
+            example = f"{name}_{'mas' if default == 'deg' else 'km'}"
+            advice = "" if unit else f"; for another unit, put it in the header, as in {example}"
+            say(f"--radius: taking column {name!r} to be in {unit or default}{advice}")
+        return values.as_type(own._replace(unit=unit))
 
 
 def _widest(stored: ColumnType) -> ColumnType:

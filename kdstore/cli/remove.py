@@ -9,7 +9,7 @@ import numpy as np
 import kdstore
 from kdstore.arguments.row_numbers import rising_pieces, rows_to_delete
 from kdstore.cli.conditions import condition_of
-from kdstore.cli.index import axes_of, periods_of, points_deleted, resources, size_of, typed_points
+from kdstore.cli.index import long_way_round, resources, rows_deleted, size_of, typed_points
 from kdstore.cli.keys import Keys
 from kdstore.cli.terminal import say
 from kdstore.format.sources import NO_MARK
@@ -39,7 +39,7 @@ def run(options: argparse.Namespace) -> None:
     after = kdstore.update(before, delete=delete, **resources(options))
     if keys is not None:
         keys.note_absent(before.n)
-    removed = points_deleted(before, after)
+    removed = rows_deleted(before, after)
     say(f"removed {removed} from {options.index}, which has {size_of(after)}")
 
 
@@ -49,9 +49,9 @@ def _rows(
     """Return the rows that --rows, --source and --box name, and that pass any condition."""
     found: list[Any] = options.rows + [x for name in options.source for x in _rows_from(tree, name)]
     for box in typed_points(tree, "--box", options.box, corners=2):
-        low, high = np.split(box, 2)
-        _refuse_long_way_round(tree, low, high)
-        found.append(tree.query_box(low, high).indices)
+        if doubt := long_way_round(tree, box):
+            raise ValueError(f"{doubt}; swap those, or if that is meant, give it as two boxes")
+        found.append(tree.query_box(*box.reshape(2, -1)).indices)
     if condition is None:
         return found
     passing = tree.where(condition)._live().by_row()
@@ -81,13 +81,3 @@ def _gave(path: str, tree: kdstore.KDTree, rows: range) -> bool:
     is_live = ~np.ma.getmaskarray(stored[next(iter(stored))])
     distances = np.ma.filled(first["distance"], np.inf)
     return first.n_lines <= len(rows) and not distances[is_live].any()
-
-
-def _refuse_long_way_round(tree: kdstore.KDTree, low: Any, high: Any) -> None:
-    """Refuse a box that wraps over half way round: swapped ends would remove nearly everything."""
-    for name, first, last, period in zip(axes_of(tree), low, high, periods_of(tree), strict=True):
-        if period and first > last and (last - first) % period > period / 2:
-            raise ValueError(
-                f"--box has {name} from {first:g} down to {last:g}, which wraps more than half way "
-                "round; swap those, or if that is meant, give it as two boxes"
-            )

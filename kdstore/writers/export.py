@@ -25,7 +25,7 @@ from kdstore.writers import geoparquet
 from kdstore.writers.destination import output_file
 from kdstore.writers.files import suffix_of, write_csv, write_parquet, writer_for
 
-TABLE_SUFFIXES, LAS_SUFFIXES = (".csv", ".jsonl", ".ndjson", ".parquet", ".fits"), (".las", ".laz")
+LAS_SUFFIXES = ".las", ".laz"
 
 
 class Piece(NamedTuple):

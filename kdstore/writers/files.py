@@ -28,6 +28,15 @@ _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]|\r(?!\n)")
 # Lines in memory at a time as text.
 _STEP = 1 << 15
 
+_WRITERS: dict[str, Callable[[bool, str, Callable[[str], bool]], Writer]] = {
+    ".csv": lambda raw, *_: partial(write_csv, raw=raw),
+    ".jsonl": lambda *_: _write_json_lines,
+    ".ndjson": lambda *_: _write_json_lines,
+    ".parquet": lambda _, folder, gaps: partial(write_parquet, folder=folder, has_gaps=gaps),
+    ".fits": lambda _, folder, __: partial(_write_fits, folder=folder),
+}
+TABLE_SUFFIXES = tuple(_WRITERS)
+
 
 def suffix_of(path: str) -> str:
     return os.path.splitext(path)[1].lower()
@@ -40,16 +49,9 @@ def writer_for(path: str, *, raw: bool, may_have_gaps: bool) -> Writer:
     def has_gaps(name: str) -> bool:
         return may_have_gaps and name != "query"
 
-    writers: dict[str, Writer] = {
-        ".csv": partial(write_csv, raw=raw),
-        ".jsonl": _write_json_lines,
-        ".ndjson": _write_json_lines,
-        ".parquet": partial(write_parquet, folder=folder, has_gaps=has_gaps),
-        ".fits": partial(_write_fits, folder=folder),
-    }
-    if (write := writers.get(suffix_of(path))) is None:
+    if (make := _WRITERS.get(suffix_of(path))) is None:
         raise ValueError(f"the name after -o must end in .csv, .jsonl, .parquet or .fits: {path}")
-    return write
+    return make(raw, folder, has_gaps)
 
 
 def _in_steps(table: Table) -> Iterator[Table]:

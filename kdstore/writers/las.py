@@ -17,7 +17,7 @@ from kdstore.readers.las import lazrs_backends
 from kdstore.support.arrays import Array
 from kdstore.support.extras import needs
 from kdstore.writers.las_fields import Survey, point_format, refuse, why_not_held
-from kdstore.writers.las_grid import Grid, grid_for
+from kdstore.writers.las_grid import Grid, grid_for, grid_for_heights
 from kdstore.writers.map_axes import map_axes
 
 with needs("las"):
@@ -31,7 +31,14 @@ def require_holdable(geometry: Geometry, types: Mapping[str, ColumnType]) -> Non
     """Refuse what LAS cannot hold, as far as that can be told without reading any values."""
     if geometry.m not in (2, 3):
         raise ValueError(f"LAS holds points of 2 or 3 coordinates, not {geometry.m}")
-    refuse({name: why_not_held(name, own) for name, own in types.items()})
+    heights = _heights(geometry, types)
+    refuse({name: why_not_held(name, own) for name, own in types.items() if name != heights})
+
+
+def _heights(geometry: Geometry, types: Mapping[str, ColumnType]) -> str | None:
+    """Return the name of the column that is written as Z, if two axes leave room for one."""
+    numbers = (x for x, own in types.items() if own.dtype.kind in "iuf" and not own.length)
+    return next((x for x in numbers if x in ("z", "Z")), None) if geometry.m == 2 else None
 
 
 class LasOutput:
@@ -44,16 +51,28 @@ class LasOutput:
         scale: float | None,
         note: Callable[[str], None],
     ) -> None:
-        self._surveys = {x: Survey(stored.by_row.types[x], stored.column(x)) for x in names}
+        geometry, types = stored.geometry, {x: stored.by_row.types[x] for x in names}
+        self._heights = z = _heights(geometry, types)
+        self._surveys = {x: Survey(own, stored.column(x)) for x, own in types.items() if x != z}
         number, extras = point_format(self._surveys)
-        self._axes = map_axes(stored.geometry)
+        self._axes = map_axes(geometry)
         self._grids = [grid_for(stored, axis, scale, note) for axis in self._axes]
+        if z:
+            if any(
+                x.missing_flags().any() or not np.isfinite(x.data).all() for x in stored.column(z)
+            ):
+                refuse({z: "it has gaps or infinities, which Z cannot have"})
+            self._grids.append(grid_for_heights(stored, z, scale))
+        elif geometry.m == 2:
+            note("every Z is 0: the index has two axes, and no column z of numbers is exported")
         self._header = header = laspy.LasHeader(version="1.4", point_format=number)
         header.generating_software = "kdstore"
         header.scales, header.offsets = np.array([*self._grids, Grid(1, 0)][:3], float).T
         header.global_encoding.wkt = True
-        if crs := stored.geometry.crs or (stored.geometry.coords in ON_EARTH and "EPSG:4326"):
+        if crs := geometry.crs or (geometry.coords in ON_EARTH and "EPSG:4326"):
             header.vlrs.append(laspy.vlrs.known.WktCoordinateSystemVlr(_wkt(crs)))
+        elif geometry.spherical:
+            note("LAS has no coordinate system for the sky, so X and Y are written with none")
         # An index does not keep the kind of its times, but only one kind goes beyond a week.
         times = self._surveys.get("gps_time")
         if times and (times.least < 0 or times.greatest > _WEEK_SECONDS):
@@ -94,7 +113,9 @@ class LasOutput:
         for name in {"return_number", "number_of_returns"} - columns.keys():
             records[name] = np.ones(len(points), np.uint8)  # LAS counts them from 1
         for name, values in columns.items():
-            if name in self._extras:
+            if name == self._heights:
+                records.array["Z"] = self._grids[2].steps(values.data.astype(np.float64))
+            elif name in self._extras:
                 field = records.array[name]
                 field[:] = values.data.reshape(field.shape)
                 if values.missing is not None and values.missing.any():

@@ -45,28 +45,49 @@ def grid_for(
 
     Given a `scale`, return a grid of such steps, to which the points are then rounded.
     """
+    name, scaling = axis_names(stored.geometry)[axis.number], stored.geometry.scaling
+    own = [Grid(*(x * axis.factor for x in scaling[axis.number]))] if scaling else []
+    steps = [scale] if scale else []
+    grid = _first_grid(name, lambda: (x for _, x in stored.points()), axis, own, steps)
+    if own and not scale and grid != own[0]:
+        note(
+            f"the source's scale and offset do not hold every {name}, "
+            f"so it gets {grid.scale:g} and {grid.offset:.15g}"
+        )
+    return grid
+
+
+def grid_for_heights(stored: LeafOrder, name: str, scale: float | None) -> Grid:
+    """Return a grid for a column. A `scale` that suits degrees is widened until it reaches."""
+    steps = [scale * 10**x for x in range(16)] if scale else []
+    return _first_grid(
+        name, lambda: (x.data[:, None] for x in stored.column(name)), MapAxis(0, 1), [], steps
+    )
+
+
+def _first_grid(
+    name: str,
+    read: Callable[[], Iterator[Array]],
+    axis: MapAxis,
+    own: list[Grid],
+    rounding: list[float],
+) -> Grid:
+    """Return the first grid that holds the points, or that reaches them in steps of `rounding`."""
 
     def runs() -> Iterator[Array]:
-        return (points for _, points in stored.points() if len(points))
+        return filter(len, read())
 
     extents = [(x.min(), x.max()) for x in map(axis.of, runs())] or [(0, 0)]
     ends = np.array([np.min(extents), np.max(extents)])
-    name, scaling = axis_names(stored.geometry)[axis.number], stored.geometry.scaling
-    own = [Grid(*(x * axis.factor for x in scaling[axis.number]))] if scaling else []
-    scales = [scale] if scale else [*(x.scale for x in own), *_DECIMAL_SCALES, *_OTHER_SCALES]
+    scales = rounding or [*(x.scale for x in own), *_DECIMAL_SCALES, *_OTHER_SCALES]
     offsets = [*(x.offset for x in own), 0.0, float(np.rint(ends.mean()))]
-    grids = dict.fromkeys(Grid(step, offset) for step in scales for offset in offsets)
-    reaching = [grid for grid in grids if grid.reaches(ends)]
-    for grid in reaching:
-        if scale or all(grid.holds(points, axis) for points in runs()):
-            if own and not scale and grid != own[0]:
-                note(
-                    f"the source's scale and offset do not hold every {name}, "
-                    f"so it gets {grid.scale:g} and {grid.offset:.15g}"
-                )
+    grids = [Grid(step, offset) for step in scales for offset in offsets]
+    grids += [Grid(step, float(ends[0])) for step in scales]  # for steps from an unknown offset
+    for grid in dict.fromkeys(grids):
+        if grid.reaches(ends) and (rounding or all(grid.holds(x, axis) for x in runs())):
             return grid
     span = f"{name}, from {ends[0]:.15g} to {ends[1]:.15g}"
     fitting = [x for x in _DECIMAL_SCALES if Grid(x, offsets[-1]).reaches(ends)]
     advice = f"; --scale {fitting[-1]:g}, or a larger one, rounds them" if fitting else ""
-    cause = f"steps of {scale:g} do not reach" if scale else "no scale holds every digit of"
+    cause = f"steps of {scales[0]:g} do not reach" if rounding else "no scale holds every digit of"
     raise ValueError(f"LAS stores coordinates as 32-bit integers, and {cause} {span}{advice}")

@@ -154,3 +154,16 @@ def test_labels_are_told_from_amounts(command, cloud, drawn):
     assert len(drawn("--color halo --where n>99")) == 1
     assert "integers" in command("plot cloud -o a.png --color x --labels", 1)[1]
     assert "--color" in command("plot cloud -o a.png --labels", 1)[1]
+
+
+def test_a_column_that_was_stored_meanwhile_is_kept(command, monkeypatch):
+    kdstore.build([[0], [1]], "a.kds")
+    cluster = kdstore.KDTree.cluster
+
+    def overtaken(*arguments, **options):
+        kdstore.update("a.kds", set_columns={"c": [7, 8]})
+        return cluster(*arguments, **options)
+
+    monkeypatch.setattr(kdstore.KDTree, "cluster", overtaken)
+    assert "--replace" in command("cluster a.kds --radius 1 --store c", 1)[1]
+    assert list(kdstore.open("a.kds").columns["c"]) == [7, 8]

@@ -224,8 +224,8 @@ def test_coordinates_are_rounded_only_if_that_is_asked_for(rng, command):
     command("export a.kds -o out.las --scale 0.001")
     assert np.abs(laspy.read("out.las").xyz - points).max() <= 0.0005
     kdstore.update(kdstore.build(kdstore.read("out.las"), "b.kds"), append=[[0.00001, 0, 0]])
-    assert "do not hold every x" in command("export b.kds -o out.las")[1]
-    assert list(laspy.read("out.las").header.scales) == [1e-5, 1e-3, 1e-3]
+    assert "do not hold every x" in command("export b.kds -o again.las")[1]
+    assert list(laspy.read("again.las").header.scales) == [1e-5, 1e-3, 1e-3]
     kdstore.build(np.eye(4), "c.kds")
     assert "2 or 3 coordinates, not 4" in command("export c.kds -o out.las", 1)[1]
 
@@ -289,3 +289,40 @@ def test_a_late_gap_leaves_integers_exact_in_pandas(rng, command):
     kdstore.build(rng.random((5000, 2)), "a.kds", columns={"id": ids})
     command("export a.kds -o out.parquet --memory 1MB")
     assert pd.read_parquet("out.parquet")["id"].tolist() == [*ids[:-1].tolist(), pd.NA]
+
+
+@pytest.mark.parametrize("is_absolute", [False, True])
+def test_no_output_replaces_a_source(command, monkeypatch, is_absolute):
+    (source := Path("a.csv").absolute()).write_text(text := "x,y,other\n1,2,3\n")
+    command(f"build {source if is_absolute else source.name} -o a.kds")
+    for line in ("export a.kds", "query a.kds --point 0,0", "cluster a.kds --radius 1"):
+        for output in ("a.csv", source):
+            assert "a source" in command(f"{line} -o {output}", 1)[1]
+    os.mkdir("below")
+    monkeypatch.chdir("below")
+    assert "a source" in command("export ../a.kds -o ../a.csv", 1)[1]
+    assert source.read_text() == text
+
+
+@pytest.mark.parametrize("offset", [0, 100 / 3])
+def test_heights_beside_two_axes_come_back_as_z(rng, command, offset):
+    points, z = rng.integers(0, 80, (99, 2)), rng.integers(0, 10**6, 99) * 0.001 + offset
+    columns = {"z": z, "id": np.arange(99)}
+    kdstore.build(points, "a.kds", coords="lonlat", columns=columns, folder=True)
+    for option in ("", "--scale 1e-7"):
+        assert "every Z" not in command(f"export a.kds -o a.laz {option}")[1]
+        np.testing.assert_allclose(laspy.read("a.laz").z, z, rtol=0, atol=1e-6 if option else 1e-12)
+    assert "every Z is 0" in command("export a.kds -o a.laz --columns id")[1]
+    kdstore.update("a.kds", set_columns={"z": np.where(z > 500, np.nan, z)})
+    assert "'z' (it has gaps" in command("export a.kds -o a.laz", 1)[1]
+
+
+def test_what_would_surprise_is_noted_or_refused(command):
+    kdstore.build([[1, 2]], "sky.kds", coords="radec")
+    assert "no coordinate system" in command("export sky.kds -o a.las")[1]
+    assert "half way round" in command("export sky.kds -o - --box 20,0,10,5")[1]
+    assert "half way round" not in command("export sky.kds -o - --box 350,0,10,5")[1]
+    assert "not COPC" in command("export sky.kds -o a.COPC.laz", 1)[1]
+    assert "only to CSV" in command("export sky.kds -o a.kds --raw", 1)[1]
+    kdstore.build([[1, 2, 3]], "a.kds")
+    assert "-inf and inf" in command("export a.kds -o - --box 0,0,1,1", 1)[1]

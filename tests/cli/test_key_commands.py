@@ -41,7 +41,7 @@ def test_changes_by_key_agree_with_pandas(rng, command, layout, key, spell):
         changed = frame_of(rng, rng.choice(everything, 40, replace=False))
         changed.to_csv("b.csv", index=False)
         is_replaced = model["id"].isin(changed["id"])
-        assert f"replaced {is_replaced.sum()} point" in command("add index b.csv --upsert")[1]
+        assert f"replaced {is_replaced.sum()} row" in command("add index b.csv --upsert")[1]
         model = pd.concat([model[~is_replaced], changed])
 
         gone = rng.choice(everything, 30, replace=False).tolist()
@@ -49,7 +49,7 @@ def test_changes_by_key_agree_with_pandas(rng, command, layout, key, spell):
         is_gone = model["id"].isin(gone) & (model["size"] > 2)
         keys = f"--key '{gone[0]}' '{gone[1]}' --key-file gone.txt"
         messages = command(f"remove index {keys} --where 'size>2'")[1]
-        assert f"removed {is_gone.sum()} point" in messages
+        assert f"removed {is_gone.sum()} row" in messages
         assert f"{30 - model['id'].isin(gone).sum()} of 30 key(s) not found" in messages
         model = model[~is_gone]
 
@@ -89,7 +89,7 @@ def test_find_has_the_outputs_of_query(places, command, monkeypatch):
     command("find places 7 -o o.jsonl")
     assert json.loads(Path("o.jsonl").read_text())["name"] == "Oslo"
     command("find places 7 -o o.csv")
-    assert "replaced 1 point" in command("add places o.csv --upsert")[1]
+    assert "replaced 1 row" in command("add places o.csv --upsert")[1]
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"\xef\xbb\xbfRome\n")))
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     assert command("find named --key-file -")[0].split()[5:] == ["0", "2", "2.0", "2.0", "Rome"]
@@ -140,7 +140,7 @@ def test_a_removal_meets_the_row_that_another_writer_has_just_upserted(
         return update(*arguments, **options)
 
     monkeypatch.setattr(kdstore, "update", after_another)
-    assert "removed at most 2 point" in command(f"remove places {option}")[1]
+    assert "removed at most 2 row" in command(f"remove places {option}")[1]
     assert list(kdstore.open("places").columns["name"]) == [None, "Nowhere", "Rome", None]
 
 

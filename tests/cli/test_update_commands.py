@@ -29,17 +29,17 @@ def test_files_are_added_by_their_columns_names(places, command):
 
 
 @pytest.mark.parametrize(
-    ("option", "left", "points"),
+    ("option", "left", "count"),
     [
         ("--rows 0,2-3 --rows 0", ["Nowhere", "Stockholm", "Sydney"], 3),
-        ("--rows '1, 4 - 5'", ["Paris", "Rome", "Oslo"], 2),
+        ("--rows '1, 4 - 5'", ["Paris", "Rome", "Oslo"], 3),
         ("--box 55,0,65,20 --box -40,150,-30,-170", ["Paris", "Nowhere", "Rome"], 3),
         ("--box 0,0,1,1", ["Paris", "Nowhere", "Rome", "Oslo", "Stockholm", "Sydney"], 0),
-        ("--source ./a.csv south/b.csv --rows 0", ["Oslo", "Stockholm"], 3),
+        ("--source ./a.csv south/b.csv --rows 0", ["Oslo", "Stockholm"], 4),
     ],
 )
-def test_rows_are_removed(places, command, option, left, points):
-    assert f"removed {points} point(s)" in command(f"remove places {option}")[1]
+def test_rows_are_removed(places, command, option, left, count):
+    assert f"removed {count} row(s)" in command(f"remove places {option}")[1]
     assert "removed 0" in command("remove places --box 0,0,0,0")[1]
     assert "in 1 segment(s)" in command("compact places")[1]
     assert list(filter(None, places())) == left
@@ -128,3 +128,10 @@ def test_a_plot_shows_only_live_points(rng, command):
 def test_add_says_what_it_leaves_out(places, command):
     assert command("add places north/b.csv north/b.csv")[1].count("leaving out other,") == 1
     assert "leaving out" not in command("add places south/b.csv")[1]
+
+
+def test_an_upsert_counts_a_row_that_had_no_coordinates(command):
+    Path("a.csv").write_text("id,x,y\na,1,2\nb,,\n")
+    Path("b.csv").write_text("id,x,y\nb,3,4\nc,,\n")
+    command("build a.csv -o a.kds --key id --skip-invalid")
+    assert "replaced 1 row(s)" in command("add a.kds b.csv --upsert --skip-invalid")[1]

@@ -82,8 +82,8 @@ def test_every_command_takes_the_rows_that_pandas_does(stars, command, condition
     assert sorted(found("--box 0,0,1,1")) == rows
     assert found("--box 0,0,1,1 --count", "count") == [len(rows)]
     first = sum(row < 100 for row in rows)
-    assert f"removed {first} point" in command(f"remove stars --rows 0-99 {option}")[1]
-    assert f"removed {len(rows) - first} point" in command(f"remove stars {option}")[1]
+    assert f"removed {first} row" in command(f"remove stars --rows 0-99 {option}")[1]
+    assert f"removed {len(rows) - first} row" in command(f"remove stars {option}")[1]
     left = kdstore.open("stars").query_box([0, 0], [1, 1]).indices
     assert sorted(left) == sorted(set(stars.index) - set(rows))
 
@@ -225,14 +225,32 @@ def test_other_spellings_are_sought_in_a_sample_for_a_query_and_everywhere_for_a
 def test_no_search_flags_every_row(stars, command, monkeypatch):
     monkeypatch.setattr("kdstore.results.condition_views.passing_rows", None)
     monkeypatch.setattr("kdstore.index.row_flags.flag_rows", None)
-    option = where("mag>3", "band!=5")
+    option = where("mag>3", "band!='5'")
     for line in ("query stars --point 0,0", "query stars --box 0,0,1,1", "remove stars --rows 3"):
         command(f"{line} {option}")
 
 
-@pytest.mark.parametrize("slip", ["c not in FR DE", "c not in {FR,DE}", "c!=FR,DE"])
+@pytest.mark.parametrize("slip", ["c not in FR DE", "c!=FR,DE", "c != (FR)", "c!=FR/DE", "c!=fr"])
 def test_a_mistyped_list_does_not_empty_an_index(command, slip):
     kdstore.build([[0], [1], [2]], "a.kds", columns={"c": ["FR", "DE", "New York"]})
     assert "nothing would be spared" in command(f"remove a.kds --where '{slip}'", status=1)[1]
     command("remove a.kds --where 'c!=New York'")
     assert kdstore.open("a.kds").n_indexed == 1
+
+
+@pytest.mark.parametrize("listed", ["(FR),(DE)", "(FR,DE", "[FR,DE)", "{FR,DE}", "'FR','DE", 'FR"'])
+def test_a_list_must_be_balanced(command, listed):
+    kdstore.build([[0], [1], [2]], "a.kds", columns={"c": ["FR", "O'Brien", "Halle (Saale)"]})
+    for line in ("remove a.kds", "query a.kds --point 0", "export a.kds -o -"):
+        assert "unbalanced" in command(f"{line} {where(f'c not in {listed}')}", 1)[1]
+    spared = where("c not in (O'Brien,Halle (Saale),'(absent')")
+    assert "removed 1 row(s)" in command(f"remove a.kds {spared}")[1]
+
+
+def test_a_querys_cells_are_explained(command):
+    kdstore.build([[1, 2]], "a.kds", coords="radec", columns={"stars": [3]})
+    Path("q.csv").write_text("ra,dec,r,stars,error,error_mas\n1,2,5arcsec,4.5,3,3\n")
+    assert "header, as in r_arcsec" in command("query a.kds q.csv --radius r", 1)[1]
+    assert "stars:float" in command("query a.kds q.csv --where stars>=query.stars", 1)[1]
+    assert "'error' to be in deg;" in command("query a.kds q.csv --radius error")[1]
+    assert "to be in mas\n" in command("query a.kds q.csv --radius error_mas")[1]
