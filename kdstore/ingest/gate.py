@@ -111,21 +111,18 @@ class Gate(NamedTuple):
     def distance(self, value: Any, name: str) -> float:
         return arguments.distance(value, name, self.geometry)
 
-    def radii(
-        self, r: Any, x: Any, shape: tuple[int, ...], allow_negative: bool, name: str = "r"
-    ) -> Floats:
+    def radii(self, r: Any, x: Any, shape: tuple[int, ...], allow_negative: bool) -> Floats:
         """Return one radius for all the queries `x`, or one for each."""
-        require_same_labels([*parts_of(x, "x"), (name, r)])
-        radii = arguments.distances(r, name, self.geometry)
+        require_same_labels([*parts_of(x, "x"), ("r", r)])
+        radii = arguments.distances(r, "r", self.geometry)
         if not (radii >= (-np.inf if allow_negative else 0)).all():
-            raise ValueError(f"{name} must be at least 0, not {r if r is None else radii.min()}")
+            raise ValueError(f"r must be at least 0, not {r if r is None else radii.min()}")
         if radii.size != 1 and radii.shape != shape:
             try:
                 radii = np.broadcast_to(radii, shape)
             except ValueError:
                 raise ValueError(
-                    f"{name} must be one number, or one for each query {shape}; "
-                    f"not shape {radii.shape}"
+                    f"r must be one number, or one for each query {shape}; not shape {radii.shape}"
                 ) from None
         return np.ascontiguousarray(radii).reshape(-1)
 
