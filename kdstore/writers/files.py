@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -114,31 +113,36 @@ def write_parquet(
     first = next(later)
     types, table = first.column_types, first.to_arrow()
     gappy = [x for x in table.schema if table[x.name].null_count or has_gaps(x.name)]
-    schema = table.schema.with_metadata((kept_exact_in_pandas(gappy) or {}) | (metadata or {}))
+    # Before version 26, pyarrow can neither write nor read a gap among lists of a fixed size.
+    loosened = {
+        x.name: x.with_type(pyarrow.list_(x.type.value_field))
+        for x in gappy
+        if pyarrow.types.is_fixed_size_list(x.type)
+    }
+    schema = pyarrow.schema(
+        [loosened.get(x.name, x) for x in table.schema],
+        (kept_exact_in_pandas(gappy) or {}) | (metadata or {}),
+    )
+
+    def typed(table: Any) -> Any:
+        # A piece with only gaps in a column of lists does not know their type.
+        table = table if table.schema == schema else table.cast(schema)
+        for name in loosened:  # Parquet has no place for the values under a gap; `take` drops them
+            emptied = table[name].take(np.arange(len(table)))
+            table = table.set_column(schema.get_field_index(name), schema.field(name), emptied)
+        return table
+
     # Trying a dictionary on numbers that seldom repeat would take half the time.
     coded = [name for name, own in types.items() if own.dtype.itemsize < 8 or own.name == "text"]
     with (
         pyarrow.parquet.ParquetWriter(file, schema, use_dictionary=coded) as writer,
-        _naming_the_version(pyarrow),
         ThreadPoolExecutor(1) as beside,  # one piece is compressed while the next is read
     ):
-        writing = beside.submit(writer.write_table, table)
-        for table in (piece.to_arrow() for piece in later if piece.n_lines):
-            # A piece with only gaps in a column of lists does not know their type.
-            typed = table if table.schema == schema else table.cast(schema)
+        writing = beside.submit(writer.write_table, typed(table))
+        for table in (typed(piece.to_arrow()) for piece in later if piece.n_lines):
             writing.result()
-            writing = beside.submit(writer.write_table, typed)
+            writing = beside.submit(writer.write_table, table)
         writing.result()
-
-
-@contextmanager
-def _naming_the_version(arrow: Any) -> Iterator[None]:
-    try:
-        yield
-    except NotImplementedError as error:  # as for vectors with gaps in pyarrow 18
-        raise ValueError(
-            f"pyarrow {arrow.__version__} cannot write this, so upgrade it: {error}"
-        ) from None
 
 
 def _write_fits(file: BinaryIO, pieces: Iterable[Table], folder: str) -> None:

@@ -28,6 +28,7 @@ COLUMNS = {
     "list": pa.array([[], None, [1, None]], pa.list_(pa.int16())),
     "struct": pa.array([{"a": "=1"}, None, {"a": "\x1b"}]),
 }
+IN_PARQUET = {name: x.type for name, x in COLUMNS.items()} | {"vector": pa.list_(pa.float32())}
 TEXTS = {
     "vector": ["[0.1, 2.0]", "", "[-3.0, 4.0]"],
     "binary": ["/wA=", "", "+GFi"],
@@ -70,9 +71,8 @@ def test_json_lines(pieces):
 
 
 def test_parquet(pieces):
-    pytest.importorskip("pyarrow", "27")  # for vectors with gaps
     found = pq.read_table(write("a.parquet", pieces))
-    assert found.schema.types == [x.type for x in COLUMNS.values()]
+    assert found.schema.types == list(IN_PARQUET.values())
     assert found.to_pydict() == pa.table(COLUMNS).to_pydict()
 
 
@@ -127,22 +127,20 @@ def test_parquet_finds_one_type_for_pythons_objects(items, expected):
 @pytest.mark.parametrize("name", COLUMNS)
 @pytest.mark.parametrize("place", [0, 1])
 def test_a_piece_of_only_gaps_takes_the_others_type(name, place):
-    pytest.importorskip("pyarrow", "27")  # for vectors with gaps
     pieces, expected = [Table({"v": COLUMNS[name]})], COLUMNS[name].to_pylist()
     pieces.insert(place, Table({"v": [None]}))
     expected.insert(3 * place, None)
     found = pq.read_table(write("a.parquet", pieces))["v"]
-    assert (found.type, found.to_pylist()) == (COLUMNS[name].type, expected)
+    assert (found.type, found.to_pylist()) == (IN_PARQUET[name], expected)
     assert len(AstropyTable.read(write("a.fits", pieces))) == 4
 
 
 @pytest.mark.parametrize("rows", [[[1, 2], None, [3, None]], [[3, None], None, [1, 2]]])
 def test_integer_vectors_with_a_partial_gap_in_any_piece_are_lists(rows):
-    pytest.importorskip("pyarrow", "27")  # for vectors with gaps
     column = pa.array(rows, pa.list_(pa.int32(), 2))
     pieces = [Table({"v": column[i : i + 1]}) for i in range(3)]
     found = pq.read_table(write("a.parquet", pieces))["v"]
-    assert (found.type, found.to_pylist()) == (column.type, rows)
+    assert (found.type, found.to_pylist()) == (pa.list_(pa.int32()), rows)
     found = AstropyTable.read(write("a.fits", pieces), mask_invalid=False)["v"]
     assert list(found) == [json.dumps(row) if row else "" for row in rows]
 
