@@ -25,6 +25,7 @@ SUITES = {
         "size": "size",
         "neighbourhoods": "neighbourhoods",
         "conditions": "conditions",
+        "remote": "remote",
         "large": "large billion",
     }.items()
     for name in names.split()

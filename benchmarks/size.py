@@ -13,7 +13,7 @@ import vortex
 
 import kdstore
 from benchmarks.measure import Settings, duration, numbers_from, row, table, timed
-from benchmarks.workloads import Array, lidar
+from benchmarks.workloads import Array, catalogue, lidar
 
 _CITIES: dict[str, Any] = {"axes": ["latitude", "longitude"], "coords": "latlon"}
 
@@ -113,22 +113,9 @@ def _cost(
     return f"{packed / plain:.2f}"
 
 
-def _catalogue(count: int, rng: np.random.Generator) -> tuple[Array, dict[str, Array]]:
-    """Stars in random order, whose values do not follow space."""
-    points = np.column_stack(
-        [rng.uniform(0, 360, count), np.degrees(np.arcsin(rng.uniform(-1, 1, count)))]
-    )
-    return points, {
-        "id": rng.integers(2**62, size=count),
-        "mag": rng.normal(18, 2, count).astype(np.float32),
-        "parallax": rng.normal(0, 1, count).round(4),
-        "visits": rng.integers(5, 200, count, np.int16),
-    }
-
-
 def _tables(settings: Settings) -> None:
     rng = np.random.default_rng(4)
-    points, columns = _catalogue(5_000_000, rng)
+    points, columns = catalogue(5_000_000, rng)
     requests = list(rng.integers(len(points), size=(2000, 10)))
     table("5M stars with four columns", "Work", "Packed", "Plain")
     cells: dict[str, list[str]] = {}
@@ -176,7 +163,7 @@ _COLD = """
 
 
 def _cold(settings: Settings) -> None:
-    points, columns = _catalogue(20_000_000, np.random.default_rng(5))
+    points, columns = catalogue(20_000_000, np.random.default_rng(5))
     path = settings.folder / "stars.kds"
     table(
         "Cold, from opening 20M stars with four columns (median of 5)",

@@ -91,3 +91,16 @@ def main_workloads(settings: Settings, dtype: str = "float64") -> Iterator[Workl
                 yield Workload(name, *(np.ascontiguousarray(x, dtype) for x in make(settings.data)))
             except FileNotFoundError as error:
                 print(f"| {name} | skipped: no {Path(error.filename).name} in the --data folder |")
+
+
+def catalogue(count: int, rng: np.random.Generator) -> tuple[Array, dict[str, Array]]:
+    """Stars in random order, whose values do not follow space."""
+    points = np.column_stack(
+        [rng.uniform(0, 360, count), np.degrees(np.arcsin(rng.uniform(-1, 1, count)))]
+    )
+    return points, {
+        "id": rng.integers(2**62, size=count),
+        "mag": rng.normal(18, 2, count).astype(np.float32),
+        "parallax": rng.normal(0, 1, count).round(4),
+        "visits": rng.integers(5, 200, count, np.int16),
+    }

@@ -14,8 +14,11 @@ from kdstore.support.forks import LateModule, late_import
 
 if TYPE_CHECKING:
     from kdstore.arguments.conditions import Condition
+    from kdstore.index import remote
+    from kdstore.remote.address import Address
     from kdstore.results import condition_views
 else:
+    remote = LateModule("kdstore.index.remote")
     condition_views = LateModule("kdstore.results.condition_views")
 
 Value = TypeVar("Value")
@@ -34,6 +37,7 @@ class attribute(Generic[Value]):
 class Handle:
     # Pickles hold these by name, and those of trees in memory must load in every later release.
     _path: str | None = None
+    _address: "Address | None" = None  # of the file or manifest, if the path is a URL
     _digest = b""  # of the file at the path
     _kept: Bytes | None = None  # a view's flags, packed
     _condition: "Condition | None" = None  # that a view's rows pass too; never in such a pickle
@@ -44,8 +48,10 @@ class Handle:
     _closed = False
 
     @classmethod
-    def _of(cls, snapshot: Snapshot, path: str | None) -> Self:
+    def _of(cls, snapshot: Snapshot, path: str | None, address: "Address | None" = None) -> Self:
         tree = cls.__new__(cls)
+        if address:
+            tree._address = address
         tree._snapshot, tree._path = snapshot, path
         tree._digest = snapshot.digest if path else b""
         return tree
@@ -73,7 +79,8 @@ class Handle:
             raise ValueError("the tree is closed")
         changed = f"{self._path!r} no longer holds the index that was pickled"
         try:
-            whole = Snapshot.open(self._path)
+            address = self._address
+            whole = remote.reopened(address, self._digest) if address else Snapshot.open(self._path)
         except FormatError as error:
             raise ReplacedError(f"{changed}: {error}") from error
         if whole.digest != self._digest:
@@ -100,7 +107,7 @@ class Handle:
 
     @attribute
     def path(self) -> str | None:
-        """The absolute path of the file or folder, or None for a tree in memory."""
+        """The absolute path of the file or folder; its URL, less any secrets; or None in memory."""
         return self._path
 
     @attribute
@@ -125,6 +132,8 @@ class Handle:
             return True
 
     def _is_at_path(self, snapshot: Snapshot | None) -> bool:
+        if self._address:
+            return remote.digest_at(self._address) == self._digest
         head = snapshot.file if snapshot else None
         return self._path is None or holds(self._path, self._digest, head)
 
@@ -170,7 +179,7 @@ class Handle:
         if self._closed:
             raise ValueError("the tree is closed")
         # A pickle that is only passed on may be on a machine that lacks the file.
-        if snapshot is not None and not self._is_at_path(snapshot):
+        if snapshot is not None and not self._address and not self._is_at_path(snapshot):
             raise ReplacedError(
                 f"a tree in a file pickles as its path, and {self._path!r} no longer holds this "
                 "one: open the path again"

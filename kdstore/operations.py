@@ -12,7 +12,7 @@ from kdstore.format.schema import Split
 from kdstore.index.snapshot import Snapshot
 from kdstore.support.cleanup import releases_on_failure
 from kdstore.support.forks import late_import
-from kdstore.support.paths import PathLike, absolute_path
+from kdstore.support.paths import PathLike, absolute_path, is_url, local_path
 from kdstore.tree import KDTree, tree_at
 
 if TYPE_CHECKING:
@@ -103,10 +103,32 @@ def build(
     return tree_at(name, Snapshot.of_file(build_file(data, name, options, workspace)))
 
 
-def open(path: PathLike) -> KDTree:
-    """Map an index file, in the same time whatever its size; or open a folder."""
-    name = absolute_path(path)
-    return tree_at(name, Snapshot.open(name))
+def open(
+    path: PathLike,
+    *,
+    cache: PathLike | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> KDTree:
+    """Open an index file or folder, in about the same time whatever its size.
+
+    Args:
+        path: A path, or a URL: http, https, or with the `cloud` extra any of fsspec's, such as s3.
+            From a URL, only the ranges that queries need are read.
+        cache: For a URL, the folder that keeps those ranges. By default it is $KDSTORE_CACHE, or
+            one in the user's cache folder.
+        storage_options: For a URL, fsspec's options; or for HTTP, any of `headers`, `timeout` in
+            seconds, `attempts` and `cafile`.
+    """
+    if not is_url(name := os.fsdecode(path)):
+        name = absolute_path(name)
+        return tree_at(name, Snapshot.open(name))
+    with late_import:
+        from kdstore.index.remote import open_url
+        from kdstore.remote.address import Address
+
+    given = Address.checked(name, cache, storage_options)
+    address, snapshot = open_url(given)
+    return tree_at(given.shown, snapshot, address)
 
 
 @releases_on_failure
@@ -207,7 +229,7 @@ def _destination(given: PathLike | KDTree, use: str) -> Destination:
             f"{use} needs a tree with a path; in memory, tree.updated gives a new tree"
         )
     n, history = given._version()
-    return Destination(given._path, Version(given._digest, history, n, given._snapshot))
+    return Destination(local_path(given._path), Version(given._digest, history, n, given._snapshot))
 
 
 @releases_on_failure

@@ -31,8 +31,10 @@ if TYPE_CHECKING:
     from kdstore.format.schema import Split
     from kdstore.format.sources import SourceFile
     from kdstore.index import keys as keyed
+    from kdstore.index import remote
     from kdstore.index.segment import Segment
     from kdstore.ingest.source import TableSource
+    from kdstore.remote.address import Address
     from kdstore.results import column, lines, matching
     from kdstore.results.column import Column
     from kdstore.results.segments import SegmentInfo
@@ -40,7 +42,7 @@ if TYPE_CHECKING:
     from kdstore.support.progress import Listener
 else:  # a program that only queries loads none of these
     conditions, scalars = (LateModule(f"kdstore.arguments.{x}") for x in ("conditions", "scalars"))
-    keyed = LateModule("kdstore.index.keys")
+    keyed, remote = LateModule("kdstore.index.keys"), LateModule("kdstore.index.remote")
     in_memory, options = (LateModule(f"kdstore.building.{x}") for x in ("in_memory", "options"))
     column, lines, matching = (
         LateModule(f"kdstore.results.{x}") for x in ("column", "lines", "matching")
@@ -236,12 +238,13 @@ class KDTree(PointQueries, PairQueries, NeighbourhoodQueries):
         if self._path is None:
             return self
         held = self._snapshot and self._snapshot.unconditioned()
-        found = Snapshot.latest_at(self._path, held)
+        address = self._address
+        found = remote.latest_at(address, held) if address else Snapshot.latest_at(self._path, held)
         if held is None and found.digest == self._digest:
             held = self._adopt(found).unconditioned()
         if found is held:
             return self
-        tree = tree_at(self._path, found)
+        tree = tree_at(self._path, found, address)
         return tree if self._condition is None else tree.where(self._condition)
 
     @releases_on_failure
@@ -284,11 +287,22 @@ class KDTree(PointQueries, PairQueries, NeighbourhoodQueries):
 
         snapshot = self._live()
         with closing(Reporter(progress)) as reporter:
+            if snapshot.is_remote:
+                remote.download(snapshot, reporter)
             verify(snapshot, reporter)
 
-    def warm(self) -> None:
-        """Load and check every file now, so that no query waits for the disk."""
+    def warm(self, *, progress: Listener = False) -> None:
+        """Load and check every file now, so that no query waits for the disk or the network.
+
+        `progress` is as for `build`, and follows the download of an index that has a URL.
+        """
+        with late_import:
+            from kdstore.support.progress import Reporter
+
         snapshot = self._live()
+        with closing(Reporter(progress)) as reporter:
+            if snapshot.is_remote:
+                remote.download(snapshot, reporter)
         for container in snapshot.containers():
             container.verify()
         for shard in snapshot.contents.shards:
@@ -478,5 +492,5 @@ class ShardedTree(KDTree):
         return [x.file.entry.name for x in self._live().contents.shards if x.file.entry.name]
 
 
-def tree_at(path: str, snapshot: Snapshot) -> KDTree:
-    return (ShardedTree if snapshot.is_folder else KDTree)._of(snapshot, path)
+def tree_at(path: str, snapshot: Snapshot, address: Address | None = None) -> KDTree:
+    return (ShardedTree if snapshot.is_folder else KDTree)._of(snapshot, path, address)

@@ -29,6 +29,7 @@ LAYERS = [
     ["ingest"],
     ["arguments"],
     ["columns"],
+    ["remote"],
     ["format"],
     ["storage"],
     ["support"],

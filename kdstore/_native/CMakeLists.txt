@@ -29,7 +29,7 @@ endif()
 set(sources
   search/nearest.cpp search/range.cpp search/linking.cpp search/pair_count.cpp build/build.cpp
   base/blocks.cpp base/body.cpp base/grid.cpp base/integers.cpp base/job.cpp base/map.cpp
-  base/exact_sum.cpp base/rising.cpp base/texts.cpp base/watch.cpp
+  base/exact_sum.cpp base/fetch_list.cpp base/rising.cpp base/texts.cpp base/watch.cpp
   tree/columns.cpp tree/coordinates.cpp tree/directory.cpp tree/encoded_points.cpp tree/fit.cpp
   tree/key_table.cpp tree/leaf_reader.cpp tree/lookup.cpp tree/row_places.cpp tree/segment.cpp
   tree/snapshot.cpp tree/tree.cpp
@@ -38,14 +38,15 @@ set(sources
   search/best.cpp search/neighbourhood.cpp search/packet.cpp search/ranking.cpp search/sieve.cpp
   search/batch.cpp search/forest.cpp search/given.cpp search/neighbour.cpp search/weights.cpp
   search/screen.cpp search/slot_keys.cpp search/sink.cpp search/listing.cpp search/aggregate.cpp
-  search/normals.cpp search/clusters.cpp
+  search/normals.cpp search/clusters.cpp search/prefetch.cpp
   bind/arguments.cpp bind/engine.cpp bind/interpreter.cpp bind/lines.cpp bind/module.cpp
   bind/nearest.cpp bind/pairs.cpp bind/ranges.cpp bind/reading.cpp bind/rows.cpp bind/segments.cpp
   bind/storage.cpp bind/texts.cpp bind/values.cpp bind/writing.cpp bind/cells.cpp bind/packing.cpp
   bind/filters.cpp bind/neighbourhoods.cpp)
 
 # Everything is compiled three times, and these gain nothing from slower compiling.
-set_source_files_properties(base/job.cpp base/map.cpp base/watch.cpp tree/snapshot.cpp
+set_source_files_properties(base/fetch_list.cpp search/prefetch.cpp
+  base/job.cpp base/map.cpp base/watch.cpp tree/snapshot.cpp
   bind/engine.cpp bind/module.cpp bind/pairs.cpp bind/ranges.cpp bind/segments.cpp bind/storage.cpp
   bind/neighbourhoods.cpp PROPERTIES COMPILE_OPTIONS -O1)
 

@@ -15,7 +15,6 @@ MOST_PACKED_LEAFSIZE: int
 POSITION_BITS: int
 SLOTS_IN_A_KEY_BUCKET: int
 RELEASED_VECTOR_ERROR: float
-PLACES: object  # as `return_points`, it asks for where the rows are stored instead
 
 def crc32c(data: bytes, /) -> int: ...
 def affordable_helpers(wanted: int, /) -> int: ...
@@ -69,11 +68,19 @@ class Map:
     def write_back(self, start: int, size: int, /) -> None: ...
 
 class Watch:
-    def __init__(self, map: Map, descriptor: int, path: bytes, name: str, /) -> None: ...
+    def __init__(
+        self, map: Map, descriptor: int, path: bytes, name: str, is_being_filled: bool, /
+    ) -> None: ...
     def start(self, prefix_bytes: int, /) -> bytes: ...
     def fail_if_written(self) -> None: ...
 
 def any_spoiled(watches: list[Watch], /) -> bool: ...
+
+class Origin:
+    file: Any
+    def __init__(
+        self, file: Any, fetch: Callable[[list[tuple[Any, int, int]]], None], start: bytes
+    ) -> None: ...
 
 class Body:
     def __init__(
@@ -84,6 +91,7 @@ class Body:
         name: str,
         file_offset: int,
         watch: Watch | None,
+        origin: Origin | None = None,
     ) -> None: ...
     def ensure_unchanged(self) -> None: ...
     def forget(self) -> None: ...
@@ -168,6 +176,12 @@ class Column:
 # Where `offsets` is None, `data` holds sort keys; otherwise it is the bytes of texts.
 def sort_keys(data: Bytes, kind: str, width: int) -> Ints: ...
 def key_hashes(data: Array, offsets: Ints | None) -> Ints: ...
+
+class Places:
+    """As `return_points`, it asks for where the rows are stored instead."""
+
+    @staticmethod
+    def for_reading(fields: tuple[Field | int, ...], /) -> Places: ...
 
 class Field:
     def __init__(

@@ -46,7 +46,7 @@ class MemberStore:
 
     def may_rewrite(self, member: Member) -> bool:
         """Return whether rewriting it just for deletions pays: not from a file into memory."""
-        return self.is_on_disk or member.file.watch is None
+        return self.is_on_disk or member.file.is_in_memory
 
     def gather(self, source: PointSource, style: Style) -> TreeBuild:
         build = TreeBuild(source, style, self.workspace)

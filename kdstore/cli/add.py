@@ -14,10 +14,11 @@ from kdstore.cli.index import (
 from kdstore.cli.keys import key_of
 from kdstore.cli.terminal import say
 from kdstore.index.source_files import matching
+from kdstore.support.paths import local_path
 
 
 def run(options: argparse.Namespace) -> None:
-    before = kdstore.open(options.index)
+    before = kdstore.open(local_path(options.index))
     if options.upsert:
         key_of(before, "--upsert")
     files = input_files(options)

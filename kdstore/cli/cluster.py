@@ -18,13 +18,14 @@ from kdstore.ingest.names import matches
 from kdstore.results.headings import free_names
 from kdstore.results.lines import Lines, Wanted
 from kdstore.support.arrays import DEFAULT_PIECE_LINES, Flags, Ints
+from kdstore.support.paths import local_path
 
 _HEADING = "cluster"
 
 
 def run(options: argparse.Namespace) -> None:
     _check(options)
-    tree = kdstore.open(options.index)
+    tree = kdstore.open(options.index if options.store is None else local_path(options.index))
     clusters = _Clusters(tree, options)
     if options.store is None:
         coordinates = options.coordinates or is_to_terminal(options)

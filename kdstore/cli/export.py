@@ -21,7 +21,7 @@ from kdstore.cli.output import chosen_columns
 from kdstore.cli.terminal import say
 from kdstore.index.row_flags import passing_rows
 from kdstore.support.arrays import Bytes, Floats, Ints, set_bits
-from kdstore.support.paths import absolute_path
+from kdstore.support.paths import absolute_path, is_url
 from kdstore.support.resources import available_memory
 from kdstore.writers.export import LAS_SUFFIXES, Export, only_rows
 from kdstore.writers.files import TABLE_SUFFIXES, suffix_of
@@ -80,6 +80,8 @@ def _check(options: argparse.Namespace) -> None:
         raise ValueError("--scale applies only to LAS and LAZ")
     if options.scale is not None and not 0 < options.scale < np.inf:
         raise ValueError(f"--scale must be a number above 0, not {options.scale:g}")
+    if is_url(options.index):
+        return
     target, index = (os.path.realpath(absolute_path(x)) for x in (path, options.index))
     for own in (target, os.path.dirname(target)) if path != "-" else ():
         if os.path.exists(own) and os.path.samefile(own, index):

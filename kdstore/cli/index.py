@@ -18,7 +18,7 @@ from kdstore.index.source_files import matching
 from kdstore.ingest.names import axis_names, listing, matches
 from kdstore.ingest.sexagesimal import counts_hours, degrees_in
 from kdstore.support.arrays import Floats
-from kdstore.support.paths import absolute_path
+from kdstore.support.paths import absolute_path, is_url
 
 
 def axes_of(tree: kdstore.KDTree) -> tuple[str, ...]:
@@ -91,7 +91,9 @@ def refuse_source(tree: kdstore.KDTree, options: argparse.Namespace) -> None:
     if options.output == "-" or not os.path.isfile(path := absolute_path(options.output)):
         return
     # A build keeps a relative path without its folder, which was most likely one of these.
-    folders = os.curdir, os.path.dirname(absolute_path(options.index))
+    folders = [os.curdir]
+    if not is_url(options.index):
+        folders.append(os.path.dirname(absolute_path(options.index)))
     names = [os.path.relpath(x, own) for x in (path, os.path.realpath(path)) for own in folders]
     if any(matching(tree._live().contents.sources, x) for x in (path, *names)):
         raise ValueError(

@@ -28,7 +28,7 @@ def run(options: argparse.Namespace) -> None:
         raise ValueError("say what to remove, with --key, --rows, --box, --source or --where")
     if by_row and by_key:
         raise ValueError("--key does not mix with --rows, --box or --source; remove those apart")
-    before = kdstore.open(options.index)
+    before = kdstore.open(local_path(options.index))
     condition = condition_of(before, options.where, removes=True)
     keys = Keys.of(before, options, "--key") if by_key else None
     if keys is not None:

@@ -53,6 +53,7 @@ class ByRow:
         self.is_direct = not self.is_released  # whether `native` can be asked with no more ado
         self.key, self._is_in_files = contents.key, is_in_files
         self._made: dict[str, Any] = {}
+        self._places: dict[tuple[str, ...] | None, kernels.Places] = {}
 
     @property
     def fields(self) -> "Fields":
@@ -65,6 +66,15 @@ class ByRow:
 
         contents = self.contents
         return Fields(contents, lambda rows, name: ByRow(contents, None, True).values(rows, name))
+
+    def places_for(self, names: tuple[str, ...] | None) -> kernels.Places:
+        """Return what asks a search for places, and has it fetch these columns, or all, too."""
+
+        def made() -> kernels.Places:
+            own = () if self.is_released else self.types if names is None else names
+            return kernels.Places.for_reading(tuple(self.fields.get(name)[0] for name in own))
+
+        return self._places.get(names) or once(self._places, names, made)
 
     def find(self, keys: Values) -> tuple[Ints, Ints]:
         """Return the rows and places of some keys, given as sort keys or bytes; else `n` and -1."""

@@ -13,6 +13,8 @@ from kdstore.format.kinds import (
 from kdstore.storage.container import Container, digest_at
 from kdstore.support.errors import FormatError
 
+HEAD_FEATURES = (*MEMBER_FEATURES, *MANIFEST_FEATURES)
+
 
 def folder_of(head: Container) -> str:
     return os.path.dirname(real_head_path(str(head.path)))
@@ -48,15 +50,20 @@ def holds(path: str, digest: bytes, head: Container | None) -> bool:
 
 def open_head(path: str) -> Container:
     """Open an index file, or a folder's manifest."""
-    head, cause = head_file(path), None
+    head = head_file(path)
     if head != path and not os.path.exists(head):
-        cause = f"it is a folder with no {MANIFEST_NAME}"
-    else:
-        container = Container.open(head, (*MEMBER_FEATURES, *MANIFEST_FEATURES))
-        if head != path and not is_manifest(container):
-            cause = f"its {MANIFEST_NAME} is an index file, not a manifest"
-        elif {COLUMN_PART, DELETIONS} & set(container.header.requires):
-            cause = "it is one of a folder's files; open the folder"
-    if cause:
-        raise FormatError(f"{path!r} is not a kdstore index: {cause}")
+        raise _not_an_index(path, f"it is a folder with no {MANIFEST_NAME}")
+    container = Container.open(head, HEAD_FEATURES)
+    if head != path and not is_manifest(container):
+        raise _not_an_index(path, f"its {MANIFEST_NAME} is an index file, not a manifest")
+    return require_head(container, path)
+
+
+def require_head(container: Container, path: str) -> Container:
+    if {COLUMN_PART, DELETIONS} & set(container.header.requires):
+        raise _not_an_index(path, "it is one of a folder's files; open the folder")
     return container
+
+
+def _not_an_index(path: str, cause: str) -> FormatError:
+    return FormatError(f"{path!r} is not a kdstore index: {cause}")

@@ -3,8 +3,8 @@
 Neither ever changes, so later versions share them, with all that has been read and checked.
 """
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from kdstore.support.arrays import Bytes, Flags, Ints
 from kdstore.support.errors import FormatError, ReplacedError
 from kdstore.support.forks import once
 
+# A file in any of these states, or what opens a remote one.
+Content: TypeAlias = MappedFile | Container | Bytes | Callable[[], Container]
+
 _PIECE_PLACES = 1 << 16
 
 # Looking so many up maps much of a list, which is then let go.
@@ -30,9 +33,10 @@ _MANY_PLACES = 256
 class MemberFile:
     """A file that a version lists, which is read when it is first needed."""
 
-    def __init__(self, entry: FileEntry, content: MappedFile | Container | Bytes) -> None:
+    def __init__(self, entry: FileEntry, content: Content) -> None:
         self.entry, self._content = entry, content
-        self.watch = None if isinstance(content, np.ndarray) else content.watch
+        self.watch = content.watch if isinstance(content, MappedFile | Container) else None
+        self.is_in_memory = self.watch is None and not callable(content)
         self._made: dict[str, Any] = {}
 
     @classmethod
@@ -79,6 +83,8 @@ class MemberFile:
         try:
             if isinstance(content, MappedFile):
                 container = content.read(MEMBER_FEATURES)
+            elif callable(content):
+                container = content()
             else:
                 container = Container.in_memory(content, MEMBER_FEATURES)
             if container.digest != self.entry.digest:

@@ -69,6 +69,7 @@ class Snapshot:
     ) -> None:
         self.engine, self.geometry, self.n, self.describe = engine, geometry, n, describe
         self.file, self.is_listed = file, is_listed
+        self.is_remote = file is not None and file.origin is not None
         self.searcher = engine  # for queries from points and boxes
 
     def settled(self) -> Snapshot:
@@ -108,7 +109,7 @@ class Snapshot:
         shared = earlier.contents if earlier and is_of_use else None
         while is_manifest(head):
             try:
-                return cls.of_contents(folder.read_folder(head, shared), head)
+                return cls.of_contents(folder.read_local_folder(head, shared), head)
             except FileNotFoundError as error:
                 # A writer removes the old members only once the new manifest is in place.
                 before, head = head, open_head(path)

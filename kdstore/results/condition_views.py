@@ -24,7 +24,7 @@ class ConditionView(Snapshot):
         require_single_values(condition, "a view")
         self._base, self.whole, self.condition = base, base.whole or base, condition
         self.geometry, self.n, self.describe = base.geometry, base.n, lambda: base.contents
-        self.file, self.is_listed = base.file, base.is_listed
+        self.file, self.is_listed, self.is_remote = base.file, base.is_listed, base.is_remote
         self.searcher = Restriction(base, condition, None).engine()
         made: dict[str, Any] = {}
         self._settled: Callable[[], Snapshot] = lambda: once(

@@ -65,7 +65,7 @@ class Groups(NamedTuple):
             )
         shape = shape if asked == 1 else (*shape, len(ranks))
         found = distances.reshape(shape)[()], rows.reshape(shape)[()]
-        if extra is kernels.PLACES:
+        if isinstance(extra, kernels.Places):
             return (*found, by_row.places(rows.reshape(-1)).reshape(shape))
         return (*found, by_row.points(rows.reshape(-1)).reshape(*shape, -1)) if extra else found
 

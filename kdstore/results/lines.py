@@ -20,6 +20,8 @@ from kdstore.support.resources import require_memory
 # What a value takes while it is read, if it is a short text.
 _VALUE_BYTES = 32
 
+_PLACES = kernels.Places.for_reading(())
+
 _MOST_HEADINGS = 64  # that a snapshot remembers
 
 
@@ -64,7 +66,9 @@ class Wanted(NamedTuple):
     def extra(self, snapshot: Snapshot, *, is_restricted: bool) -> Any:
         """Return what to ask of a search as `return_points`: places, if they would be of use."""
         reads = self.coordinates or (snapshot.by_row().types and self.columns != ())
-        return kernels.PLACES if reads and (is_restricted or snapshot.has_own_places) else False
+        if not (reads and (is_restricted or snapshot.has_own_places)):
+            return False
+        return snapshot.by_row().places_for(self.columns) if snapshot.is_remote else _PLACES
 
 
 class Lines(NamedTuple):

@@ -43,6 +43,7 @@ class MappedFile(NamedTuple):
     path: str
     pages: kernels.Map
     watch: kernels.Watch
+    origin: kernels.Origin | None = None  # of a copy, whose blocks are fetched as they are needed
 
     @classmethod
     def open(cls, path: str, known_as: str | None = None) -> "MappedFile":
@@ -53,7 +54,9 @@ class MappedFile(NamedTuple):
                 raise FormatError(f"{shown!r} is not a kdstore index: it is empty")
             pages = maps.map_file(descriptor, size, shown, writable=False)
             return cls(
-                shown, pages, kernels.Watch(pages, descriptor, os.fsencode(shown), repr(shown))
+                shown,
+                pages,
+                kernels.Watch(pages, descriptor, os.fsencode(shown), repr(shown), False),
             )
 
         return _with_regular_file(path, mapped)
@@ -83,14 +86,15 @@ class Container:
         self.bytes: Bytes = read_only(content)
         self._body = self.bytes[self.header.body_offset : self.header.table_offset]
         self._checksums = self.bytes[self.header.table_offset :].view("<u4")
-        self.watch = watch = file and file.watch
+        self.watch, self.origin = file and file.watch, file and file.origin
         self.blocks = kernels.Body(
             self._body,
             self._checksums if self.is_summed else None,
             head.key,
             self.name,
             self.header.body_offset,
-            watch,
+            self.watch,
+            self.origin,
         )
         self.ensure_unchanged = self.blocks.ensure_unchanged
 

@@ -100,9 +100,9 @@ def plan_header(sizes: Mapping[str, int], content: dict[str, Any], requires: lis
 
 
 def read_head(
-    read_start: Callable[[int], bytes], size: int, name: str, features: Collection[str]
+    read_start: Callable[[int], bytes], size: int | None, name: str, features: Collection[str]
 ) -> Head:
-    """Read the head of a file of `size` bytes, and check that every size in it fits."""
+    """Read a file's head, and check that every size in it fits, as does any known `size`."""
     start = read_start(BLOCK_BYTES)
     if not MAGIC.startswith(start[: len(MAGIC)]):
         cause = "it does not start with kdstore's signature"
@@ -122,7 +122,9 @@ def read_head(
     end = PREFIX_BYTES + length
     packed = (start if end <= len(start) else read_start(end))[PREFIX_BYTES:end]
     if len(packed) < length:
-        raise damaged(name, f"it ends after {size:,} bytes, within its header")
+        raise damaged(
+            name, f"it ends after {PREFIX_BYTES + len(packed):,} bytes, within its header"
+        )
     found = kernels.crc32c(start[:_CHECKED_BYTES] + packed)
     if found != recorded:
         raise damaged(name, f"its header has checksum {found:08x}, but {recorded:08x} is recorded")
@@ -130,7 +132,7 @@ def read_head(
         header = _parse(packed, name, features)
     except ValueError as error:
         raise damaged(name, f"its header is malformed: {error}") from error
-    if header.file_bytes != size:
+    if size not in (None, header.file_bytes):
         raise damaged(name, f"it has {size:,} bytes, but its header says {header.file_bytes:,}")
     return Head(start[:PREFIX_BYTES], version, digest, header)
 

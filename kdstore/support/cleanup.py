@@ -71,11 +71,13 @@ def open_into(descriptors: list[int], path: str, flags: int, mode: int = 0o666) 
     descriptors.extend(map(os.open, [path], [flags], [mode]))
 
 
-def with_descriptor(path: str, flags: int, use: Callable[[int], Result]) -> Result:
+def with_descriptor(
+    path: str, flags: int, use: Callable[[int], Result], mode: int = 0o666
+) -> Result:
     """Return what `use` makes of a file's descriptor, which is then closed."""
     descriptors: list[int] = []
     try:
-        open_into(descriptors, path, flags)
+        open_into(descriptors, path, flags, mode)
         return use(descriptors[0])
     finally:
         if descriptors:

@@ -10,13 +10,26 @@ PathLike: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 _URL = r"(?:[A-Za-z][A-Za-z0-9+.-]+::)*[A-Za-z][A-Za-z0-9+.-]+:/"
 
 
+# A user and a password, even one with an unescaped slash; and a query, which may be a signature.
+_SECRETS = r"(?s)(?<=:/)(/?)(?:[^/?#]*@|[^/?#:\[]+:(?!\d*(?:[/?#]|$)).*@)|[?#].*"
+
+
+def is_url(name: str) -> bool:
+    return ":" in name and re.match(_URL, name) is not None
+
+
+def without_secrets(name: str) -> str:
+    """Return a path or a URL as it may be shown."""
+    return re.sub(_SECRETS, r"\1", name) if is_url(name) else name
+
+
 def local_path(path: PathLike) -> str:
     name = os.fsdecode(path)
     if not name:
         raise ValueError("the path is empty")
-    if ":" in name and re.match(_URL, name):
+    if is_url(name):
         raise ValueError(
-            f"{name!r:.200} is a URL, but kdstore works on a file system: "
+            f"{without_secrets(name)!r:.200} is a URL, from which only an index can be read: "
             "give a local or mounted path, and copy the files to or from there"
         )
     return os.path.expanduser(name) if name[0] == "~" else name

@@ -20,14 +20,14 @@ _UNITS = {"": 1, "b": 1} | {
 }
 
 
-def parse_size(size: str | float) -> int:
+def parse_size(size: str | float, name: str = "memory") -> int:
     """Return the bytes in a number, or in text such as "512MB" or "1.5 GiB"."""
     match = re.fullmatch(
         r"\s*([0-9]+\.?[0-9]*(?:e\+?[0-9]{1,2})?)\s*([a-z]*)\s*", str(size).lower()
     )
     if not match or match[2] not in _UNITS:
         raise ValueError(
-            f'memory must be a number of bytes or a size such as "512MB", not {size!r}'
+            f'{name} must be a number of bytes or a size such as "512MB", not {size!r}'
         )
     return int(float(match[1]) * _UNITS[match[2]])
 

@@ -211,6 +211,23 @@ def _leave_locks_to_the_parent() -> None:
 os.register_at_fork(after_in_child=_leave_locks_to_the_parent)
 
 
+def share_lock(descriptor: int) -> None:
+    """Take a shared lock, if that can be done at once. On Linux it lasts as long as any map."""
+    with IgnoredErrors(_NO_LOCKS | {errno.EWOULDBLOCK}):
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+
+
+def remove_unless_shared(path: str) -> None:
+    """Remove a file, unless it has a lock of any kind, which raises OSError."""
+
+    def remove(descriptor: int) -> None:
+        with IgnoredErrors(_NO_LOCKS):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        os.unlink(path)
+
+    with_descriptor(path, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK, remove)
+
+
 def remove_unless_locked(path: str) -> None:
     """Remove a file, or raise OSError if it is locked or if that cannot be told."""
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import BinaryIO
 
-from kdstore.support.paths import absolute_path
+from kdstore.support.paths import absolute_path, is_url
 
 
 @contextmanager
@@ -15,7 +15,11 @@ def output_file(path: str, sources: Sequence[str]) -> Iterator[BinaryIO]:
     """Open a file that takes the name `path` on success, unless that is one of the `sources`."""
     from kdstore.storage.publish import Publication, has_signature
 
-    inputs = [os.stat(sys.stdin.fileno() if x == "-" else absolute_path(x)) for x in sources]
+    inputs = [
+        os.stat(sys.stdin.fileno() if x == "-" else absolute_path(x))
+        for x in sources
+        if not is_url(x)
+    ]
 
     def check_replaced(target: str, status: os.stat_result) -> None:
         if not stat.S_ISREG(status.st_mode):

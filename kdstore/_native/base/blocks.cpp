@@ -106,7 +106,7 @@ std::shared_ptr<u8[]> lazy_zeros(size_t bytes) {
 }
 
 void Blocks::request(const void* first, size_t bytes) const {
-  if (!bytes || !scattered.load(std::memory_order_relaxed)) return;
+  if (!bytes || origin || !scattered.load(std::memory_order_relaxed)) return;
   const size_t offset = static_cast<const u8*>(first) - body_;
   const size_t block = offset / kBlockBytes, last = (offset + bytes - 1) / kBlockBytes;
   if (seen_.has(block, round()) && seen_.has(last, round())) return;
@@ -115,20 +115,34 @@ void Blocks::request(const void* first, size_t bytes) const {
 }
 
 void Blocks::check_blocks(size_t offset, size_t bytes) const {
-  const SeenMap::Round begun = round();
-  for (size_t block = offset / kBlockBytes; block * kBlockBytes < offset + bytes; ++block) {
-    if (seen_.has(block, begun)) continue;
-    const u32 found = block_checksum(body_, size_, block), recorded = checksums_[block] ^ key_;
-    if (found != recorded) {
-      char message[128];
-      std::snprintf(message, sizeof message,
-                    "bytes %zu to %zu have checksum %08x, but %08x is recorded",
-                    file_offset_ + block * kBlockBytes,
-                    file_offset_ + std::min(size_, (block + 1) * kBlockBytes) - 1, found, recorded);
-      fail(message);
+  const u64 end = (offset + bytes - 1) / kBlockBytes + 1;
+  for (u64 block = offset / kBlockBytes; block < end; ++block) {
+    if (!origin) {
+      confirm(block);
+    } else if (!is_present(block) || !is_intact(block)) {
+      throw Absent{{this, block, end}};
     }
-    seen_.add(block, begun);
   }
+}
+
+bool Blocks::is_intact(u64 block) const {
+  const SeenMap::Round begun = round();
+  if (seen_.has(block, begun)) return true;
+  const u32 recorded = __atomic_load_n(checksums_ + block, __ATOMIC_ACQUIRE) ^ key_;
+  if (block_checksum(body_, size_, block) != recorded) return false;
+  seen_.add(block, begun);
+  return true;
+}
+
+void Blocks::confirm(u64 block) const {
+  if (is_intact(block)) return;
+  char message[128];
+  std::snprintf(message, sizeof message,
+                "bytes %zu to %zu have checksum %08x, but %08x is recorded",
+                size_t(file_offset_ + block * kBlockBytes),
+                file_offset_ + std::min<size_t>(size_, (block + 1) * kBlockBytes) - 1,
+                block_checksum(body_, size_, block), checksums_[block] ^ key_);
+  fail(message);
 }
 
 }  // namespace kd

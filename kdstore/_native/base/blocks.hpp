@@ -17,6 +17,17 @@ struct Damage : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+class Blocks;
+class Origin;
+
+struct BlockRange {
+  const Blocks* blocks;
+  u64 first, end;
+};
+
+// The call must start again, once these blocks of a file's copy have been fetched.
+struct Absent : BlockRange {};
+
 // A mapped file may change at any moment, so the compiler must not read a checked value again.
 template <class T>
 KD_INLINE T read_once(const T* value) {
@@ -62,10 +73,12 @@ class SeenMap {
 class Blocks {
  public:
   // Each stored checksum has `key` mixed in. The file's name, and where in it the body starts, are
-  // for messages. Bytes that have no checksums are trusted.
+  // for messages. Bytes that have no checksums are trusted. With an `origin`, they are a copy that
+  // is filled on demand, where a block's checksum is stored after the block.
   Blocks(const u8* body, size_t size, const u32* checksums, u32 key, std::string name,
-         size_t file_offset)
-      : name_(std::move(name)),
+         size_t file_offset, const Origin* origin = nullptr)
+      : origin(origin),
+        name_(std::move(name)),
         body_(body),
         size_(size),
         checksums_(checksums),
@@ -73,13 +86,24 @@ class Blocks {
         file_offset_(file_offset),
         seen_(size / kBlockBytes + 1) {}
 
-  // Throws Damage unless the blocks under these bytes of the body are intact.
+  const Origin* const origin;
+
+  // Throws Damage, or in a copy Absent, unless the blocks under these bytes of the body are intact.
   KD_INLINE void check(const void* first, size_t bytes) const {
     if (!checksums_ || !bytes) return;
     const size_t offset = static_cast<const u8*>(first) - body_;
     const bool is_in_one = offset % kBlockBytes + bytes <= kBlockBytes;
     if (!(is_in_one && seen_.has(offset / kBlockBytes, round()))) check_blocks(offset, bytes);
   }
+
+  // Whether a copy seems to have a block. Only a check can tell for certain.
+  bool is_present(u64 block) const {
+    return read_once(checksums_ + block) || seen_.has(block, round());
+  }
+  bool is_intact(u64 block) const;
+
+  // Throws Damage unless it is intact.
+  void confirm(u64 block) const;
 
   // Has every block checked again when it is next needed.
   void forget() const { round_ = round() % std::numeric_limits<SeenMap::Round>::max() + 1; }
@@ -91,6 +115,7 @@ class Blocks {
 
   const u8* data() const { return body_; }
   size_t size() const { return size_; }
+  u64 count() const { return (size_ + kBlockBytes - 1) / kBlockBytes; }
 
   [[noreturn]] void fail(const std::string& cause) const {
     throw Damage(name_ + " is damaged: " + cause);

@@ -12,8 +12,8 @@ namespace kd {
 class Body : public Blocks {
  public:
   Body(const u8* bytes, size_t size, const u32* checksums, u32 key, std::string name,
-       size_t file_offset, Watch* watch)
-      : Blocks(bytes, size, checksums, key, std::move(name), file_offset), watch(watch) {
+       size_t file_offset, Watch* watch, const Origin* origin = nullptr)
+      : Blocks(bytes, size, checksums, key, std::move(name), file_offset, origin), watch(watch) {
     scattered = watch && watch->map().is_advised();
   }
 

@@ -114,6 +114,26 @@ void Integers::request(u64 begin, u64 end) const {
   blocks_->request(directory_ + begin / kBlock * width_, width_);
 }
 
+bool Integers::want(u64 begin, u64 end, Depth depth, FetchList& list) const {
+  end = std::min(end, count_);
+  if (!blocks_ || begin >= end) return true;
+  if (form_ == kPlain) {
+    return depth == Depth::kValues &&
+           list.want(*blocks_, data_ + begin * width_, (end - begin) * width_);
+  }
+  if (size_ <= kBlockBytes || (end - begin == count_ && depth == Depth::kValues)) {
+    return list.want(*blocks_, directory_, data_ + size_ - directory_);
+  }
+  const u64 first = begin / kBlock, last = (end - 1) / kBlock;
+  if (!list.want(*blocks_, directory_ + first * width_, (last + 1 - first) * width_)) return false;
+  if (depth == Depth::kDirectory) return false;
+  const Run run = block_at(entry_of(last)).run;
+  const u64 stop = std::min<u64>(run.bits - data_ + run_bytes(count_in(last), run.width), size_);
+  const u64 start = std::min(entry_of(first) >> kOffsetShift, stop);
+  // A run's size follows from its entry alone, so its bytes need not be there yet.
+  return list.want(*blocks_, data_ + start, stop - start);
+}
+
 void Integers::check(u64 begin, u64 end) const {
   if (!blocks_ || begin == end) return;
   if (form_ == kPlain) return blocks_->check(data_ + begin * width_, (end - begin) * width_);

@@ -2,7 +2,7 @@
 // specifies.
 #pragma once
 
-#include "base/blocks.hpp"
+#include "base/fetch_list.hpp"
 #include "base/runs.hpp"
 
 namespace kd {
@@ -39,6 +39,7 @@ class Integers {
   static Integers packed(const Blocks& blocks, const u8* first, size_t size, u64 count);
 
   u64 count() const { return count_; }
+  size_t bytes() const { return size_; }
   bool is_zero() const { return form_ == kConstant && !constant_; }
 
   // The bytes of some values, checked, if the array is plain and of that width; or null.
@@ -57,6 +58,9 @@ class Integers {
 
   void request(u64 begin, u64 end) const;
   void check(u64 begin, u64 end) const;
+
+  // Returns whether some values are present in a copy, and lists the next that they need if not.
+  bool want(u64 begin, u64 end, Depth depth, FetchList& list) const;
 
   // Stays within the bytes whatever they hold, but is right only after `check`.
   KD_INLINE u64 unchecked(u64 i) const {

@@ -39,8 +39,9 @@ i64 changed(const struct stat& status) { return nanoseconds(status.st_ctim); }
 
 Watch::Moment Watch::now() { return last_moment; }
 
-Watch::Watch(const Map& map, int descriptor, std::string path, std::string name)
-    : map_(map), path_(std::move(path)), name_(std::move(name)) {
+Watch::Watch(const Map& map, int descriptor, std::string path, std::string name,
+             bool is_being_filled)
+    : map_(map), path_(std::move(path)), name_(std::move(name)), is_being_filled_(is_being_filled) {
   struct stat status;
   if (fstat(descriptor, &status)) throw std::system_error(errno, std::generic_category());
   device_ = status.st_dev, inode_ = status.st_ino;
@@ -52,7 +53,8 @@ const std::string& Watch::start(size_t bytes) {
   if (prefix_.empty()) {
     const char* first = reinterpret_cast<const char*>(map_.data());
     prefix_.assign(first, std::min(bytes, map_.size()));
-    suffix_.assign(first + map_.size() - std::min(kSuffixBytes, map_.size()), first + map_.size());
+    const size_t last_bytes = is_being_filled_ ? 0 : std::min(kSuffixBytes, map_.size());
+    suffix_.assign(first + map_.size() - last_bytes, last_bytes);
   }
   if (has_failed() || map_.faulted()) fail();
   return prefix_;
@@ -61,6 +63,7 @@ const std::string& Watch::start(size_t bytes) {
 void Watch::look(const Blocks& blocks) {
   const Exclusive exclusive;
   if (has_failed() || !ends_match()) fail();
+  if (is_being_filled_) return;
   const Clock::time_point now = Clock::now();
   static Clock::time_point next_turn;
   if (now < next_status_ || (now < next_turn && now < next_status_ + kLongestDelay)) return;
@@ -82,6 +85,7 @@ void Watch::look(const Blocks& blocks) {
 void Watch::fail_if_written() {
   const Exclusive exclusive;
   struct stat status;
+  if (is_being_filled_) return;
   if (find_at_path(status) && (written(status) != stamp_ || size_t(status.st_size) != map_.size()))
     fail();
 }

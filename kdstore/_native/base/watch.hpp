@@ -36,7 +36,8 @@ class Watch {
   using Moment = u64;
   static Moment now();
 
-  Watch(const Map& map, int descriptor, std::string path, std::string name);
+  // A file that is being filled is written all the time, so only its prefix is watched.
+  Watch(const Map& map, int descriptor, std::string path, std::string name, bool is_being_filled);
 
   // Takes the first `bytes` of the file and its last few for what they should stay, and returns
   // the former. It comes before any look.
@@ -67,6 +68,7 @@ class Watch {
 
   const Map& map_;
   const std::string path_, name_;
+  const bool is_being_filled_;
   std::string prefix_, suffix_;
   dev_t device_;
   ino_t inode_;

@@ -6,6 +6,7 @@
 
 #include "bind/arrays.hpp"
 #include "search/given.hpp"
+#include "tree/columns.hpp"
 
 namespace kd {
 
@@ -100,11 +101,20 @@ inline bool is_true(nb::handle value) {
 // What a search gives for each row that it finds, besides its number and distance.
 enum class Extra { kNothing, kPoint, kPlace };
 
-// Python's `PLACES`, which as `return_points` asks for places instead.
-extern PyObject* places_wanted;
+// As `return_points`, it asks for places instead, and says which columns will be read at them.
+struct Places {
+  static inline PyObject* type;
+
+  nb::tuple fields;  // which keep the columns alive
+  std::vector<const Shelf<Column>*> columns;
+};
+
+inline const Places* places_asked(nb::handle return_points) {
+  return return_points.type().ptr() == Places::type ? nb::inst_ptr<Places>(return_points) : nullptr;
+}
 
 inline Extra extra_for(nb::handle return_points) {
-  if (return_points.ptr() == places_wanted) return Extra::kPlace;
+  if (places_asked(return_points)) return Extra::kPlace;
   return is_true(return_points) ? Extra::kPoint : Extra::kNothing;
 }
 

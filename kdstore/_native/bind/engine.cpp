@@ -2,8 +2,6 @@
 
 namespace kd {
 
-PyObject* places_wanted;
-
 namespace {
 
 constexpr u64 kLeastAllowance = 4096, kNoLimit = Screen::kNoLimit;
@@ -55,9 +53,15 @@ void Engine::search(const Plan& plan, Callback<void(Reading&, const Forest&)> at
       as_flags = false, hiding.mask_allowance = kNoLimit;
       if (!varying) hiding.filter_allowance = kNoLimit;
     }
+    const Outlook known = {&plan.reach, reading.misses},
+                  *outlook = reading.misses ? &known : nullptr;
+    for (size_t i = 0; outlook && plan.reach.columns && i < plan.reach.columns->size(); ++i) {
+      require((*plan.reach.columns)[i]->size() >= snapshot->size());
+    }
     if (!as_flags) {
-      return attempt(reading,
-                     Forest(*snapshot, plan.coordinates, reading.footprint, effort, hiding));
+      const Forest forest(*snapshot, plan.coordinates, reading.footprint, effort, hiding, outlook);
+      if (outlook && plan.reach.is_everywhere) prefetch_everything(forest);
+      return attempt(reading, forest);
     }
     std::unique_ptr<Snapshot> part;
     reading.run(plan.workers, [&](Job& job) {
@@ -66,7 +70,7 @@ void Engine::search(const Plan& plan, Callback<void(Reading&, const Forest&)> at
     });
     Hiding rest = hiding;
     rest.mask = {}, rest.filter = varying;
-    attempt(reading, Forest(*part, plan.coordinates, reading.footprint, effort, rest));
+    attempt(reading, Forest(*part, plan.coordinates, reading.footprint, effort, rest, outlook));
   };
   Reading::steadily(is_in_files || (plan.other && plan.other->is_in_files), [&](Reading& reading) {
     for (;;) {
@@ -208,7 +212,6 @@ void bind_engine(nb::module_& module) {
   bind_ranges(engine);
   bind_pairs(engine);
   bind_neighbourhoods(engine);
-  module.attr("PLACES") = nb::handle(places_wanted = nb::str("places").release().ptr());
   module.attr("SMALL_RESULT_BYTES") = Gate::kSmallResultBytes;
 }
 

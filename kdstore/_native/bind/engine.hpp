@@ -7,8 +7,14 @@
 #include "bind/filters.hpp"
 #include "bind/reading.hpp"
 #include "search/nearest.hpp"
+#include "search/prefetch.hpp"
 
 namespace kd {
+
+inline const Columns* columns_for(nb::handle return_points) {
+  const Places* places = places_asked(return_points);
+  return places ? &places->columns : nullptr;
+}
 
 class Engine {
  public:
@@ -43,6 +49,7 @@ class Engine {
     Plan& from(size_t own_queries, u64 own_lines) {
       return queries = own_queries, lines = own_lines, *this;
     }
+    Plan& reaching(const Reach& own) { return reach = own, *this; }
     Plan& beside(const Engine& read_too) { return other = &read_too, *this; }
     Plan& under(Mask hiding, double least_lookups = 0) {
       return mask = hiding, least_mask_lookups = least_lookups, *this;
@@ -55,6 +62,7 @@ class Engine {
     const Engine* other = nullptr;
     Mask mask;
     double least_mask_lookups = 0;
+    Reach reach;
   };
 
   // Calls attempt(reading, forest) until it has searched steady files in the right way.

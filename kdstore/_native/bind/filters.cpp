@@ -1,5 +1,6 @@
 #include "bind/filters.hpp"
 
+#include "bind/arguments.hpp"
 #include "bind/values.hpp"
 #include "search/screen.hpp"
 
@@ -27,6 +28,12 @@ struct Field {
   const bool has_text, is_vector;
   const Shelf<Column> columns;
 };
+
+Places* places_for(nb::tuple fields) {
+  std::vector<const Shelf<Column>*> columns;
+  for (nb::handle field : fields) columns.push_back(&nb::cast<const Field&>(field).columns);
+  return new Places{fields, std::move(columns)};
+}
 
 Lookup* lookup_of_keys(Span<const i64> keys) {
   require(keys.size() < 1u << 30);
@@ -75,9 +82,20 @@ u64 flag_slots(const GivenFilter& filter, u32 number, const Body& body, u64 slot
   filter.require_fit(number + size_t{1}, segment ? segment->own.dims : kMaxDims);
   const Holder holder = {number, slots, segment ? &segment->own : nullptr};
   u64 next;
-  Reading::of(body, [&](Job& job) {
-    next = Screen(filter).flag(holder, first, end, reinterpret_cast<u64*>(bits.data()), job);
-  });
+  Reading::of(
+      body,
+      [&](Job& job) {
+        next = Screen(filter).flag(holder, first, end, reinterpret_cast<u64*>(bits.data()), job);
+      },
+      [&](FetchList& list) {
+        for (const KeySource& source : filter.sources) {
+          if (source.kind == KeySource::kAxis && segment) segment->own.want_all(list);
+          if (!source.columns) continue;
+          const Column& column = source.columns->open(number);
+          column.want(first, end, Depth::kValues, list);
+          if (segment) column.want_summaries(0, segment->own.groups(), list);
+        }
+      });
   return next;
 }
 
@@ -151,6 +169,7 @@ void bind_filters(nb::module_& module) {
   nb::class_<Field>(module, "Field")
       .def(nb::init<size_t, nb::object, bool, bool>(), "segments"_a, "open"_a, "has_text"_a,
            "is_vector"_a);
+  Places::type = nb::class_<Places>(module, "Places").def_static("for_reading", places_for).ptr();
   nb::class_<Lookup>(module, "Lookup")
       .def_static("of_keys", lookup_of_keys, exact("keys"))
       .def_static("of_texts", lookup_of_texts)

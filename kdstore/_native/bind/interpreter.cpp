@@ -2,18 +2,22 @@
 
 namespace kd {
 
-void with_opened(nb::handle open, u32 number, Callback<void(nb::handle)> use) {
+void with_result(Callback<PyObject*()> call, Callback<void(nb::handle)> use) {
   struct Lock {
     PyGILState_STATE state;
     ~Lock() { PyGILState_Release(state); }
   } lock;
-  PyObject* opened;
+  PyObject* result;
   or_park_at_shutdown([&] {
     lock.state = PyGILState_Ensure();
-    opened = PyObject_CallFunction(open.ptr(), "I", number);
+    result = call();
   });
-  if (!opened) throw nb::python_error();
-  use(nb::steal(opened));
+  if (!result) throw nb::python_error();
+  use(nb::steal(result));
+}
+
+void with_opened(nb::handle open, u32 number, Callback<void(nb::handle)> use) {
+  with_result([&] { return PyObject_CallFunction(open.ptr(), "I", number); }, use);
 }
 
 void run_job(int workers, Callback<void(Job&)> work, Callback<void(size_t)> check_in) {

@@ -52,6 +52,9 @@ inline void retake_lock(PyThreadState* state) {
   or_park_at_shutdown([state] { PyEval_RestoreThread(state); });
 }
 
+// Calls `call` from any thread, with the lock, and then use(its result).
+void with_result(Callback<PyObject*()> call, Callback<void(nb::handle)> use);
+
 // Calls open(number) and then use(its result), from any thread and with the lock.
 void with_opened(nb::handle open, u32 number, Callback<void(nb::handle)> use);
 

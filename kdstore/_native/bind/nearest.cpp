@@ -18,18 +18,20 @@ class NearestCall {
         deepest_(std::min(request_.deepest_rank(), engine.snapshot->live_count())),
         mask_(engine.gate.mask(mask)),
         workers_(engine.gate.workers(workers)),
-        extra_(extra_for(return_points)) {}
+        extra_(extra_for(return_points)),
+        columns_(columns_for(return_points)) {}
 
   nb::object from_points(Handle x) {
     GivenPoints points;
     engine_.gate.points(x, points);
     allocate(points.shape, points.numbers.rows);
     try {
-      engine_.search(plan(points.numbers.rows, points.numbers.rows), [&](Reading& reading,
-                                                                         const Forest& forest) {
-        Queries queries = Queries::of_points(forest, points.numbers, Queries::kInPlace, deepest_);
-        reading.run(workers_, [&](Job& job) { find(forest, queries, job); });
-      });
+      engine_.search(plan(points.numbers.rows, points.numbers.rows, false),
+                     [&](Reading& reading, const Forest& forest) {
+                       Queries queries =
+                           Queries::of_points(forest, points.numbers, Queries::kInPlace, deepest_);
+                       reading.run(workers_, [&](Job& job) { find(forest, queries, job); });
+                     });
     } catch (const BadRow& bad) {
       engine_.gate.refuse("refuse_point", points.source, bad.row);
     }
@@ -40,7 +42,7 @@ class NearestCall {
     const Snapshot& snapshot = *engine_.snapshot;
     allocate(snapshot.n, snapshot.n);
     engine_.search(
-        plan(snapshot.live_count(), snapshot.n), [&](Reading& reading, const Forest& forest) {
+        plan(snapshot.live_count(), snapshot.n, true), [&](Reading& reading, const Forest& forest) {
           // A masked row has neighbours, and one that is not in the tree has none.
           const Forest source(snapshot, Coordinates::kSearched, reading.footprint, engine_.effort);
           Queries queries = Queries::of_stored_points(source);
@@ -60,9 +62,10 @@ class NearestCall {
   // The points of a leaf or so, before there is any bound.
   static constexpr double kLeastLookups = 32;
 
-  Engine::Plan plan(size_t queries, u64 lines) const {
+  Engine::Plan plan(size_t queries, u64 lines, bool are_stored) const {
     return Engine::Plan(Coordinates::kSearched, workers_)
         .from(queries, lines)
+        .reaching({deepest_, &request_.upper_bound, 0, p_, columns_, false, are_stored})
         .under(mask_.mask, queries * (kLeastLookups + deepest_));
   }
 
@@ -109,6 +112,7 @@ class NearestCall {
   const GivenMask mask_;
   const int workers_;
   const Extra extra_;
+  const Columns* const columns_;
   NewArray<double> distances_, points_;
   NewArray<i64> rows_, places_;
   double lone_distance_;

@@ -109,8 +109,12 @@ nb::object aggregate_of(const Engine& engine, Handle x, Handle values, Handle ho
   require(wanted.k || wanted.region.radii);
   const NewArray<double> totals = x.is_none() ? lines_by_row(engine, lines, wanted.of_nothing())
                                               : NewArray<double>(points.shape);
+  Columns read;
+  if (wanted.values && wanted.values->columns) read.push_back(wanted.values->columns);
   const auto plan = Engine::Plan(Coordinates::kSearched, workers)
-                        .from(x.is_none() ? snapshot.live_count() : lines, lines);
+                        .from(x.is_none() ? snapshot.live_count() : lines, lines)
+                        .reaching({wanted.k, wanted.region.radii, wanted.region.radius_stride, norm,
+                                   &read, false, x.is_none()});
   try {
     engine.search(plan, [&](Reading& reading, const Forest& forest) {
       // A row that the filter hides has neighbours all the same.

@@ -12,20 +12,25 @@ class Ranges {
   explicit Ranges(const Engine& engine) : engine_(engine) {}
 
   virtual const Dimensions& shape() const = 0;
-  virtual void search(Callback<void(const Passes&)> attempt) const = 0;
+  virtual void search(Reach reach, Callback<void(const Passes&)> attempt) const = 0;
 
   nb::object count() const {
     const i64 size = PyArray_MultiplyList(shape().sizes(), shape().count());
     if (Gate::is_large(8.0 * size)) engine_.gate.ask("require_room_for_counts", size);
     i64 lone;
     const NewArray<i64> counts = shape().count() ? NewArray<i64>(shape()) : NewArray<i64>();
-    search([&](const Passes& passes) { passes.count(shape().count() ? counts.data : &lone); });
+    Reach reach;
+    reach.only_counts = true;
+    search(reach,
+           [&](const Passes& passes) { passes.count(shape().count() ? counts.data : &lone); });
     return shape().count() ? counts.object : numpy_integer(lone);
   }
 
-  Listed list(const Wanted& wanted) const {
+  Listed list(const Wanted& wanted, const Columns* columns = nullptr) const {
     Listed found;
-    search([&](const Passes& passes) { passes.list(wanted, nullptr, found); });
+    Reach reach;
+    reach.columns = columns;
+    search(reach, [&](const Passes& passes) { passes.list(wanted, nullptr, found); });
     return found;
   }
 
@@ -46,10 +51,12 @@ class Balls : public Ranges {
 
   const Dimensions& shape() const override { return centres_.shape; }
 
-  void search(Callback<void(const Passes&)> attempt) const override try {
+  void search(Reach reach, Callback<void(const Passes&)> attempt) const override try {
     const Region region = {Region::kBall, radii_.values(), radii_.stride(), 0};
+    reach.radii = region.radii, reach.radius_stride = region.radius_stride, reach.p = p_;
     const auto plan = Engine::Plan(Coordinates::kSearched, workers_)
                           .from(centres_.numbers.rows, centres_.numbers.rows)
+                          .reaching(reach)
                           .under(mask_.mask);
     engine_.search(plan, [&](Reading& reading, const Forest& forest) {
       Queries queries = Queries::of_points(forest, centres_.numbers, Queries::kCopied);
@@ -76,9 +83,10 @@ class Boxes : public Ranges {
 
   const Dimensions& shape() const override { return lows_.shape; }
 
-  void search(Callback<void(const Passes&)> attempt) const override try {
+  void search(Reach reach, Callback<void(const Passes&)> attempt) const override try {
     const auto plan = Engine::Plan(Coordinates::kOwn, workers_)
                           .from(lows_.numbers.rows, lows_.numbers.rows)
+                          .reaching(reach)
                           .under(mask_.mask);
     engine_.search(plan, [&](Reading& reading, const Forest& forest) {
       Queries queries = Queries::of_boxes(forest, lows_.numbers, highs_.numbers);
@@ -103,7 +111,9 @@ nb::object count_in_balls(const Engine& engine, Handle x, Handle r, Handle p, Ha
 nb::object hits_in_balls(const Engine& engine, Handle x, Handle r, Handle p, Handle mask,
                          Handle workers, Handle sort, Handle return_points) {
   const Wanted wanted = {Listing::kRow, true, extra_for(return_points), is_true(sort), 0};
-  return Balls(engine, x, r, p, mask, workers, false).list(wanted).as_hits();
+  return Balls(engine, x, r, p, mask, workers, false)
+      .list(wanted, columns_for(return_points))
+      .as_hits();
 }
 
 nb::object count_in_boxes(const Engine& engine, Handle lo, Handle hi, Handle mask, Handle workers) {
@@ -113,7 +123,7 @@ nb::object count_in_boxes(const Engine& engine, Handle lo, Handle hi, Handle mas
 nb::object hits_in_boxes(const Engine& engine, Handle lo, Handle hi, Handle mask, Handle workers,
                          Handle sort, Handle return_points) {
   const Wanted wanted = {Listing::kRow, false, extra_for(return_points), is_true(sort), 0};
-  return Boxes(engine, lo, hi, mask, workers).list(wanted).as_hits();
+  return Boxes(engine, lo, hi, mask, workers).list(wanted, columns_for(return_points)).as_hits();
 }
 
 // scipy's query_ball_point.

@@ -7,28 +7,44 @@ struct Disturbed {};
 
 }  // namespace
 
+void Reading::steadily(bool of_files, Callback<void(Reading&)> attempt) {
+  if (of_files) guard_maps();
+  for (unsigned misses = 0;; ++misses) {
+    try {
+      return until_steady(misses, attempt);
+    } catch (const Absent& absent) {
+      // After the first, the attempt may fetch this block together with all else that it needs.
+      FetchList list;
+      if (misses) list.add(absent, misses), list.fetch();
+    }
+  }
+}
+
 // A file in doubt may have been written or only touched. The work starts again once, with every
 // block unchecked. If it is written then too, as by touches without end, it must prove intact
 // whole.
-void Reading::steadily(bool of_files, Callback<void(Reading&)> attempt) {
-  if (of_files) guard_maps();
+void Reading::until_steady(unsigned misses, Callback<void(Reading&)> attempt) {
   for (const bool last_try : {false, true}) {
-    Reading reading(last_try);
+    Reading reading(misses, last_try);
     try {
       attempt(reading);
       reading.require_steady();
       if (last_try) reading.check_written_files();
       return;
     } catch (const Disturbed&) {
+    } catch (const Absent&) {
+      reading.is_in_doubt();  // which throws if the copy's map has turned to zeros
+      throw;
     } catch (const Damage&) {
       if (!reading.is_in_doubt() || last_try) throw;
     }
   }
 }
 
-void Reading::of(const Body& body, Callback<void(Job&)> work) {
+void Reading::of(const Body& body, Callback<void(Job&)> work, Callback<void(FetchList&)> plan) {
   steadily(body.watch, [&](Reading& reading) {
     reading.footprint.add(body);
+    reading.prefetch(plan);
     reading.run(1, work);
   });
 }

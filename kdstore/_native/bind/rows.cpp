@@ -79,6 +79,7 @@ class Rows {
     std::vector<ColumnResult> found;
     Reading::steadily(is_in_files_, [&](Reading& reading) {
       locate(rows, places.data(), reading);
+      prefetch(places.data(), places.size(), false, {column}, reading);
       read_columns(places.data(), places.size(), {column}, found, reading);
     });
     return is_one ? found[0].first() : found[0].parts();
@@ -103,6 +104,9 @@ class Rows {
     Reading::steadily(is_in_files_, [&](Reading& reading) {
       std::fill_n(rows.data, keys.count, n_), std::fill_n(places.data, keys.count, kNoPlace);
       KeySearch search(keys, gaps, reinterpret_cast<u64*>(places.data), rows.data);
+      reading.prefetch([&](FetchList& list) {
+        for (u32 i = 0; i < shards_.size(); ++i) search.want(shard(i), column(i, key), list);
+      });
       for (u32 number = 0; number < shards_.size() && search.left(); ++number) {
         const Segment& segment = shard(number);
         const Column& own = column(number, key);
@@ -124,6 +128,7 @@ class Rows {
     for (int axis = 0; coordinates && axis < m_; ++axis) axes.emplace_back(count);
     std::vector<ColumnResult> found;
     Reading::steadily(is_in_files_, [&](Reading& reading) {
+      prefetch(places_in(places), count, coordinates, numbers, reading);
       if (coordinates) read_axes(places_in(places), count, axes, reading);
       read_columns(places_in(places), count, numbers, found, reading);
     });
@@ -170,6 +175,18 @@ class Rows {
 
   void locate(const std::vector<i64>& rows, u64* out, Reading& reading, bool is_cold = false) {
     RowPlaces places(rows.data(), rows.size(), out, is_cold);
+    reading.prefetch([&](FetchList& list) {
+      std::vector<i64> own;
+      for (u32 number = 0; number < shards_.size(); ++number) {
+        const auto [first, end] = shards_[number];
+        own.clear();
+        for (const u64 row : rows) {
+          if (first <= row && row < end) own.push_back(row);
+        }
+        if (own.empty()) continue;
+        want_slots(shard(number).own, shard(number).row_index, own.data(), own.size(), list);
+      }
+    });
     for (u32 number = 0; number < shards_.size(); ++number) {
       const RowRange range = shards_[number];
       if (!places.seeks_any_of(range.first, range.end)) continue;
@@ -182,6 +199,17 @@ class Rows {
       reading.run(1, [&](Job& job) { places.find_in(segment, number, index, range.first, job); });
     }
     places.finish();
+  }
+
+  void prefetch(const u64* places, size_t count, bool coordinates,
+                const std::vector<size_t>& numbers, const Reading& reading) {
+    reading.prefetch([&](FetchList& list) {
+      const auto want = [&](u32 number, const u64* slots, const size_t*, size_t size) {
+        if (coordinates) shard(number).own.want_points(slots, size, list);
+        for (const size_t own : numbers) column(number, own).want_each(slots, size, list);
+      };
+      BySegment().for_each(places, count, coordinates ? shards_.size() : holders_, want);
+    });
   }
 
   // Calls visit(start of the run, and what BySegment gives) for each run, and then end_run().

@@ -107,15 +107,20 @@ void make_segment(Segment* out, const Body& body, nb::dict listed, u64 count, u6
 void points_at(const Segment& segment, Span<const i64> positions, bool searched, Span<double> out) {
   const Tree& tree = searched ? segment.searched : segment.own;
   double* points = sized(out, positions.size() * tree.dims);
-  Reading::of(segment.body, [&](Job& job) {
-    job.for_each_slice(positions.size(), 1 << 12, [&](size_t first, size_t end) {
-      std::fill(points + first * tree.dims, points + end * tree.dims, std::nan(""));
-      const u64* own = reinterpret_cast<const u64*>(positions.data()) + first;
-      read_points(tree, own, end - first, [&](size_t i, const double* point) {
-        std::copy_n(point, tree.dims, points + (first + i) * tree.dims);
+  Reading::of(
+      segment.body,
+      [&](Job& job) {
+        job.for_each_slice(positions.size(), 1 << 12, [&](size_t first, size_t end) {
+          std::fill(points + first * tree.dims, points + end * tree.dims, std::nan(""));
+          const u64* own = reinterpret_cast<const u64*>(positions.data()) + first;
+          read_points(tree, own, end - first, [&](size_t i, const double* point) {
+            std::copy_n(point, tree.dims, points + (first + i) * tree.dims);
+          });
+        });
+      },
+      [&](FetchList& list) {
+        tree.want_points(reinterpret_cast<const u64*>(positions.data()), positions.size(), list);
       });
-    });
-  });
 }
 
 // The lows and then the highs of some nodes of a tier.
@@ -135,11 +140,14 @@ nb::object boxes_of(const Segment& segment, int tier, u64 first, u64 end, bool s
 nb::object rows_at(const Segment& segment, u64 begin, u64 end) {
   require(begin <= end && end <= segment.slots());
   const NewArray<i64> rows(end - begin);
-  Reading::of(segment.body, [&](Job& job) {
-    job.for_each_slice(end - begin, 1 << 12, [&](size_t i, size_t stop) {
-      segment.own.read_rows(begin + i, stop - i, reinterpret_cast<u64*>(rows.data) + i);
-    });
-  });
+  Reading::of(
+      segment.body,
+      [&](Job& job) {
+        job.for_each_slice(end - begin, 1 << 12, [&](size_t i, size_t stop) {
+          segment.own.read_rows(begin + i, stop - i, reinterpret_cast<u64*>(rows.data) + i);
+        });
+      },
+      [&](FetchList& list) { segment.own.row_numbers.want(begin, end, Depth::kValues, list); });
   return rows.object;
 }
 
@@ -147,9 +155,10 @@ nb::object slots_of(const Segment& segment, Span<const i64> rows, Span<const u8>
   const RowIndex index = row_index_of(segment, order);
   require(index.exists());
   const NewArray<i64> slots(rows.size());
-  Reading::of(segment.body, [&](Job& job) {
-    find_slots(segment.own, index, rows.data(), rows.size(), slots.data, job);
-  });
+  Reading::of(
+      segment.body,
+      [&](Job& job) { find_slots(segment.own, index, rows.data(), rows.size(), slots.data, job); },
+      [&](FetchList& list) { want_slots(segment.own, index, rows.data(), rows.size(), list); });
   return slots.object;
 }
 
@@ -160,22 +169,31 @@ void spread_bits(const Segment& segment, Span<const u8> by_slot, Span<u8> by_row
   require(by_slot.size() >= (segment.slots() + kBlock - 1) / kBlock * kBlock / 8);
   const Tree& tree = segment.own;
   u64* const out = reinterpret_cast<u64*>(by_row.data());
-  Reading::of(segment.body, [&](Job& job) {
-    job.for_each_slice(segment.slots(), 1 << 16, [&](size_t first, size_t end) {
-      u64 rows[kBlock + kLanes];
-      for (; first < end; first += kBlock) {
-        const size_t size = std::min(kBlock, end - first);
-        const u8* bits = by_slot.data() + first / 8;
-        if (!(load_word(bits) | load_word(bits + 8))) continue;
-        tree.read_rows(first, size, rows);
-        u64* chosen = rows;
-        for (size_t i = 0; i < size; i += kLanes) {
-          chosen = compress(rows + i, bits[i / 8] & first_bits(size - i), chosen);
+  Reading::of(
+      segment.body,
+      [&](Job& job) {
+        job.for_each_slice(segment.slots(), 1 << 16, [&](size_t first, size_t end) {
+          u64 rows[kBlock + kLanes];
+          for (; first < end; first += kBlock) {
+            const size_t size = std::min(kBlock, end - first);
+            const u8* bits = by_slot.data() + first / 8;
+            if (!(load_word(bits) | load_word(bits + 8))) continue;
+            tree.read_rows(first, size, rows);
+            u64* chosen = rows;
+            for (size_t i = 0; i < size; i += kLanes) {
+              chosen = compress(rows + i, bits[i / 8] & first_bits(size - i), chosen);
+            }
+            for (const u64* row = rows; row < chosen; ++row) out[*row / 64] |= u64{1} << *row % 64;
+          }
+        });
+      },
+      [&](FetchList& list) {
+        for (u64 first = 0; first < segment.slots(); first += kBlock) {
+          const u8* bits = by_slot.data() + first / 8;
+          if (load_word(bits) | load_word(bits + 8))
+            tree.row_numbers.want(first, first + 1, Depth::kValues, list);
         }
-        for (const u64* row = rows; row < chosen; ++row) out[*row / 64] |= u64{1} << *row % 64;
-      }
-    });
-  });
+      });
 }
 
 nb::object live_points(const Segment& segment, u64 begin, u64 end, Span<const u8> bits) {
@@ -184,9 +202,17 @@ nb::object live_points(const Segment& segment, u64 begin, u64 end, Span<const u8
   const NewArray<i64> rows(end - begin);
   const NewArray<double> points(Dimensions(end - begin).add(segment.own.dims));
   size_t found = 0;
-  Reading::of(segment.body, [&](Job&) {
-    found = read_live_points(segment, begin, end, {bits.data()}, rows.data, points.data);
-  });
+  Reading::of(
+      segment.body,
+      [&](Job&) {
+        found = read_live_points(segment, begin, end, {bits.data()}, rows.data, points.data);
+      },
+      [&](FetchList& list) {
+        const Tree& tree = segment.own;
+        if (begin < end)
+          tree.want_leaves(tree.leaf_holding(begin), tree.leaf_holding(end - 1) + 1, Depth::kValues,
+                           list);
+      });
   const nb::slice used(found);
   return nb::make_tuple(rows.object[used], points.object[used]);
 }

@@ -12,6 +12,37 @@ namespace {
 
 using namespace nb::literals;
 
+class PythonOrigin : public Origin {
+ public:
+  // `fetch` takes a list of (file, first block, end block), where `file` is that of each origin.
+  PythonOrigin(nb::object file, nb::object fetch, nb::bytes start)
+      : file_(std::move(file)), fetch_(std::move(fetch)), start_(start.size() / 8 + 1) {
+    std::memcpy(start_.data(), start.c_str(), start.size());
+    preview = {reinterpret_cast<const char*>(start_.data()), start.size()};
+  }
+
+  void fetch(const std::vector<BlockRange>& ranges) const override {
+    const auto call = [&]() -> PyObject* {
+      const nb::object list = nb::steal(PyList_New(ranges.size()));
+      for (size_t i = 0; list && i < ranges.size(); ++i) {
+        const auto& [blocks, first, end] = ranges[i];
+        PyObject* file = static_cast<const PythonOrigin*>(blocks->origin)->file_.ptr();
+        PyObject* item = Py_BuildValue("OLL", file, (long long)first, (long long)end);
+        if (!item) return nullptr;
+        PyList_SET_ITEM(list.ptr(), i, item);
+      }
+      return list ? PyObject_CallOneArg(fetch_.ptr(), list.ptr()) : nullptr;
+    };
+    with_result(call, [](nb::handle) {});
+  }
+
+  nb::object file() const { return file_; }
+
+ private:
+  const nb::object file_, fetch_;
+  std::vector<u64> start_;  // aligned for boxes
+};
+
 nb::object array_over(nb::pointer_and_handle<Map> map) {
   const size_t size = map.p->size();
   using nb::ndarray, nb::numpy;
@@ -36,8 +67,9 @@ void write_back(const Map& map, size_t start, size_t size) {
   call_system([&] { return msync(map.data() + start, size, MS_SYNC); });
 }
 
-void make_watch(Watch* watch, const Map& map, int descriptor, nb::bytes path, std::string name) {
-  new (watch) Watch(map, descriptor, {path.c_str(), path.size()}, std::move(name));
+void make_watch(Watch* watch, const Map& map, int descriptor, nb::bytes path, std::string name,
+                bool is_being_filled) {
+  new (watch) Watch(map, descriptor, {path.c_str(), path.size()}, std::move(name), is_being_filled);
 }
 
 nb::bytes start_watch(Watch& watch, size_t bytes) {
@@ -47,9 +79,11 @@ nb::bytes start_watch(Watch& watch, size_t bytes) {
 }
 
 void make_body(Body* body, Span<const u8> bytes, Span<const u32> checksums, u32 key,
-               std::string name, size_t file_offset, Watch* watch) {
+               std::string name, size_t file_offset, Watch* watch, const PythonOrigin* origin) {
+  require(!origin || (watch && checksums.is_valid()));
   const u32* sums = sized(checksums, (bytes.size() + kBlockBytes - 1) / kBlockBytes);
-  new (body) Body(bytes.data(), bytes.size(), sums, key, std::move(name), file_offset, watch);
+  new (body)
+      Body(bytes.data(), bytes.size(), sums, key, std::move(name), file_offset, watch, origin);
 }
 
 // Checks ranges of the body and, given `out`, copies them there one after another.
@@ -77,7 +111,13 @@ void read_ranges(const Body& body, Span<const i64> starts, Span<const i64> stops
       }
     }
   };
-  Reading::of(body, read);
+  Reading::of(body, read, [&](FetchList& list) {
+    for (size_t i = 0; i < count; ++i) {
+      const i64 start = starts.data()[i], stop = stops.data()[i];
+      if (0 <= start && start < stop && stop <= body_bytes)
+        list.want(body, bytes + start, stop - start);
+    }
+  });
 }
 
 // `out` gets the keys and then their places.
@@ -119,10 +159,14 @@ void bind_storage(nb::module_& module) {
       .def("start", start_watch)
       .def("fail_if_written", &Watch::fail_if_written);
   module.def("any_spoiled", any_spoiled);
+  nb::class_<PythonOrigin>(module, "Origin")
+      .def(nb::init<nb::object, nb::object, nb::bytes>(), "file"_a, "fetch"_a, "start"_a)
+      .def_prop_ro("file", &PythonOrigin::file);
   nb::class_<Body>(module, "Body")
       .def("__init__", make_body, exact("body"), exact_or_none("checksums"), "key"_a, "name"_a,
-           "file_offset"_a, "watch"_a.none(), nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>(),
-           nb::keep_alive<1, 7>())
+           "file_offset"_a, "watch"_a.none(), "origin"_a.none() = nb::none(),
+           nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>(), nb::keep_alive<1, 7>(),
+           nb::keep_alive<1, 8>())
       .def("ensure_unchanged", ensure_unchanged)
       .def("forget", [](const Body& body) { body.forget(); })
       .def("begin_bulk", &Body::begin_bulk)

@@ -88,6 +88,9 @@ nb::object read_slots(const Column& column, Span<const i64> slots, nb::handle fo
   nb::object result;
   Reading::steadily(column.body.watch, [&](Reading& reading) {
     ColumnResult values(form, count);
+    reading.prefetch([&](FetchList& list) {
+      column.want_each(reinterpret_cast<const u64*>(slots.data()), slots.size(), list);
+    });
     expect_reads(reading, column.body, slots.size());
     reading.is_brief = count <= kBriefRows;
     values.read(column, reinterpret_cast<const u64*>(slots.data()), nullptr, count, reading);
@@ -107,10 +110,13 @@ nb::object read_run(const Column& column, u64 first, u64 end, nb::handle form) {
           size_t(PyArray_NBYTES(array)) == (end - first) * column.length * column.width);
   u8* out = static_cast<u8*>(PyArray_DATA(array));
   std::vector<u8> missing(column.gaps.is_zero() ? 0 : end - first);
-  Reading::of(column.body, [&](Job&) {
-    column.read_numbers(first * column.length, (end - first) * column.length, out);
-    column.read_gaps(first, missing.size(), missing.data(), out);
-  });
+  Reading::of(
+      column.body,
+      [&](Job&) {
+        column.read_numbers(first * column.length, (end - first) * column.length, out);
+        column.read_gaps(first, missing.size(), missing.data(), out);
+      },
+      [&](FetchList& list) { column.want(first, end, Depth::kValues, list); });
   make_truths(array);
   return nb::make_tuple(numbers, flags_if_any(missing));
 }

@@ -55,6 +55,13 @@ std::vector<u32> sort_by_leading_bits(Buffer<u64>& entries, size_t count, int bi
 
 }  // namespace
 
+bool Batch::orders(size_t queries, const Tree& tree) {
+  // A copy must first fetch all its splits, which for so many leaves take 40 kilobytes.
+  constexpr u64 kMostLeavesForEach = 4096;
+  return queries >= kOrderedBatch &&
+         (!tree.blocks.origin || queries >= tree.leaves() / kMostLeavesForEach);
+}
+
 Batch::Batch(const Forest& forest, QueryRows rows, u64 hits_each, Job& job)
     : forest_(forest), rows_(rows), size_(rows.count) {
   const Snapshot& snapshot = forest.snapshot;
@@ -78,6 +85,11 @@ Batch::Batch(const Forest& forest, QueryRows rows, u64 hits_each, Job& job)
   for (u32 segment = 0; segment < shares.size(); ++segment) {
     if (!shares[segment]) continue;
     job.poll();
+    if (!orders(size_, forest.enter(segment))) {
+      order_ = Buffer<u64>();
+      return;
+    }
+    forest.enter(segment).check_copied_splits();
     forest.expect(segment, shares[segment], shares[segment] * hits_each);
     depths_[segment] = forest.enter(segment).depth;
     leaves += forest.enter(segment).leaves();
@@ -103,7 +115,8 @@ void Batch::find_overlays(Job& job) {
     const auto last = std::upper_bound(first, entered.end(), segment);
     if (2 * size_t(last - std::exchange(first, last)) < kSampled) continue;
     const Tree& tree = forest_.enter(segment);
-    if (tree.depth + kIndexBits > 64) continue;
+    if (tree.depth + kIndexBits > 64 || !orders(size_, tree)) continue;
+    tree.check_copied_splits();
     overlays_.push_back({segment, &tree, Buffer<u64>(size_)});
     u64* entries = overlays_.back().leaves.get();
     job.for_each_slice(size_, kOrderingSlice, [&](size_t begin, size_t end) {

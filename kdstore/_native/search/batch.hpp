@@ -45,6 +45,9 @@ class Batch {
   // The live points of `source`. An index counts the dead points before it too.
   explicit Batch(const Forest& source);
 
+  // Whether so many queries repay being put in the order of a tree's leaves.
+  static bool orders(size_t queries, const Tree& tree);
+
   const Forest& forest() const { return forest_; }
   size_t size() const { return size_; }
   size_t first() const { return rows_.first; }

@@ -46,9 +46,8 @@ class Convoy {
     // Its own group of leaves comes first, for a bound.
     member.query.segment = home_segment(query);
     const Tree& tree = forest_.enter(member.query.segment);
-    member.home = tree.with_coordinate_type([&](auto type) {
-      return tree.node_on_side_of<decltype(type)>(query.values, tree.depth) / kLanes;
-    });
+    tree.check_copied_splits();
+    member.home = tree.leaf_on_side_of(query.values) / kLanes;
     member.best.reset();
     if (screen_) member.search.screen_for(line_of(forest_, query));
     search(member, member.query.segment, tree, member.home);

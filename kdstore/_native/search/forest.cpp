@@ -14,10 +14,11 @@ constexpr u64 kLeastBulkQueries = 64;
 }  // namespace
 
 Forest::Forest(const Snapshot& snapshot, Coordinates coordinates, Footprint& footprint,
-               Effort& effort, const Hiding& hiding)
+               Effort& effort, const Hiding& hiding, const Outlook* outlook)
     : snapshot(snapshot),
       effort(effort),
       hiding(hiding),
+      outlook(outlook),
       own_(coordinates == Coordinates::kOwn),
       footprint_(footprint) {
   if (snapshot.size() > 64) {
@@ -64,6 +65,11 @@ void Forest::expect_hits(u64 queries, u64 hits) const {
 }
 
 void Forest::expect_to_read_all() const {
+  FetchList::fetch_all([&](FetchList& list) {
+    for (u32 segment = 0; segment < snapshot.size(); ++segment) {
+      if (snapshot.live_count(segment)) enter(segment).want_all(list);
+    }
+  });
   for (u32 segment = 0; segment < snapshot.size(); ++segment) {
     if (!snapshot.live_count(segment)) continue;
     enter(segment);

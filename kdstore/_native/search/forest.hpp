@@ -28,14 +28,23 @@ struct Hiding {
   u64 first_query = 0, filter_allowance = 0, allowance_for_each = 0;
 };
 
+struct Reach;
+
+// What a call has to go by in fetching ahead, once it has missed blocks of a copy.
+struct Outlook {
+  const Reach* reach;
+  unsigned misses;
+};
+
 class Forest {
  public:
   Forest(const Snapshot& snapshot, Coordinates coordinates, Footprint& footprint, Effort& effort,
-         const Hiding& hiding = {});
+         const Hiding& hiding = {}, const Outlook* outlook = nullptr);
 
   const Snapshot& snapshot;
   Effort& effort;
   const Hiding hiding;
+  const Outlook* const outlook;  // null until then
 
   // For one thread's share of the queries from `first` on; null without a filter.
   std::unique_ptr<Screen> new_screen(u64 first) const {

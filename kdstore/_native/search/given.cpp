@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "search/prefetch.hpp"
 #include "tree/coordinates.hpp"
 #include "tree/sphere.hpp"
 
@@ -113,7 +114,9 @@ void Queries::prepare(size_t begin, size_t end, Job& job) {
     worst = kind_ == kPoints ? worst_magnitude(values, count * stride_, job) : kOrdinary;
   }
   extreme_ = worst != kOrdinary;
-  batch_.emplace(forest_, QueryRows{values, count, stride_, begin}, hits_each_, job);
+  const QueryRows rows = {values, count, stride_, begin};
+  if (forest_.outlook) prefetch_for(forest_, rows, kind_ == kBoxes ? pieces_ : 0, job);
+  batch_.emplace(forest_, rows, hits_each_, job);
 }
 
 void Queries::convert(size_t begin, size_t end, double* out) const {

@@ -114,8 +114,8 @@ class Search {
   template <class T>
   KD_INLINE void descend_from_enclosing() {
     int tier = tree_->leaf_tier - 1;
-    if (tier < 0) return descend(0, 0);
     u64 node = overlays_.leaf_in(segment_);
+    if (tier < 0 || (node == kNoLeaf && tree_->blocks.origin)) return descend(0, 0);
     node =
         node != kNoLeaf ? node / kLanes : tree_->node_on_side_of<T>(query_, tree_->level_of(tier));
     if (lies_well_inside<T>(tier, node)) return scan_children<T>(node);

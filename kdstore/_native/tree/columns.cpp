@@ -116,6 +116,46 @@ void Column::read_gaps(u64 first, size_t count, u8* missing, u8* numbers) const 
   }
 }
 
+void Column::want(u64 first, u64 end, Depth depth, FetchList& list) const {
+  // Labels that take no more than this for each slot, and once, come before their codes are known.
+  constexpr size_t kLabelBytesEach = 16, kLabelBytes = 16 << 10;
+  end = std::min(end, slots);
+  if (!body.origin || first >= end) return;
+  gaps.want(first, end, depth, list);
+  corrections.want(first * length, end * length, depth, list);
+  const bool has_values = values.want(first * length, end * length, depth, list);
+  if (!has_text()) return;
+  if (!width) return want_texts(first, end, depth, list);
+  if (text_bytes <= kLabelBytes + (depth == Depth::kValues) * kLabelBytesEach * (end - first)) {
+    return want_texts(0, labels(), Depth::kValues, list);
+  }
+  for (u64 slot = first; has_values && depth == Depth::kValues && slot < end; ++slot) {
+    const u64 code = values.unchecked(slot);
+    if (code < labels()) want_texts(code, code + 1, depth, list);
+  }
+}
+
+void Column::want_each(const u64* wanted, size_t count, FetchList& list) const {
+  if (!body.origin) return;
+  for_each_cluster(wanted, count, slots, has_large_values() ? 1 : kNearSlots,
+                   [&](u64 first, u64 end) { want(first, end, Depth::kValues, list); });
+}
+
+void Column::want_texts(u64 first, u64 end, Depth depth, FetchList& list) const {
+  const bool has_offsets = offsets.want(first, end + 1, depth, list);
+  if (depth == Depth::kDirectory) return;
+  if (end - first == labels()) return void(list.want(body, text, text_bytes));
+  if (!has_offsets) return;
+  const u64 start = offsets.unchecked(first), stop = offsets.unchecked(end);
+  if (start < stop && stop <= text_bytes) list.want(body, text + start, stop - start);
+}
+
+void Column::want_summaries(u64 first, u64 end, FetchList& list) const {
+  for (const Integers* own : {&least, &greatest, &flags})
+    own->want(first, end, Depth::kValues, list);
+  masks.want(first * Summary::kLabelWords, end * Summary::kLabelWords, Depth::kValues, list);
+}
+
 Texts Column::texts(u64 first, size_t count, i64* ends) const {
   offsets.read(first, count + 1, reinterpret_cast<u64*>(ends));
   text_between(ends[0], ends[count]);

@@ -60,7 +60,14 @@ struct Column {
   // A run of its texts or labels, checked. `ends` has room for one more offset than that.
   Texts texts(u64 first, size_t count, i64* ends) const;
 
+  // These list what a copy lacks: of the values of consecutive or any slots, and of summaries.
+  void want(u64 first, u64 end, Depth depth, FetchList& list) const;
+  void want_each(const u64* wanted, size_t count, FetchList& list) const;
+  void want_summaries(u64 first, u64 end, FetchList& list) const;
+  bool has_large_values() const { return values.bytes() + text_bytes > 64 * slots; }
+
  private:
+  void want_texts(u64 first, u64 end, Depth depth, FetchList& list) const;
   void gather_numbers(const Picks& picks, const size_t* places, u8* out) const;
   void gather_texts(const Picks& picks, const size_t* places, std::string_view* out) const;
   std::string_view text_between(u64 start, u64 stop) const;

@@ -50,6 +50,20 @@ std::pair<const u8*, size_t> EncodedPoints::bytes_of(const Leaf& leaf) const {
   return {bytes_ + start, end - start};
 }
 
+void EncodedPoints::want(const Leaf& first, const Leaf& end, bool are_all, Depth depth,
+                         FetchList& list) const {
+  const bool has_starts = starts_.want(first.number, end.number + 1, Depth::kValues, list);
+  if (depth == Depth::kDirectory) return;
+  if (axes_.empty()) {
+    list.want(blocks_, plain_degrees(first), 2 * (end.begin - first.begin) * sizeof(double));
+  } else if (are_all) {
+    list.want(blocks_, bytes_, size_);
+  } else if (has_starts) {
+    const u8 *start = first_byte(first), *stop = first_byte(end);
+    if (start < stop) list.want(blocks_, start, stop - start);
+  }
+}
+
 KD_INLINE EncodedPoints::AxisRuns EncodedPoints::next_axis(const PackedAxis& axis, size_t count,
                                                            u64& at) const {
   const auto run_after = [&](size_t head_bytes, u8 head, u64 base) KD_INLINE_LAMBDA {

@@ -49,6 +49,9 @@ class EncodedPoints {
   // Where a leaf lies, so that it can be checked.
   std::pair<const u8*, size_t> bytes_of(const Leaf& leaf) const;
 
+  // Lists what a copy lacks of the leaves from one up to another.
+  void want(const Leaf& first, const Leaf& end, bool are_all, Depth depth, FetchList& list) const;
+
   // Unchecked, and so only fit for prefetching.
   KD_INLINE const u8* first_byte(const Leaf& leaf) const {
     if (axes_.empty()) return reinterpret_cast<const u8*>(plain_degrees(leaf));

@@ -74,6 +74,37 @@ void KeySearch::find_in(const Segment& segment, u32 number, const Column& column
   sought_.erase(std::remove_if(sought_.begin(), sought_.end(), is_found), sought_.end());
 }
 
+void KeySearch::want(const Segment& segment, const Column& column, FetchList& list) const {
+  if (!column.body.origin || column.slots != segment.slots()) return;
+  const Integers& rows = segment.own.row_numbers;
+  const auto want_slots = [&](u64 first, u64 end) {
+    column.want(first, end, Depth::kValues, list), rows.want(first, end, Depth::kValues, list);
+  };
+  if (left() > column.slots / kSlotsWorthALookup) {
+    for (const Integers* own : {&column.key_filter, &column.key_starts, &column.key_entries}) {
+      own->want(0, own->count(), Depth::kValues, list);
+    }
+    return want_slots(0, column.slots);
+  }
+  const KeyBuckets buckets(column.slots);
+  if (column.key_filter.count() != buckets.count) return;
+  for (const Sought& sought : sought_) {
+    const u64 bucket = buckets.bucket_of(sought.hash);
+    const bool has_filter = column.key_filter.want(bucket, bucket + 1, Depth::kValues, list);
+    if (has_filter && sought.pattern & ~column.key_filter.unchecked(bucket)) continue;
+    if (!column.key_starts.want(bucket, bucket + 2, Depth::kValues, list)) continue;
+    const u64 first = column.key_starts.unchecked(bucket);
+    const u64 end = std::min(column.key_starts.unchecked(bucket + 1), column.slots);
+    if (!column.key_entries.want(first, end, Depth::kValues, list)) continue;
+    for (u64 at = first; at < end; ++at) {
+      const u64 entry = column.key_entries.unchecked(at),
+                slot = entry >> KeyBuckets::kStoredMarkBits;
+      if (!((entry ^ sought.hash) & first_bits(KeyBuckets::kStoredMarkBits)))
+        want_slots(slot, slot + 1);
+    }
+  }
+}
+
 void KeySearch::confirm(const Segment& segment, u32 number, const Column& column,
                         Candidates& candidates, Job& job) {
   const size_t count = std::exchange(candidates.count, 0);

@@ -51,6 +51,9 @@ class KeySearch {
   size_t left() const { return sought_.size(); }
   void find_in(const Segment& segment, u32 number, const Column& column, Job& job);
 
+  // Lists the next blocks that a copy lacks for that.
+  void want(const Segment& segment, const Column& column, FetchList& list) const;
+
  private:
   static constexpr size_t kStep = Picks::kMost;
 

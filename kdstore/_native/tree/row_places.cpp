@@ -58,6 +58,22 @@ void find_slots(const Tree& tree, const RowIndex& index, const i64* rows, size_t
   }
 }
 
+void want_slots(const Tree& tree, const RowIndex& index, const i64* rows, size_t count,
+                FetchList& list) {
+  if (!tree.blocks.origin) return;
+  if (!index.exists() || count > tree.row_numbers.count() / kSlotsWorthALookup) {
+    for (const Integers* own :
+         {&tree.row_numbers, &index.order, &index.blocks, &index.sorted_rows}) {
+      own->want(0, own->count(), Depth::kValues, list);
+    }
+    return;
+  }
+  list.rehearse(count, [&](size_t i, Job& job) {
+    i64 slot;
+    if (u64(rows[i]) < tree.row_limit) find_slots(tree, index, rows + i, 1, &slot, job);
+  });
+}
+
 RowPlaces::RowPlaces(const i64* rows, size_t count, u64* out, bool is_cold)
     : rows_(rows), count_(count), out_(out), lookup_cost_(is_cold ? 1024 : 16) {
   std::fill_n(out, count, kNoPlace);

@@ -13,6 +13,10 @@ namespace kd {
 void find_slots(const Tree& tree, const RowIndex& index, const i64* rows, size_t count, i64* slots,
                 Job& job);
 
+// Lists the next blocks that a copy lacks for that. Rows that the segment cannot have are left out.
+void want_slots(const Tree& tree, const RowIndex& index, const i64* rows, size_t count,
+                FetchList& list);
+
 class RowPlaces {
  public:
   // `out` gets a place for each of `rows` that is live, and kNoPlace for any other. If the

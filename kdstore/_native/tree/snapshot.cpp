@@ -52,6 +52,9 @@ std::unique_ptr<Snapshot> Snapshot::with_only(KeptRows kept,
     job.poll();
     const Segment& whole = open(i);
     footprint.add(whole.body);
+    FetchList::fetch_all([&](FetchList& list) {
+      for (const Tree* tree : {&whole.searched, &whole.own}) tree->want_all(list);
+    });
     footprint.read_in_bulk(whole.body);
     const auto hide_own = [&](u64 first, u64 end, u64* dead) { hide(i, first, end, dead); };
     const Segment& part = parts->emplace_back(kd::with_only(whole, kept, hide_own, job));

@@ -143,6 +143,64 @@ void Tree::read_live_extent(double* out) const {
   widen_to_live(0, 0, out);
 }
 
+void Tree::check_copied_splits() const {
+  if (!blocks.origin) return;
+  blocks.check(split_axes, (leaves() - 1) * sizeof(u16));
+  blocks.check(split_values, (leaves() - 1) * coordinate_bytes());
+}
+
+void Tree::want_all(FetchList& list) const {
+  if (!blocks.origin) return;
+  want_splits(list), want_boxes(0, leaves(), leaf_tier, list), want_least_rows(0, leaves(), list);
+  want_leaves(0, leaves(), Depth::kValues, list);
+}
+
+bool Tree::want_splits(FetchList& list) const {
+  const bool has_axes = list.want(blocks, split_axes, (leaves() - 1) * sizeof(u16));
+  return list.want(blocks, split_values, (leaves() - 1) * coordinate_bytes()) && has_axes;
+}
+
+void Tree::want_boxes(u64 first, u64 end, int last_tier, FetchList& list) const {
+  for (int tier = 0; tier <= std::min(last_tier, last_stored_tier()); ++tier) {
+    const auto [from, to] = groups_over(tier, first, end);
+    const auto [start, bytes] = bytes_of(stored_boxes_, dims * 2 * kLanes * coordinate_bytes(),
+                                         first_group[tier] + from, to - from);
+    list.want(blocks, start, bytes);
+  }
+}
+
+void Tree::want_least_rows(u64 first, u64 end, FetchList& list) const {
+  for (int tier = 0; tier <= leaf_tier; ++tier) {
+    const auto [from, to] = groups_over(tier, first, end);
+    const auto [start, bytes] =
+        bytes_of(stored_least_rows_, kLanes * row_bytes(), first_group[tier] + from, to - from);
+    list.want(blocks, start, bytes);
+  }
+}
+
+void Tree::want_leaves(u64 first, u64 end, Depth depth, FetchList& list) const {
+  const Leaf from = {first, leaf_start(first), 0}, to = {end, leaf_start(end), 0};
+  const bool are_all = end - first == leaves();
+  row_numbers.want(from.begin, are_all ? row_numbers.count() : to.begin, depth, list);
+  if (encoded) return encoded->want(from, to, are_all, depth, list);
+  const auto [start, bytes] =
+      bytes_of(points, dims * coordinate_bytes(), from.begin, to.begin - from.begin);
+  if (depth == Depth::kValues) list.want(blocks, start, bytes);
+}
+
+void Tree::want_points(const u64* positions, size_t size, FetchList& list) const {
+  if (!blocks.origin) return;
+  for_each_cluster(positions, size, count, kNearSlots, [&](u64 first, u64 end) {
+    want_leaves(leaf_holding(first), leaf_holding(end - 1) + 1, Depth::kValues, list);
+  });
+}
+
+const void* Tree::peek_boxes(u64 group, FetchList& list) const {
+  const auto [first, bytes] =
+      bytes_of(stored_boxes_, dims * 2 * kLanes * coordinate_bytes(), group, 1);
+  return list.peek(blocks, first, bytes);
+}
+
 void Tree::widen_to_live(int tier, u64 parent, double* extent) const {
   open_group(tier, parent);
   std::vector<double> values(2 * dims);

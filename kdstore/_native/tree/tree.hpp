@@ -46,6 +46,11 @@ struct Shape {
     return start(tier ? level_of(tier - 1) : 0, parent);
   }
   u64 summary_of(int tier, u64 parent) const { return groups() - first_group[tier + 1] + parent; }
+  // The groups of a tier that lie over a run of leaves, counted within the tier.
+  std::pair<u64, u64> groups_over(int tier, u64 first_leaf, u64 end_leaf) const {
+    const int levels = depth - level_of(tier) + kTierLevels;
+    return {first_leaf >> levels, ((end_leaf - 1) >> levels) + 1};
+  }
   u64 leaf_holding(u64 position) const {
     const auto scaled = (static_cast<unsigned __int128>(position + 1) << depth) - 1;
     return scaled >> 64 ? scaled / count : u64(scaled) / count;  // which needs no call
@@ -96,6 +101,11 @@ struct Arrays : Shape {
     u64 number = 1;
     for (int step = 0; step < level; ++step) number = child_towards<T>(point, number);
     return number - (u64{1} << level);
+  }
+
+  u64 leaf_on_side_of(const double* point) const {
+    return single_precision ? node_on_side_of<float>(point, depth)
+                            : node_on_side_of<double>(point, depth);
   }
 
   // Calls work(T{}) with the coordinates' type.
@@ -225,6 +235,21 @@ class Tree : public Arrays {
 
   // The same for the live points, however loose the boxes are.
   void read_live_extent(double* out) const;
+
+  // In a copy that is filled on demand, holes would pass for splits and lead a search astray.
+  void check_copied_splits() const;
+
+  // These list what such a copy lacks, for all the tree or for a run of its leaves.
+  void want_all(FetchList& list) const;
+  bool want_splits(FetchList& list) const;
+  void want_boxes(u64 first, u64 end, int last_tier, FetchList& list) const;
+  void want_least_rows(u64 first, u64 end, FetchList& list) const;
+  void want_leaves(u64 first, u64 end, Depth depth, FetchList& list) const;
+  void want_points(const u64* positions, size_t size, FetchList& list) const;
+
+  // A group's boxes as the file has them, unchecked; or null if they have yet to be fetched.
+  const void* peek_boxes(u64 group, FetchList& list) const;
+  int last_stored_tier() const { return leaf_tier - (stored_groups_ < groups()); }
 
  private:
   enum Part { kBoxes = kLanes, kLeastRows };

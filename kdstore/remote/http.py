@@ -1,0 +1,174 @@
+"""Reads ranges over HTTP and HTTPS, as section 14 of RFC 9110 describes them."""
+
+import errno
+import random
+import re
+import ssl
+import time
+import urllib.request
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+from urllib.parse import unquote
+
+import urllib3
+
+from kdstore.remote.reply import Reply, WebPageError, failure
+from kdstore.remote.transfers import CONNECTIONS
+from kdstore.support.paths import without_secrets
+
+_DEFAULTS: dict[str, Any] = {"headers": {}, "timeout": 20.0, "attempts": 5, "cafile": None}
+_MOST_REDIRECTS = 5
+_FIRST_WAIT, _LONGEST_WAIT = 0.25, 10.0
+_CONTENT_RANGE = re.compile(r"bytes (\d{1,19})-(\d{1,19})/(\d{1,19}|\*)", re.IGNORECASE)
+_CODES = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410: errno.ENOENT}
+
+
+class _Passing(Exception):
+    """A failure that another attempt may not meet."""
+
+    def __init__(self, cause: str, wait: float | None = None) -> None:
+        self.cause, self.wait = cause, wait
+
+
+class HttpClient:
+    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
+        if unknown := sorted(options.keys() - _DEFAULTS):
+            raise ValueError(
+                f"storage_options has {unknown[0]!r}, but HTTP takes only {', '.join(_DEFAULTS)}"
+            )
+        options = _DEFAULTS | dict(options)
+        self._headers, self._attempts = _checked_headers(options["headers"]), options["attempts"]
+        if type(self._attempts) is not int or self._attempts < 1:
+            raise ValueError(f"attempts must be a whole number from 1, not {self._attempts!r:.80}")
+        # Only redirects are left to urllib3, whose own retries would log the URL and miss the body.
+        self._redirects = urllib3.Retry(
+            total=None,
+            connect=0,
+            read=0,
+            other=0,
+            redirect=_MOST_REDIRECTS,
+            respect_retry_after_header=False,
+            remove_headers_on_redirect=["Authorization", *self._headers],
+        )
+        self._pool = _pool_for(
+            _parsed(url),
+            maxsize=CONNECTIONS,
+            timeout=urllib3.Timeout(connect=options["timeout"], read=options["timeout"]),
+            ssl_context=ssl.create_default_context(cafile=options["cafile"]),
+        )
+
+    def read(self, url: str, start: int, stop: int, fresh: bool) -> Reply:
+        for attempt in range(1, self._attempts + 1):
+            try:
+                return self._attempt(url, start, stop, fresh)
+            except _Passing as passing:
+                cause, wait = passing.cause, passing.wait
+            if attempt < self._attempts:
+                backoff = _FIRST_WAIT * 2 ** min(attempt - 1, 8) * random.uniform(0.5, 1)
+                time.sleep(min(wait or backoff, _LONGEST_WAIT))
+        raise failure(url, f"{cause}, after {self._attempts} attempt(s)")
+
+    def _attempt(self, url: str, start: int, stop: int, fresh: bool) -> Reply:
+        parts = _parsed(url)
+        headers = {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
+        if parts.auth:
+            headers |= urllib3.make_headers(basic_auth=unquote(parts.auth))
+        if fresh:
+            headers["Cache-Control"] = "no-cache"
+        try:
+            response = self._pool.urlopen(
+                "GET",
+                parts._replace(auth=None).url,
+                headers=self._headers | headers,
+                retries=self._redirects,
+                preload_content=False,
+                decode_content=False,
+            )
+            try:
+                return _reply_in(response, url, start, stop)
+            finally:
+                response.close()  # which drops the connection if any of the body is unread
+                response.release_conn()
+        except urllib3.exceptions.HTTPError as error:
+            reason = getattr(error, "reason", None) or error
+        # Raised out here so as to have no context, since urllib3's errors quote the URL.
+        raise _translated(reason, url)
+
+
+def _reply_in(response: Any, url: str, start: int, stop: int) -> Reply:
+    """Read a response's body, but only if its headers show it to be what was asked for."""
+    status, headers = response.status, response.headers
+    answer = f"the server answered with status {status}"
+    hops = [x.redirect_location.lower() for x in response.retries.history if x.redirect_location]
+    if url.lower().startswith("https:") and any(x.startswith("http:") for x in hops):
+        raise failure(url, "the server redirected from HTTPS to HTTP, which is not verified")
+    if status in (408, 429) or status >= 500:
+        wait = None
+        with suppress(urllib3.exceptions.InvalidHeader):
+            wait = response.retries.get_retry_after(response)
+        raise _Passing(answer, wait)
+    if status == 416:
+        return Reply(b"", None)
+    if status not in (200, 206):
+        raise failure(url, answer, _CODES.get(status, errno.EIO))
+    if status == 200 and "html" in headers.get("Content-Type", ""):
+        raise WebPageError.at(url)
+    if (coding := headers.get("Content-Encoding", "identity").lower()) != "identity":
+        raise failure(url, f"the server compresses its reply ({coding!r:.40}); turn that off")
+    if status == 200:  # as a server may answer a range that covers the whole file
+        first, end, size = 0, response.length_remaining, response.length_remaining
+        if start or end is None or end > stop:
+            raise failure(url, "the server ignores ranges: use another, or download the index")
+    else:
+        found = _CONTENT_RANGE.fullmatch(headers.get("Content-Range", "").strip())
+        first, end = (int(found[1]), int(found[2]) + 1) if found else (-1, -1)
+        size = int(found[3]) if found and found[3] != "*" else None
+        if first != start or not start < end <= stop or (end < stop and size not in (None, end)):
+            raise failure(url, "the server sent another range than was asked for")
+    data = response.read(end - first + 1) if end else b""
+    if len(data) != end - first:
+        raise _Passing("the reply was cut short")
+    return Reply(data, size)
+
+
+def _translated(reason: Any, url: str) -> Exception:
+    errors = urllib3.exceptions
+    if isinstance(reason, errors.ProxyError):
+        return _Passing("the proxy could not be used")
+    if isinstance(reason, errors.SSLError):
+        if isinstance(cause := reason.args[0], ssl.SSLCertVerificationError):
+            return failure(url, f"its certificate could not be verified: {cause.verify_message}")
+        return _Passing(f"TLS failed ({getattr(cause, 'reason', None) or 'no reason given'})")
+    if isinstance(reason, errors.NewConnectionError):
+        return _Passing(f"no connection was made ({getattr(reason.__cause__, 'strerror', '')})")
+    if isinstance(reason, errors.TimeoutError):
+        return _Passing("the server did not answer in time")
+    if isinstance(reason, errors.ResponseError | errors.LocationValueError):
+        return failure(url, "the server redirects without end, or to what is not an HTTP URL")
+    return _Passing("the connection broke")
+
+
+def _parsed(url: str) -> urllib3.util.Url:
+    with suppress(ValueError):  # which would quote it
+        if (parts := urllib3.util.parse_url(url)).host:
+            return parts
+    raise ValueError(f"{without_secrets(url)!r:.200} is not a valid URL")
+
+
+def _checked_headers(headers: Any) -> dict[str, str]:
+    if not isinstance(headers, Mapping):
+        raise TypeError("the headers in storage_options must be a mapping")
+    for name, value in headers.items():
+        if not (isinstance(value, str) and value.isascii() and value.isprintable()):
+            raise ValueError(f"the header {name!r:.80} must be one line of ASCII text")
+    return dict(headers)
+
+
+def _pool_for(url: urllib3.util.Url, **settings: Any) -> urllib3.PoolManager:
+    proxy = urllib.request.getproxies().get(url.scheme or "")
+    if not proxy or urllib.request.proxy_bypass(url.netloc or ""):
+        return urllib3.PoolManager(**settings)
+    parts = _parsed(proxy if "://" in proxy else f"http://{proxy}")
+    headers = urllib3.make_headers(proxy_basic_auth=parts.auth and unquote(parts.auth))
+    return urllib3.ProxyManager(parts._replace(auth=None).url, proxy_headers=headers, **settings)
