@@ -38,14 +38,14 @@ set(sources
   search/best.cpp search/neighbourhood.cpp search/packet.cpp search/ranking.cpp search/sieve.cpp
   search/batch.cpp search/forest.cpp search/given.cpp search/neighbour.cpp search/weights.cpp
   search/screen.cpp search/slot_keys.cpp search/sink.cpp search/listing.cpp search/aggregate.cpp
-  search/normals.cpp search/clusters.cpp search/prefetch.cpp
+  search/normals.cpp search/clusters.cpp search/needs.cpp search/prefetch.cpp search/reach.cpp
   bind/arguments.cpp bind/engine.cpp bind/interpreter.cpp bind/lines.cpp bind/module.cpp
   bind/nearest.cpp bind/pairs.cpp bind/ranges.cpp bind/reading.cpp bind/rows.cpp bind/segments.cpp
   bind/storage.cpp bind/texts.cpp bind/values.cpp bind/writing.cpp bind/cells.cpp bind/packing.cpp
   bind/filters.cpp bind/neighbourhoods.cpp)
 
 # Everything is compiled three times, and these gain nothing from slower compiling.
-set_source_files_properties(base/fetch_list.cpp search/prefetch.cpp
+set_source_files_properties(base/fetch_list.cpp search/needs.cpp search/prefetch.cpp
   base/job.cpp base/map.cpp base/watch.cpp tree/snapshot.cpp
   bind/engine.cpp bind/module.cpp bind/pairs.cpp bind/ranges.cpp bind/segments.cpp bind/storage.cpp
   bind/neighbourhoods.cpp PROPERTIES COMPILE_OPTIONS -O1)

@@ -35,6 +35,13 @@ void merge(std::vector<BlockRange>& ranges) {
 
 void for_each_cluster(const u64* slots, size_t count, u64 limit, u64 most_step,
                       Callback<void(u64, u64)> visit) {
+  u64 least = limit, end = 0;
+  for (size_t i = 0; i < count; ++i) {
+    const u64 slot = read_once(slots + i);
+    if (slot < limit) least = std::min(least, slot), end = std::max(end, slot + 1);
+  }
+  if (least >= end) return;
+  if (end - least <= count * most_step / 2) return visit(least, end);  // which saves the sort
   std::vector<u64> sorted(slots, slots + count);
   std::sort(sorted.begin(), sorted.end());
   sorted.erase(std::lower_bound(sorted.begin(), sorted.end(), limit), sorted.end());
@@ -74,15 +81,11 @@ void FetchList::add(const Absent& absent, unsigned misses) {
   }
 }
 
-void FetchList::rehearse(size_t count, Callback<void(size_t, Job&)> read) {
-  const auto check_in = [](size_t) {};
-  Job job(1, check_in);
-  for (size_t i = 0; i < count; ++i) {
-    try {
-      read(i, job);
-    } catch (const Absent& absent) {
-      add(absent, 0);
-    }
+bool FetchList::attempt(Callback<void()> read) {
+  try {
+    return read(), true;
+  } catch (const Absent& absent) {
+    return add(absent, 0), false;
   }
 }
 

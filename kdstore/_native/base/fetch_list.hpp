@@ -45,8 +45,8 @@ class FetchList {
   // Lists what a read has missed, and more the more often its call has.
   void add(const Absent& absent, unsigned misses);
 
-  // Calls read(number, job) for so many lookups, and lists the first thing that each one misses.
-  void rehearse(size_t count, Callback<void(size_t, Job&)> read);
+  // Calls read(). If that misses something, lists it and returns false.
+  bool attempt(Callback<void()> read);
 
   // Fetches and empties the list. Returns whether there was anything in it.
   bool fetch();

@@ -14,6 +14,10 @@ class Screen {
  public:
   static constexpr u64 kNoLimit = ~u64{0};
 
+  // Summaries lie apart, so all but the root's wait until so many points have been tested in vain.
+  static constexpr u64 kWasteBeforeSummaries = 256;
+  static constexpr u64 kMostTestedInOrder = 4096;
+
   // Its queries are numbered from `first_query` of the filter's. It may waste `allowance` tests,
   // and `for_each` more for each query.
   explicit Screen(const Filter& filter, u64 first_query = 0, u64 allowance = kNoLimit,

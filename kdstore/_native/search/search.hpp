@@ -80,9 +80,7 @@ class Search {
  private:
   static constexpr bool kStartsLow = Collector::kSeeksNearest && Metric::kIsFewFlatAxes;
 
-  // Summaries lie apart, so all but the root's wait until so many points have been tested in vain.
-  static constexpr u64 kWasteBeforeSummaries = 256, kTestsForAVerdict = 32;
-  static constexpr u64 kMostTestedInOrder = 4096;
+  static constexpr u64 kTestsForAVerdict = 32;
 
   KD_INLINE void pace() { pacer_.step(1 + metric_.dims() / 4); }
   unsigned lanes_in(int tier) const { return tier ? 0xFF : first_bits(tree_->nodes_in(0)); }
@@ -230,7 +228,7 @@ class Search {
     if (tree_->live.has_dead_subtrees && !tree_->live_count(tier, node)) return true;
     if (!screen_) return false;
     if (tier == tree_->leaf_tier) return has_none_passing(tree_->leaf_at(node));
-    return wasted_ >= kWasteBeforeSummaries && has_none_passing(tier + 1, node);
+    return wasted_ >= Screen::kWasteBeforeSummaries && has_none_passing(tier + 1, node);
   }
 
   template <class T>
@@ -346,7 +344,7 @@ class Search {
   bool has_none_passing(int tier, u64 parent) {
     if (verdict(tier, parent) == Verdict::kNone) return true;
     const u64 begin = tree_->group_start(tier, parent), end = tree_->group_start(tier, parent + 1);
-    if (end - begin > std::min(kMostTestedInOrder, wasted_ / 4)) return false;
+    if (end - begin > std::min(Screen::kMostTestedInOrder, wasted_ / 4)) return false;
     pacer_.step((end - begin) / Tile::kPoints);
     if (screen_->any_pass(forest_.holder(segment_), screened_query_, begin, end)) return false;
     wasted_ += end - begin, screen_->waste(end - begin);

@@ -150,10 +150,13 @@ void Column::want_texts(u64 first, u64 end, Depth depth, FetchList& list) const 
   if (start < stop && stop <= text_bytes) list.want(body, text + start, stop - start);
 }
 
-void Column::want_summaries(u64 first, u64 end, FetchList& list) const {
-  for (const Integers* own : {&least, &greatest, &flags})
-    own->want(first, end, Depth::kValues, list);
-  masks.want(first * Summary::kLabelWords, end * Summary::kLabelWords, Depth::kValues, list);
+bool Column::want_summaries(u64 first, u64 end, FetchList& list) const {
+  constexpr u64 kWords = Summary::kLabelWords;
+  bool are_present = masks.want(first * kWords, end * kWords, Depth::kValues, list);
+  for (const Integers* own : {&least, &greatest, &flags}) {
+    are_present &= own->want(first, end, Depth::kValues, list);
+  }
+  return are_present;
 }
 
 Texts Column::texts(u64 first, size_t count, i64* ends) const {

@@ -63,7 +63,7 @@ struct Column {
   // These list what a copy lacks: of the values of consecutive or any slots, and of summaries.
   void want(u64 first, u64 end, Depth depth, FetchList& list) const;
   void want_each(const u64* wanted, size_t count, FetchList& list) const;
-  void want_summaries(u64 first, u64 end, FetchList& list) const;
+  bool want_summaries(u64 first, u64 end, FetchList& list) const;
   bool has_large_values() const { return values.bytes() + text_bytes > 64 * slots; }
 
  private:

@@ -68,10 +68,13 @@ void want_slots(const Tree& tree, const RowIndex& index, const i64* rows, size_t
     }
     return;
   }
-  list.rehearse(count, [&](size_t i, Job& job) {
+  const auto check_in = [](size_t) {};
+  Job job(1, check_in);
+  for (size_t i = 0; i < count; ++i) {
     i64 slot;
-    if (u64(rows[i]) < tree.row_limit) find_slots(tree, index, rows + i, 1, &slot, job);
-  });
+    if (u64(rows[i]) >= tree.row_limit) continue;
+    list.attempt([&] { find_slots(tree, index, rows + i, 1, &slot, job); });
+  }
 }
 
 RowPlaces::RowPlaces(const i64* rows, size_t count, u64* out, bool is_cold)
