@@ -84,7 +84,7 @@ sanitize: $(VENV)/with-tools
 	.venv-address/bin/$(PYTEST) $(SANITIZED) \
 	  $(filter-out tests/storage/test_damage.py::% tests/storage/test_packed_damage.py::%,$(KERNEL_TESTS)) \
 	  $(call tests_called,damage packed_damage key_damage damaged_folders beyond_memory overwriting \
-	  stored_columns tables comparisons query_command) || exit 1; \
+	  stored_columns tables comparisons query_command) tests/remote/test_answers.py || exit 1; \
 	$(call on_narrower_kernels,.venv-address/bin,$(SANITIZED))
 
 # Other files may need extras, even to be collected.

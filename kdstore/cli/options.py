@@ -26,7 +26,8 @@ class Command(NamedTuple):
 
 _DTYPES = ["float32", "float64"]
 
-_INDEX = Option("index INDEX", "an index file or folder")
+_INDEX = Option("index INDEX", "an index file or folder, or its URL")
+_LOCAL_INDEX = Option("index INDEX", "an index file or folder")
 _INPUTS = Option(
     "inputs FILE",
     "text (also as gzip, bz2, xz or zstd), NPY, Parquet, Feather, JSON Lines, GeoJSON, GeoPackage, "
@@ -290,12 +291,12 @@ COMMANDS = {
     ),
     "add": Command(
         "append files of points to an index",
-        [_INDEX, _INPUTS, _UPSERT, _ADDED_DTYPE, _MEMORY, _WORKERS, *READING],
+        [_LOCAL_INDEX, _INPUTS, _UPSERT, _ADDED_DTYPE, _MEMORY, _WORKERS, *READING],
         ["places towns.csv", "places changed.csv --upsert"],
     ),
     "remove": Command(
         "delete rows: by key, number, box, source file or value",
-        [_INDEX, *_REMOVE, _MEMORY, _WORKERS],
+        [_LOCAL_INDEX, *_REMOVE, _MEMORY, _WORKERS],
         [
             "places --key 2988507 2147714",
             "places --rows 17,40,100-199",
@@ -306,7 +307,7 @@ COMMANDS = {
     ),
     "compact": Command(
         "merge a folder, and take what was deleted off the disk",
-        [_INDEX, _RECOMPRESS, _MEMORY, _WORKERS],
+        [_LOCAL_INDEX, _RECOMPRESS, _MEMORY, _WORKERS],
         ["places", "places --no-compress"],
     ),
     "query": Command(

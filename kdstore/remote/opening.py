@@ -64,7 +64,7 @@ def fetched(address: Address, features: Collection[str], first_bytes: int) -> Co
     def opened(descriptor: int) -> Container:
         if os.fstat(descriptor).st_size < head.header.file_bytes:
             os.ftruncate(descriptor, head.header.file_bytes)
-        os.pwrite(descriptor, head.prefix + head.header.packed, 0)
+        os.pwrite(descriptor, start[: head.header.body_offset], 0)
         return _container(address, copies, descriptor, head, start)
 
     container = copies.open(copies.path_of(head.digest, head.version), opened, creates=True)

@@ -4,11 +4,12 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Generic, Self, TypeVar
 
 import numpy as np
 
+from kdstore._native import kernels
 from kdstore.support.arrays import Ints
 
 Result = TypeVar("Result")
@@ -67,12 +68,20 @@ def side_by_side(transfers: Sequence[Transfer[Result]]) -> Iterator[Result]:
     try:
         started = 0
         with suppress(RuntimeError):  # the system allows no more
-            while len(transfers) > 1 and started < min(CONNECTIONS, len(transfers)):
+            while started < min(CONNECTIONS, len(transfers)):
                 threading.Thread(target=work, daemon=True).start()
                 started += 1
         if not started:
             work()
         for _ in transfers:
-            yield ended.get().result()
+            yield _next_in(ended).result()
     finally:
         waiting.clear()
+
+
+def _next_in(ended: SimpleQueue[Result]) -> Result:
+    # A query's helper thread hears nothing of Ctrl-C, and its caller waits for it.
+    while not kernels.is_abandoned():
+        with suppress(Empty):
+            return ended.get(timeout=0.1)
+    raise InterruptedError

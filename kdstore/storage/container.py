@@ -183,6 +183,8 @@ class Container:
 
         self.ensure_unchanged()
         self.blocks.forget()
+        if self.origin:  # a copy has only the checksums of the blocks that it has fetched
+            self.read_body(0, len(self._body), None)
         head = self.bytes[: self.header.body_offset].copy()
         expected = (self.head.prefix + self.header.packed).ljust(len(head), b"\0")
         changed = np.flatnonzero(head != np.frombuffer(expected, np.uint8))

@@ -230,10 +230,10 @@ def test_input_changed_after_its_check_is_refused(rng, path, value):
 @pytest.mark.parametrize(
     "name", ["s3://bucket/x", Path("gs://bucket/x"), b"file:///x", "simplecache::s3://bucket/x"]
 )
-def test_a_url_is_refused(tmp_path, monkeypatch, name):
+def test_a_url_is_not_written_to(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     for use in (
-        kdstore.open,
+        kdstore.compact,
         kdstore.KDTree(np.eye(2)).save,
         lambda name: kdstore.build(np.eye(2), name),
         lambda name: kdstore.ShardWriter(name, 2),

@@ -22,6 +22,8 @@ constexpr double kSecondsWorthSharing = 200e-6;
 
 struct Abandoned {};
 
+thread_local const Job* helped_job = nullptr;
+
 double seconds_now() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
@@ -69,7 +71,7 @@ class Job::Team {
     try {
       for (std::size_t count = affordable_helpers(wanted); count; --count) {
         helpers_.emplace_back([this] {
-          prepare_to_throw();
+          prepare_to_throw(), helped_job = &job_;
           std::exception_ptr helpers_failure;
           guarded(helpers_failure, [&] { work_(tasks_); });
           const std::lock_guard lock(mutex_);
@@ -122,6 +124,8 @@ Job::Job(int workers, Callback<void(std::size_t)> check_in)
     : workers_(workers), check_in_(check_in) {
   prepare_to_throw();
 }
+
+bool Job::is_abandoned() { return helped_job && helped_job->failed_; }
 
 void Job::poll() {
   if (failed_.load(std::memory_order_relaxed)) throw Abandoned{};

@@ -42,6 +42,9 @@ class Job {
   // Long loops call this; it throws once the job is interrupted or another thread has failed.
   void poll();
 
+  // Whether this thread is a helper of a job that has failed. It is for one that waits in Python.
+  static bool is_abandoned();
+
   // Runs `work` on each thread, and rethrows a failure after all have ended.
   void run(std::size_t task_count, Callback<void(Tasks&)> work);
 

@@ -159,6 +159,7 @@ void bind_storage(nb::module_& module) {
       .def("start", start_watch)
       .def("fail_if_written", &Watch::fail_if_written);
   module.def("any_spoiled", any_spoiled);
+  module.def("is_abandoned", Job::is_abandoned);
   nb::class_<PythonOrigin>(module, "Origin")
       .def(nb::init<nb::object, nb::object, nb::bytes>(), "file"_a, "fetch"_a, "start"_a)
       .def_prop_ro("file", &PythonOrigin::file);
