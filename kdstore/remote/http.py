@@ -9,16 +9,17 @@ import urllib.request
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import unquote, urljoin
 
 import urllib3
+from urllib3.util import Url, parse_url
 
 from kdstore.remote.reply import Reply, WebPageError, failure
 from kdstore.remote.transfers import CONNECTIONS
 from kdstore.support.paths import without_secrets
 
 _DEFAULTS: dict[str, Any] = {"headers": {}, "timeout": 20.0, "attempts": 5, "cafile": None}
-_MOST_REDIRECTS = 5
+_MOST_REDIRECTS, _MOST_REDIRECT_BYTES = 5, 1 << 16
 _FIRST_WAIT, _LONGEST_WAIT = 0.25, 10.0
 _CONTENT_RANGE = re.compile(r"bytes (\d{1,19})-(\d{1,19})/(\d{1,19}|\*)", re.IGNORECASE)
 _CODES = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410: errno.ENOENT}
@@ -41,16 +42,6 @@ class HttpClient:
         self._headers, self._attempts = _checked_headers(options["headers"]), options["attempts"]
         if type(self._attempts) is not int or self._attempts < 1:
             raise ValueError(f"attempts must be a whole number from 1, not {self._attempts!r:.80}")
-        # Only redirects are left to urllib3, whose own retries would log the URL and miss the body.
-        self._redirects = urllib3.Retry(
-            total=None,
-            connect=0,
-            read=0,
-            other=0,
-            redirect=_MOST_REDIRECTS,
-            respect_retry_after_header=False,
-            remove_headers_on_redirect=["Authorization", *self._headers],
-        )
         self._pool = _pool_for(
             _parsed(url),
             maxsize=CONNECTIONS,
@@ -70,43 +61,69 @@ class HttpClient:
         raise failure(url, f"{cause}, after {self._attempts} attempt(s)")
 
     def _attempt(self, url: str, start: int, stop: int, fresh: bool) -> Reply:
-        parts = _parsed(url)
-        headers = {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
-        if parts.auth:
-            headers |= urllib3.make_headers(basic_auth=unquote(parts.auth))
+        """Make a request and follow its redirects. urllib3 would log each URL, query and all."""
+        own, private = _parsed(url), dict(self._headers)
+        if own.auth:
+            private |= urllib3.make_headers(basic_auth=unquote(own.auth))
+        public = {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
         if fresh:
-            headers["Cache-Control"] = "no-cache"
+            public["Cache-Control"] = "no-cache"
+        target = own._replace(auth=None)
+        for _ in range(_MOST_REDIRECTS + 1):
+            is_home = (target.scheme, target.netloc) == (own.scheme, own.netloc)
+            found = self._get(target, private | public if is_home else public, url, start, stop)
+            if isinstance(found, Reply):
+                return found
+            target = _redirected(target, found, url)
+        raise failure(url, "the server redirects without end")
+
+    def _get(
+        self, target: Url, headers: dict[str, str], url: str, start: int, stop: int
+    ) -> Reply | str:
+        """Return the reply, or where the server redirects to."""
         try:
             response = self._pool.urlopen(
                 "GET",
-                parts._replace(auth=None).url,
-                headers=self._headers | headers,
-                retries=self._redirects,
+                target.url,
+                headers=headers,
+                retries=False,
+                redirect=False,
                 preload_content=False,
                 decode_content=False,
             )
             try:
-                return _reply_in(response, url, start, stop)
+                if not (location := response.get_redirect_location()):
+                    return _reply_in(response, url, start, stop)
+                response.read(_MOST_REDIRECT_BYTES)  # so that the connection can be used again
+                return location
             finally:
                 response.close()  # which drops the connection if any of the body is unread
                 response.release_conn()
         except urllib3.exceptions.HTTPError as error:
-            reason = getattr(error, "reason", None) or error
+            reason = error
         # Raised out here so as to have no context, since urllib3's errors quote the URL.
         raise _translated(reason, url)
+
+
+def _redirected(source: Url, location: str, url: str) -> Url:
+    target = Url()
+    with suppress(ValueError):
+        target = parse_url(urljoin(source.url, location))
+    if target.scheme not in ("http", "https") or not target.host:
+        raise failure(url, "the server redirects to what is not an HTTP URL")
+    if (source.scheme, target.scheme) == ("https", "http"):
+        raise failure(url, "the server redirects from HTTPS to HTTP, which is not verified")
+    return target._replace(auth=None)
 
 
 def _reply_in(response: Any, url: str, start: int, stop: int) -> Reply:
     """Read a response's body, but only if its headers show it to be what was asked for."""
     status, headers = response.status, response.headers
     answer = f"the server answered with status {status}"
-    hops = [x.redirect_location.lower() for x in response.retries.history if x.redirect_location]
-    if url.lower().startswith("https:") and any(x.startswith("http:") for x in hops):
-        raise failure(url, "the server redirected from HTTPS to HTTP, which is not verified")
     if status in (408, 429) or status >= 500:
         wait = None
         with suppress(urllib3.exceptions.InvalidHeader):
-            wait = response.retries.get_retry_after(response)
+            wait = urllib3.Retry().get_retry_after(response)
         raise _Passing(answer, wait)
     if status == 416:
         return Reply(b"", None)
@@ -144,14 +161,14 @@ def _translated(reason: Any, url: str) -> Exception:
         return _Passing(f"no connection was made ({getattr(reason.__cause__, 'strerror', '')})")
     if isinstance(reason, errors.TimeoutError):
         return _Passing("the server did not answer in time")
-    if isinstance(reason, errors.ResponseError | errors.LocationValueError):
-        return failure(url, "the server redirects without end, or to what is not an HTTP URL")
+    if isinstance(reason, errors.LocationValueError):
+        return failure(url, "its host's name is not valid")
     return _Passing("the connection broke")
 
 
-def _parsed(url: str) -> urllib3.util.Url:
+def _parsed(url: str) -> Url:
     with suppress(ValueError):  # which would quote it
-        if (parts := urllib3.util.parse_url(url)).host:
+        if (parts := parse_url(url)).host:
             return parts
     raise ValueError(f"{without_secrets(url)!r:.200} is not a valid URL")
 
@@ -165,7 +182,7 @@ def _checked_headers(headers: Any) -> dict[str, str]:
     return dict(headers)
 
 
-def _pool_for(url: urllib3.util.Url, **settings: Any) -> urllib3.PoolManager:
+def _pool_for(url: Url, **settings: Any) -> urllib3.PoolManager:
     proxy = urllib.request.getproxies().get(url.scheme or "")
     if not proxy or urllib.request.proxy_bypass(url.netloc or ""):
         return urllib3.PoolManager(**settings)
