@@ -23,7 +23,7 @@ from benchmarks.slow_server import Server, serving
 from benchmarks.workloads import Array, catalogue
 from kdstore import col
 
-_STARS, _DELAY, _TRIALS = 20_000_000, 0.05, 9
+_STARS, _DELAY, _TRIALS = 20_000_000, 0.05, 21
 
 # Half the side of a box that holds about 10 stars, for the peers, which have no nearest query.
 _REACH = 0.075

@@ -39,7 +39,6 @@ class Copy:
         self._header = header
         # A map, unlike a descriptor, counts against no small limit; and it outlives an eviction.
         self._pages = maps.map_file(descriptor, header.file_bytes, address.shown, writable=True)
-        self._pages.advise(mmap.MADV_RANDOM)
         content = self._pages.array()
         self._body = content[header.body_offset : header.table_offset]
         self._stored_sums = content[header.table_offset :].view("<u4")
@@ -63,6 +62,9 @@ class Copy:
         starts, stops = np.maximum(np.array(ranges, np.int64).reshape(-1, 2), previewed).T
         is_wanted, most = starts < stops, CONNECTIONS // 2
         runs = joined(starts[is_wanted], stops[is_wanted], most, _WIDEST_GAP_BYTES // BLOCK_BYTES)
+        # Readahead makes long runs five times as quick to write, but would fill the holes.
+        is_bulk = sum(end - first for first, end in runs) > len(runs) * _MOST_REQUEST_BLOCKS
+        self._pages.advise(mmap.MADV_NORMAL if is_bulk else mmap.MADV_RANDOM)
         sums = [
             Transfer(partial(self._fetch_sums, *run))
             for run in self._lacking_sums([(0, previewed), *runs], most)

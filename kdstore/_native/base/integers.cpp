@@ -134,6 +134,15 @@ bool Integers::want(u64 begin, u64 end, Depth depth, FetchList& list) const {
   return list.want(*blocks_, data_ + start, stop - start);
 }
 
+void Integers::want_early(u64 begin, u64 end, FetchList& list) const {
+  constexpr double kMostDirectoryBytes = 64 << 10, kLeeway = 16 << 10;
+  if (form_ != kPacked || data_ - directory_ > kMostDirectoryBytes) return;
+  if (list.want(*blocks_, directory_, data_ - directory_)) return;
+  const double each = double(size_) / count_;
+  const u64 start = std::max(begin * each - kLeeway, 0.0);
+  list.want(*blocks_, data_ + start, std::min<u64>(end * each + kLeeway, size_) - start);
+}
+
 void Integers::check(u64 begin, u64 end) const {
   if (!blocks_ || begin == end) return;
   if (form_ == kPlain) return blocks_->check(data_ + begin * width_, (end - begin) * width_);

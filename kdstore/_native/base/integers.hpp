@@ -62,6 +62,10 @@ class Integers {
   // Returns whether some values are present in a copy, and lists the next that they need if not.
   bool want(u64 begin, u64 end, Depth depth, FetchList& list) const;
 
+  // For a small array that others wait for: lists its whole directory if that is absent, and with
+  // it the bytes where these values would lie if all runs were of one size.
+  void want_early(u64 begin, u64 end, FetchList& list) const;
+
   // Stays within the bytes whatever they hold, but is right only after `check`.
   KD_INLINE u64 unchecked(u64 i) const {
     if (form_ != kPacked) return form_ == kPlain ? plain_value(i) : constant_;

@@ -53,6 +53,7 @@ std::pair<const u8*, size_t> EncodedPoints::bytes_of(const Leaf& leaf) const {
 void EncodedPoints::want(const Leaf& first, const Leaf& end, bool are_all, Depth depth,
                          FetchList& list) const {
   const bool has_starts = starts_.want(first.number, end.number + 1, Depth::kValues, list);
+  if (!has_starts) starts_.want_early(first.number, end.number, list);
   if (depth == Depth::kDirectory) return;
   if (axes_.empty()) {
     list.want(blocks_, plain_degrees(first), 2 * (end.begin - first.begin) * sizeof(double));
