@@ -144,6 +144,12 @@ $(BUILT): $(BUILD_INPUTS) $(VENV)/with-tools
 	$(BIN)/pip install -q $(USUAL_BUILD) -e .
 	touch $@
 
-$(VENV)/with-test $(VENV)/with-bench: $(VENV)/with-%: pyproject.toml | $(BUILT)
-	$(BIN)/pip install -q $(USUAL_BUILD) -e ".[$*]"
+# s3fs needs an older botocore than moto would choose, which pip cannot work out in one step.
+$(VENV)/with-test: pyproject.toml | $(BUILT)
+	$(BIN)/pip install -q $(USUAL_BUILD) -e ".[test]"
+	$(BIN)/pip install -q $(USUAL_BUILD) -e ".[s3-server]" $$($(BIN)/pip freeze | grep ^botocore==)
+	touch $@
+
+$(VENV)/with-bench: pyproject.toml | $(BUILT)
+	$(BIN)/pip install -q $(USUAL_BUILD) -e ".[bench]"
 	touch $@
