@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import kdstore
+from kdstore._native import kernels
 from kdstore.cli.conditions import condition_of
 from kdstore.cli.index import (
     long_way_round,
@@ -19,17 +20,21 @@ from kdstore.cli.index import (
 )
 from kdstore.cli.output import chosen_columns
 from kdstore.cli.terminal import say
+from kdstore.index.contents import Listed
 from kdstore.index.row_flags import passing_rows
 from kdstore.support.arrays import Bytes, Floats, Ints, set_bits
 from kdstore.support.paths import absolute_path, is_url
 from kdstore.support.resources import available_memory
-from kdstore.writers.export import LAS_SUFFIXES, Export, only_rows
+from kdstore.writers.export import LAS_SUFFIXES, Export
 from kdstore.writers.files import TABLE_SUFFIXES, suffix_of
 
 # The rows only pass through, so more memory would save little time.
 _DEFAULT_BUDGET_BYTES = 1 << 30
 
 _MOST_LISTED_ROWS, _MOST_HALVINGS = 1 << 21, 24
+
+# The places of so many rows take little of any budget.
+_FEW_ROWS = 1 << 18
 
 
 def run(options: argparse.Namespace) -> None:
@@ -40,12 +45,16 @@ def run(options: argparse.Namespace) -> None:
     names = list(tree.columns if chosen is None else chosen)
     if options.memory is None and available_memory() > 2 * _DEFAULT_BUDGET_BYTES:
         options.memory = _DEFAULT_BUDGET_BYTES
-    snapshot = only_rows(tree._live(), _chosen_rows(tree, options))
+    snapshot, (kept, listed) = tree._live(), _chosen_rows(tree, options)
+    by_row = snapshot.by_row_among(kept, listed)
     if suffix_of(options.output) == ".kds":
+        if kept is not None:  # a view that is only read through needs no tree of its own
+            snapshot = snapshot.narrowed(snapshot.engine.with_only(kept), kept)
+            snapshot.cached_by_row = by_row
         written = _new_index(kdstore.KDTree._of(snapshot, None), tree, names, options)
         say(f"wrote {options.output}: {size_of(written)}")
         return
-    export = Export(snapshot, names, options.output, say, **resources(options))
+    export = Export(snapshot, by_row, names, options.output, say, **resources(options))
     count = export.write(options.index, raw=options.raw, scale=options.scale)
     if options.output != "-":
         say(f"wrote {options.output}: {count:,} row(s)")
@@ -89,22 +98,35 @@ def _check(options: argparse.Namespace) -> None:
             raise ValueError(f"refusing to write {path}, which is {place}the index being exported")
 
 
-def _chosen_rows(tree: kdstore.KDTree, options: argparse.Namespace) -> Bytes | None:
-    """Return a bit for each row, set if it passes --where and is in a --box. None means all."""
+def _chosen_rows(
+    tree: kdstore.KDTree, options: argparse.Namespace
+) -> tuple[Bytes | None, Listed | None]:
+    """Return a bit for each row that passes --where and is in a --box, and a list if they are few.
+
+    None for the bits means all the rows.
+    """
     where = condition_of(tree, options.where)
     if not options.box:
-        return None if where is None else passing_rows(tree._live(), where)
-    bits = np.zeros(-(-tree.n // 8), np.uint8)
+        return None if where is None else passing_rows(tree._live(), where), None
+    bits, contents = np.zeros(-(-tree.n // 8), np.uint8), tree._live().contents
+    found: list[tuple[Ints, Ints]] = []
+    count = 0
     for box in typed_points(tree, "--box", options.box, corners=2):
         if doubt := long_way_round(tree, box):
             say(f"{doubt}; swap those if that is not meant")
-        for rows in _rows_in_box(tree, box.reshape(2, -1), where, _MOST_HALVINGS):
+        for places, rows in _rows_in_box(tree, box.reshape(2, -1), where, _MOST_HALVINGS):
             set_bits(bits, rows)
-    return bits
+            if (count := count + len(rows)) <= _FEW_ROWS:
+                found.append((places, rows))
+    if count > _FEW_ROWS or contents.parts is not None:  # whose values lie elsewhere
+        return bits, None
+    return bits, contents.listed(*map(np.concatenate, zip(*found, strict=True)))
 
 
-def _rows_in_box(tree: kdstore.KDTree, box: Floats, where: Any, halvings: int) -> Iterator[Ints]:
-    """List a box's rows, by halves if they are many. One on a cut comes twice."""
+def _rows_in_box(
+    tree: kdstore.KDTree, box: Floats, where: Any, halvings: int
+) -> Iterator[tuple[Ints, Ints]]:
+    """List the places and rows in a box, by halves if they are many. One on a cut comes twice."""
     if halvings and tree.count_box(box[0], box[1], where=where) > _MOST_LISTED_ROWS:
         periods = periods_of(tree)
         low, high = np.where(periods > 0, box, box.clip(tree.mins, tree.maxes))
@@ -117,4 +139,6 @@ def _rows_in_box(tree: kdstore.KDTree, box: Floats, where: Any, halvings: int) -
                 half[side, axis] = low[axis] + widths[axis] / 2
                 yield from _rows_in_box(tree, half, where, halvings - 1)
             return
-    yield tree.query_box(box[0], box[1], where=where).indices
+    as_places: Any = kernels.Places.for_reading(())
+    hits = tree.query_box(box[0], box[1], where=where, return_points=as_places)
+    yield np.asarray(hits.points, np.int64), hits.indices

@@ -12,7 +12,7 @@ import numpy as np
 from kdstore._native import kernels
 from kdstore.columns.values import Parts, Values
 from kdstore.format.column_types import ColumnType
-from kdstore.index.contents import Contents
+from kdstore.index.contents import Contents, Listed
 from kdstore.index.members import Member
 from kdstore.support.arrays import Bytes, Floats, Ints, has_bits
 from kdstore.support.forks import late_import, once
@@ -33,6 +33,7 @@ _FLOAT64 = ColumnType("float64")
 
 class ByRow:
     kept: Bytes | None
+    listed: Listed | None = None  # the rows that are kept, if their places are known
 
     def __init__(self, contents: Contents, kept: Bytes | None, is_in_files: bool) -> None:
         self.contents, self.kept, self.is_whole = contents, kept, kept is None

@@ -8,15 +8,15 @@ import numpy as np
 from kdstore.columns.cast import coded
 from kdstore.columns.values import Values
 from kdstore.format.column_types import ColumnType
-from kdstore.index.contents import Contents
+from kdstore.index.contents import Contents, Listed
 from kdstore.index.members import Member
 from kdstore.support.arrays import Bytes, has_bits, set_bits
 
 _STEP_BYTES = 256 << 10  # small, since the first piece usually has every category
 
 
-def without_unused_categories(contents: Contents, kept: Bytes | None = None) -> Contents:
-    """Drop the categories that no live row has, or none with a bit in `kept`.
+def without_unused_categories(contents: Contents, kept: Bytes | Listed | None = None) -> Contents:
+    """Drop the categories that no live row has, or none of those `kept`.
 
     The same object comes back if no row has been lost. An order is a scale, and stays whole.
     """

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import TypeAlias
 
 import numpy as np
 
@@ -20,6 +22,9 @@ from kdstore.support.errors import FormatError
 
 _PIECE_BYTES = 2 << 20
 _SLOT_BYTES = 32  # what a slot's number and row take while its values are read
+
+# A few live rows, by their holder: their slots, which rise, and their numbers.
+Listed: TypeAlias = dict[Member, tuple[Ints, Ints]]
 
 
 @dataclass(eq=False)
@@ -137,15 +142,32 @@ class Contents:
                 for start, stop in segment.steps(step_values):
                     yield segment, *tree.live_points(start, stop, kept)
 
+    def listed(self, places: Ints, rows: Ints) -> Listed:
+        """Sort rows by their places in the holders, leaving out repeats and those with none."""
+        places, firsts = np.unique(places, return_index=True)
+        numbers, slots = np.divmod(places, 1 << kernels.POSITION_BITS)
+        ends = [*np.flatnonzero(np.diff(numbers, prepend=-1)), len(places)]
+        return {
+            self.holders[numbers[a]]: (slots[a:b], rows[firsts[a:b]]) for a, b in pairwise(ends)
+        }
+
     def live_slots(
-        self, holder: Member, kept: Bytes | None = None, most_bytes: int = _PIECE_BYTES
+        self, holder: Member, kept: Bytes | Listed | None = None, most_bytes: int = _PIECE_BYTES
     ) -> Iterator[tuple[Ints, Ints]]:
         """Yield runs of a holder's live slots and their rows; with `kept`, only those kept."""
-        container, count, step = (
-            self.columns(holder).container,
-            holder.extent.slots,
-            max(1, most_bytes // _SLOT_BYTES),
-        )
+        step = max(1, most_bytes // _SLOT_BYTES)
+        if not isinstance(kept, dict):
+            yield from self._scanned_slots(holder, kept, step)
+        elif holder in kept:
+            slots, rows = kept[holder]
+            yield from (
+                (slots[x : x + step], rows[x : x + step]) for x in range(0, len(rows), step)
+            )
+
+    def _scanned_slots(
+        self, holder: Member, kept: Bytes | None, step: int
+    ) -> Iterator[tuple[Ints, Ints]]:
+        container, count = self.columns(holder).container, holder.extent.slots
         with container.reading_all():
             for span in (range(start, min(count, start + step)) for start in range(0, count, step)):
                 slots = np.arange(span.start, span.stop)
@@ -163,15 +185,14 @@ class Contents:
         self,
         name: str,
         holders: Sequence[Member] | None = None,
-        kept: Bytes | None = None,
+        kept: Bytes | Listed | None = None,
         most_bytes: int = _PIECE_BYTES,
     ) -> Iterator[Values]:
         """Yield a column's values in pieces, for the slots that `live_slots` gives."""
         own = self.summary.columns[name]
         for holder in self.holders if holders is None else holders:
-            columns = self.columns_with(holder, name)
             for slots, _ in self.live_slots(holder, kept, most_bytes):
-                yield from columns.read(name, own, slots, most_bytes)
+                yield from self.columns_with(holder, name).read(name, own, slots, most_bytes)
 
 
 def common_style(segments: Sequence[Segment], dims: int) -> Style:

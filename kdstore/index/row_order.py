@@ -2,19 +2,17 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import pairwise
 
 import numpy as np
 
-from kdstore._native import kernels
 from kdstore.columns.reordering import Reordering
 from kdstore.columns.stash import INT64, Room, Stash
 from kdstore.columns.values import Values, joined
 from kdstore.format.column_types import ColumnType
 from kdstore.index.by_row import ByRow
-from kdstore.support.arrays import Array, Ints
-
-_Run = tuple[int, Ints, Ints]  # a holder's number, some of its slots, and their rows
+from kdstore.index.contents import Listed
+from kdstore.index.members import Member
+from kdstore.support.arrays import Array, Bytes, Ints
 
 # If at most one row in so many is kept, they are looked up instead of being met in a scan.
 _SPARSE_ROWS = 64
@@ -27,53 +25,39 @@ class LeafOrder:
         self.by_row, self._contents, self._piece_bytes = by_row, by_row.contents, piece_bytes
         self.geometry = self._contents.summary.geometry
         self.point_type = ColumnType(self._contents.style.dtype, length=self.geometry.m)
-        self._few = self._looked_up()
+        self._kept = self._looked_up() if by_row.listed is None else by_row.listed
 
     def rows(self) -> Iterator[Ints]:
         return (rows for _, _, rows in self._runs(self._piece_bytes))
 
     def column(self, name: str) -> Iterator[Values]:
-        contents = self._contents
-        if self._few is None:
-            yield from contents.live_values(name, None, self.by_row.kept, self._piece_bytes)
-        for number, slots, _ in self._few or ():
-            columns = contents.columns_with(contents.holders[number], name)
-            yield from columns.read(name, contents.summary.columns[name], slots, self._piece_bytes)
+        return self._contents.live_values(name, None, self._kept, self._piece_bytes)
 
     def points(self) -> Iterator[tuple[Ints, Array]]:
         """Yield runs of rows with their points, which are NaN for a row that has only values."""
         contents = self._contents
-        for number, slots, rows in self._runs(self._piece_bytes // self.geometry.m):
+        for holder, slots, rows in self._runs(self._piece_bytes // self.geometry.m):
             if contents.parts is None:
-                points = contents.segment(contents.shards[number]).points_at(slots)
+                points = contents.segment(holder).points_at(slots)
             else:
                 points = self.by_row.points(rows)
             yield rows, np.ascontiguousarray(points, self.point_type.dtype)
 
-    def _runs(self, most_bytes: int) -> Iterator[_Run]:
-        if self._few is None:
-            for number, holder in enumerate(self._contents.holders):
-                for slots, rows in self._contents.live_slots(holder, self.by_row.kept, most_bytes):
-                    yield number, slots, rows
-        step = max(1, most_bytes // 32)
-        for number, slots, rows in self._few or ():
-            for start in range(0, len(slots), step):
-                yield number, slots[start : start + step], rows[start : start + step]
+    def _runs(self, most_bytes: int) -> Iterator[tuple[Member, Ints, Ints]]:
+        for holder in self._contents.holders:
+            for slots, rows in self._contents.live_slots(holder, self._kept, most_bytes):
+                yield holder, slots, rows
 
-    def _looked_up(self) -> list[_Run] | None:
-        """Find the rows of a narrow view in each holder, or return None if they are many."""
+    def _looked_up(self) -> Bytes | Listed | None:
+        """Find the rows of a narrow view in the holders, or return its flags if they are many."""
         kept = self.by_row.kept
         most = min(self._contents.summary.n // _SPARSE_ROWS, self._piece_bytes // 8)
         if kept is None or int.from_bytes(kept.data).bit_count() > most:
-            return None
+            return kept
         used = np.flatnonzero(kept)
         bits = np.flatnonzero(np.unpackbits(kept[used], bitorder="little"))
         rows = 8 * used[bits >> 3] + (bits & 7)
-        places = self.by_row.holder_places(rows)
-        order = places.argsort()[np.count_nonzero(places < 0) :]
-        numbers, slots = np.divmod(places[order], 1 << kernels.POSITION_BITS)
-        ends = [*np.flatnonzero(np.diff(numbers, prepend=-1)), len(order)]
-        return [(int(numbers[a]), slots[a:b], rows[order[a:b]]) for a, b in pairwise(ends)]
+        return self._contents.listed(self.by_row.holder_places(rows), rows)
 
 
 class RowOrder:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from kdstore.index import contents as described
     from kdstore.index import folder
     from kdstore.index.by_row import ByRow
-    from kdstore.index.contents import Contents
+    from kdstore.index.contents import Contents, Listed
     from kdstore.ingest import gate
     from kdstore.support import resources
 else:  # a query of one file needs none of these
@@ -192,7 +192,7 @@ class Snapshot:
                 self.file.ensure_unchanged()
         except (ReplacedError, OSError):
             return True
-        if self.cached_watches is None:
+        if self.cached_watches is None or self.is_remote:  # whose files are opened late
             files = self.contents.files() if self.is_listed else []
             self.cached_watches = [file.watch for file in files if file.watch]
         return kernels.any_spoiled(self.cached_watches)
@@ -222,16 +222,21 @@ class Snapshot:
 
     def by_row(self) -> ByRow:
         if self.cached_by_row is None:
-            with late_import:
-                from kdstore.index.by_row import ByRow
-                from kdstore.index.categories import without_unused_categories
-
-            is_in_files = self.is_listed or self.file is not None
-            contents = self.contents
-            if self.kept is not None:  # a category would tell of a hidden row
-                contents = without_unused_categories(contents, self.kept)
-            self.cached_by_row = ByRow(contents, self.kept, is_in_files)
+            self.cached_by_row = self.by_row_among(self.kept)
         return self.cached_by_row
+
+    def by_row_among(self, kept: Bytes | None, listed: Listed | None = None) -> ByRow:
+        """Return a reader of some rows. If they are `listed` too, nothing scans for them."""
+        with late_import:
+            from kdstore.index.by_row import ByRow
+            from kdstore.index.categories import without_unused_categories
+
+        contents = self.contents
+        if kept is not None:  # a category would tell of a hidden row
+            contents = without_unused_categories(contents, kept if listed is None else listed)
+        by_row = ByRow(contents, kept, self.is_listed or self.file is not None)
+        by_row.listed = listed
+        return by_row
 
     def live_points(self) -> Iterator[tuple[Segment, Ints, Floats]]:
         return self.contents.live_points(self.contents.shards, kept=self.kept)

@@ -14,11 +14,12 @@ from kdstore.arguments.scalars import worker_count
 from kdstore.building.workspace import Workspace
 from kdstore.columns.values import Values
 from kdstore.format.column_types import ColumnType
+from kdstore.index.by_row import ByRow
 from kdstore.index.row_order import LeafOrder, RowOrder
 from kdstore.index.snapshot import Snapshot
 from kdstore.results.headings import Headings
 from kdstore.results.table import Table
-from kdstore.support.arrays import Array, Bytes, set_bits
+from kdstore.support.arrays import Array, set_bits
 from kdstore.support.paths import absolute_path
 from kdstore.support.progress import Listener
 from kdstore.writers import geoparquet
@@ -38,18 +39,13 @@ class Piece(NamedTuple):
 _Writer = Callable[[BinaryIO, Iterator[Piece]], None]
 
 
-def only_rows(snapshot: Snapshot, kept: Bytes | None) -> Snapshot:
-    """Return a view that is only to be read through, and so needs no tree of its own."""
-    whole = snapshot.whole or snapshot
-    return snapshot if kept is None else whole.narrowed(whole.engine.with_only(kept), kept)
-
-
 class Export:
     """Writes the coordinates and some columns to `path`, which is "-" for standard output."""
 
     def __init__(
         self,
         snapshot: Snapshot,
+        by_row: ByRow,  # for those of its rows that are wanted
         names: Sequence[str],
         path: str,
         note: Callable[[str], None],
@@ -59,6 +55,7 @@ class Export:
         progress: Listener,
     ) -> None:
         self._snapshot, self._names, self._path, self._note = snapshot, names, path, note
+        self._by_row = by_row
         is_piped = path == "-"
         self._folder = tempfile.gettempdir() if is_piped else os.path.dirname(absolute_path(path))
         # A progress line would tear lines that go to the same terminal.
@@ -79,13 +76,13 @@ class Export:
         return self._count
 
     def _stored(self) -> LeafOrder:
-        return LeafOrder(self._snapshot.by_row(), self._workspace.room.piece_bytes)
+        return LeafOrder(self._by_row, self._workspace.room.piece_bytes)
 
     def _pieces(self) -> Generator[Piece, None, None]:
         """Sort each column into row order, and then yield one piece or more of them all."""
         with self._workspace.in_folder(self._folder) as workspace:
             reporter = workspace.reporter
-            order = RowOrder(self._snapshot.by_row(), workspace.room)
+            order = RowOrder(self._by_row, workspace.room)
             self._count = count = len(order.rows)
             reporter.begin("sorting", count)
             points, columns = order.points(), {}
@@ -102,7 +99,7 @@ class Export:
                 reporter.advance(stop - start)
 
     def _table(self, piece: Piece) -> Table:
-        geometry, types = self._snapshot.geometry, self._snapshot.by_row().types
+        geometry, types = self._snapshot.geometry, self._by_row.types
         headings = Headings.of(geometry, types, self._names, in_match=False, coordinates=True)
         own = ColumnType(piece.points.dtype.name, geometry.coordinate_unit)
         axes = [Values(own, x).without(np.isnan(x)) for x in np.ascontiguousarray(piece.points.T)]
@@ -134,7 +131,7 @@ class Export:
     def _las_writer(self, scale: float | None) -> _Writer:
         from kdstore.writers import las
 
-        types = self._snapshot.by_row().types
+        types = self._by_row.types
         las.require_holdable(self._snapshot.geometry, {x: types[x] for x in self._names})
         self._leave_out_rows_without_points()
         writer = las.LasOutput(self._stored(), self._names, scale, self._note)
@@ -150,4 +147,4 @@ class Export:
             others += len(rows) - len(own)
         if others:
             self._note(f"leaving out {others:,} row(s) without coordinates, which LAS cannot hold")
-            self._snapshot = only_rows(self._snapshot, placed)
+            self._by_row = self._snapshot.by_row_among(placed)

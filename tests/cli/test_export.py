@@ -75,13 +75,13 @@ def test_the_live_rows_come_in_row_order(rng, command, suffix):
 def test_a_few_rows_cost_no_scan(rng, command, monkeypatch, output):
     frame = frame_of(rng, 20_000)
     kdstore.build(frame, "a.kds", columns=["id", "size"])
-    scan = Contents.live_slots
+    scan = Contents._scanned_slots
 
-    def live_slots(contents, *arguments, **options):
+    def scanned_slots(contents, *arguments, **options):
         assert contents.summary.n < len(frame)
         return scan(contents, *arguments, **options)
 
-    monkeypatch.setattr(Contents, "live_slots", live_slots)
+    monkeypatch.setattr(Contents, "_scanned_slots", scanned_slots)
     for words, test in (
         ("--box 0,0,50,50", "x <= 50 and y <= 50"),
         ("--where size=7", "size == 7"),
