@@ -288,7 +288,7 @@ class KDTree(PointQueries, PairQueries, NeighbourhoodQueries):
         snapshot = self._live()
         with closing(Reporter(progress)) as reporter:
             if snapshot.is_remote:
-                remote.download(snapshot, reporter)
+                remote.download(snapshot, reporter, again=True)
             verify(snapshot, reporter)
 
     def warm(self, *, progress: Listener = False) -> None:

@@ -1,16 +1,19 @@
 """Parses the command line, and gives its help."""
 
 import argparse
+import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import kdstore
 from kdstore.cli.options import COMMANDS, READING
 from kdstore.cli.terminal import say
+from kdstore.support.paths import without_secrets
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        message = re.sub(r"\w\w+:/[^\s']+", lambda url: without_secrets(url[0]), message)
         say(f"error: {message} (see {self.prog} --help)")
         self.exit(2)
 

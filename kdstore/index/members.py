@@ -35,9 +35,8 @@ class MemberFile:
 
     def __init__(self, entry: FileEntry, content: Content) -> None:
         self.entry, self._content = entry, content
-        self.watch = content.watch if isinstance(content, MappedFile | Container) else None
-        self.is_in_memory = self.watch is None and not callable(content)
         self._made: dict[str, Any] = {}
+        self.is_in_memory = self.watch is None and not callable(content)
 
     @classmethod
     def of(cls, container: Container, name: str = "") -> "MemberFile":
@@ -48,6 +47,11 @@ class MemberFile:
         file = cls.of(segment.container)
         file._made["segment"] = segment
         return file
+
+    @property
+    def watch(self) -> kernels.Watch | None:
+        content = self._made.get("container", self._content)
+        return content.watch if isinstance(content, MappedFile | Container) else None
 
     @property
     def container(self) -> Container:

@@ -1,34 +1,36 @@
 """Where a remote file is, and how to read ranges of it without showing its credentials."""
 
-import hashlib
+import errno
 import os
 import posixpath
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 from urllib.parse import quote
 
-from kdstore.remote.credentials import public_options
-from kdstore.remote.reply import Reply
+from kdstore.remote.credentials import public_options, service_in
+from kdstore.remote.reply import Reply, Request, failure
 from kdstore.remote.stores import StoreClient
 from kdstore.support.forks import once
-from kdstore.support.paths import PathLike, absolute_path, without_secrets
+from kdstore.support.paths import PathLike, absolute_path, is_http, without_secrets
 
-# Takes a URL and the ends of a range, and whether caches on the way must not answer.
-Client = Callable[[str, int, int, bool], Reply]
+Client = Callable[[Request], Reply]
 
-# Both are by a token for the options. A pickle holds the token, so this process and its forks can
-# find the options again. A child needs clients of its own, and must not close its parent's.
-_options: dict[bytes, dict[str, Any]] = {}
-_clients: dict[tuple[int, str, bytes], Client] = {}
-_SALT = os.urandom(16)
+# By process, server and options. A child needs clients of its own, and must not close its parent's.
+_clients: dict[int, dict[tuple[str, str], Client]] = {}
+_MOST_CLIENTS = 16
+
+# The options that each index was last opened with, if they hold what its pickle leaves out.
+_private_options: dict[str, dict[str, Any]] = {}
+_MOST_REMEMBERED = 1024
 
 
 class Address:
+    _has_lost_secrets = False  # in a pickle
+    _moved_to: str | None = None
+
     def __init__(self, url: str, cache: str | None, options: Mapping[str, Any]) -> None:
         self._url, self.cache, self._options = url, cache, dict(options)
         self.shown = without_secrets(url)
-        self._token = hashlib.blake2b(repr(self._options).encode(), key=_SALT).digest()[:16]
-        _options[self._token] = self._options
 
     @classmethod
     def checked(cls, url: str, cache: PathLike | None, options: Any) -> Self:
@@ -47,6 +49,11 @@ class Address:
     def name(self) -> str:
         return posixpath.basename(self.shown)
 
+    @property
+    def identity(self) -> str:
+        """Which file it is, whatever the credentials."""
+        return repr([self.shown, *service_in(self._options)])
+
     def child(self, name: str) -> "Address":
         """Return the address of a file in this folder. It has the same query, which may sign it."""
         return self._with_path(lambda path: f"{path.rstrip('/')}/{quote(name, safe='')}")
@@ -55,27 +62,65 @@ class Address:
         return self._with_path(posixpath.dirname).child(name)
 
     def _with_path(self, change: Callable[[str], str]) -> "Address":
-        path, mark, query = self._url.partition("#")[0].partition("?")
-        return Address(change(path) + mark + query, self.cache, self._options)
+        path, mark, query = self._url, "", ""
+        if is_http(path):
+            path, mark, query = path.partition("#")[0].partition("?")
+        other = Address(change(path) + mark + query, self.cache, self._options)
+        other._has_lost_secrets = self._has_lost_secrets
+        return other
 
     def read(self, start: int, stop: int, *, fresh: bool = False) -> Reply:
-        key = os.getpid(), self._url.partition("/")[0] + self.shown.split("/")[2], self._token
-        client: Client = once(_clients, key, self._new_client)
-        return client(self._url, start, stop, fresh)
+        request = Request(self._url, start, stop, fresh, None if fresh else self._moved_to)
+        try:
+            reply = self._client()(request)
+        except PermissionError as error:
+            if not self._has_lost_secrets:
+                raise
+            advice = (
+                "a pickle holds no credentials, so open the URL with them in this process first"
+            )
+            raise failure(self._url, f"{error.strerror}; {advice}", errno.EACCES) from None
+        self._moved_to = reply.moved_to
+        return reply
+
+    def _client(self) -> Client:
+        clients: dict[tuple[str, str], Client] = once(_clients, os.getpid(), dict)
+        key = "/".join(self.shown.split("/")[:3]), repr(self._options)
+        if (client := clients.get(key)) is None:
+            client = clients.setdefault(key, self._new_client())
+            _drop_oldest(clients, _MOST_CLIENTS)
+        return client
 
     def _new_client(self) -> Client:
-        if self._url.lower().startswith(("http:", "https:")):
+        if is_http(self._url):
             from kdstore.remote.http import HttpClient
 
             return HttpClient(self._url, self._options).read
         return StoreClient(self._url, self._options).read
 
+    def remember(self) -> bool:
+        """Keep any credentials for its pickles in this process, and return whether it has any."""
+        if is_private := public_options(self._options) != self._options:
+            _private_options[self.identity] = self._options
+            _drop_oldest(_private_options, _MOST_REMEMBERED)
+        return is_private
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (self._url, self.cache, self._token, public_options(self._options))
+        is_private = self.remember() or self._has_lost_secrets
+        return _unpickled, (self._url, self.cache, public_options(self._options), is_private)
 
     def __repr__(self) -> str:
         return f"<Address {self.shown!r}>"
 
 
-def _unpickled(url: str, cache: str | None, token: bytes, public: dict[str, Any]) -> Address:
-    return Address(url, cache, _options.get(token, public))
+def _unpickled(url: str, cache: str | None, public: dict[str, Any], is_private: bool) -> Address:
+    address = Address(url, cache, public)
+    if is_private and (options := _private_options.get(address.identity)):
+        return Address(url, cache, options)
+    address._has_lost_secrets = is_private
+    return address
+
+
+def _drop_oldest(items: dict[Any, Any], most: int) -> None:
+    for key in list(items)[:-most]:
+        items.pop(key, None)

@@ -41,17 +41,32 @@ class Copies:
         self.folder = address.cache or _default_folder()
         limit = os.environ.get("KDSTORE_CACHE_LIMIT") or _DEFAULT_LIMIT
         self._limit = parse_size(limit, "KDSTORE_CACHE_LIMIT")
-        self._prefix = hashlib.sha256(os.fsencode(address.shown)).hexdigest()[:32]
+        self._prefix = hashlib.sha256(os.fsencode(address.identity)).hexdigest()[:32]
 
     def exist(self) -> bool:
-        with suppress(FileNotFoundError):
+        with suppress(OSError):
             return any(name.startswith(self._prefix) for name in os.listdir(self.folder))
         return False
 
     def path_of(self, digest: bytes, version: int) -> str:
         return os.path.join(self.folder, f"{self._prefix}-{digest.hex()}.v{version}")
 
-    def open(self, path: str, use: Callable[[int], Result], *, creates: bool) -> Result:
+    def create(self, path: str, size: int) -> None:
+        """See that there is a copy of that size, which is empty unless it was there before."""
+        try:
+            os.makedirs(self.folder, 0o700, exist_ok=True)
+            with suppress(FileNotFoundError):
+                # If a truncated one were extended, its readers would take its holes for data.
+                if os.lstat(path).st_size != size:
+                    os.unlink(path)
+            with suppress(FileExistsError):
+                flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+                with_descriptor(path, flags, lambda own: os.ftruncate(own, size), mode=0o600)
+        except OSError as error:
+            cause = f"the cache cannot be written ({error.strerror}); choose another folder for it"
+            raise OSError(errno.EIO, cause, self.folder) from None
+
+    def open(self, path: str, use: Callable[[int], Result]) -> Result:
         """Return what `use` makes of a copy's descriptor. A map of it keeps it from eviction."""
 
         def checked(descriptor: int) -> Result:
@@ -64,10 +79,7 @@ class Copies:
             os.utime(descriptor)
             return use(descriptor)
 
-        if creates:
-            os.makedirs(self.folder, 0o700, exist_ok=True)
-        flags = os.O_RDWR | os.O_NOFOLLOW | (os.O_CREAT if creates else 0)
-        return with_descriptor(path, flags, checked, mode=0o600)
+        return with_descriptor(path, os.O_RDWR | os.O_NOFOLLOW, checked)
 
     def note_growth(self, size: int = _LEAST_BYTES) -> None:
         """Count bytes that have been added, and now and then hold the folder to its limit."""

@@ -55,6 +55,13 @@ class Copy:
         edges = np.flatnonzero(np.diff(self._stored_sums == 0, prepend=False, append=False))
         return list(zip(edges[::2].tolist(), edges[1::2].tolist(), strict=True))
 
+    def distrust(self) -> list[tuple[int, int]]:
+        """Check the head against the server's, and return the run of all the blocks."""
+        offset, self.preview, self._has_piece[:] = self._header.body_offset, b"", False
+        if self._read(0, offset) != self._pages.array()[:offset].tobytes():
+            raise self._mismatch("its header has changed")
+        return [(0, self._header.blocks)]
+
     def transfers(self, ranges: Sequence[tuple[int, int]]) -> list[Transfer[int]]:
         """Plan the fetching of some runs of blocks, which rise. Each gives how many it stored."""
         preview, self.preview = self.preview, b""
@@ -144,7 +151,7 @@ class Copy:
         return self._replaced("has been replaced since it was opened")
 
     def _replaced(self, cause: str) -> ReplacedError:
-        return ReplacedError(f"{self.address.shown!r} {cause}; tree.latest() opens the new version")
+        return ReplacedError(f"{self.address.shown!r} {cause}; tree.latest() opens any new version")
 
 
 def fetch(

@@ -7,8 +7,10 @@ from urllib.parse import urlsplit
 from kdstore.support.paths import without_secrets
 
 # These say where to connect and how, but grant nothing.
+_WHERE = "account_name", "endpoint_url"
 _PUBLIC = {
-    *("endpoint_url", "client_kwargs", "region_name", "use_ssl", "account_name", "project"),
+    *_WHERE,
+    *("client_kwargs", "region_name", "use_ssl", "project"),
     *("anon", "profile", "requester_pays", "attempts", "cafile", "timeout"),
 }
 
@@ -24,6 +26,12 @@ def public_options(options: Mapping[str, Any]) -> dict[str, Any]:
         for name, value in options.items()
         if name in _PUBLIC or (name, value) == ("token", "anon")
     }
+
+
+def service_in(options: Mapping[str, Any]) -> list[Any]:
+    """Return what tells one service's bucket from another's of the same name."""
+    public = public_options(options)
+    return [(public | (public.get("client_kwargs") or {})).get(name) for name in _WHERE]
 
 
 def scrubbed(message: str, url: str, options: Mapping[str, Any]) -> str:

@@ -1,6 +1,7 @@
 """Reads ranges over HTTP and HTTPS, as section 14 of RFC 9110 describes them."""
 
 import errno
+import logging
 import random
 import re
 import ssl
@@ -14,13 +15,14 @@ from urllib.parse import unquote, urljoin
 import urllib3
 from urllib3.util import Url, parse_url
 
-from kdstore.remote.reply import Reply, WebPageError, failure
+from kdstore.remote.reply import UNFIT_ANSWER, Reply, Request, failure, web_page
 from kdstore.remote.transfers import CONNECTIONS
 from kdstore.support.paths import without_secrets
 
 _DEFAULTS: dict[str, Any] = {"headers": {}, "timeout": 20.0, "attempts": 5, "cafile": None}
 _MOST_REDIRECTS, _MOST_REDIRECT_BYTES = 5, 1 << 16
 _FIRST_WAIT, _LONGEST_WAIT = 0.25, 10.0
+_BUSY, _MOST_QUEUED_TRIES = (429, 503), 100
 _CONTENT_RANGE = re.compile(r"bytes (\d{1,19})-(\d{1,19})/(\d{1,19}|\*)", re.IGNORECASE)
 _CODES = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410: errno.ENOENT}
 
@@ -28,8 +30,18 @@ _CODES = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410: errno.EN
 class _Passing(Exception):
     """A failure that another attempt may not meet."""
 
-    def __init__(self, cause: str, wait: float | None = None) -> None:
-        self.cause, self.wait = cause, wait
+    def __init__(self, cause: str, status: int | None = None, wait: float | None = None) -> None:
+        self.cause, self.status, self.wait = cause, status, wait
+
+
+def _hide_secrets(record: logging.LogRecord) -> bool:
+    if isinstance(record.args, tuple):
+        record.args = tuple(without_secrets(x) if type(x) is str else x for x in record.args)
+    return True
+
+
+# Its warning about a malformed header quotes the URL, and is printed by default.
+logging.getLogger("urllib3.connection").addFilter(_hide_secrets)
 
 
 class HttpClient:
@@ -46,40 +58,60 @@ class HttpClient:
             _parsed(url),
             maxsize=CONNECTIONS,
             timeout=urllib3.Timeout(connect=options["timeout"], read=options["timeout"]),
-            ssl_context=ssl.create_default_context(cafile=options["cafile"]),
+            ssl_context=_trusting(options["cafile"]),
         )
+        self._last_served = 0.0
 
-    def read(self, url: str, start: int, stop: int, fresh: bool) -> Reply:
-        for attempt in range(1, self._attempts + 1):
+    def read(self, request: Request) -> Reply:
+        """Read a range, in parts if the server limits their size."""
+        parts, reply = [], self._retried(request)
+        while (start := request.start + len(reply.data)) < min(request.stop, reply.file_bytes or 0):
+            parts.append(reply.data)
+            reply = self._retried(request := request._replace(start=start, moved_to=reply.moved_to))
+        return reply._replace(data=b"".join([*parts, reply.data]))
+
+    def _retried(self, request: Request) -> Reply:
+        if request.moved_to:
+            with suppress(_Passing, OSError):  # as when its signature has expired
+                return self._attempt(request)
+        failures, tries, since = 0, 0, time.monotonic()
+        while True:
             try:
-                return self._attempt(url, start, stop, fresh)
+                return self._attempt(request._replace(moved_to=None))
             except _Passing as passing:
-                cause, wait = passing.cause, passing.wait
-            if attempt < self._attempts:
-                backoff = _FIRST_WAIT * 2 ** min(attempt - 1, 8) * random.uniform(0.5, 1)
-                time.sleep(min(wait or backoff, _LONGEST_WAIT))
-        raise failure(url, f"{cause}, after {self._attempts} attempt(s)")
+                cause, status, wait = passing.cause, passing.status, passing.wait
+            # A server that limits connections or their rate is serving our other requests.
+            is_queued = status in _BUSY and self._last_served > since and tries < _MOST_QUEUED_TRIES
+            failures, tries, since = failures + (not is_queued), tries + 1, time.monotonic()
+            if failures == self._attempts:
+                code = UNFIT_ANSWER if status and status not in _BUSY else errno.EIO
+                raise failure(request.url, f"{cause}, after {tries} attempt(s)", code)
+            backoff = _FIRST_WAIT * 2 ** min(tries - 1, 8)
+            time.sleep(
+                min(wait or min(backoff, _LONGEST_WAIT) * random.uniform(0.5, 1), _LONGEST_WAIT)
+            )
 
-    def _attempt(self, url: str, start: int, stop: int, fresh: bool) -> Reply:
+    def _attempt(self, request: Request) -> Reply:
         """Make a request and follow its redirects. urllib3 would log each URL, query and all."""
-        own, private = _parsed(url), dict(self._headers)
+        own, private = _parsed(request.url), dict(self._headers)
         if own.auth:
             private |= urllib3.make_headers(basic_auth=unquote(own.auth))
-        public = {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
-        if fresh:
+        span = f"bytes={request.start}-{request.stop - 1}"
+        public = {"Range": span, "Accept-Encoding": "identity"}
+        if request.is_fresh:
             public["Cache-Control"] = "no-cache"
-        target = own._replace(auth=None)
+        home = own._replace(auth=None)
+        target = parse_url(request.moved_to) if request.moved_to else home
         for _ in range(_MOST_REDIRECTS + 1):
             is_home = (target.scheme, target.netloc) == (own.scheme, own.netloc)
-            found = self._get(target, private | public if is_home else public, url, start, stop)
+            found = self._get(target, private | public if is_home else public, request)
             if isinstance(found, Reply):
-                return found
-            target = _redirected(target, found, url)
-        raise failure(url, "the server redirects without end")
+                self._last_served = time.monotonic()
+                return found._replace(moved_to=None if target == home else target.url)
+            target = _redirected(target, found, request.url)
+        raise failure(request.url, "the server redirects without end", UNFIT_ANSWER)
 
-    def _get(
-        self, target: Url, headers: dict[str, str], url: str, start: int, stop: int
-    ) -> Reply | str:
+    def _get(self, target: Url, headers: dict[str, str], request: Request) -> Reply | str:
         """Return the reply, or where the server redirects to."""
         try:
             response = self._pool.urlopen(
@@ -93,7 +125,7 @@ class HttpClient:
             )
             try:
                 if not (location := response.get_redirect_location()):
-                    return _reply_in(response, url, start, stop)
+                    return _reply_in(response, *request[:3])
                 response.read(_MOST_REDIRECT_BYTES)  # so that the connection can be used again
                 return location
             finally:
@@ -102,7 +134,7 @@ class HttpClient:
         except urllib3.exceptions.HTTPError as error:
             reason = error
         # Raised out here so as to have no context, since urllib3's errors quote the URL.
-        raise _translated(reason, url)
+        raise _translated(reason, request.url)
 
 
 def _redirected(source: Url, location: str, url: str) -> Url:
@@ -124,13 +156,13 @@ def _reply_in(response: Any, url: str, start: int, stop: int) -> Reply:
         wait = None
         with suppress(urllib3.exceptions.InvalidHeader):
             wait = urllib3.Retry().get_retry_after(response)
-        raise _Passing(answer, wait)
+        raise _Passing(answer, status, wait)
     if status == 416:
         return Reply(b"", None)
     if status not in (200, 206):
-        raise failure(url, answer, _CODES.get(status, errno.EIO))
+        raise failure(url, answer, _CODES.get(status, UNFIT_ANSWER))
     if status == 200 and "html" in headers.get("Content-Type", ""):
-        raise WebPageError.at(url)
+        raise web_page(url)
     if (coding := headers.get("Content-Encoding", "identity").lower()) != "identity":
         raise failure(url, f"the server compresses its reply ({coding!r:.40}); turn that off")
     if status == 200:  # as a server may answer a range that covers the whole file
@@ -141,11 +173,11 @@ def _reply_in(response: Any, url: str, start: int, stop: int) -> Reply:
         found = _CONTENT_RANGE.fullmatch(headers.get("Content-Range", "").strip())
         first, end = (int(found[1]), int(found[2]) + 1) if found else (-1, -1)
         size = int(found[3]) if found and found[3] != "*" else None
-        if first != start or not start < end <= stop or (end < stop and size not in (None, end)):
+        if first != start or not start < end <= stop:
             raise failure(url, "the server sent another range than was asked for")
     data = response.read(end - first + 1) if end else b""
     if len(data) != end - first:
-        raise _Passing("the reply was cut short")
+        raise _Passing("the reply's length was not the one that it gave")
     return Reply(data, size)
 
 
@@ -180,6 +212,13 @@ def _checked_headers(headers: Any) -> dict[str, str]:
         if not (isinstance(value, str) and value.isascii() and value.isprintable()):
             raise ValueError(f"the header {name!r:.80} must be one line of ASCII text")
     return dict(headers)
+
+
+def _trusting(cafile: str | None) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=cafile)
+    except OSError as error:
+        raise ValueError(f"the cafile {cafile!r:.200} cannot be read: {error.strerror}") from None
 
 
 def _pool_for(url: Url, **settings: Any) -> urllib3.PoolManager:

@@ -13,7 +13,7 @@ from kdstore.format.manifest import FileEntry
 from kdstore.remote.address import Address
 from kdstore.remote.cache import Copies
 from kdstore.remote.copy import Copy, fetch
-from kdstore.remote.reply import WebPageError
+from kdstore.remote.reply import web_page
 from kdstore.remote.transfers import CONNECTIONS, Transfer, side_by_side
 from kdstore.storage.container import Container, MappedFile
 from kdstore.storage.header import PREFIX_BYTES, VERSION, Head, digest_in, read_head
@@ -41,15 +41,15 @@ def cached(address: Address, digest: bytes, features: Collection[str]) -> Contai
 
     for version in range(VERSION, 0, -1):
         with suppress(FileNotFoundError, FormatError):  # as when another process is just making it
-            return copies.open(copies.path_of(digest, version), opened, creates=False)
+            return copies.open(copies.path_of(digest, version), opened)
     return None
 
 
 def fetched(address: Address, features: Collection[str], first_bytes: int) -> Container:
     """Open a file from its start as the server has it now, keeping any copy of the same."""
-    start, size = address.read(0, first_bytes, fresh=True)
+    start, size, _ = address.read(0, first_bytes, fresh=True)
     if start.lstrip().startswith(b"<"):
-        raise WebPageError.at(address.shown)
+        raise web_page(address.shown)
 
     def read_start(stop: int) -> bytes:
         nonlocal start
@@ -61,13 +61,17 @@ def fetched(address: Address, features: Collection[str], first_bytes: int) -> Co
         raise FormatError(f"{address.shown!r} is not a kdstore index: it is empty")
     head, copies = read_head(read_start, size, repr(address.shown), features), Copies(address)
 
-    def opened(descriptor: int) -> Container:
-        if os.fstat(descriptor).st_size < head.header.file_bytes:
-            os.ftruncate(descriptor, head.header.file_bytes)
+    def opened(descriptor: int) -> Container | None:
+        if os.fstat(descriptor).st_size != head.header.file_bytes:
+            return None  # another process is just making it
         os.pwrite(descriptor, start[: head.header.body_offset], 0)
         return _container(address, copies, descriptor, head, start)
 
-    container = copies.open(copies.path_of(head.digest, head.version), opened, creates=True)
+    path, container = copies.path_of(head.digest, head.version), None
+    while container is None:
+        copies.create(path, head.header.file_bytes)
+        with suppress(FileNotFoundError):  # or has just removed it
+            container = copies.open(path, opened)
     copies.note_growth()
     return container
 
@@ -77,7 +81,7 @@ def _container(
 ) -> Container:
     copy, name = Copy(address, copies, descriptor, head, start), address.shown
     pages = maps.map_file(descriptor, head.header.file_bytes, name, writable=False)
-    watch = kernels.Watch(pages, descriptor, os.fsencode(name), repr(name), True)
+    watch = kernels.Watch(pages, descriptor, os.fsencode(name), repr(name), is_being_filled=True)
     watch.start(PREFIX_BYTES)
     origin = kernels.Origin(copy, fetch, copy.preview)
     return Container(pages.array(), head, MappedFile(name, pages, watch, origin))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from kdstore.remote.credentials import scrubbed
-from kdstore.remote.reply import Reply, failure
+from kdstore.remote.reply import Reply, Request, failure
 from kdstore.remote.transfers import CONNECTIONS
 from kdstore.support.extras import needs
 
@@ -30,7 +30,8 @@ class StoreClient:
             options = {**options, "config_kwargs": pool}
         self._files = fsspec.core.url_to_fs(url, skip_instance_cache=True, **options)[0]
 
-    def read(self, url: str, start: int, stop: int, fresh: bool) -> Reply:
+    def read(self, request: Request) -> Reply:
+        url, start, stop = request[:3]
         try:
             data = self._files.cat_file(url, start=start, end=stop)
         except Exception as error:  # each library has kinds of its own

@@ -53,11 +53,8 @@ class MappedFile(NamedTuple):
             if not size:
                 raise FormatError(f"{shown!r} is not a kdstore index: it is empty")
             pages = maps.map_file(descriptor, size, shown, writable=False)
-            return cls(
-                shown,
-                pages,
-                kernels.Watch(pages, descriptor, os.fsencode(shown), repr(shown), False),
-            )
+            watch = kernels.Watch(pages, descriptor, os.fsencode(shown), repr(shown))
+            return cls(shown, pages, watch)
 
         return _with_regular_file(path, mapped)
 

@@ -10,17 +10,26 @@ PathLike: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 _URL = r"(?:[A-Za-z][A-Za-z0-9+.-]+::)*[A-Za-z][A-Za-z0-9+.-]+:/"
 
 
-# A user and a password, even one with an unescaped slash; and a query, which may be a signature.
-_SECRETS = r"(?s)(?<=:/)(/?)(?:[^/?#]*@|[^/?#:\[]+:(?!\d*(?:[/?#]|$)).*@)|[?#].*"
+# A user and a password, even one with an unescaped slash.
+_USER = r"(?s)(?<=:/)(/?)(?:[^/?#]*@|[^/?#:\[]+:(?!\d*(?:[/?#]|$)).*@)"
 
 
 def is_url(name: str) -> bool:
     return ":" in name and re.match(_URL, name) is not None
 
 
+def is_http(url: str) -> bool:
+    return re.match(r"(?i)(?:[^/]*::)?https?:", url) is not None
+
+
 def without_secrets(name: str) -> str:
-    """Return a path or a URL as it may be shown."""
-    return re.sub(_SECRETS, r"\1", name) if is_url(name) else name
+    """Return a path or a URL as it may be shown: with no user, and no query, which may sign it."""
+    if not is_url(name):
+        return name
+    query = (
+        r"[?#].*" if is_http(name) else r"\?[^/]*=.*"
+    )  # in a bucket, a name may have either mark
+    return re.sub(f"{_USER}|{query}", r"\1", name)
 
 
 def local_path(path: PathLike) -> str:

@@ -52,7 +52,7 @@ def test_what_a_crash_has_lost_is_fetched_again(rng, server, local, cache):
                 file.write(rng.choice([bytes, rng.bytes])(min(4096, local.nbytes - 4096 * block)))
         tree = kdstore.open(url)
         assert tree.match(x, k=3).to_dicts() == local.match(x, k=3).to_dicts()
-        tree.verify()
+        tree.warm()
     assert copy.read_bytes()[4096:] == (server.folder / "a.kds").read_bytes()[4096:]
 
 
@@ -65,12 +65,22 @@ def test_a_reader_outlives_its_cache(server, local, cache):
     assert tree.latest() is tree
 
 
-def test_a_truncated_copy_is_an_error_until_it_is_opened_again(server, local, cache):
-    tree = kdstore.open(f"{server.url}/a.kds")
-    os.truncate(next(cache.iterdir()), 8192)
-    with pytest.raises((ReplacedError, OSError)):
+@pytest.mark.parametrize("name", ["a.kds", "a"])
+def test_a_truncated_copy_is_an_error_until_it_is_opened_again(site, server, local, cache, name):
+    kdstore.build(local, site / "a", folder=True)
+    tree, other = (kdstore.open(f"{server.url}/{name}") for _ in range(2))
+    tree.query(X), other.query(X)
+    os.truncate(max(cache.iterdir(), key=os.path.getsize), 8192)
+    with pytest.raises(ReplacedError, match=r"cached copy of .* is spoiled"):
         tree.query(X)
-    assert_same(tree.latest().query(X), local.query(X))
+    assert_same(tree.latest().query(X[0]), local.query(X[0]))
+    with pytest.raises(ReplacedError, match="cached copy"):  # which is not lengthened under it
+        other.query(X[1])
+
+
+def test_a_cache_that_cannot_be_made_is_named(server, local):
+    with pytest.raises(OSError, match=r"the cache cannot be written \(Not a directory\)"):
+        kdstore.open(f"{server.url}/a.kds", cache=f"{local.path}/cache")
 
 
 def test_the_oldest_copies_go_but_none_that_is_open(site, server, local, cache, monkeypatch):

@@ -109,7 +109,9 @@ PASSING = {
     "503": lambda h, _: h.reply(503, b"<html>", Retry_After="soon", Content_Type="text/html"),
     "500": lambda h, _: h.reply(500),
     "connection broke": lambda h, _: h.hang_up(),
-    "cut short|connection broke": lambda h, x: h.answer(x, lambda data: data[:-1]) and h.hang_up(),
+    "length was not|connection broke": lambda h, x: (
+        h.answer(x, lambda data: data[:-1]) and h.hang_up()
+    ),
     "in time": lambda h, _: threading.Event().wait(0.5) or h.hang_up(),
 }
 
@@ -128,6 +130,62 @@ def test_a_passing_fault_is_retried_a_few_times(server, local, cause):
     with pytest.raises(OSError, match=cause):
         tree.query(X[1])
     server.mischief = lambda *_: False
+    assert_same(tree.query(X), local.query(X))
+
+
+def test_a_server_that_allows_one_request_at_a_time_is_waited_for(rng, server, local, stingy):
+    tree, lock = kdstore.open(f"{server.url}/a.kds"), threading.Lock()
+
+    def one_at_a_time(handler, request):
+        if not lock.acquire(blocking=False):
+            return handler.reply(503)
+        threading.Event().wait(0.005)
+        return lock.release() or handler.answer(request)
+
+    server.mischief, x = one_at_a_time, rng.random((30, 2))
+    assert tree.match(x).to_dicts() == local.match(x).to_dicts()
+
+
+def test_a_server_may_shorten_ranges(server, local, cold):
+    server.mischief = lambda h, x: h.answer(x._replace(stop=min(x.stop, x.start + 50_000)))
+    cold("a.kds").verify()
+    assert len(server.taken()) > local.nbytes / 50_000
+
+
+@pytest.mark.parametrize("status", [400, 403, 405, 500])
+def test_any_refusal_of_a_wrong_guess_is_passed_over(site, server, local, cold, status):
+    shutil.copy(local.path, site / "a")
+    server.mischief = lambda h, x: "manifest" in x.path and h.reply(status)
+    assert cold("a").identity == local.identity
+    with pytest.raises(OSError, match=f"manifest.kds, .*status {status}.*; as a file, .*404"):
+        cold("absent")
+
+
+def test_a_redirect_is_remembered_until_its_target_fails(server, local, cold):
+    signature = "one"
+
+    def signing(handler, request):
+        if not request.query:
+            return handler.reply(302, Location=f"{request.path}?{signature}")
+        return request.query != signature and handler.reply(403)
+
+    server.mischief = signing
+    tree = cold("a.kds")
+    assert_same(tree.query(X[0]), local.query(X[0]))
+    assert [x.query for x in server.taken()].count("") == 1
+    signature = "two"
+    assert_same(tree.query(X), local.query(X))
+
+
+@pytest.mark.parametrize("place", [60, 4000, 500_000, -1])
+def test_verify_reads_the_servers_file_and_not_the_cache(site, local, cold, place):
+    (tree := cold("a.kds")).verify()
+    content = bytearray((site / "a.kds").read_bytes())
+    content[place] ^= 1
+    (site / "new").write_bytes(content)
+    (site / "new").rename(site / "a.kds")
+    with pytest.raises(FormatError, match="is damaged"):
+        tree.verify()
     assert_same(tree.query(X), local.query(X))
 
 
@@ -220,6 +278,7 @@ def test_writes_refuse_a_url(server, local, cold, command):
         ("http://127.0.0.1:1/a", {"anon": True}, "'anon', but HTTP takes only headers"),
         ("http://127.0.0.1:1/a", {"attempts": 0}, "attempts must be"),
         ("http://127.0.0.1:1/a", {"headers": {"A": "b\r\nC: d"}}, "one line"),
+        ("https://127.0.0.1:1/a", {"cafile": "absent"}, "the cafile 'absent' cannot be read"),
         ("http://127.0.0.1:1/a", "anon", "must be a mapping"),
     ],
 )

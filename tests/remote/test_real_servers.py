@@ -111,6 +111,18 @@ def test_s3_files_and_folders_and_their_replacement(site, local, bucket):
         kdstore.open(f"{url}/absent", storage_options=options)
 
 
+def test_marks_in_a_buckets_names_are_ordinary(site, local, bucket):
+    url, options, _ = bucket
+    files = pytest.importorskip("s3fs").S3FileSystem(skip_instance_cache=True, **options)
+    for number, name in enumerate(["a", "a#b", "a?b"]):
+        for file in Path(
+            kdstore.build(np.eye(2 + number), site / name, folder=True).path
+        ).iterdir():
+            files.pipe_file(f"{url}/{name}/{file.name}", file.read_bytes())
+        tree = kdstore.open(f"{url}/{name}", storage_options=options)
+        assert (tree.path, tree.data.shape) == (f"{url}/{name}", (2 + number,) * 2)
+
+
 def test_another_librarys_message_loses_its_secrets(monkeypatch):
     def refuse(*_, **__):
         raise RuntimeError(f"the key {SECRET} is wrong")

@@ -1,6 +1,7 @@
 """Credentials go to their own server, and nowhere else."""
 
 import base64
+import gc
 import logging
 import os
 import pickle
@@ -11,6 +12,7 @@ from oracle import assert_same
 from servers import Server
 
 import kdstore
+from kdstore.cli import main
 from kdstore.remote import address
 from kdstore.support.paths import without_secrets
 
@@ -31,6 +33,8 @@ def signed(server, name):
         ("https:/ann:pw@host/a?sig", "https:/host/a"),
         ("http://[::1]:80/a@b", "http://[::1]:80/a@b"),
         ("s3://bucket/a:b@c", "s3://bucket/a:b@c"),
+        ("s3://bucket/a#b/c?d.kds", "s3://bucket/a#b/c?d.kds"),
+        ("az://box/a.kds?sv=1&sig=x/y", "az://box/a.kds"),
         ("what?a@b.kds", "what?a@b.kds"),
     ],
 )
@@ -84,9 +88,29 @@ def test_a_pickle_lacks_the_options_secrets_but_this_process_remembers_them(
     assert SECRET.encode() not in pickled
     server.mischief = lambda h, x: "X-Key" not in x.headers and h.reply(401)
     assert_same(pickle.loads(pickled).query([0.1, 0.1]), local.query([0.1, 0.1]))
-    monkeypatch.setattr(address, "_options", {})
-    with pytest.raises(PermissionError, match="status 401"):
+    monkeypatch.setattr(address, "_private_options", {})
+    with pytest.raises(PermissionError, match="status 401; a pickle holds no credentials"):
         pickle.loads(pickled).query([0.9, 0.9])
+    kdstore.open(f"{server.url}/a.kds", storage_options=OPTIONS)
+    assert_same(pickle.loads(pickled).query([0.9, 0.9]), local.query([0.9, 0.9]))
+
+
+def test_tokens_that_change_leave_few_connections(server, local):
+    before = len(os.listdir("/proc/self/fd"))
+    for number in range(60):
+        kdstore.open(f"{server.url}/a.kds", storage_options={"headers": {"X-Key": f"{number}"}})
+    gc.collect()
+    assert len(os.listdir("/proc/self/fd")) - before < 60  # with the server's ends
+
+
+def test_a_malformed_header_or_command_shows_no_url_whole(server, local, caplog, capsys):
+    server.mischief = lambda h, x: h.answer(x, **{"Not a name": 1})
+    kdstore.open(url := signed(server, "a.kds"))
+    for words in (["info", "a.kds", url], [url], ["query", "a.kds", "-k", url]):
+        with pytest.raises(SystemExit):
+            main(words)
+    shown = caplog.text + capsys.readouterr().err
+    assert (shown.count(":" + server.url.rpartition(":")[2]), SECRET in shown) == (4, False)
 
 
 def test_a_proxy_in_the_environment_is_used(site, server, local, monkeypatch):

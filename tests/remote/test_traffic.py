@@ -70,6 +70,14 @@ def test_columns_that_are_not_asked_for_are_not_fetched(server, cold):
     assert size_of(server.taken()) - bare <= tree.columns["id"].nbytes
 
 
+def test_exporting_a_box_fetches_little(server, stars, command):
+    words = "-o - --box 10,10,13,13"
+    assert command(f"export {server.url}/stars.kds {words}") == command(
+        f"export {stars.path} {words}"
+    )
+    assert size_of(server.taken()) <= 600 << 10
+
+
 def test_warming_fetches_the_rest_once_and_reports_it(server, stars):
     tree, seen = kdstore.open(f"{server.url}/stars.kds"), []
     tree.query(HERE)

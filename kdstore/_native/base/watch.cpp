@@ -103,6 +103,8 @@ void Watch::fail() {
     state_ = map_.faulted() && untouched ? kUnreadable : kReplaced;
   }
   if (state_ == kUnreadable) throw Unreadable{path_};
+  if (is_being_filled_)
+    throw Replaced("the cached copy of " + name_ + " is spoiled; open it again");
   throw Replaced(name_ +
                  " was overwritten in place after it was opened; open it again. To update an index "
                  "under live readers, rename the new file over it");

@@ -65,7 +65,11 @@ class NearestCall {
   Engine::Plan plan(size_t queries, u64 lines, bool are_stored) const {
     return Engine::Plan(Coordinates::kSearched, workers_)
         .from(queries, lines)
-        .reaching({deepest_, &request_.upper_bound, 0, p_, columns_, false, are_stored})
+        .reaching(Reach()
+                      .nearest(deepest_)
+                      .within(&request_.upper_bound, 0, p_)
+                      .reading(columns_)
+                      .everywhere_if(are_stored))
         .under(mask_.mask, queries * (kLeastLookups + deepest_));
   }
 

@@ -111,10 +111,11 @@ nb::object aggregate_of(const Engine& engine, Handle x, Handle values, Handle ho
                                               : NewArray<double>(points.shape);
   Columns read;
   if (wanted.values && wanted.values->columns) read.push_back(wanted.values->columns);
+  Reach reach = Reach().nearest(wanted.k).reading(&read).everywhere_if(x.is_none());
+  reach.within(wanted.region.radii, wanted.region.radius_stride, norm);
   const auto plan = Engine::Plan(Coordinates::kSearched, workers)
                         .from(x.is_none() ? snapshot.live_count() : lines, lines)
-                        .reaching({wanted.k, wanted.region.radii, wanted.region.radius_stride, norm,
-                                   &read, false, x.is_none()});
+                        .reaching(reach);
   try {
     engine.search(plan, [&](Reading& reading, const Forest& forest) {
       // A row that the filter hides has neighbours all the same.

@@ -39,8 +39,9 @@ Listed list_from_own_points(const Engine& engine, const Engine& other, double ra
   const double norm = other.gate.norm(p);
   const int threads = other.gate.workers(workers);
   Listed found;
-  const auto plan =
-      Engine::Plan(Coordinates::kSearched, threads).beside(engine).reaching({0, &radius, 0, norm});
+  const auto plan = Engine::Plan(Coordinates::kSearched, threads)
+                        .beside(engine)
+                        .reaching(Reach().within(&radius, 0, norm));
   other.search(plan, [&](Reading& reading, const Forest& forest) {
     const Forest source(*engine.snapshot, Coordinates::kSearched, reading.footprint, engine.effort);
     if (forest.outlook) reading.run(1, [&](Job& job) { prefetch_for(forest, source, job); });

@@ -53,7 +53,7 @@ class Balls : public Ranges {
 
   void search(Reach reach, Callback<void(const Passes&)> attempt) const override try {
     const Region region = {Region::kBall, radii_.values(), radii_.stride(), 0};
-    reach.radii = region.radii, reach.radius_stride = region.radius_stride, reach.p = p_;
+    reach.within(region.radii, region.radius_stride, p_);
     const auto plan = Engine::Plan(Coordinates::kSearched, workers_)
                           .from(centres_.numbers.rows, centres_.numbers.rows)
                           .reaching(reach)

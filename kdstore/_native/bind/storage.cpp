@@ -155,7 +155,8 @@ void bind_storage(nb::module_& module) {
       .def("advise", advise)
       .def("write_back", write_back);
   nb::class_<Watch>(module, "Watch")
-      .def("__init__", make_watch, nb::keep_alive<1, 2>())
+      .def("__init__", make_watch, "map"_a, "descriptor"_a, "path"_a, "name"_a,
+           "is_being_filled"_a = false, nb::keep_alive<1, 2>())
       .def("start", start_watch)
       .def("fail_if_written", &Watch::fail_if_written);
   module.def("any_spoiled", any_spoiled);

@@ -13,6 +13,13 @@ using Columns = std::vector<const Shelf<Column>*>;
 
 // How far a call's queries reach, and what it reads there.
 struct Reach {
+  Reach& within(const double* own_radii, size_t stride, double norm) {
+    return radii = own_radii, radius_stride = stride, p = norm, *this;
+  }
+  Reach& nearest(u64 count) { return k = count, *this; }
+  Reach& reading(const Columns* own) { return columns = own, *this; }
+  Reach& everywhere_if(bool is_so) { return is_everywhere = is_so, *this; }
+
   u64 k = 0;                      // 0 for all within the radius
   const double* radii = nullptr;  // null for any distance
   size_t radius_stride = 0;
