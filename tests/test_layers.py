@@ -48,6 +48,7 @@ PRIVATE_NAMES = {
     "format.column_types": "ColumnType",
     "format.geometry": "Geometry",
     "format.sources": "NO_MARK",
+    "index.contents": "Listed",
     "index.row_flags": "passing_rows",
     "index.source_files": "matching rows_from",
     "ingest.adapters": "frame_of named_columns",

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 import kdstore
-from kdstore._native import kernels
 from kdstore.cli.conditions import condition_of
 from kdstore.cli.index import (
     long_way_round,
@@ -139,6 +138,6 @@ def _rows_in_box(
                 half[side, axis] = low[axis] + widths[axis] / 2
                 yield from _rows_in_box(tree, half, where, halvings - 1)
             return
-    as_places: Any = kernels.Places.for_reading(())
+    as_places: Any = tree._live().by_row().places_for(())
     hits = tree.query_box(box[0], box[1], where=where, return_points=as_places)
     yield np.asarray(hits.points, np.int64), hits.indices

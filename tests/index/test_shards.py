@@ -234,9 +234,9 @@ def test_opening_in_the_middle_of_a_rebuild_gets_the_new_folder(tmp_path, monkey
     def rebuilt_first(*arguments):
         monkeypatch.undo()
         sharded(tmp_path, np.eye(2), np.arange(2))
-        return snapshot.folder.read_folder(*arguments)
+        return snapshot.folder.read_local_folder(*arguments)
 
-    monkeypatch.setattr(snapshot.folder, "read_folder", rebuilt_first)
+    monkeypatch.setattr(snapshot.folder, "read_local_folder", rebuilt_first)
     assert kdstore.open(tmp_path).query([0, 1]) == (0, 1)
 
 
