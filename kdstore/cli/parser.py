@@ -13,7 +13,7 @@ from kdstore.support.paths import without_secrets
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        message = re.sub(r"\w\w+:/[^\s']+", lambda url: without_secrets(url[0]), message)
+        message = re.sub(r"\w\w+:/\S*[^\s']", lambda url: without_secrets(url[0]), message)
         say(f"error: {message} (see {self.prog} --help)")
         self.exit(2)
 

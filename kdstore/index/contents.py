@@ -144,7 +144,8 @@ class Contents:
 
     def listed(self, places: Ints, rows: Ints) -> Listed:
         """Sort rows by their places in the holders, leaving out repeats and those with none."""
-        places, firsts = np.unique(places, return_index=True)
+        rows = rows[places >= 0]
+        places, firsts = np.unique(places[places >= 0], return_index=True)
         numbers, slots = np.divmod(places, 1 << kernels.POSITION_BITS)
         ends = [*np.flatnonzero(np.diff(numbers, prepend=-1)), len(places)]
         return {

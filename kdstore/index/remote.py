@@ -23,7 +23,7 @@ __all__ = ["digest_at", "download", "latest_at", "open_url", "reopened"]
 _MANIFEST_BYTES = 4 << 20
 
 # What a server may say to a wrong guess between a file and a folder, the more telling first.
-_WRONG_GUESS = errno.EACCES, UNFIT_ANSWER, errno.ENOENT, errno.EISDIR
+_WRONG_GUESS = UNFIT_ANSWER, errno.EACCES, errno.ENOENT, errno.EISDIR
 
 
 def open_url(given: Address) -> tuple[Address, Snapshot]:

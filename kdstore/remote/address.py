@@ -1,6 +1,7 @@
 """Where a remote file is, and how to read ranges of it without showing its credentials."""
 
 import errno
+import hashlib
 import os
 import posixpath
 from collections.abc import Callable, Mapping
@@ -19,9 +20,11 @@ Client = Callable[[Request], Reply]
 _clients: dict[int, dict[tuple[str, str], Client]] = {}
 _MOST_CLIENTS = 16
 
-# The options that each index was last opened with, if they hold what its pickle leaves out.
+# Options that hold what a pickle leaves out. One from this process or a fork finds its own by a
+# mark; one from another finds those that its URL was last opened with here.
 _private_options: dict[str, dict[str, Any]] = {}
-_MOST_REMEMBERED = 1024
+_MOST_REMEMBERED = 2048
+_SALT = os.urandom(16)
 
 
 class Address:
@@ -69,6 +72,12 @@ class Address:
         other._has_lost_secrets = self._has_lost_secrets
         return other
 
+    def for_one_version(self) -> "Address":
+        """Return a twin, which goes on to where this was last redirected whatever this does."""
+        twin = object.__new__(Address)
+        vars(twin).update(vars(self))
+        return twin
+
     def read(self, start: int, stop: int, *, fresh: bool = False) -> Reply:
         request = Request(self._url, start, stop, fresh, None if fresh else self._moved_to)
         try:
@@ -80,7 +89,7 @@ class Address:
                 "a pickle holds no credentials, so open the URL with them in this process first"
             )
             raise failure(self._url, f"{error.strerror}; {advice}", errno.EACCES) from None
-        self._moved_to = reply.moved_to
+        self._moved_to = reply.moved_to if reply.data else None
         return reply
 
     def _client(self) -> Client:
@@ -98,26 +107,34 @@ class Address:
             return HttpClient(self._url, self._options).read
         return StoreClient(self._url, self._options).read
 
-    def remember(self) -> bool:
-        """Keep any credentials for its pickles in this process, and return whether it has any."""
+    def remember(self) -> None:
+        """Keep any credentials for the pickles of its index that other processes send."""
+        self._remember_as(self._whereabouts())
+
+    def _whereabouts(self) -> str:
+        return repr([self._url, *service_in(self._options)])
+
+    def _remember_as(self, name: str) -> bool:
         if is_private := public_options(self._options) != self._options:
-            _private_options[self.identity] = self._options
+            _private_options[name] = self._options
             _drop_oldest(_private_options, _MOST_REMEMBERED)
         return is_private
 
     def __reduce__(self) -> tuple[Any, ...]:
-        is_private = self.remember() or self._has_lost_secrets
-        return _unpickled, (self._url, self.cache, public_options(self._options), is_private)
+        mark = hashlib.blake2b(repr(self._options).encode(), digest_size=16, key=_SALT).hexdigest()
+        is_private = self._remember_as(mark) or self._has_lost_secrets
+        return _unpickled, (self._url, self.cache, public_options(self._options), mark * is_private)
 
     def __repr__(self) -> str:
         return f"<Address {self.shown!r}>"
 
 
-def _unpickled(url: str, cache: str | None, public: dict[str, Any], is_private: bool) -> Address:
+def _unpickled(url: str, cache: str | None, public: dict[str, Any], mark: str) -> Address:
     address = Address(url, cache, public)
-    if is_private and (options := _private_options.get(address.identity)):
+    options = _private_options.get(mark) or _private_options.get(address._whereabouts())
+    if mark and options:
         return Address(url, cache, options)
-    address._has_lost_secrets = is_private
+    address._has_lost_secrets = bool(mark)
     return address
 
 

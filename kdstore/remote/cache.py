@@ -59,7 +59,7 @@ class Copies:
                 # If a truncated one were extended, its readers would take its holes for data.
                 if os.lstat(path).st_size != size:
                     os.unlink(path)
-            with suppress(FileExistsError):
+            with suppress(FileExistsError, FileNotFoundError):
                 flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
                 with_descriptor(path, flags, lambda own: os.ftruncate(own, size), mode=0o600)
         except OSError as error:

@@ -35,8 +35,8 @@ class Copy:
         self, address: Address, copies: Copies, descriptor: int, head: Head, start: bytes
     ) -> None:
         """`start` is as much of the file as has been read, in which only the head is checked."""
-        self.address, self.copies, self._head, header = address, copies, head, head.header
-        self._header = header
+        self.address, self.copies, self._head = address.for_one_version(), copies, head
+        self._header = header = head.header
         # A map, unlike a descriptor, counts against no small limit; and it outlives an eviction.
         self._pages = maps.map_file(descriptor, header.file_bytes, address.shown, writable=True)
         content = self._pages.array()
@@ -55,10 +55,15 @@ class Copy:
         edges = np.flatnonzero(np.diff(self._stored_sums == 0, prepend=False, append=False))
         return list(zip(edges[::2].tolist(), edges[1::2].tolist(), strict=True))
 
+    def lacking_bytes(self, ranges: Sequence[tuple[int, int]]) -> int:
+        return BLOCK_BYTES * sum(
+            int(np.count_nonzero(self._stored_sums[a:b] == 0)) for a, b in ranges
+        )
+
     def distrust(self) -> list[tuple[int, int]]:
         """Check the head against the server's, and return the run of all the blocks."""
         offset, self.preview, self._has_piece[:] = self._header.body_offset, b"", False
-        if self._read(0, offset) != self._pages.array()[:offset].tobytes():
+        if self._read(0, offset, fresh=True) != self._pages.array()[:offset].tobytes():
             raise self._mismatch("its header has changed")
         return [(0, self._header.blocks)]
 
@@ -131,9 +136,9 @@ class Copy:
             raise OSError(errno.ENOSPC, cause, self.copies.folder)
         return len(found)
 
-    def _read(self, start: int, stop: int) -> bytes:
+    def _read(self, start: int, stop: int, *, fresh: bool = False) -> bytes:
         try:
-            data = self.address.read(start, stop).data
+            data = self.address.read(start, stop, fresh=fresh).data
         except FileNotFoundError:
             raise self._replaced("is no longer there") from None
         if len(data) != stop - start:
@@ -165,8 +170,8 @@ def fetch(
         return
     copies = next(iter(ranges)).copies
     total, done = sum(end - first for own in ranges.values() for first, end in own), 0
-    if os.path.isdir(copies.folder):
-        system.require_space(copies.folder, total * BLOCK_BYTES)
+    if total > _MOST_REQUEST_BLOCKS and os.path.isdir(copies.folder):
+        system.require_space(copies.folder, sum(x.lacking_bytes(own) for x, own in ranges.items()))
     for count in side_by_side([x for copy, own in ranges.items() for x in copy.transfers(own)]):
         done += count
         report(min(1, done / total))

@@ -35,12 +35,12 @@ class _Passing(Exception):
 
 
 def _hide_secrets(record: logging.LogRecord) -> bool:
-    if isinstance(record.args, tuple):
-        record.args = tuple(without_secrets(x) if type(x) is str else x for x in record.args)
+    if record.exc_info and isinstance(record.exc_info[1], urllib3.exceptions.HeaderParsingError):
+        record.msg, record.args, record.exc_info = "A reply has a malformed header", (), None
     return True
 
 
-# Its warning about a malformed header quotes the URL, and is printed by default.
+# Its warning about a malformed header quotes the URL, and any that the reply redirects to.
 logging.getLogger("urllib3.connection").addFilter(_hide_secrets)
 
 
@@ -104,14 +104,18 @@ class HttpClient:
         target = parse_url(request.moved_to) if request.moved_to else home
         for _ in range(_MOST_REDIRECTS + 1):
             is_home = (target.scheme, target.netloc) == (own.scheme, own.netloc)
-            found = self._get(target, private | public if is_home else public, request)
+            found = self._get(
+                target, private | public if is_home else public, request, target != home
+            )
             if isinstance(found, Reply):
                 self._last_served = time.monotonic()
                 return found._replace(moved_to=None if target == home else target.url)
             target = _redirected(target, found, request.url)
         raise failure(request.url, "the server redirects without end", UNFIT_ANSWER)
 
-    def _get(self, target: Url, headers: dict[str, str], request: Request) -> Reply | str:
+    def _get(
+        self, target: Url, headers: dict[str, str], request: Request, is_moved: bool
+    ) -> Reply | str:
         """Return the reply, or where the server redirects to."""
         try:
             response = self._pool.urlopen(
@@ -125,7 +129,7 @@ class HttpClient:
             )
             try:
                 if not (location := response.get_redirect_location()):
-                    return _reply_in(response, *request[:3])
+                    return _reply_in(response, request, is_moved)
                 response.read(_MOST_REDIRECT_BYTES)  # so that the connection can be used again
                 return location
             finally:
@@ -148,9 +152,9 @@ def _redirected(source: Url, location: str, url: str) -> Url:
     return target._replace(auth=None)
 
 
-def _reply_in(response: Any, url: str, start: int, stop: int) -> Reply:
+def _reply_in(response: Any, request: Request, is_moved: bool) -> Reply:
     """Read a response's body, but only if its headers show it to be what was asked for."""
-    status, headers = response.status, response.headers
+    (url, start, stop), status, headers = request[:3], response.status, response.headers
     answer = f"the server answered with status {status}"
     if status in (408, 429) or status >= 500:
         wait = None
@@ -161,7 +165,7 @@ def _reply_in(response: Any, url: str, start: int, stop: int) -> Reply:
         return Reply(b"", None)
     if status not in (200, 206):
         raise failure(url, answer, _CODES.get(status, UNFIT_ANSWER))
-    if status == 200 and "html" in headers.get("Content-Type", ""):
+    if (status == 200 or is_moved) and "html" in headers.get("Content-Type", ""):
         raise web_page(url)
     if (coding := headers.get("Content-Encoding", "identity").lower()) != "identity":
         raise failure(url, f"the server compresses its reply ({coding!r:.40}); turn that off")

@@ -1,5 +1,6 @@
 """Opens a remote file as a container over its local copy."""
 
+import errno
 import os
 import time
 from collections.abc import Collection, Sequence
@@ -22,6 +23,8 @@ from kdstore.support.errors import FormatError, ReplacedError
 
 # What comes with a header. It holds the top eleven levels of a tree in three dimensions.
 FIRST_BYTES = 128 << 10
+
+_MOST_CREATIONS = 100
 
 
 def digest_at(address: Address) -> bytes | None:
@@ -67,13 +70,14 @@ def fetched(address: Address, features: Collection[str], first_bytes: int) -> Co
         os.pwrite(descriptor, start[: head.header.body_offset], 0)
         return _container(address, copies, descriptor, head, start)
 
-    path, container = copies.path_of(head.digest, head.version), None
-    while container is None:
+    path = copies.path_of(head.digest, head.version)
+    for _ in range(_MOST_CREATIONS):
         copies.create(path, head.header.file_bytes)
         with suppress(FileNotFoundError):  # or has just removed it
-            container = copies.open(path, opened)
-    copies.note_growth()
-    return container
+            if container := copies.open(path, opened):
+                copies.note_growth()
+                return container
+    raise OSError(errno.EIO, "the cache does not keep its files; choose another folder", path)
 
 
 def _container(

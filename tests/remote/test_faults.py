@@ -177,6 +177,35 @@ def test_a_redirect_is_remembered_until_its_target_fails(server, local, cold):
     assert_same(tree.query(X), local.query(X))
 
 
+@pytest.mark.parametrize("size", [100, 10**7])
+def test_a_redirect_to_a_login_page_is_named_and_forgotten(site, server, local, cold, size):
+    (site / "login").write_bytes(b"<html>".ljust(size))
+    tree = cold("a.kds")
+    server.mischief = lambda h, x: (
+        h.answer(x, Content_Type="text/html")
+        if "login" in x.path
+        else h.reply(302, Location="/login")
+    )
+    with pytest.raises(OSError, match="login page"):
+        tree.query(X)
+    server.mischief = lambda *_: False
+    assert_same(tree.query(X), local.query(X))
+
+
+def test_verify_asks_the_url_itself_and_not_where_it_led(server, local, cold):
+    server.mischief = lambda h, x: "moved" in x.path and h.reply(302, Location="/a.kds")
+    tree, server.mischief = cold("moved.kds"), lambda *_: False
+    with pytest.raises(ReplacedError, match="no longer there"):
+        tree.verify()
+
+
+def test_an_outage_is_not_taken_for_a_refusal(server, cold):
+    server.mischief = lambda h, x: h.reply(403 if "manifest" in x.path else 500)
+    with pytest.raises(OSError, match="status 500") as caught:
+        cold("a.kds")
+    assert type(caught.value) is OSError
+
+
 @pytest.mark.parametrize("place", [60, 4000, 500_000, -1])
 def test_verify_reads_the_servers_file_and_not_the_cache(site, local, cold, place):
     (tree := cold("a.kds")).verify()

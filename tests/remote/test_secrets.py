@@ -95,6 +95,15 @@ def test_a_pickle_lacks_the_options_secrets_but_this_process_remembers_them(
     assert_same(pickle.loads(pickled).query([0.9, 0.9]), local.query([0.9, 0.9]))
 
 
+def test_a_pickle_gets_its_own_credentials_and_not_the_latest(server, local):
+    url = f"{server.url}/a.kds"
+    pickled = pickle.dumps(kdstore.open(url, storage_options=OPTIONS))
+    pickle.dumps(kdstore.open(url, storage_options={"headers": {"X-Key": "another's"}}))
+    server.taken()
+    pickle.loads(pickled).query([0.5, 0.5])
+    assert {x.headers["X-Key"] for x in server.taken()} == {SECRET}
+
+
 def test_tokens_that_change_leave_few_connections(server, local):
     before = len(os.listdir("/proc/self/fd"))
     for number in range(60):
@@ -104,13 +113,15 @@ def test_tokens_that_change_leave_few_connections(server, local):
 
 
 def test_a_malformed_header_or_command_shows_no_url_whole(server, local, caplog, capsys):
-    server.mischief = lambda h, x: h.answer(x, **{"Not a name": 1})
-    kdstore.open(url := signed(server, "a.kds"))
+    server.mischief = lambda h, x: h.answer(x, **{"Not a name": 1, "Location": h.path})
+    kdstore.open(signed(server, "a.kds"))
+    assert "malformed header" in caplog.text
+    url = signed(server, "o'hare.kds")
     for words in (["info", "a.kds", url], [url], ["query", "a.kds", "-k", url]):
         with pytest.raises(SystemExit):
             main(words)
     shown = caplog.text + capsys.readouterr().err
-    assert (shown.count(":" + server.url.rpartition(":")[2]), SECRET in shown) == (4, False)
+    assert (shown.count(":" + server.url.rpartition(":")[2]), SECRET in shown) == (3, False)
 
 
 def test_a_proxy_in_the_environment_is_used(site, server, local, monkeypatch):
