@@ -25,44 +25,57 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND CMAKE_CXX_COMPILER_ID MATCHES "Clang")
   endif()
 endif()
 
-# The slowest to compile come first.
-set(sources
+# Compiled for each instruction set. The slowest come first.
+set(kernel_sources
   search/nearest.cpp search/range.cpp search/linking.cpp search/pair_count.cpp build/build.cpp
-  base/blocks.cpp base/body.cpp base/grid.cpp base/integers.cpp base/job.cpp base/map.cpp
-  base/exact_sum.cpp base/fetch_list.cpp base/rising.cpp base/texts.cpp base/watch.cpp
-  tree/columns.cpp tree/coordinates.cpp tree/directory.cpp tree/encoded_points.cpp tree/fit.cpp
-  tree/key_table.cpp tree/leaf_reader.cpp tree/lookup.cpp tree/row_places.cpp tree/segment.cpp
-  tree/snapshot.cpp tree/tree.cpp
-  build/column_packer.cpp build/leaf_packer.cpp build/packer.cpp build/route.cpp build/small.cpp
-  build/summaries.cpp
-  search/best.cpp search/neighbourhood.cpp search/packet.cpp search/ranking.cpp search/sieve.cpp
-  search/batch.cpp search/forest.cpp search/given.cpp search/neighbour.cpp search/weights.cpp
-  search/screen.cpp search/slot_keys.cpp search/sink.cpp search/listing.cpp search/aggregate.cpp
-  search/normals.cpp search/clusters.cpp search/needs.cpp search/prefetch.cpp search/reach.cpp
-  bind/arguments.cpp bind/engine.cpp bind/interpreter.cpp bind/lines.cpp bind/module.cpp
-  bind/nearest.cpp bind/pairs.cpp bind/ranges.cpp bind/reading.cpp bind/rows.cpp bind/segments.cpp
-  bind/storage.cpp bind/texts.cpp bind/values.cpp bind/writing.cpp bind/cells.cpp bind/packing.cpp
-  bind/filters.cpp bind/neighbourhoods.cpp)
+  search/packet.cpp search/aggregate.cpp search/batch.cpp search/best.cpp search/given.cpp
+  search/listing.cpp search/neighbourhood.cpp search/normals.cpp search/ranking.cpp
+  search/screen.cpp search/sieve.cpp search/sink.cpp search/slot_keys.cpp
+  base/blocks.cpp base/grid.cpp base/integers.cpp
+  tree/coordinates.cpp tree/directory.cpp tree/encoded_points.cpp tree/fit.cpp tree/leaf_reader.cpp
+  tree/lookup.cpp tree/segment.cpp
+  build/column_packer.cpp build/leaf_packer.cpp build/packer.cpp build/summaries.cpp
+  bind/module.cpp)
 
-# Everything is compiled three times, and these gain nothing from slower compiling.
-set_source_files_properties(base/fetch_list.cpp search/needs.cpp search/prefetch.cpp
-  base/job.cpp base/map.cpp base/watch.cpp tree/snapshot.cpp
-  bind/engine.cpp bind/module.cpp bind/pairs.cpp bind/ranges.cpp bind/segments.cpp bind/storage.cpp
-  bind/neighbourhoods.cpp PROPERTIES COMPILE_OPTIONS -O1)
+# Compiled once for them all, as they have no vector code. The first gain nothing from -O3 either.
+set(plumbing_sources
+  base/fetch_list.cpp base/job.cpp base/map.cpp base/watch.cpp tree/snapshot.cpp
+  search/needs.cpp search/prefetch.cpp
+  bind/engine.cpp bind/neighbourhoods.cpp bind/pairs.cpp bind/ranges.cpp bind/segments.cpp
+  bind/storage.cpp)
+set_source_files_properties(${plumbing_sources} PROPERTIES COMPILE_OPTIONS -O1)
+add_library(shared OBJECT ${plumbing_sources}
+  base/body.cpp base/exact_sum.cpp base/rising.cpp base/texts.cpp
+  tree/columns.cpp tree/key_table.cpp tree/row_places.cpp tree/tree.cpp
+  build/route.cpp build/small.cpp
+  search/clusters.cpp search/forest.cpp search/neighbour.cpp search/reach.cpp search/weights.cpp
+  bind/arguments.cpp bind/cells.cpp bind/filters.cpp bind/interpreter.cpp bind/lines.cpp
+  bind/nearest.cpp bind/packing.cpp bind/reading.cpp bind/rows.cpp bind/texts.cpp bind/values.cpp
+  bind/writing.cpp)
+set_target_properties(shared PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+target_compile_definitions(shared PRIVATE KD_SHARED_BY_KERNELS)
 
-function(add_kernels name)
-  nanobind_add_module(${name} NOMINSIZE FREE_THREADED NB_DOMAIN kdstore ${keep_symbols} ${sources})
+function(set_compiling name first_header)
   target_include_directories(${name} PRIVATE .)
   # For most files, reading these takes longer than compiling the rest.
-  target_precompile_headers(${name} PRIVATE base/simd.hpp
+  target_precompile_headers(${name} PRIVATE ${first_header}
     <atomic> <chrono> <cmath> <functional> <memory> <mutex> <string> <thread> <vector>)
-  target_compile_definitions(${name} PRIVATE KD_MODULE_NAME=${name})
   # A fused multiply-add rounds differently, and answers must be the same bits on every CPU.
   target_compile_options(${name} PRIVATE -ffp-contract=off -fno-math-errno -Wall -Wextra ${ARGN})
   # GCC takes the deliberately undefined lanes in its own intrinsics for mistakes.
   target_compile_options(${name} PRIVATE
     $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized -Wno-psabi>)
+endfunction()
+
+function(add_kernels name)
+  nanobind_add_module(${name} NOMINSIZE FREE_THREADED NB_DOMAIN kdstore ${keep_symbols}
+    ${kernel_sources})
+  set_compiling(${name} base/simd.hpp ${ARGN})
+  target_compile_definitions(${name} PRIVATE KD_MODULE_NAME=${name})
   target_link_libraries(${name} PRIVATE Threads::Threads Python::NumPy)
+  get_target_property(libraries ${name} LINK_LIBRARIES)
+  target_link_libraries(shared PRIVATE ${libraries})  # for their headers
+  target_link_libraries(${name} PRIVATE shared)
   install(TARGETS ${name} LIBRARY DESTINATION kdstore/_native)
 endfunction()
 
@@ -106,3 +119,4 @@ elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
 else()
   add_kernels(baseline)
 endif()
+set_compiling(shared bind/arrays.hpp ${baseline_flags})

@@ -15,7 +15,6 @@ from kdstore.building.new_columns import require_few_columns
 from kdstore.building.one_file import build_in_memory
 from kdstore.building.options import Options
 from kdstore.format.geometry import Geometry
-from kdstore.format.schema import default_leafsize
 from kdstore.format.shape import Shape
 from kdstore.index.contents import Contents
 from kdstore.index.segment import Segment
@@ -81,7 +80,8 @@ def _of_points(points: Array, geometry: Geometry, options: Options) -> Snapshot 
         if (columns := _copied_columns(options.columns, n)) is None:
             return None
         options = options._replace(columns=columns)
-    depth = Shape.fitting(n, options.leafsize or default_leafsize(geometry.dims)).depth
+    style = options.style(searched.dtype, geometry.dims)
+    depth = Shape.fitting(n, style.leafsize).depth
     native = kernels.Segment.built(searched, degrees, depth, options.split == "cycle")
     engine = kernels.Engine.of_one_segment(
         LateGate(geometry, n), IN_MEMORY, geometry.kernel_arguments(), n, native
@@ -92,7 +92,9 @@ def _of_points(points: Array, geometry: Geometry, options: Options) -> Snapshot 
         settled = options._replace(reading=ReadOptions(), boxsize=None, geometry=geometry)
         return Contents.of_segment(Segment(build_in_memory(points, settled)))
 
-    return Snapshot(engine, geometry, n, describe)
+    snapshot = Snapshot(engine, geometry, n, describe)
+    snapshot.known_style = style
+    return snapshot
 
 
 def _copied_columns(columns: dict[Any, Any], n: int) -> dict[Any, Any] | None:

@@ -111,7 +111,7 @@ class NewPoints:
         return files
 
     def in_place(self, shares: Shares) -> Block | None:
-        """Return the whole input, if it is an array that can be indexed as it lies."""
+        """Return the whole input, if it is an array that can be indexed in one piece."""
         assert self._first is not None
         table, geometry = self._first.points, self.geometry
         if not (
@@ -121,18 +121,20 @@ class NewPoints:
             and table.dtype == self.dtype
             and table.flags.c_contiguous
             and table.flags.aligned
-            and not (geometry.spherical or geometry.boxsize)
+            and not geometry.boxsize
         ):
             return None
         worst = kernels.worst_magnitude(table, self._options.workers)
         if worst == kernels.UNUSABLE:
             return None
-        self.extreme = worst == kernels.EXTREME
         self._add_columns(self._first)
-        self.rows_read = len(table)
-        return Block(
-            table, None, np.arange(self.first_row, self.n) if self.first_row else range(self.n)
-        )
+        if geometry.spherical:
+            with self._naming_the_file():
+                block = self._clean(table)
+        else:
+            self.extreme, self.rows_read = worst == kernels.EXTREME, len(table)
+            block = Block(table, None, range(self.first_row, self.n))
+        return block._replace(rows=block.row_numbers()) if self.first_row else block
 
     def blocks(self, shares: Shares) -> Iterator[Block]:
         first, self._first = iter([self._first] if self._first else []), None
@@ -223,11 +225,14 @@ class NewPoints:
         points = as_floats(
             array, "data", exact, may_round=options.dtype is not None, first_row=first
         )
-        # Another thread could change the caller's array after it has been checked.
-        if not is_checked and np.may_share_memory(points, array):
+        # Another thread could change the caller's array after it has been checked. Degrees are
+        # copied as they are checked.
+        if not (is_checked or self.geometry.spherical) and np.may_share_memory(points, array):
             points = points.copy()
         skip = is_checked or options.reading.skip_invalid
-        points, kept = checked_rows(points, self.geometry, "data", first, skip=skip)
+        points, kept = checked_rows(
+            points, self.geometry, "data", first, skip=skip, workers=options.workers
+        )
         places: Ints | range = (
             range(first, self.rows_read) if kept is None else first + np.flatnonzero(kept)
         )

@@ -306,6 +306,29 @@ def test_a_deleted_region_is_not_scanned(rng):
     assert 200 <= effort(less).leaves_scanned < 200 * len(gone) / 25 / 10
 
 
+@pytest.mark.parametrize("kind", ["float64", "float32", "packed", "sphere"])
+def test_the_boxes_round_a_deleted_region_shrink_and_lose_no_point(rng, tmp_path, kind):
+    data, queries = rng.uniform(-40, 40, (60_000, 2)), rng.uniform(-20, 20, (300, 2))
+    data = data.round(3) if kind == "packed" else data.astype(kind if "float" in kind else float)
+    options = {"coords": "lonlat"} if kind == "sphere" else {}
+    gone = (np.hypot(*data.T) < 15) | (rng.random(len(data)) < 0.03)
+    whole = kdstore.build(data, tmp_path / "a", folder=True, **options)
+    holed = kdstore.update(whole, delete=np.flatnonzero(gone))
+    assert holed.segments[0].n_deleted == gone.sum()
+    halved = rng.random(len(data)) < 0.5
+    for tree, live in ((holed.where(halved), halved & ~gone), (holed, ~gone)):
+        fresh = KDTree(np.where(live[:, None], data, np.nan), invalid="skip", **options)
+        assert_same(tree.query(queries, 3), fresh.query(queries, 3))
+        assert_same(tree.query_self(), fresh.query_self())
+        assert_same(tree.count_radius(queries, 9), fresh.count_radius(queries, 9))
+    scanned = [effort(x).leaves_scanned for x in (holed, fresh)]
+    for tree in (holed, fresh):
+        tree.query(queries[:200] / 3)
+    assert effort(holed).leaves_scanned - scanned[0] < 1.5 * (
+        effort(fresh).leaves_scanned - scanned[1]
+    )
+
+
 def test_a_folder_of_shards_changes_by_little(rng, tmp_path):
     data = rng.random((30_000, 2))
     writer, labels = kdstore.ShardWriter(tmp_path, 2), strips(data, 10)

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "base/simd.hpp"
+#include "base/basics.hpp"
 
 namespace kd {
 

@@ -6,8 +6,8 @@
 #include <stdexcept>
 #include <string>
 
+#include "base/basics.hpp"
 #include "base/job.hpp"
-#include "base/simd.hpp"
 
 namespace kd {
 

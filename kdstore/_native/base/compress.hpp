@@ -77,19 +77,4 @@ KD_INLINE double* compress(const Lanes& lanes, unsigned bits, double* out) {
   return compress(values, bits, out);
 }
 
-#if defined(__AVX512F__)
-// As compress, but touches only the chosen values and their destinations.
-template <class T>
-KD_INLINE void compress_exactly(const T* in, unsigned bits, T* out) {
-  const __mmask8 filled = (1u << count_bits(bits)) - 1;
-  if constexpr (sizeof(T) == 8) {
-    const __m512i values = _mm512_maskz_loadu_epi64(bits, in);
-    _mm512_mask_storeu_epi64(out, filled, _mm512_maskz_compress_epi64(bits, values));
-  } else {
-    const __m256i values = _mm256_maskz_loadu_epi32(bits, in);
-    _mm256_mask_storeu_epi32(out, filled, _mm256_maskz_compress_epi32(bits, values));
-  }
-}
-#endif
-
 }  // namespace kd

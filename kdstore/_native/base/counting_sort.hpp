@@ -4,8 +4,8 @@
 #include <utility>
 #include <vector>
 
+#include "base/basics.hpp"
 #include "base/job.hpp"
-#include "base/simd.hpp"
 
 namespace kd {
 

@@ -3,8 +3,8 @@
 
 #include <utility>
 
+#include "base/basics.hpp"
 #include "base/buffer.hpp"
-#include "base/simd.hpp"
 
 namespace kd {
 

@@ -1,7 +1,7 @@
 // A sum of doubles that is rounded only once, and so does not depend on their order.
 #pragma once
 
-#include "base/simd.hpp"
+#include "base/basics.hpp"
 
 namespace kd {
 

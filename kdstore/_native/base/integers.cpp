@@ -1,5 +1,7 @@
 #include "base/integers.hpp"
 
+#include "base/longs.hpp"
+
 namespace kd {
 namespace {
 
@@ -64,7 +66,7 @@ void Integers::read_block(u64 number, u64* out, bool more_follow) const {
   const Block block = checked_block(number);
   if (more_follow) fetch_ahead(block.run.bits, block.run.width * kBlock / 8 + 16);
   const size_t count = count_in(number);
-  block.run.for_each_eight(count, [out](const Longs& x, size_t at) { x.store(out + at); });
+  for_each_eight(block.run, count, [out](const Longs& x, size_t at) { x.store(out + at); });
   for (size_t i = 0; block.slope && i < count; ++i) out[i] += u64(u32(i)) * u32(block.slope);
 }
 

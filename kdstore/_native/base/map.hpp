@@ -7,7 +7,7 @@
 // The caller is attached to the interpreter, which keeps a fork from cutting in.
 #pragma once
 
-#include "base/simd.hpp"
+#include "base/basics.hpp"
 
 namespace kd {
 

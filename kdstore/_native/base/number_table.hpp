@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "base/simd.hpp"
+#include "base/basics.hpp"
 
 namespace kd {
 

@@ -5,7 +5,7 @@
 #include <functional>
 #include <vector>
 
-#include "base/simd.hpp"
+#include "base/basics.hpp"
 
 namespace kd {
 

@@ -1,11 +1,9 @@
 // Segments: over a file's body, or built from a few points.
-#include "base/compress.hpp"
 #include "bind/arguments.hpp"
 #include "bind/values.hpp"
 #include "build/build.hpp"
 #include "tree/leaf_reader.hpp"
 #include "tree/row_places.hpp"
-#include "tree/sphere.hpp"
 
 namespace kd {
 namespace {
@@ -173,17 +171,19 @@ void spread_bits(const Segment& segment, Span<const u8> by_slot, Span<u8> by_row
       segment.body,
       [&](Job& job) {
         job.for_each_slice(segment.slots(), 1 << 16, [&](size_t first, size_t end) {
-          u64 rows[kBlock + kLanes];
+          u64 rows[kBlock];
           for (; first < end; first += kBlock) {
             const size_t size = std::min(kBlock, end - first);
             const u8* bits = by_slot.data() + first / 8;
             if (!(load_word(bits) | load_word(bits + 8))) continue;
             tree.read_rows(first, size, rows);
-            u64* chosen = rows;
-            for (size_t i = 0; i < size; i += kLanes) {
-              chosen = compress(rows + i, bits[i / 8] & first_bits(size - i), chosen);
+            for (size_t at = 0; at < size; at += 64) {
+              u64 chosen = load_word(bits + at / 8) & first_bits(size - at);
+              for (; chosen; chosen &= chosen - 1) {
+                const u64 row = rows[at + lowest_bit(chosen)];
+                out[row / 64] |= u64{1} << row % 64;
+              }
             }
-            for (const u64* row = rows; row < chosen; ++row) out[*row / 64] |= u64{1} << *row % 64;
           }
         });
       },

@@ -1,48 +1,27 @@
-// Median splits, in two stages. At first the points stay where the caller has them, and only a list
-// of their places is split. Then a node's points are copied into columns, and each split moves
-// them to its children's part of a second buffer; the buffers alternate so that the leaves end in
-// the tree itself.
+// Median splits, in two stages. The points stay where the caller has them until their leaves are
+// known, and only their keys and places are moved. The first stage splits large nodes. The second,
+// which is here, gives each resulting block finer keys and builds all of it within the cache.
 //
 // Both keep the points' order, which puts the lowest rows of equal points in the leftmost leaf.
 #include "build/build.hpp"
 
-#include <numeric>
-#include <vector>
-
-#include "base/buffer.hpp"
-#include "build/partition.hpp"
-#include "build/sides.hpp"
-#include "build/split_axis.hpp"
+#include "build/large_nodes.hpp"
 
 namespace kd {
 namespace {
 
-// Smaller nodes are not worth a thread, nor a check for interruption.
-constexpr u64 kLargeNode = 1 << 14;
-
-// A node this small gets a second buffer of its thread's own; a larger one borrows its sibling's
-// part of the tree.
-constexpr size_t kBlockPointBytes = 4 << 20;
-
-// From this many dimensions only leaves are copied: fetching one coordinate a level is cheaper
-// than moving them all.
-constexpr int kManyDims = 8;
-
-// Progress is counted in finished subtrees of this height.
-constexpr int kReportedLevels = 8;
+// A block stays in the L2 cache. A small tree is one block, which saves giving it keys twice.
+constexpr u64 kMostInBlock = 4096, kMostInOnlyBlock = 16384;
 
 // Copies the points at place_of(0) to place_of(count - 1) into columns `stride` apart.
 template <class T, class PlaceOf>
-void copy_to_columns(PointRows source, PlaceOf place_of, size_t count, int dims, T* columns,
-                     size_t stride) {
-  constexpr size_t kAtOnce = 4, kAhead = 64;
+KD_INLINE void copy_to_columns(PointRows source, PlaceOf place_of, size_t count, int dims,
+                               T* columns, size_t stride) {
+  constexpr size_t kAtOnce = 4;
   size_t i = 0;
   for (; i + kAtOnce <= count; i += kAtOnce) {
     const T* points[kAtOnce];
-    for (size_t j = 0; j < kAtOnce; ++j) {
-      points[j] = source.at<T>(place_of(i + j));
-      if (i + kAtOnce + kAhead <= count) __builtin_prefetch(source.at<T>(place_of(i + j + kAhead)));
-    }
+    for (size_t j = 0; j < kAtOnce; ++j) points[j] = source.at<T>(place_of(i + j));
     for (int axis = 0; axis < dims; ++axis) {
       const T values[kAtOnce] = {points[0][axis], points[1][axis], points[2][axis],
                                  points[3][axis]};
@@ -56,241 +35,163 @@ void copy_to_columns(PointRows source, PlaceOf place_of, size_t count, int dims,
 }
 
 template <class T, class Row>
-class Builder {
+class BlockBuilder {
  public:
-  Builder(const Arrays& tree, Subtree root, PointRows source, Magnitude worst, bool cycle_axes,
-          Job& job)
-      : tree_(tree),
-        root_(node_at(root.level, root.node)),
-        source_(source),
-        worst_(worst),
-        cycle_axes_(cycle_axes),
-        block_count_(tree.dims >= kManyDims ? 0 : kBlockPointBytes / (tree.dims * sizeof(T))),
-        job_(job) {}
+  BlockBuilder(const Build<T, Row>& build, const BuildNode& block, bool are_scattered)
+      : build_(build),
+        tree_(build.tree),
+        source_(build.source),
+        width_(std::min(tree_.dims, Keying::kMostWidth)),
+        most_(block.level < tree_.depth ? block.count + 1 : 0),
+        // The block, and then two nodes of each level.
+        room_(3 * most_ + 3 * kLanes * (tree_.depth - block.level + 1)),
+        keys_(kKeysAtOnce + room_ * width_),
+        places_(room_),
+        gathered_points_(are_scattered && tree_.dims == width_ ? most_ * width_ : 0),
+        gathered_rows_(gathered_points_.get() ? most_ : 0),
+        ties_(build_.source, tree_.dims, build.job) {}
 
-  void build() const {
-    std::vector<BuildNode> nodes = {root_};
-    job_.for_each_slice(root_.count, 64 * kLargeNode, [&](size_t begin, size_t end) {
-      std::iota(root_.rows + begin, root_.rows + end, Row(begin));
-    });
-    while (worth_splitting_together(nodes)) nodes = split_together(nodes);
-    job_.run(nodes.size(), [&](Tasks& tasks) {
-      const u64 most = nodes[0].count + 1;
-      Workspace workspace(most, std::min(most, block_count_), tree_.dims);
-      for (size_t i; tasks.take(i);) build_from_places(nodes[i], workspace);
-    });
+  // Its part of the rows holds the places of its points.
+  void build(const BuildNode& block) {
+    const Row* places = build_.rows_of(block);
+    if (block.level == tree_.depth) return write_leaf(block, places);
+    if (gathered_points_.get()) {
+      gather(places, block.count);
+      std::iota(places_.get(), places_.get() + block.count, Row{0});
+    } else {
+      std::copy_n(places, block.count, places_.get());
+    }
+    split_anew(block, columns_at(0), block.count + kLanes);
   }
 
  private:
-  // Until its points are copied, `rows` holds their places and `columns` is free for other use.
-  struct BuildNode {
-    int level;
-    u64 index, count;
-    T* columns;
-    Row* rows;
-
-    operator Columns<T, Row>() const { return {columns, rows, count}; }
-  };
-
-  struct Workspace {
-    Workspace(u64 count, u64 block_count, int dims)
-        : values(count + kLanes),
-          goes_left(count / kLanes + 1),
-          spare_points(block_count * dims),
-          spare_rows(std::max(count / 2 + 1, block_count)) {}
-    Buffer<double> values;
-    Buffer<u8> goes_left;
-    Buffer<T> spare_points;
-    Buffer<Row> spare_rows;
-  };
-
-  BuildNode node_at(int level, u64 index) const {
-    const u64 begin = tree_.start(level, index);
-    return {level, index, tree_.start(level, index + 1) - begin, tree_.leaf_points<T>(begin),
-            static_cast<Row*>(tree_.rows) + begin};
-  }
-  BuildNode child(const BuildNode& node, int side) const {
-    return node_at(node.level + 1, 2 * node.index + side);
+  Columns<Row> columns_at(size_t used) const {
+    return {&keys_[kKeysAtOnce + used], room_, &places_[used]};
   }
 
-  // Near the root there are too few nodes to share out evenly, so threads share each level's pass
-  // over the source.
-  bool worth_splitting_together(const std::vector<BuildNode>& nodes) const {
-    const size_t workers = job_.workers();
-    const bool enough = nodes.size() >= (nodes.size() % workers ? 4 : 2) * workers;
-    return workers > 1 && !enough && nodes[0].count > kLargeNode && nodes[0].level < tree_.depth;
+  // Makes a copy of the points their source, so that their pages are looked up only once.
+  void gather(const Row* places, size_t count) {
+    constexpr size_t kAhead = 32;
+    const PointRows source = source_;
+    T* const points = gathered_points_.get();
+    u64* const rows = gathered_rows_.get();
+    const auto copy = [&](int dims) KD_INLINE_LAMBDA {
+      for (size_t i = 0; i < count; ++i) {
+        const T *coming = source.at<T>(places[std::min(i + kAhead, count - 1)]),
+                *point = source.at<T>(places[i]);
+        __builtin_prefetch(coming), __builtin_prefetch(coming + dims - 1);
+        for (int axis = 0; axis < dims; ++axis) points[i * dims + axis] = point[axis];
+        rows[i] = source.row(places[i]);
+      }
+    };
+    width_ == 2 ? copy(2) : width_ == 3 ? copy(3) : copy(width_);
+    build_.source = {reinterpret_cast<const u8*>(points), std::ptrdiff_t(width_ * sizeof(T)),
+                     reinterpret_cast<const u8*>(rows), sizeof(u64)};
   }
 
-  std::vector<BuildNode> split_together(const std::vector<BuildNode>& nodes) const {
-    std::vector<int> axes;
-    std::vector<BuildNode> children;
-    for (const BuildNode& node : nodes) {
-      axes.push_back(axis_from_places(node));
-      children.insert(children.end(), {child(node, 0), child(node, 1)});
-    }
-    // The nodes' points are interleaved in the source, so their runs are taken side by side.
-    const u64 most = nodes[0].count + 1, run = std::max<u64>(256, kLargeNode / nodes.size());
-    job_.for_each_slice(most, run, [&](size_t begin, size_t end) {
-      for (size_t i = 0; i < nodes.size(); ++i) fetch_run(nodes[i], axes[i], begin, end);
-    });
-    job_.run(nodes.size(), [&](Tasks& tasks) {
-      Workspace workspace(most, 0, 0);
-      for (size_t i; tasks.take(i);) split_places(nodes[i], axes[i], workspace);
-    });
-    return children;
+  KD_NOINLINE void split_anew(const BuildNode& node, const Columns<Row> points, size_t used) {
+    if (!node.count) return split_nothing(node);
+    const Keying keying = build_.keying_for(node, points.places);
+    keying.write<T>(build_.source, points, node.count);
+    split(node, points, keying, used);
   }
 
-  void build_from_places(const BuildNode& node, Workspace& workspace) const {
-    if (node.level == tree_.depth) return copy_points(node, node);
-    if (node.count <= block_count_) {
-      return build_block(node, workspace.spare_points.get(), workspace);
-    }
-    const int axis = axis_from_places(node);
-    for (u64 begin = 0; begin < node.count; begin += kLargeNode) {
-      if (begin) job_.poll();
-      fetch_run(node, axis, begin, begin + kLargeNode);
-    }
-    split_places(node, axis, workspace);
-    BuildNode smaller = child(node, 0), larger = child(node, 1);
-    if (smaller.count > larger.count) std::swap(smaller, larger);
-    if (block_count_ && smaller.level < tree_.depth) {
-      build_block(smaller, larger.columns, workspace);  // its sibling's part is still empty
-    } else {
-      build_from_places(smaller, workspace);
-    }
-    build_from_places(larger, workspace);
-    report(node);
+  void split_nothing(const BuildNode& node) const {
+    if (node.level == tree_.depth) return;
+    build_.record_split(node, node.level % tree_.dims, 0);
+    for (const int side : {0, 1}) split_nothing(build_.child(node, side));
   }
 
-  void build_block(const BuildNode& node, T* spare_points, Workspace& workspace) const {
-    const BuildNode block = buffered(node, 0, spare_points, workspace);
-    copy_points(node, block);
-    build_from_columns(block, spare_points, workspace);
+  // `used` is how much of the buffers its ancestors have taken.
+  void split(const BuildNode& node, const Columns<Row> points, const Keying& keying, size_t used) {
+    if (!node.count) return split_nothing(node);
+    const int column = keying.column_for(points, node.count, node.level);
+    if (KD_UNLIKELY(column == Keying::kTooCoarse)) return split_anew(node, points, used);
+    const BuildNode left = build_.child(node, 0), right = build_.child(node, 1);
+    const Key* keys = points.column(column);
+    mark_sides(keys, node.count, key_at_rank(keys, node.count, node.count / 2), goes_left_, tied_);
+    const int axis = keying.axis_of(column);
+    build_.record_split(
+        node, axis, ties_.settle(points.places, node.count, axis, left.count, goes_left_, tied_));
+    const Columns<Row> lefts = columns_at(used);
+    const Columns<Row> rights = columns_at(used + left.count + kLanes);
+    const bool are_leaves = left.level == tree_.depth;
+    partition<false>(points, are_leaves ? 0 : width_, node.count, left.count, goes_left_, lefts,
+                     rights);
+    if (are_leaves) return write_leaf(left, lefts.places), write_leaf(right, rights.places);
+    used += node.count + 2 * kLanes;
+    split(left, lefts, keying, used), split(right, rights, keying, used);
   }
 
-  int axis_from_places(const BuildNode& node) const {
-    const int cycled = node.level % tree_.dims;
-    if (cycle_axes_ || !node.count) return cycled;
-    return widest_axis<T>(source_, node.rows, node.count, tree_.dims, {cycled});
-  }
-
-  // Puts one coordinate of a run of the node's points in its first column.
-  void fetch_run(const BuildNode& node, int axis, u64 begin, u64 end) const {
-    if (begin >= node.count) return;
-    const u64 count = std::min(end, node.count) - begin;
-    const auto place_of = [places = node.rows + begin](size_t i) { return places[i]; };
-    copy_to_columns(source_.from_axis<T>(axis), place_of, count, 1, node.columns + begin, 0);
-    require_as_found(node.columns + begin, count);
-  }
-
-  void split_places(const BuildNode& node, int axis, Workspace& workspace) const {
-    const BuildNode left = child(node, 0), right = child(node, 1);
-    const auto value_of = [&](size_t i, int other) { return source_.at<T>(node.rows[i])[other]; };
-    split_at_median(node, axis, node.columns, value_of, left.count, workspace);
-    Row* spare = workspace.spare_rows.get();
-    partition<T, Row>(node, 0, workspace.goes_left.get(), left, {nullptr, spare, right.count});
-    std::copy_n(spare, right.count, right.rows);
-  }
-
-  void copy_points(const BuildNode& from, const BuildNode& to) const {
+  void write_leaf(const BuildNode& leaf, const Row* places) {
     // A leaf may be of any size, so it goes in pieces, with a check for interruption between them.
     constexpr int kBand = 64;
-    for (int axis = 0; axis < tree_.dims; axis += kBand) {
-      for (u64 begin = 0; begin < from.count; begin += kLargeNode) {
-        if (axis || begin) job_.poll();
-        const auto place_of = [places = from.rows + begin](size_t i) { return places[i]; };
+    T* const columns = tree_.leaf_points<T>(leaf.begin);
+    for (int first = 0; first < tree_.dims; first += kBand) {
+      for (u64 begin = 0; begin < leaf.count; begin += kMostInBlock) {
+        if (first || begin) build_.job.poll();
         copy_to_columns(
-            source_.from_axis<T>(axis), place_of, std::min(kLargeNode, from.count - begin),
-            std::min(kBand, tree_.dims - axis), to.columns + axis * to.count + begin, to.count);
+            {build_.source.first + first * sizeof(T), build_.source.stride},
+            [=](size_t i) { return places[begin + i]; }, std::min(kMostInBlock, leaf.count - begin),
+            std::min(kBand, tree_.dims - first), columns + first * leaf.count + begin, leaf.count);
       }
     }
-    for (u64 i = 0; i < from.count; ++i) to.rows[i] = source_.row(from.rows[i]);
-    require_as_found(to.columns, to.count * tree_.dims);
+    const PointRows source = build_.source;
+    Row* const rows = build_.rows_of(leaf);
+    for (u64 i = 0; i < leaf.count; ++i) rows[i] = source.row(places[i]);
   }
 
-  void require_as_found(const T* copied, size_t count) const {
-    if (worst_magnitude(copied, count) > worst_) fail_changed_input();
-  }
-
-  // On every second level, siblings lie in the second buffer: always at its start, which is cached.
-  KD_INLINE BuildNode buffered(BuildNode node, u64 offset, T* spare_points,
-                               const Workspace& workspace) const {
-    if ((tree_.depth - node.level) & 1) {
-      node.columns = spare_points + offset * tree_.dims;
-      node.rows = workspace.spare_rows.get() + offset;
-    }
-    return node;
-  }
-
-  void build_from_columns(const BuildNode& node, T* spare_points, Workspace& workspace) const {
-    const int dims = tree_.dims;
-    int axis = node.level % dims;
-    if (!cycle_axes_ && node.count) axis = widest_axis(node.columns, node.count, dims, {axis});
-    const BuildNode left = buffered(child(node, 0), 0, spare_points, workspace);
-    const BuildNode right = buffered(child(node, 1), left.count, spare_points, workspace);
-    const auto value_of = [&](size_t i, int other) { return node.columns[other * node.count + i]; };
-    split_at_median(node, axis, node.columns + axis * node.count, value_of, left.count, workspace);
-    const u8* goes_left = workspace.goes_left.get();
-    // A constant lets the compiler unroll the loop over columns.
-    if (dims == 2) {
-      partition<T, Row>(node, 2, goes_left, left, right);
-    } else if (dims == 3) {
-      partition<T, Row>(node, 3, goes_left, left, right);
-    } else {
-      partition<T, Row>(node, dims, goes_left, left, right);
-    }
-    if (left.level < tree_.depth) {
-      build_from_columns(left, spare_points, workspace);
-      build_from_columns(right, spare_points, workspace);
-    }
-    report(node);
-  }
-
-  // Records the node's split, and marks the points that go to its left child.
-  template <class ValueOf>
-  void split_at_median(const BuildNode& node, int axis, const T* values, ValueOf value_of,
-                       u64 left_count, Workspace& workspace) const {
-    const bool large = node.count * tree_.dims > kLargeNode;
-    Ranked median = {0, 0};
-    if (node.count) {
-      if (large) job_.poll();
-      median = select(values, node.count, node.count / 2, workspace.values.get());
-      if (large) job_.poll();
-      const size_t ties_left = left_count - median.smaller;
-      u8* goes_left = workspace.goes_left.get();
-      const Ties ties(values, node.count, axis, tree_.dims, median.value, value_of);
-      const size_t marked =
-          ties_left && ties.are_crowd()
-              ? ties.mark_left_by_other_axes(ties_left, goes_left, workspace.values.get(), job_)
-              : mark_left(values, node.count, median.value, ties_left, goes_left);
-      // The values may lie in a map that has just turned to zeros, and a miscount would overrun.
-      if (KD_UNLIKELY(marked != left_count)) fail_changed_input();
-    }
-    const u64 slot = (u64{1} << node.level) - 1 + node.index;
-    tree_.split_axes[slot] = axis;
-    static_cast<T*>(tree_.split_values)[slot] = median.value;
-  }
-
-  KD_INLINE void report(const BuildNode& node) const {
-    if (node.level == tree_.depth - kReportedLevels) job_.advance(node.count);
-  }
-
+  Build<T, Row> build_;
   const Arrays& tree_;
-  const BuildNode root_;
   const PointRows source_;
-  const Magnitude worst_;
-  const bool cycle_axes_;
-  const u64 block_count_;  // the most points that a thread's own buffer holds
-  Job& job_;
+  const int width_;
+  const size_t most_, room_;
+  const Buffer<Key> keys_;
+  const Buffer<Row> places_;
+  const Buffer<T> gathered_points_;
+  const Buffer<u64> gathered_rows_;
+  Ties<T, Row> ties_;
+  u32 goes_left_[kMostInOnlyBlock / kKeysAtOnce], tied_[kMostInOnlyBlock / kKeysAtOnce];
 };
+
+template <class T, class Row>
+void build_in_stages(const Build<T, Row>& build, const BuildNode& root, Magnitude worst) {
+  int levels = 0;
+  const u64 most = root.count < kMostInOnlyBlock ? kMostInOnlyBlock : kMostInBlock;
+  while (root.level + levels < build.tree.depth && root.count >> levels >= most) ++levels;
+  if (levels) {
+    LargeNodes<T, Row>(build, root, root.level + levels).split();
+  } else {
+    std::iota(build.rows_of(root), build.rows_of(root) + root.count, Row{0});
+  }
+  const auto block = [&](u64 i) {
+    return BuildNode::of(build.tree, root.level + levels, (root.index << levels) + i);
+  };
+  // Neighbouring blocks share pages, which two threads would wait for each other to fault in.
+  const u64 blocks = u64{1} << levels,
+            run = std::clamp<u64>(blocks / build.job.workers() / 16, 1, 32);
+  build.job.run((blocks + run - 1) / run, [&](Tasks& tasks) {
+    BlockBuilder<T, Row> builder(build, block(0), levels > 0);
+    for (size_t task; tasks.take(task);) {
+      for (u64 i = task * run, end = std::min(blocks, i + run); i < end; ++i) {
+        if (i) build.job.poll();
+        const BuildNode own = block(i);
+        builder.build(own);
+        const T* written = build.tree.template leaf_points<T>(own.begin);
+        if (worst_magnitude(written, own.count * build.tree.dims) > worst) fail_changed_input();
+        build.job.advance(own.count);
+      }
+    }
+  });
+}
 
 }  // namespace
 
 void build_subtree(const Arrays& tree, Subtree subtree, PointRows source, Magnitude worst,
                    bool cycle_axes, Job& job) {
   tree.with_types([&](auto coordinate, auto row) {
-    Builder<decltype(coordinate), decltype(row)>(tree, subtree, source, worst, cycle_axes, job)
-        .build();
+    build_in_stages<decltype(coordinate), decltype(row)>(
+        {tree, source, cycle_axes, job}, BuildNode::of(tree, subtree.level, subtree.node), worst);
   });
 }
 
@@ -315,6 +216,10 @@ void arrange_points(const Arrays& tree, Subtree subtree, PointRows source, Job& 
     job.for_each_slice(leaves, 1024, [&](size_t i, size_t end) {
       for (u64 leaf = subtree.node * leaves + i; i < end; ++i, ++leaf) {
         const u64 begin = tree.leaf_start(leaf), count = tree.leaf_start(leaf + 1) - begin;
+        // Two leaves ahead, since each point lies somewhere else.
+        for (u64 at = tree.leaf_start(leaf + 2), stop = i + 2 < end ? tree.leaf_start(leaf + 3) : 0; at < stop; ++at) {
+          __builtin_prefetch(source.at<u8>(tree.row(at)));
+        }
         const auto place_of = [&](size_t j) { return tree.row(begin + j); };
         copy_to_columns(source, place_of, count, tree.dims, tree.leaf_points<decltype(type)>(begin),
                         count);

@@ -32,11 +32,6 @@ struct PointRows {
   const T* at(u64 i) const {
     return reinterpret_cast<const T*>(first + i64(i) * stride);
   }
-
-  template <class T>
-  PointRows from_axis(int axis) const {
-    return {first + axis * sizeof(T), stride};
-  }
 };
 
 // Writes the subtree's splits, points and rows. `worst` is what `source` was found to hold.

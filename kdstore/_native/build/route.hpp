@@ -1,8 +1,8 @@
 // Deals records into buckets through the top levels of a tree whose medians are only bracketed.
 #pragma once
 
+#include "base/basics.hpp"
 #include "base/job.hpp"
-#include "base/simd.hpp"
 
 namespace kd {
 

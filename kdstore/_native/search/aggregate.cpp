@@ -2,6 +2,7 @@
 
 #include "base/exact_sum.hpp"
 #include "search/nearest.hpp"
+#include "search/tile.hpp"
 
 namespace kd {
 namespace {

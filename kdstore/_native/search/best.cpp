@@ -124,7 +124,7 @@ KD_INLINE Found BestK::in_ranked_order(size_t count) {
   for (size_t first = 0; first < count; first += kLanes) {
     int numbers[kLanes];
     ranking_.numbers_from(first).store(numbers);
-    goal_.scale.roots(Lanes::gather(keys_.get(), numbers)).store(distances + first);
+    roots_of(Lanes::gather(keys_.get(), numbers), goal_.scale).store(distances + first);
   }
   for (size_t i = 0; i < count; ++i) rows[i] = rows_of[places[i] = places_[ranking_.number_at(i)]];
   goal_.scale.from_roots(distances, count);
@@ -135,7 +135,7 @@ KD_INLINE Found BestK::in_ranked_order(size_t count) {
 Found BestK::sorted() {
   if (!neighbours_.get()) neighbours_ = Buffer<Neighbour>(2 * capacity_);
   Neighbour *unsorted = neighbours_.get(), *sorted = unsorted + capacity_;
-  goal_.scale.to_distances(keys_.get(), count_);
+  to_distances(keys_.get(), count_, goal_.scale);
   for (size_t i = 0; i < count_; ++i) unsorted[i] = {keys_[i], rows_[places_[i]], places_[i]};
   sorter_.sort(unsorted, count_, sorted);
   u64* rows = &places_[capacity_];

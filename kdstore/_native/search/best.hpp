@@ -18,14 +18,6 @@ struct Goal {
   double approximation;  // 1 for exact answers
 };
 
-// Nearest first.
-struct Found {
-  const double* distances;
-  const u64* rows;
-  const u64* places;
-  size_t count;
-};
-
 // What a search asks of any collector that seeks the nearest.
 class Bounds {
  public:

@@ -4,7 +4,7 @@
 
 #include "base/disjoint_sets.hpp"
 #include "search/forest.hpp"
-#include "search/metrics.hpp"
+#include "search/scale.hpp"
 
 namespace kd {
 

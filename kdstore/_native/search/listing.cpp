@@ -1,7 +1,9 @@
 #include "search/listing.hpp"
 
 #include "base/compress.hpp"
+#include "base/longs.hpp"
 #include "search/ranking.hpp"
+#include "search/tile.hpp"
 
 namespace kd {
 namespace {
@@ -110,7 +112,7 @@ class Lister : public HitSink {
   void put_in_order() {
     const bool is_ranked = listing_.sorted && needs_keys_ && found_ <= kMostRanked;
     if (is_ranked) rank();
-    if (needs_keys_) scale_.to_distances(keys_.data(), found_);
+    if (needs_keys_) to_distances(keys_.data(), found_, scale_);
     for (size_t i = 0; i < found_; ++i) rows_[i] = rows_of_[places_[i]];
     if (is_ranked) return finish_sorting(keys_.data(), rows_, places_.data(), found_);
     if (!listing_.sorted) return;

@@ -3,8 +3,8 @@
 
 #include <vector>
 
+#include "base/basics.hpp"
 #include "base/job.hpp"
-#include "base/simd.hpp"
 
 namespace kd {
 
@@ -16,6 +16,14 @@ struct Neighbour {
   bool operator<(const Neighbour& other) const {
     return distance < other.distance || (distance == other.distance && row < other.row);
   }
+};
+
+// Nearest first.
+struct Found {
+  const double* distances;
+  const u64* rows;
+  const u64* places;
+  size_t count;
 };
 
 // An insertion sort, for neighbours that are nearly in order.

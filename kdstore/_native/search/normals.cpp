@@ -2,6 +2,7 @@
 
 #include "search/nearest.hpp"
 #include "search/range.hpp"
+#include "search/tile.hpp"
 
 namespace kd {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "search/batch.hpp"
-#include "search/metrics.hpp"
+#include "search/scale.hpp"
 
 namespace kd {
 

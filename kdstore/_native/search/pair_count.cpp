@@ -1,5 +1,6 @@
 #include "search/pair_count.hpp"
 
+#include "search/metrics.hpp"
 #include "search/tree_node.hpp"
 #include "tree/leaf_reader.hpp"
 

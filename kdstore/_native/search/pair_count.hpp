@@ -2,7 +2,7 @@
 // one bin are counted at once; otherwise the larger is opened.
 #pragma once
 
-#include "search/metrics.hpp"
+#include "search/scale.hpp"
 #include "search/weights.hpp"
 
 namespace kd {

@@ -1,6 +1,6 @@
 #include "search/reach.hpp"
 
-#include "search/metrics.hpp"
+#include "search/scale.hpp"
 
 namespace kd {
 

@@ -1,5 +1,7 @@
 #include "search/screen.hpp"
 
+#include "tree/flag_keys.hpp"
+
 namespace kd {
 namespace {
 
@@ -71,7 +73,7 @@ void Screen::run(u32 number, const Trial& trial, u64* out) {
     const u64 gaps = u64(block.gaps >> skipped) & all;
     for (size_t i = 0; i < trial.size; ++i) {
       const KeyRange range = node.test.range_for(first_query_ + trial.queries[i]);
-      const u64 bits = range.flag(block.keys + skipped, trial.count);
+      const u64 bits = flag_keys(range, block.keys + skipped, trial.count);
       out[i] = node.test.passes & Test::kGap ? bits | gaps : bits & ~gaps;
     }
     return;

@@ -1,5 +1,7 @@
 #include "search/sink.hpp"
 
+#include "search/tile.hpp"
+
 namespace kd {
 
 void InOrder::take(const Tile& tile) {

@@ -4,9 +4,12 @@
 #include <memory>
 
 #include "search/batch.hpp"
-#include "search/best.hpp"
+#include "search/neighbour.hpp"
+#include "search/scale.hpp"
 
 namespace kd {
+
+struct Tile;
 
 // Takes each query's hits within a region, a tile at a time and in no particular order.
 class HitSink {

@@ -2,14 +2,17 @@
 
 #include <numeric>
 
+#include "base/simd.hpp"
+#include "tree/flag_keys.hpp"
+
 namespace kd {
 namespace {
 
 constexpr size_t kMostHoldersOfLabels = 256;
 
 BlockBits flag_block(const KeyRange& range, const i64* keys, size_t count) {
-  const u64 later = count > 64 ? range.flag(keys + 64, count - 64) : 0;
-  return BlockBits{later} << 64 | range.flag(keys, std::min<size_t>(count, 64));
+  const u64 later = count > 64 ? flag_keys(range, keys + 64, count - 64) : 0;
+  return BlockBits{later} << 64 | flag_keys(range, keys, std::min<size_t>(count, 64));
 }
 
 }  // namespace
@@ -134,7 +137,7 @@ Summary::Labels SlotKeys::labels_in(const Holder& holder, const KeyRange& range)
     i64 keys[64];
     for (size_t i = 0; i < std::size(keys); ++i) keys[i] = first + i;
     replace_codes(holder, keys, count);
-    bits[first / 64 % Summary::kLabelWords] |= range.flag(keys, count);
+    bits[first / 64 % Summary::kLabelWords] |= flag_keys(range, keys, count);
   }
   return bits;
 }

@@ -3,8 +3,8 @@
 
 #include <cmath>
 
+#include "base/basics.hpp"
 #include "base/job.hpp"
-#include "base/simd.hpp"
 
 namespace kd {
 
@@ -25,18 +25,7 @@ enum Magnitude {
 };
 
 template <class T>
-Magnitude worst_magnitude(const T* values, size_t count) {
-  // A maximum would lose a NaN, but a sum of zeros keeps it.
-  Lanes zeros = 0.0, largest = 0.0, tiny = 0.0;
-  for_each_lanes(values, count, [&](const Lanes& x, unsigned, size_t) KD_INLINE_LAMBDA {
-    const Lanes size = abs(x);
-    zeros = zeros + x * 0.0;
-    largest = max(largest, size);
-    tiny = max(tiny, min(size, 1e-135 - size));
-  });
-  if (sum(zeros) != 0 || kCoordinateLimit < largest) return kUnusable;
-  return 1e150 < largest || 0.0 < tiny ? kExtreme : kOrdinary;
-}
+Magnitude worst_magnitude(const T* values, size_t count);
 
 template <class T>
 Magnitude worst_magnitude(const T* values, size_t count, Job& job) {
@@ -74,6 +63,9 @@ inline bool clamp_degrees(double* point, int latitude_axis) {
   return clamp_angle(point[latitude_axis], 90) &&
          clamp_angle(point[1 - latitude_axis], kMaxLongitude);
 }
+
+// A released file's vectors came from the C library, and may differ from ours by less than this.
+constexpr double kReleasedVectorError = 2e-15;
 
 // Degrees as triples on the unit sphere.
 void unit_vectors(const double* degrees, size_t count, int latitude_axis, double* out, Job& job);

@@ -4,6 +4,8 @@
 #include <numeric>
 #include <tuple>
 
+#include "base/simd.hpp"
+
 namespace kd {
 namespace {
 

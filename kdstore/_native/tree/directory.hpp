@@ -4,8 +4,8 @@
 
 #include <vector>
 
+#include "base/basics.hpp"
 #include "base/callback.hpp"
-#include "base/simd.hpp"
 
 namespace kd {
 

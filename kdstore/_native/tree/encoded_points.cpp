@@ -17,11 +17,11 @@ KD_INLINE void write_steps(const Grid& grid, Run steps, size_t count, T* out) {
   };
   steps.base += bit_cast<u64>(kWholeShift);
   if (grid.divisor == 1) {
-    return steps.for_each_eight(count, [&](const Longs& x, size_t at) KD_INLINE_LAMBDA {
+    return for_each_eight(steps, count, [&](const Longs& x, size_t at) KD_INLINE_LAMBDA {
       store_values(undivided(x), out + at);
     });
   }
-  steps.for_each_eight(count, [&](const Longs& x, size_t at) KD_INLINE_LAMBDA {
+  for_each_eight(steps, count, [&](const Longs& x, size_t at) KD_INLINE_LAMBDA {
     store_values(undivided(x) / divisor, out + at);
   });
 }
@@ -30,7 +30,7 @@ KD_INLINE void write_steps(const Grid& grid, Run steps, size_t count, T* out) {
 template <class T>
 KD_INLINE void add_bits(const Run& run, size_t count, T* out) {
   using Bits = std::conditional_t<sizeof(T) == 8, u64, u32>;
-  run.for_each_eight(count, [&](const Longs& x, size_t at) KD_INLINE_LAMBDA {
+  for_each_eight(run, count, [&](const Longs& x, size_t at) KD_INLINE_LAMBDA {
     u64 added[kLanes];
     Bits bits[kLanes];
     x.store(added), std::memcpy(bits, out + at, sizeof bits);
@@ -91,8 +91,9 @@ KD_INLINE void EncodedPoints::unpack(const Leaf& leaf, T* out) const {
     if (axis.grid.is_real()) {
       write_steps(axis.grid, runs.steps, count, out);
     } else if constexpr (sizeof(T) == 8) {
-      runs.steps.for_each_eight(
-          count, [&](const Longs& x, size_t i) KD_INLINE_LAMBDA { x.as_floats().store(out + i); });
+      for_each_eight(runs.steps, count, [&](const Longs& x, size_t i) KD_INLINE_LAMBDA {
+        x.as_floats().store(out + i);
+      });
     } else {
       std::fill_n(out, count + kLanes, 0), add_bits(runs.steps, count, out);
     }

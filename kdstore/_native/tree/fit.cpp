@@ -1,5 +1,7 @@
 #include "tree/fit.hpp"
 
+#include "base/simd.hpp"
+
 namespace kd {
 namespace {
 

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "base/buffer.hpp"
+#include "base/simd.hpp"
 #include "tree/fit.hpp"
 #include "tree/leaf_reader.hpp"
 
@@ -89,7 +90,7 @@ struct Boxes {
   void fit(const Tree& whole, Tree& part, Job& job) {
     boxes = Buffer<u8>(part.groups() * kLanes * 2 * part.dims * part.coordinate_bytes());
     least_rows = Buffer<u8>(part.groups() * kLanes * part.row_bytes());
-    part.boxes = boxes.get(), part.least_rows = least_rows.get();
+    part.use_boxes(boxes.get(), least_rows.get());
     const u64 parents = part.groups() - part.first_group[part.leaf_tier];
     part.with_types([&](auto coordinate, auto row) {
       job.for_each_slice(parents, 256, [&](size_t parent, size_t end) {
@@ -157,12 +158,12 @@ Segment with_only(const Segment& whole, KeptRows kept, Hide hide, Job& job) {
   if (whole.has_degrees()) {
     flags->own.fit(whole.own, part.own, job);
   } else {
-    part.own.boxes = part.searched.boxes, part.own.least_rows = part.searched.least_rows;
+    part.own.use_boxes(part.searched.boxes, part.searched.least_rows);
   }
   return part;
 }
 
-Deletions::Deletions(const Segment& whole) : rest_(whole) {
+Deletions::Deletions(const Segment& whole) : whole_(whole), rest_(whole) {
   const auto flags = std::make_shared<Flags>();
   flags->dead = Buffer<u64>::of_zeros(Flags::words_for(whole.slots()));
   flags->dead_counts = Buffer<u64>::of_zeros(whole.searched.groups() * kLanes);
@@ -197,6 +198,15 @@ void Deletions::add(const i64* slots, size_t count, Job& job) {
   if (most_in_a_group >= tree.count * kLanes >> tree.depth) {
     rest_.searched.live.has_dead_subtrees = rest_.own.live.has_dead_subtrees = true;
   }
+}
+
+Segment Deletions::rest() const {
+  Segment rest = rest_;
+  // A query within a hole is about as far from all of its edge, and would enter every loose box
+  // there.
+  if (rest.searched.live.has_dead_subtrees && !rest.body.origin)
+    rest.searched.tighten_boxes_of(whole_.searched);
+  return rest;
 }
 
 size_t flag_bytes(const Segment& whole) {

@@ -47,14 +47,15 @@ Segment with_only(const Segment& whole, KeptRows kept, Hide hide, Job& job);
 size_t flag_bytes(const Segment& whole);
 
 // Makes a segment that has no flags into one less some slots. It takes time for those alone,
-// and so leaves the boxes loose. The result too borrows from `whole`.
+// and so leaves most boxes loose. The result too borrows from `whole`.
 class Deletions {
  public:
   explicit Deletions(const Segment& whole);
   void add(const i64* slots, size_t count, Job& job);  // quickest where they rise
-  const Segment& rest() const { return rest_; }
+  Segment rest() const;
 
  private:
+  const Segment& whole_;
   Segment rest_;
   u64 *dead_, *dead_counts_;
 };

@@ -86,18 +86,6 @@ struct KeyRange {
   bool has_any(i64 least, i64 greatest) const {
     return !KeyRange{low, high, !is_inverted}.has_all(least, greatest);
   }
-
-  // A bit for each of up to 64 keys that it has. It may read 7 past the last.
-  KD_INLINE u64 flag(const i64* keys, size_t count) const {
-    const u64 first = low, span = u64(high) - first;
-    u64 bits = 0;
-#pragma GCC unroll 8
-    for (size_t at = 0; at < 64; at += kLanes) {
-      if (at >= count) break;
-      bits |= u64{Longs::load(keys + at).within(first, span)} << at;
-    }
-    return (is_inverted ? ~bits : bits) & first_bits(count);
-  }
 };
 
 }  // namespace kd

@@ -3,11 +3,9 @@
 #pragma once
 
 #include "base/grid.hpp"
+#include "base/longs.hpp"
 
 namespace kd {
-
-// A released file's vectors came from the C library, and may differ from these by less than this.
-constexpr double kReleasedVectorError = 2e-15;
 
 namespace sphere {
 

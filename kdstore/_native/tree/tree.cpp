@@ -25,7 +25,28 @@ bool encloses(const double* extent, const double* low, const double* high, int d
          std::equal(high, high + dims, extent + dims, std::less_equal());
 }
 
+// Another thread may be reading the same value already, so it is written only if it differs.
+template <class T>
+void publish(T value, T* out) {
+  T found;
+  __atomic_load(out, &found, __ATOMIC_ACQUIRE);
+  if (std::memcmp(&found, &value, sizeof value))
+    __atomic_compare_exchange(out, &found, &value, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
+}
+
 }  // namespace
+
+void Tree::tighten_boxes_of(const Tree& whole) {
+  derived_boxes_ = lazy_zeros(groups() * dims * 2 * kLanes * coordinate_bytes());
+  boxes = derived_boxes_.get(), whole_ = &whole, seen_ = SeenMap(groups() * SeenMap::kInWord);
+}
+
+void Tree::use_boxes(void* own_boxes, void* own_least_rows) {
+  boxes = own_boxes, least_rows = own_least_rows;
+  // Tightened boxes and their marks belong to the tree that this is a copy of.
+  if (whole_)
+    whole_ = nullptr, derived_boxes_.reset(), seen_ = SeenMap(groups() * SeenMap::kInWord);
+}
 
 void Tree::derive_boxes(u64 stored_groups, double slack) {
   derived_boxes_ = lazy_zeros(groups() * dims * 2 * kLanes * sizeof(double));
@@ -40,7 +61,7 @@ void Tree::check_boxes(u64 group) const {
         bytes_of(stored_boxes_, dims * 2 * kLanes * coordinate_bytes(), group, 1);
     blocks.request(first, bytes), blocks.check(first, bytes);
   }
-  if (derived_boxes_) derive_group(group);
+  if (derived_boxes_) whole_ ? tighten_group(group) : derive_group(group);
   seen_.add(group * SeenMap::kInWord + kBoxes, begun);
 }
 
@@ -64,13 +85,48 @@ void Tree::derive_group(u64 group) const {
                                ends[(2 * axis + 1) * kLanes + lane] = *high + 0.0;
     }
   }
-  // Another thread may be reading the same values already, so only what differs is written.
-  u64* out = reinterpret_cast<u64*>(derived_boxes_.get()) + group * size;
-  for (size_t i = 0; i < size; ++i) {
-    u64 found = __atomic_load_n(out + i, __ATOMIC_ACQUIRE);
-    if (found == bit_cast<u64>(ends[i])) continue;
-    __atomic_compare_exchange_n(out + i, &found, bit_cast<u64>(ends[i]), false, __ATOMIC_ACQ_REL,
-                                __ATOMIC_ACQUIRE);
+  for (size_t i = 0; i < size; ++i)
+    publish(ends[i], reinterpret_cast<double*>(derived_boxes_.get()) + group * size + i);
+}
+
+// Whether some of the children have lost a far larger share than others.
+bool Tree::meets_an_edge(int tier, u64 parent) const {
+  const u64* counts = live.dead_counts + slot_of(tier, parent * kLanes);
+  const auto [least, most] =
+      std::minmax_element(counts, counts + std::min<u64>(kLanes, nodes_in(tier)));
+  return 4 * (*most - *least) > count >> level_of(tier);
+}
+
+void Tree::tighten_group(u64 group) const {
+  const int tier =
+      std::upper_bound(first_group, first_group + leaf_tier + 1, group) - first_group - 1;
+  const u64 parent = group - first_group[tier];
+  whole_->open_group(tier, parent);
+  std::vector<double> values(4 * dims);
+  double *const box = values.data(), *const child = box + 2 * dims;
+  for (u64 node = parent * kLanes; node < (parent + 1) * kLanes; ++node) {
+    std::fill_n(box, dims, kInfinity), std::fill_n(box + dims, dims, -kInfinity);
+    const bool is_leaf = tier == leaf_tier;
+    if (node >= nodes_in(tier) || !live_count(tier, node)) {
+      // It stays empty.
+    } else if (!dead_count(tier, node) ||
+               !(is_leaf ? meets_an_edge(tier, parent) : meets_an_edge(tier + 1, node))) {
+      whole_->copy_box(tier, node, box);
+    } else if (is_leaf) {
+      widen_to_leaf(node, box);
+    } else {
+      open_group(tier + 1, node);
+      for (int lane = 0; lane < kLanes; ++lane) {
+        copy_box(tier + 1, node * kLanes + lane, child), enlarge(box, child, child + dims, dims);
+      }
+    }
+    with_coordinate_type([&](auto type) {
+      using T = decltype(type);
+      T* ends =
+          reinterpret_cast<T*>(derived_boxes_.get()) + group * dims * 2 * kLanes + node % kLanes;
+      for (int axis = 0; axis < dims; ++axis, ends += 2 * kLanes)
+        publish<T>(box[axis], ends), publish<T>(box[dims + axis], ends + kLanes);
+    });
   }
 }
 
@@ -217,13 +273,18 @@ void Tree::widen_to_live(int tier, u64 parent, double* extent) const {
     } else if (tier < leaf_tier) {
       widen_to_live(tier + 1, node, extent);
     } else {
-      LeafReader reader;
-      const Leaf leaf = leaf_at(node);
-      for (u64 position = leaf.begin; position < leaf.begin + leaf.count; ++position) {
-        reader.copy_point(*this, leaf, position, low);
-        if (is_live(position)) enlarge(extent, low, low, dims);
-      }
+      widen_to_leaf(node, extent);
     }
+  }
+}
+
+void Tree::widen_to_leaf(u64 number, double* extent) const {
+  LeafReader reader;
+  std::vector<double> point(dims);
+  const Leaf leaf = leaf_at(number);
+  for (u64 position = leaf.begin; position < leaf.begin + leaf.count; ++position) {
+    reader.copy_point(*this, leaf, position, point.data());
+    if (is_live(position)) enlarge(extent, point.data(), point.data(), dims);
   }
 }
 

@@ -166,6 +166,13 @@ class Tree : public Arrays {
   // widened by `slack`, and the others from their leaves. They are of doubles.
   void derive_boxes(u64 stored_groups, double slack);
 
+  // Has the boxes along the edges of deleted regions fitted to the live points as they are opened.
+  // `whole` is the same tree without deletions, and outlives this one.
+  void tighten_boxes_of(const Tree& whole);
+
+  // Takes boxes that are complete already.
+  void use_boxes(void* own_boxes, void* own_least_rows);
+
   const u64 row_limit;  // above every row number
   const Blocks& blocks;
   LiveFlags live;
@@ -261,6 +268,9 @@ class Tree : public Arrays {
   void check_least_rows(u64 group) const;
   void check_leaf(u64 number) const;
   void derive_group(u64 group) const;
+  void tighten_group(u64 group) const;
+  bool meets_an_edge(int tier, u64 parent) const;
+  void widen_to_leaf(u64 leaf, double* extent) const;
   void widen_to_live(int tier, u64 parent, double* extent) const;
 
   SeenMap seen_;  // for each group: its eight leaves, and its parts
@@ -268,6 +278,7 @@ class Tree : public Arrays {
   u64 stored_groups_ = groups();
   double slack_ = 0;
   std::shared_ptr<u8[]> derived_boxes_;
+  const Tree* whole_ = nullptr;  // if its boxes are tightened
 };
 
 }  // namespace kd
