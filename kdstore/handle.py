@@ -46,6 +46,7 @@ class Handle:
 
     _snapshot: Snapshot | None = None
     _closed = False
+    _small: Snapshot | None = None  # once it is closed, in case its identity is asked for
 
     @classmethod
     def _of(cls, snapshot: Snapshot, path: str | None, address: "Address | None" = None) -> Self:
@@ -113,7 +114,7 @@ class Handle:
     @attribute
     def identity(self) -> str:
         """A digest of the content, the same for every copy of it. A view's covers its rows."""
-        digest = self._digest or self._live().digest
+        digest = self._digest or (self._small or self._live()).digest
         if (kept := self._kept if self._condition is None else self._live().kept) is None:
             return digest.hex()
         with late_import:
@@ -162,7 +163,9 @@ class Handle:
     def close(self) -> None:
         """Close the tree. Calls under way finish first, and the last of them unmaps the file."""
         snapshot = self._snapshot
-        if snapshot and not self._digest:
+        if snapshot and snapshot.known_style:
+            self._small = snapshot
+        elif snapshot and not self._digest:
             self._digest = snapshot.digest  # for `identity`
         self._closed = True
         self._snapshot = None
@@ -218,7 +221,7 @@ class Handle:
         import copy  # whose own function is the caller
 
         twin = memo[id(self)] = self.__copy__()
-        for name in vars(self).keys() - {"_snapshot"}:
+        for name in vars(self).keys() - {"_snapshot", "_small"}:
             vars(twin)[name] = copy.deepcopy(vars(self)[name], memo)
         return twin
 

@@ -412,22 +412,22 @@ class KDTree(PointQueries, PairQueries, NeighbourhoodQueries):
     @property
     def leafsize(self) -> int:
         """The most points in a leaf."""
-        return self._live().contents.style.leafsize
+        return self._live().style.leafsize
 
     @attribute
     def split(self) -> Split:
         """The rule by which each node chose its axis: "variance" or "cycle"."""
-        return cast("Split", self._live().contents.style.split)
+        return cast("Split", self._live().style.split)
 
     @attribute
     def compress(self) -> bool:
         """Whether its values are packed, and its points too where that pays."""
-        return self._live().contents.style.compress
+        return self._live().style.compress
 
     @attribute
     def dtype(self) -> DType:
         """The storage type of the coordinates."""
-        return np.dtype(self._live().contents.style.dtype)
+        return np.dtype(self._live().style.dtype)
 
     @property
     def data(self) -> Floats:

@@ -18,6 +18,7 @@ from kdstore.support.forks import LateModule, late_import
 
 if TYPE_CHECKING:
     from kdstore.arguments.conditions import Condition
+    from kdstore.format.schema import Style
     from kdstore.index import contents as described
     from kdstore.index import folder
     from kdstore.index.by_row import ByRow
@@ -48,6 +49,7 @@ class Snapshot:
     whole: Snapshot | None = None
     kept: Bytes | None = None
     condition: Condition | None = None  # that a view's rows pass
+    known_style: Style | None = None  # of a small tree, whose contents would take a second build
     has_own_places = True  # or its engine searches a copy, in which the rows lie elsewhere
 
     # Not cached_property: before Python 3.12 it takes a lock, which a fork could find held.
@@ -156,6 +158,10 @@ class Snapshot:
         if self.cached_contents is None:
             self.cached_contents = self.describe()
         return self.cached_contents
+
+    @property
+    def style(self) -> Style:
+        return self.known_style or self.contents.style
 
     @property
     def is_one_tree(self) -> bool:
