@@ -14,7 +14,7 @@ SUITES = {
     for module, names in {
         "nearest": "nearest float32 large_k duplicates",
         "specialists": "self_joins periodic_pairs high_dimensions",
-        "building": "build build_file scaling threads",
+        "building": "build build_float32 build_sphere build_file scaling threads serial_shares",
         "calls": "calls",
         "ranges": "ranges",
         "files": "opening sharing cold",

@@ -22,13 +22,13 @@ from benchmarks.measure import (
     timed,
     versus,
 )
-from benchmarks.peers import PEERS
-from benchmarks.workloads import main_workloads, uniform
+from benchmarks.peers import peers_for
+from benchmarks.workloads import catalogue, main_workloads, uniform
 
 
-def build(settings: Settings) -> None:
+def build(settings: Settings, dtype: str = "float64") -> None:
     table(
-        "Building in memory: ratio (our time; the fastest peer's)",
+        f"Building in memory, {dtype}: ratio (our time; the fastest peer's)",
         "Workload",
         *(
             f"{order}, threads: {threads}"
@@ -36,13 +36,15 @@ def build(settings: Settings) -> None:
             for order in ("In turns", "Back to back")
         ),
     )
-    for name, points, _ in main_workloads(settings):
+    for name, points, _ in main_workloads(settings, dtype):
         if name == "clusters-far":  # the same points as "clusters"
             continue
         cells = []
         for threads in settings.threads:
             entrants = {OURS: partial(kdstore.KDTree, points, workers=threads)}
-            entrants |= {peer: partial(PEERS[peer].build, points, threads) for peer in PEERS}
+            entrants |= {
+                who: partial(x.build, points, threads) for who, x in peers_for(points).items()
+            }
             with threadpool_limits(threads):
                 times = race(entrants, settings.rounds)
                 # Memory that was freed a moment ago can be far cheaper to touch than idle memory.
@@ -54,6 +56,59 @@ def build(settings: Settings) -> None:
         row(name, *cells)
     idle, freed = _touch_times(300_000_000)
     print(f"\nTouching 300 MB: {duration(idle)} if idle, {duration(freed)} if just freed")
+
+
+def build_float32(settings: Settings) -> None:
+    build(settings, "float32")
+
+
+def build_sphere(settings: Settings) -> None:
+    table(
+        "Building on the sphere, over a flat build in 3-D; one thread",
+        "Points",
+        "In memory",
+        "To a file",
+    )
+    for count in (200_000, 5_000_000):
+        degrees, flat = catalogue(count, np.random.default_rng(0))[0], uniform(count, 3, 0)[0]
+        to_file = partial(kdstore.build, path=settings.folder / "sphere.kds", workers=1)
+        cells = []
+        for make in (kdstore.KDTree, to_file):
+            times = race(
+                {OURS: partial(make, degrees, coords="radec"), "flat": partial(make, flat)}, 5
+            )
+            cells.append(f"**{times[OURS] / times['flat']:.2f}** ({duration(times[OURS])})")
+        row(f"{count:,}", *cells)
+
+
+def serial_shares(settings: Settings) -> None:
+    """With two threads, the time in which one is idle is twice the wall time less the CPU time."""
+    table(
+        "The share of the work that runs on one thread (least of 7)", "Work", "Two threads", "Share"
+    )
+    rng = np.random.default_rng(0)
+    points, queries = uniform(10_000_000, 3, 4_000_000)
+    degrees, columns = catalogue(5_000_000, rng)
+    tree = kdstore.build(points, settings.folder / "shares.kds")
+    stars = kdstore.build(degrees, settings.folder / "stars.kds", coords="radec", columns=columns)
+    works = {
+        "Building 10M points in memory": partial(kdstore.KDTree, points),
+        "The same for 5M on the sphere": partial(kdstore.KDTree, degrees, coords="radec"),
+        "4M queries, k=1": partial(tree.query, queries),
+        "4M queries, k=10": partial(tree.query, queries, 10),
+        "`match` of 2M to stars with four columns": partial(
+            stars.match, catalogue(2_000_000, rng)[0]
+        ),
+        "`cluster` of 10M points": partial(tree.cluster, 0.004, min_samples=4),
+    }
+    for name, work in works.items():
+        runs = []
+        for _ in range(7):
+            start = time.process_time()
+            seconds = timed(partial(work, workers=2))[0]
+            runs.append((2 * seconds / (time.process_time() - start) - 1, seconds))
+        share, seconds = min(runs)
+        row(name, duration(seconds), f"{share:.1%}")
 
 
 def _touch_times(size: int) -> tuple[float, float]:

@@ -25,7 +25,15 @@ ROUNDS_EACH = 3  # short timings are noisy, so they get this many for each of th
 def calls(settings: Settings) -> None:
     rng = np.random.default_rng(5)
     with threadpool_limits(1):
-        for part in (_batches, _scipys_methods, _one_point, _folder_batches, _views):
+        for part in (
+            _batches,
+            _scipys_methods,
+            _small_trees,
+            _one_point,
+            _thin_shards,
+            _folder_batches,
+            _views,
+        ):
             part(settings, rng)
 
 
@@ -109,6 +117,16 @@ def _scipys_methods(settings: Settings, rng: np.random.Generator) -> None:
         row(method, *each)
 
 
+def _small_trees(settings: Settings, rng: np.random.Generator) -> None:
+    table("A tree of 100 points: time over that of only building it", "And then", "Time")
+    sets = list(rng.random((200, 100, 3)))
+    for name, work in {
+        "closing it": lambda x: kdstore.KDTree(x).close(),
+        "asking its `leafsize`": lambda x: kdstore.KDTree(x).leafsize,
+    }.items():
+        row(name, _over(_each(work, sets), _each(kdstore.KDTree, sets), len(sets), settings))
+
+
 def _folder(settings: Settings, points: Array, grid: tuple[int, ...]) -> kdstore.KDTree:
     """A shard for each cell of a grid over the unit cube."""
     folder = settings.folder / f"{math.prod(grid)} shards"
@@ -146,6 +164,14 @@ def _one_point(settings: Settings, rng: np.random.Generator) -> None:
     table("One point among 1M: time over the plain call's", "With", "Time")
     for name, work in variants.items():
         row(name, _over(work, _each(lambda x: file.query(x), queries), QUERIES, settings))
+
+
+def _thin_shards(settings: Settings, rng: np.random.Generator) -> None:
+    points, queries = rng.random((1_000_000, 3)), list(rng.random((QUERIES, 3)))
+    trees = _folder(settings, points, (300, 1, 1)), kdstore.KDTree(points)
+    table("One point on 300 thin shards: time over one tree's in memory", "k", "Time")
+    for k in (1, 10):
+        row(k, _over(*(_each(x.query, queries, k) for x in trees), QUERIES, settings))
 
 
 BATCH_METHODS: dict[str, Callable[..., Any]] = {

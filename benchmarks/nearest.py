@@ -21,7 +21,7 @@ from benchmarks.measure import (
     timed,
     versus,
 )
-from benchmarks.peers import PEERS
+from benchmarks.peers import peers_for
 from benchmarks.workloads import Array, lidar_in_order, main_workloads, uniform
 
 
@@ -33,24 +33,25 @@ class Contest:
         self.path = settings.folder / "contest.kds"
         kdstore.build(points, self.path).close()
         self.ours = kdstore.open(self.path)
-        self.trees = {name: peer.build(points, 2) for name, peer in PEERS.items()}
+        self.peers = peers_for(points)
+        self.trees = {name: peer.build(points, 2) for name, peer in self.peers.items()}
 
     def run(self, queries: Array, k: int, threads: int = 1) -> dict[str, float]:
         """A heat on a twentieth of the queries, then all of them among those who did well."""
         middle, heat = len(queries) // 2, len(queries) // 20
-        times = self._race(list(PEERS), queries[middle : middle + heat], k, threads)
+        times = self._race(list(self.peers), queries[middle : middle + heat], k, threads)
         return self._race(contenders(times)[1:], queries, k, threads)
 
     def _race(self, peers: list[str], queries: Array, k: int, threads: int) -> dict[str, float]:
         entrants = {OURS: partial(self.ours.query, queries, k, workers=threads)}
         for name in peers:
-            entrants[name] = partial(PEERS[name].query, self.trees[name], queries, k, threads)
+            entrants[name] = partial(self.peers[name].query, self.trees[name], queries, k, threads)
         expected = entrants[OURS]()[0].ravel()
         tolerance = 1e-5 if queries.dtype == np.float32 else 1e-12
 
         # Distances, not rows: the peers break ties as they please.
         def check(name: str, result: Any) -> None:
-            found = np.sqrt(result[0]) if name != OURS and PEERS[name].squared else result[0]
+            found = np.sqrt(result[0]) if name != OURS and self.peers[name].squared else result[0]
             np.testing.assert_allclose(found.ravel(), expected, rtol=tolerance, err_msg=name)
 
         with threadpool_limits(threads):

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import flannrust
 import numpy as np
+import oxvox.nns
 import pykdtree.kdtree
 import pynanoflann
 import scipy.spatial
@@ -53,3 +54,15 @@ PEERS = {
     "pynanoflann": Peer(_nanoflann, lambda tree, x, k, threads: tree.kneighbors(x, k, threads)),
     "sklearn": Peer(lambda points, _: sklearn.neighbors.KDTree(points), _sklearn_query),
 }
+
+# It always has a radius, which here takes in every point.
+_OXVOX = Peer(
+    lambda points, _: oxvox.nns.OxVoxNNS(points, 1e6, method="kdtree"),
+    lambda tree, x, k, threads: tree.find_neighbours(x, k, num_threads=threads)[::-1],
+)
+
+
+def peers_for(points: Array) -> dict[str, Peer]:
+    """oxvox takes only float32, in three dimensions."""
+    is_for_oxvox = points.dtype == np.float32 and points.shape[1] == 3
+    return PEERS | {"oxvox": _OXVOX} if is_for_oxvox else PEERS

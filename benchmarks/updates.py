@@ -14,7 +14,7 @@ import flannrust
 import numpy as np
 
 import kdstore
-from benchmarks.measure import OURS, Settings, duration, row, table, timed
+from benchmarks.measure import OURS, Settings, duration, race, row, table, timed
 
 POINTS, COMMITS, BATCH, QUERIES = 2_000_000, 200, 10_000, 50_000
 
@@ -31,6 +31,7 @@ def updates(settings: Settings) -> None:
     _durable_appends(settings)
     _in_memory()
     _single_rows(settings)
+    _deleted_region(settings)
 
 
 def _changes(batch: int, deleting: bool) -> Iterator[tuple[Any, Any]]:
@@ -190,3 +191,27 @@ def _single_rows(settings: Settings) -> None:
         small, large, theirs = (statistics.mean(times[verb, n]) for n in (*sizes, 0))
         cells = duration(theirs), f"{small / theirs:.2f}", duration(large), f"{large / small:.2f}"
         row(verb, duration(small), *cells)
+
+
+def _deleted_region(settings: Settings) -> None:
+    points, rng = _start(), np.random.default_rng(4)
+    table(
+        "20,000 queries inside a deleted region: time over that after `compact`",
+        "Region",
+        "k=1",
+        "k=10",
+    )
+    for name, norm in (("A cube", np.inf), ("A ball", 2)):
+        around = 0.25 + rng.random((50_000, 3)) / 2
+        queries, gone = (np.linalg.norm(x - 0.5, norm, axis=1) < 0.25 for x in (around, points))
+        holed = kdstore.update(
+            kdstore.build(points, settings.folder / name, folder=True), delete=gone.nonzero()[0]
+        )
+        trees, cells = {OURS: holed, "compacted": kdstore.compact(holed.path)}, []
+        for k in (1, 10):
+            works = {
+                x: partial(tree.query, around[queries][:20_000], k) for x, tree in trees.items()
+            }
+            ours, compacted = race(works, 2 * settings.rounds).values()
+            cells.append(f"**{ours / compacted:.2f}** ({duration(ours / 20_000)})")
+        row(name, *cells)
