@@ -20,12 +20,50 @@ KD_INLINE bool BestK::is_crowded() const {
   return count_ >= crowd_ || (ranking_.is_tied_from(goal_.k - 1) && count_ > goal_.k * 3 / 2 + 16);
 }
 
-KD_INLINE void BestK::offer_to_few(const Tile& tile) {
+KD_INLINE bool BestK::looks_all_equal(const Tile& tile) const {
+  const u64 others = tile.wanted & (tile.wanted - 1);
+  const double first = tile.keys[lowest_bit(tile.wanted)];
+  // Without branches, as the count and the first comparison are each hard to foresee.
+  return (size_t(count_bits(others)) >= goal_.k) & (first == tile.keys[highest_bit(tile.wanted)]) &&
+         first == tile.keys[lowest_bit(others)];
+}
+
+// Among equal points, the first k of a leaf show at once which row any other must beat.
+KD_NOINLINE u64 BestK::without_outranked(const Tile& tile) {
+  const auto bits_where = [&](auto test) {
+    u64 bits = 0;
+    for (size_t at = 0; at < tile.count; at += kLanes)
+      bits |= u64{test(Lanes::load(tile.keys + at))} << at;
+    return bits & tile.wanted;
+  };
+  const RowNumbers rows = rows_;
+  double key = kInfinity;
+  for (size_t at = 0; at < tile.count; at += kLanes) {
+    key = std::min(key,
+                   least(choose(tile.wanted >> at & 0xFF, Lanes::load(tile.keys + at), kInfinity)));
+  }
+  u64 nearest = bits_where([&](const Lanes& keys) { return keys <= key; });
+  if (key <= tie_key_ && size_t(count_bits(nearest)) >= goal_.k) {
+    u64 highest = 0;
+    for (size_t i = 0; i < goal_.k; ++i, nearest &= nearest - 1) {
+      highest = std::max(highest, rows[tile.first_place + lowest_bit(nearest)]);
+    }
+    if (key < tie_key_ || highest < tie_row_) tie_key_ = key, tie_row_ = highest;
+    tighten(Scale::past_ties(key));
+  }
+  u64 wanted = bits_where([&](const Lanes& keys) { return keys <= bound_; });
+  for (u64 rest = wanted & bits_where([&](const Lanes& keys) { return tie_key_ <= keys; }); rest;
+       rest &= rest - 1) {
+    wanted ^= u64{rows[tile.first_place + lowest_bit(rest)] > tie_row_} << lowest_bit(rest);
+  }
+  return wanted;
+}
+
+KD_INLINE void BestK::offer_to_few(const Tile& tile, u64 wanted) {
   constexpr int kAtOnce = Ranking::InRegisters::kAtOnce;
-  if (!ranked_)
-    ranking_.clear(tile.keys[lowest_bit(tile.wanted)] + tile.keys[highest_bit(tile.wanted)]);
+  if (!ranked_) ranking_.clear(tile.keys[lowest_bit(wanted)] + tile.keys[highest_bit(wanted)]);
   double* keys = keys_.get();
-  u64 *places = places_.get(), rest = tile.wanted;
+  u64 *places = places_.get(), rest = wanted;
   const size_t count = count_ + count_bits(rest);
   {
     Ranking::InRegisters ranking(ranking_);
@@ -45,11 +83,13 @@ KD_INLINE void BestK::offer_to_few(const Tile& tile) {
 }
 
 void BestK::offer(const Tile& tile) {
-  if (goal_.k < Ranking::InRegisters::kMost) return offer_to_few(tile);
+  u64 wanted = tile.wanted;
+  if (KD_UNLIKELY(looks_all_equal(tile)) && !(wanted = without_outranked(tile))) return;
+  if (goal_.k < Ranking::InRegisters::kMost) return offer_to_few(tile, wanted);
   double* keys = &keys_[count_];
   u64* places = &places_[count_];
   for (size_t at = 0; at < tile.count; at += kLanes) {
-    const unsigned bits = tile.wanted >> at & 0xFF;
+    const unsigned bits = wanted >> at & 0xFF;
     u64 own[kLanes];
     for (size_t i = 0; i < kLanes; ++i) own[i] = tile.first_place + at + i;
     keys = compress(tile.keys + at, bits, keys), places = compress(own, bits, places);

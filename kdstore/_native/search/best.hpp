@@ -68,7 +68,9 @@ class BestK : public Bounds {
 
  private:
   bool is_crowded() const;
-  void offer_to_few(const Tile& tile);
+  bool looks_all_equal(const Tile& tile) const;
+  u64 without_outranked(const Tile& tile);
+  void offer_to_few(const Tile& tile, u64 wanted);
   void update_ranking();
   void thin();
   void drop_past_bound();

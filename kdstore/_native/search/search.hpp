@@ -169,7 +169,7 @@ class Search {
 
   // Returns true if it stopped early, as all within the bound lies inside one of the tree's boxes.
   template <class T>
-  KD_INLINE bool climb_from(u64 node) {
+  KD_NOINLINE bool climb_from(u64 node) {
     // Among duplicates the home leaf is arbitrary; from the root, the lowest rows come first.
     if (KD_UNLIKELY(node == kNoLeaf || holds_at_most_one_place<T>(node))) {
       descend(0, 0);
