@@ -30,7 +30,7 @@ class Buffer {
 
   // In small pages, a large buffer's faults would be a tenth of a quick batch's time.
   static T* allocate(std::size_t bytes) {
-    const bool large = bytes >= kHugePageBytes;
+    const bool large = bytes >= kHugePageBytes / 2;
     if (large) bytes = (bytes + kHugePageBytes - 1) / kHugePageBytes * kHugePageBytes;
     void* memory = large ? std::aligned_alloc(kHugePageBytes, bytes) : std::malloc(bytes);
     if (!memory) throw std::bad_alloc();

@@ -95,6 +95,7 @@ Batch::Batch(const Forest& forest, QueryRows rows, u64 hits_each, Job& job)
     leaves += forest.enter(segment).leaves();
   }
   lead_bytes_ = size_ >= leaves / 2 ? kLeadBytes : 0;
+  same_leaf_mask_ = first_bits(std::min(3, highest_bit(size_ / leaves | 1)));
   order(job);
   if (hits_each && segment_bits_ && order_.get() && forest.dims() <= kMostOverlaidDims)
     find_overlays(job);

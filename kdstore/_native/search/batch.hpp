@@ -70,7 +70,9 @@ class Batch {
         if (order_.get()) {
           if (i + kLookahead < size_) {
             const Query coming = unpack(order_[i + kLookahead]);
-            read_ahead(coming, cursor);
+            __builtin_prefetch(coming.values);
+            __builtin_prefetch(coming.values + rows_.stride - 1);
+            if (!(i & same_leaf_mask_)) read_ahead(coming, cursor);
             for (const Overlay& overlay : overlays_) overlay.prefetch(i + kLookahead);
             prepare(coming.index);
           }
@@ -119,8 +121,6 @@ class Batch {
   KD_INLINE void read_ahead(const Query& coming, Cursor& cursor) const {
     if (KD_UNLIKELY(coming.segment != cursor.segment)) move_to(coming.segment, cursor);
     const Tree& tree = *cursor.tree;
-    __builtin_prefetch(coming.values);
-    __builtin_prefetch(coming.values + tree.dims - 1);
     const Leaf leaf = tree.leaf_at(coming.leaf);
     const u8* own = tree.encoded
                         ? tree.encoded->first_byte(leaf)
@@ -128,7 +128,7 @@ class Batch {
     const auto first = reinterpret_cast<std::uintptr_t>(own);
     std::uintptr_t at = std::max(cursor.swept, first);
     const std::uintptr_t end =
-        std::min(first + lead_bytes_ + cursor.leaf_bytes, at + 2 * cursor.leaf_bytes);
+        std::min(first + lead_bytes_ + cursor.leaf_bytes, at + 3 * cursor.leaf_bytes);
     for (; at < end; at += 64) __builtin_prefetch(reinterpret_cast<const void*>(at), 0, 2);
     cursor.swept = at;
     tree.prefetch_rows(leaf.begin, leaf.count);
@@ -149,6 +149,7 @@ class Batch {
   int segment_bits_ = 0;
   std::vector<u8> depths_;  // of the segments that are some query's nearest
   size_t lead_bytes_ = 0;
+  size_t same_leaf_mask_ = 0;  // one less than a run of queries that mostly share a leaf
   std::vector<Overlay> overlays_;
 };
 

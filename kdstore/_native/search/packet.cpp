@@ -16,6 +16,10 @@ constexpr size_t kLeastQueries = 4;
 constexpr int kPacketsOfCredit = 4;
 constexpr size_t kRestingQueries = 256;
 
+// A leaf's seekers are the queries whose bounds reach it. Up to so many measure it one by one,
+// which rules most of its points out sooner than ranking them for all eight would.
+constexpr int kFewSeekers = 4;
+
 // An entry gives its float's last 10 bits to the slot, which lowers it by less than 2^-13 of
 // itself. This makes up for that and for the rounding of float keys.
 constexpr double kEntrySlack = 1 + 0x1p-11;
@@ -139,7 +143,7 @@ KD_INLINE void Packet<Dims>::climb(const Tree& tree, u32 segment) {
   for (size_t lane = 0; lane < size_; ++lane) seen |= 1u << queries_[lane].leaf % kLanes;
   u64 parent = queries_[0].leaf / kLanes;
   for (unsigned rest = seen; rest; rest &= rest - 1) {
-    scan_leaf(tree, segment, parent * kLanes + lowest_bit(rest));
+    scan_leaf(tree, segment, parent * kLanes + lowest_bit(rest), 0xFF);
   }
   bool is_enclosed = false;
   for (int tier = tree.leaf_tier; tier >= 0 && !is_enclosed; --tier) {
@@ -166,7 +170,7 @@ KD_INLINE bool Packet<Dims>::lies_well_inside(const Tree& tree, int tier, u64 no
 template <int Dims>
 void Packet<Dims>::visit_entries(u32 number, unsigned lanes) {
   const Directory::Group& group = forest_.directory().group(number);
-  visit_in_reach(forest_.directory().boxes(number), lanes & group.lanes, [&](int lane) {
+  visit_in_reach(forest_.directory().boxes(number), lanes & group.lanes, [&](int lane, unsigned) {
     const Directory::Entry entry = group.entries[lane];
     if (!entry.is_segment) return visit_entries(entry.number, 0xFF);
     visit_children(forest_.enter(entry.number), entry.number, 0, 0, 0xFF);
@@ -180,9 +184,9 @@ void Packet<Dims>::visit_children(const Tree& tree, u32 segment, int tier, u64 p
   lanes &= tier ? 0xFF : first_bits(tree.nodes_in(0));
   tree.with_coordinate_type([&](auto type) KD_INLINE_LAMBDA {
     const auto* boxes = tree.group_boxes<decltype(type)>(tree.open_group(tier, parent));
-    visit_in_reach(boxes, lanes, [&](int lane) KD_INLINE_LAMBDA {
+    visit_in_reach(boxes, lanes, [&](int lane, unsigned seekers) KD_INLINE_LAMBDA {
       const u64 node = parent * kLanes + lane;
-      if (tier == tree.leaf_tier) return scan_leaf(tree, segment, node);
+      if (tier == tree.leaf_tier) return scan_leaf(tree, segment, node, seekers);
       if (KD_UNLIKELY(tree.live.has_dead_subtrees) && !tree.live_count(tier, node)) return;
       visit_children(tree, segment, tier + 1, node, 0xFF);
     });
@@ -205,12 +209,12 @@ KD_INLINE void Packet<Dims>::visit_in_reach(const T* boxes, unsigned lanes, Visi
       const T* ends = boxes + 2 * axis * kLanes + lane;
       return max(max(double(ends[0]) - exact_[axis], exact_[axis] - double(ends[kLanes])), 0.0);
     });
-    if (own <= bounds_) visit(lane);
+    if (const unsigned seekers = own <= bounds_) visit(lane, seekers);
   }
 }
 
 template <int Dims>
-void Packet<Dims>::scan_leaf(const Tree& tree, u32 segment, u64 leaf) {
+void Packet<Dims>::scan_leaf(const Tree& tree, u32 segment, u64 leaf, unsigned seekers) {
   ++leaves_scanned;
   const Leaf own = tree.leaf_at(leaf);
   const u64 begin = own.begin, size = own.count;
@@ -219,14 +223,16 @@ void Packet<Dims>::scan_leaf(const Tree& tree, u32 segment, u64 leaf) {
     points_measured_ += count;
     is_overrun_ |= slots_used_ + count > kSlots || points_measured_ > kMostMeasured;
     if (is_overrun_) return;
-    u64 visible = KD_UNLIKELY(tree.live) ? tree.live.from(begin + done) : ~u64{0};
-    if (KD_UNLIKELY(screen_) && !(visible &= screen(segment, begin + done, count))) continue;
+    u64 wanted = first_bits(count);
+    if (KD_UNLIKELY(tree.live)) wanted &= tree.live.from(begin + done);
+    if (KD_UNLIKELY(screen_) && !(wanted &= screen(segment, begin + done, count))) continue;
     tree.with_coordinate_type([&](auto type) KD_INLINE_LAMBDA {
-      copy_points(leaves_.points<decltype(type)>(tree, own) + done, size, count);
+      const auto* columns = leaves_.points<decltype(type)>(tree, own) + done;
+      if (count_bits(seekers) <= kFewSeekers)
+        wanted &= within_bounds(columns, size, count, seekers);
+      if (wanted) copy_points(columns, size, count);
     });
-    for (u64 hidden = ~visible & first_bits(count); KD_UNLIKELY(hidden); hidden &= hidden - 1) {
-      offsets_[0][lowest_bit(hidden)] = std::numeric_limits<float>::infinity();
-    }
+    if (!wanted) continue;
     for (int at = 0; at < count; at += kLanes) {
       slot_to_place_[(slots_used_ + at) / kLanes] =
           first_place_in(segment) + begin + done - slots_used_;
@@ -239,8 +245,25 @@ void Packet<Dims>::scan_leaf(const Tree& tree, u32 segment, u64 leaf) {
     } else {
       tree.prefetch_rows(begin + done, count);
     }
-    KD_UNLIKELY(screens_by_lane_) ? rank<true>(count) : rank<false>(count);
+    KD_UNLIKELY(screens_by_lane_) ? rank<true>(count, wanted) : rank<false>(count, wanted);
   }
+}
+
+// Returns a bit for each point that is within the bound of one of the seekers.
+template <int Dims>
+template <class T>
+KD_INLINE u64 Packet<Dims>::within_bounds(const T* columns, size_t stride, size_t count,
+                                          unsigned seekers) const {
+  const Metric<SquaredNorm, Dims, false> metric({}, Dims);
+  u64 within = 0;
+  for (seekers &= first_bits(size_); seekers; seekers &= seekers - 1) {
+    const int lane = lowest_bit(seekers);
+    const Lanes bound = reinterpret_cast<const double*>(&bounds_)[lane];
+    for (size_t at = 0; at < count; at += kLanes) {
+      within |= u64{metric.point_keys(points_[lane], columns + at, stride, 0) <= bound} << at;
+    }
+  }
+  return within;
 }
 
 // Returns a bit for each point that passes for some query.
@@ -279,7 +302,7 @@ KD_INLINE void Packet<Dims>::copy_points(const T* columns, size_t stride, size_t
 // Of the points just copied.
 template <int Dims>
 template <bool ByLane>
-KD_INLINE void Packet<Dims>::rank(int count) {
+KD_INLINE void Packet<Dims>::rank(int count, u64 points) {
   Singles local[Dims];
   KD_UNROLLED(axis, Dims) local[axis] = local_[axis];
   const int* slots = &kCounting[slots_used_];
@@ -296,9 +319,8 @@ KD_INLINE void Packet<Dims>::rank(int count) {
   const Words worst = best_[goal_.k];
   if (goal_.k == 1) {
     Words first = best_[0], second = worst;
-#pragma GCC unroll 2
-    for (int i = count - 1; i >= 0; --i) {
-      const Words entry = next_entry(i);
+    for (; points; points &= points - 1) {
+      const Words entry = next_entry(lowest_bit(points));
       second = min(second, max(first, entry)), first = min(first, entry);
     }
     best_[0] = first, best_[1] = second;
@@ -306,9 +328,10 @@ KD_INLINE void Packet<Dims>::rank(int count) {
     // Marked, not packed: where a store goes must not wait for a key.
     Words entries[Tile::kPoints];
     u64 wanted = 0;
-#pragma GCC unroll 2
-    for (int i = count - 1; i >= 0; --i)
-      wanted = 2 * wanted + (((entries[i] = next_entry(i)) < worst) != 0);
+    for (; points; points &= points - 1) {
+      const int i = lowest_bit(points);
+      wanted |= u64{((entries[i] = next_entry(i)) < worst) != 0} << i;
+    }
     if (!wanted) return;
     insert(best_, goal_.k + 1, entries, wanted);
   }

@@ -34,7 +34,7 @@ class Packet {
     Query& own = queries_[size_];
     own.index = query.index, own.segment = query.segment, own.leaf = query.leaf;
     own.place = query.place, own.overlays.overlays = query.overlays.overlays;
-    own.overlays.query = query.overlays.query;
+    own.overlays.query = read_once(&query.overlays.query);
     KD_UNROLLED(axis, Dims) points_[size_][axis] = query.values[axis];
     if (++size_ == kLanes) flush(deliver, alone);
   }
@@ -64,12 +64,14 @@ class Packet {
   void visit_children(const Tree& tree, u32 segment, int tier, u64 parent, unsigned lanes);
   template <class T, class Visit>
   void visit_in_reach(const T* boxes, unsigned lanes, Visit visit);
-  void scan_leaf(const Tree& tree, u32 segment, u64 leaf);
+  void scan_leaf(const Tree& tree, u32 segment, u64 leaf, unsigned seekers);
+  template <class T>
+  u64 within_bounds(const T* columns, size_t stride, size_t count, unsigned seekers) const;
   template <class T>
   void copy_points(const T* columns, size_t stride, size_t count);
   u64 screen(u32 segment, u64 first, size_t count);
   template <bool ByLane>
-  void rank(int count);
+  void rank(int count, u64 points);
   Lanes above_float_key(const Lanes& key) const;
   unsigned measure_best();
   void put_in_order(int lane, bool may_be_short);
