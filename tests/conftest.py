@@ -62,7 +62,7 @@ def steady_calls(monkeypatch):
 @pytest.fixture
 def real_data(request):
     def find(name):
-        file = request.config.getoption("--data") / name
+        file = request.config.getoption("--data").resolve() / name
         if not file.exists():
             pytest.skip(f"{name} is not in the --data folder")
         return file

@@ -114,7 +114,7 @@ def choice(value: Any, name: str, allowed: tuple[str, ...]) -> str:
         raise ValueError(
             f"{name} must be one of {', '.join(map(repr, allowed))}; not {value!r:.80}"
         )
-    return value
+    return allowed[allowed.index(value)]  # which is plain text, whatever subclass was given
 
 
 def worker_count(workers: Any) -> int:

@@ -181,14 +181,14 @@ def test_a_redirect_is_remembered_until_its_target_fails(server, local, cold):
 def test_a_redirect_to_a_login_page_is_named_and_forgotten(site, server, local, cold, size):
     (site / "login").write_bytes(b"<html>".ljust(size))
     tree = cold("a.kds")
-    server.mischief = lambda h, x: (
-        h.answer(x, Content_Type="text/html")
-        if "login" in x.path
-        else h.reply(302, Location="/login")
-    )
+
+    def serve_login(handler, request):
+        return "login" in request.path and handler.answer(request, Content_Type="text/html")
+
+    server.mischief = lambda h, x: serve_login(h, x) or h.reply(302, Location="/login")
     with pytest.raises(OSError, match="login page"):
         tree.query(X)
-    server.mischief = lambda *_: False
+    server.mischief = serve_login  # which the failed query's last requests may still reach
     assert_same(tree.query(X), local.query(X))
 
 
