@@ -100,6 +100,7 @@ def serial_shares(settings: Settings) -> None:
             stars.match, catalogue(2_000_000, rng)[0]
         ),
         "`cluster` of 10M points": partial(tree.cluster, 0.004, min_samples=4),
+        "The same by friends-of-friends": partial(tree.cluster, 0.003),
     }
     for name, work in works.items():
         runs = []

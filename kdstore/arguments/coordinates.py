@@ -32,7 +32,7 @@ def checked_rows(
 ) -> tuple[Array, Flags | None]:
     """Return the points that can be indexed or queried; if any were skipped, also flag the rest."""
     if kernels.worst_magnitude(points, workers) != kernels.UNUSABLE:
-        return checked_degrees(points, geometry, what, first_row), None
+        return checked_degrees(points, geometry, what, first_row, workers), None
     finite = np.asarray(np.isfinite(points).all(axis=1))
     huge = finite & (np.abs(points) > limits_of(geometry._replace(coords="cartesian"))).any(axis=1)
     unusable = huge if skip else huge | ~finite
@@ -46,15 +46,18 @@ def checked_rows(
         message = f"{what} must be finite, but row {first_row + row} {cause}{advice}"
         raise RowError(message, first_row + row, cause)
     zeroed = np.where(finite[:, np.newaxis], points, 0)
-    return checked_degrees(zeroed, geometry, what, first_row)[finite], finite
+    return checked_degrees(zeroed, geometry, what, first_row, workers)[finite], finite
 
 
-def checked_degrees(points: Array, geometry: Geometry, what: str, first_row: int) -> Array:
+def checked_degrees(
+    points: Array, geometry: Geometry, what: str, first_row: int, workers: int = 1
+) -> Array:
     """Refuse degrees out of range, and clamp those just past it by rounding. Infinity passes."""
     if not geometry.spherical:
         return points
-    clamped, up = np.array(points, np.float64, order="C"), geometry.latitude_axis
-    row = kernels.clamp_degrees(clamped, up)
+    degrees, up = np.require(points, np.float64, ["C", "A"]), geometry.latitude_axis
+    clamped = np.empty(points.shape)
+    row = kernels.clamp_degrees(degrees, up, clamped, workers)
     if row == len(points):
         return clamped
     sky = geometry.coords == "radec"

@@ -59,28 +59,23 @@ class Values:
 
     def __getitem__(self, rows: slice | Ints) -> "Values":
         """Return consecutive values, which share their data, or those at some places."""
+        if not isinstance(rows, slice):
+            return self.taken(rows)
         missing = None if self.missing is None else self.missing[rows]
         if self.offsets is None:
-            is_strided = isinstance(self.data, np.ndarray) and not self.data.flags.c_contiguous
-            if isinstance(rows, slice) or is_strided:  # whose `take` would copy it all first
-                return Values(self.type, self.data[rows], missing)
-            along = {"axis": 0} if self.type.length else {}
-            return Values(self.type, self.data.take(rows, **along), missing)
-        if isinstance(rows, slice):
-            start, stop, _ = rows.indices(len(self))
-            return Values(self.type, self.data, missing, self.offsets[start : max(start, stop) + 1])
-        data, offsets = kernels.take_texts(self.data, self.offsets, np.ascontiguousarray(rows))
-        return Values(self.type, data, missing, offsets)
+            return Values(self.type, self.data[rows], missing)
+        start, stop, _ = rows.indices(len(self))
+        return Values(self.type, self.data, missing, self.offsets[start : max(start, stop) + 1])
 
     def taken(self, places: Ints, workers: int = 1) -> "Values":
-        """Return `self[places]`, sooner if they are many and scattered. None is negative."""
-        data = self.data
-        if self.type.dtype.hasobject or len(self) < _CACHED_VALUES or not data.flags.c_contiguous:
-            return self[places]
-        out = np.empty((len(places), *data.shape[1:]), data.dtype)
-        items, room = (x.reshape(-1).view(np.uint8) for x in (data, out))
-        kernels.take_items(items, data.nbytes // len(self), places, room, workers)
-        return Values(self.type, out, None if self.missing is None else self.missing.take(places))
+        """Return the values at some places, none of which is negative."""
+        places = np.ascontiguousarray(places, np.int64)
+        if self.offsets is None:
+            data, offsets = _taken(self.data, places, workers), None
+        else:
+            data, offsets = kernels.take_texts(self.data, self.offsets, places, workers)
+        missing = None if self.missing is None else _taken(self.missing, places, workers)
+        return Values(self.type, data, missing, offsets)
 
     def as_type(self, own: ColumnType) -> "Values":
         """Label the same data with a type that holds it in the same way."""
@@ -165,6 +160,19 @@ class Values:
         if (kind := data.dtype.kind) in "fmMO":  # NaN is for those who ignore a mask
             data = np.where(missing, np.array(None, data.dtype), data)
         return data if kind in "mMO" else np.ma.MaskedArray(data, missing)
+
+
+def _taken(array: Any, places: Ints, workers: int) -> Any:
+    if not isinstance(array, np.ndarray):
+        return array.take(places)
+    if not array.flags.c_contiguous:  # its `take` would copy it all first
+        return array[places]
+    if array.dtype.hasobject or (len(array) if workers == 1 else len(places)) < _CACHED_VALUES:
+        return array.take(places, 0)
+    out = np.empty((len(places), *array.shape[1:]), array.dtype)
+    items, room = (x.reshape(-1).view(np.uint8) for x in (array, out))
+    kernels.take_items(items, array.nbytes // len(array), places, room, workers)
+    return out
 
 
 def joined(pieces: Sequence[Values]) -> Values:

@@ -3,8 +3,7 @@
 A *place* is a member's number above one of its slots, and -1 stands for none.
 """
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -17,7 +16,6 @@ from kdstore.index.members import Member
 from kdstore.support.arrays import Bytes, Floats, Ints, has_bits
 from kdstore.support.forks import late_import, once
 from kdstore.support.resources import has_room
-from kdstore.support.threads import run_on_threads
 
 if TYPE_CHECKING:
     from kdstore.index.fields import Fields
@@ -165,10 +163,10 @@ class ByRow:
         if len(places) >= MANY_LINES:
             slots = np.array([member.extent.slots for member in members], np.int64)
             if _DENSE_SLOTS * len(places) >= slots.sum():
-                places, ranks = kernels.distinct_places(places, slots)
+                places, ranks = kernels.distinct_places(places, slots, threads)
             elif not self.fits_in_memory():
                 places, ranks = np.unique(places, return_inverse=True)
-        parts = self.native.parts_at(places, coordinates, numbers)
+        parts = self.native.parts_at(places, coordinates, numbers, threads)
         if ranks is None:
             return parts
         types = list(self.types.values())
@@ -178,9 +176,7 @@ class ByRow:
 
 def taken(columns: Sequence[Values], places: Ints, threads: int) -> list[Parts]:
     """Return each column's values at the same places."""
-    steps: list[Callable[[], Values]] = [partial(values.taken, places) for values in columns]
-    is_shared = threads > 1 and len(places) >= MANY_LINES
-    found = run_on_threads(steps, threads) if is_shared else [step() for step in steps]
+    found = (values.taken(places, threads) for values in columns)
     return [(x.data, x.missing, x.offsets) for x in found]
 
 

@@ -419,3 +419,12 @@ def test_a_huge_period_that_the_points_fill_or_hold_exactly_is_taken(rng):
     assert tree.updated([[-1e3, 1]]).query([-1, -1])[1] == 99
     assert KDTree([[-5], [3]], boxsize=2**40).query([-2], k=2)[0].tolist() == [3, 5]
     assert KDTree([[-1e-20]], boxsize=1).query([-1e-20])[0] == 0
+
+
+@pytest.mark.threaded
+def test_threads_name_the_first_row_of_degrees_that_is_out_of_range():
+    degrees = np.zeros((200_000, 2))
+    degrees[[70_000, 70_001, 199_999], 0] = 91
+    with pytest.raises(kdstore.RowError, match="latitude 91") as caught:
+        KDTree(degrees, coords="latlon", workers=3)
+    assert caught.value.row == 70_000

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import assert_same
+from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from trees import changed
 
@@ -88,6 +89,19 @@ def test_many_points_cluster_as_in_scikit_learn(make, rng):
     assert_array_equal(labels[cores], expected.labels_[cores])
     assert_array_equal(labels < 0, expected.labels_ < 0)
     assert_array_equal(tree.cluster(0.01, min_samples=8), labels)
+
+
+@pytest.mark.threaded
+@pytest.mark.parametrize("min_size", [1, 3, 500, 2**70])
+def test_threads_number_clusters_by_their_lowest_rows(rng, min_size):
+    points = rng.random((150_000, 2))
+    tree = KDTree(points)
+    pairs = tree.query_pairs(0.003, output_type="ndarray").T
+    graph = coo_array((np.ones(pairs.shape[1]), pairs), (tree.n, tree.n))
+    sets = connected_components(graph, directed=False)[1]  # numbered by their lowest rows too
+    is_large = np.bincount(sets) >= min(min_size, tree.n + 1)
+    expected = np.where(is_large, is_large.cumsum() - 1, -1)[sets]
+    assert_array_equal(tree.cluster(0.003, min_size=min_size, workers=3), expected)
 
 
 def test_the_least_trees_have_labels():

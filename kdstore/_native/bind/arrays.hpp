@@ -56,6 +56,7 @@ struct NewArray {
   static constexpr int kType = std::is_same_v<T, double>  ? NPY_FLOAT64
                                : std::is_same_v<T, float> ? NPY_FLOAT32
                                : std::is_same_v<T, bool>  ? NPY_BOOL
+                               : std::is_same_v<T, u8>    ? NPY_UINT8
                                : std::is_same_v<T, i64>   ? NPY_INT64
                                                           : NPY_OBJECT;
   nb::object object;

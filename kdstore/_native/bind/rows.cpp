@@ -4,6 +4,7 @@
 #include "base/exclusive.hpp"
 #include "bind/values.hpp"
 #include "tree/leaf_reader.hpp"
+#include "tree/places.hpp"
 #include "tree/row_places.hpp"
 
 namespace kd {
@@ -20,34 +21,6 @@ struct RowRange {
 const u64* places_in(const Span<const i64>& places) {
   return reinterpret_cast<const u64*>(places.data());
 }
-
-// Splits some places by their segments, and passes over those that lie in none.
-class BySegment {
- public:
-  // Calls visit(segment, its slots, where they are among the places or null if they are all,
-  // count).
-  void for_each(const u64* places, size_t count, size_t segments,
-                Callback<void(u32, const u64*, const size_t*, size_t)> visit) {
-    if (segments == 1) return visit(0, places, nullptr, count);
-    const auto bucket_of = [&](u64 place) { return std::min<size_t>(segment_of(place), segments); };
-    own_.assign(places, places + count);
-    starts_.assign(segments + 3, 0), slots_.resize(count), origins_.resize(count);
-    for (const u64 place : own_) ++starts_[bucket_of(place) + 2];
-    for (size_t i = 2; i < starts_.size(); ++i) starts_[i] += starts_[i - 1];
-    for (size_t i = 0; i < count; ++i) {
-      const size_t at = starts_[bucket_of(own_[i]) + 1]++;
-      slots_[at] = position_of(own_[i]), origins_[at] = i;
-    }
-    for (u32 segment = 0; segment < segments; ++segment) {
-      const size_t first = starts_[segment], size = starts_[segment + 1] - first;
-      if (size) visit(segment, &slots_[first], &origins_[first], size);
-    }
-  }
-
- private:
-  std::vector<u64> own_, slots_;
-  std::vector<size_t> starts_, origins_;
-};
 
 class Rows {
  public:
@@ -80,7 +53,7 @@ class Rows {
     Reading::steadily(is_in_files_, [&](Reading& reading) {
       locate(rows, places.data(), reading);
       prefetch(places.data(), places.size(), false, {column}, reading);
-      read_columns(places.data(), places.size(), {column}, found, reading);
+      read_columns(places.data(), places.size(), {column}, found, 1, reading);
     });
     return is_one ? found[0].first() : found[0].parts();
   }
@@ -120,25 +93,24 @@ class Rows {
   }
 
   // The parts of any coordinates, which are missing where there is no point, and then of columns.
-  nb::list parts_at(Span<const i64> places, bool coordinates, nb::tuple wanted) {
+  nb::list parts_at(Span<const i64> places, bool coordinates, nb::tuple wanted, int workers) {
     const size_t count = places.size();
     std::vector<size_t> numbers;
     for (nb::handle number : wanted) numbers.push_back(nb::cast<size_t>(number));
     std::vector<NewArray<double>> axes;
     for (int axis = 0; coordinates && axis < m_; ++axis) axes.emplace_back(count);
+    std::vector<u8> lacking(coordinates ? count : 0);
     std::vector<ColumnResult> found;
     Reading::steadily(is_in_files_, [&](Reading& reading) {
       prefetch(places_in(places), count, coordinates, numbers, reading);
-      if (coordinates) read_axes(places_in(places), count, axes, reading);
-      read_columns(places_in(places), count, numbers, found, reading);
+      if (coordinates) read_axes(places_in(places), count, axes, lacking.data(), workers, reading);
+      read_columns(places_in(places), count, numbers, found, workers, reading);
     });
     nb::list result;
-    std::vector<u8> lacking(coordinates ? count : 0);
-    for (size_t i = 0; i < lacking.size(); ++i) lacking[i] = std::isnan(axes[0].data[i]);
     const nb::object flags = flags_if_any(lacking);
     for (const NewArray<double>& axis : axes)
       result.append(nb::make_tuple(axis.object, flags, nb::none()));
-    for (ColumnResult& values : found) result.append(values.parts());
+    for (ColumnResult& values : found) result.append(values.parts(workers));
     return result;
   }
 
@@ -149,7 +121,6 @@ class Rows {
   };
 
   static constexpr size_t kRun = ColumnResult::kRunRows;
-  static size_t size_of_run(size_t first, size_t count) { return std::min(kRun, count - first); }
 
   bool add(i64 row, std::vector<i64>& rows) const {
     rows.push_back(u64(row) >= n_ || (kept_.bits && !kept_.has(row)) ? kNoRow : row);
@@ -204,70 +175,73 @@ class Rows {
   void prefetch(const u64* places, size_t count, bool coordinates,
                 const std::vector<size_t>& numbers, const Reading& reading) {
     reading.prefetch([&](FetchList& list) {
-      const auto want = [&](u32 number, const u64* slots, const size_t*, size_t size) {
-        if (coordinates) shard(number).own.want_points(slots, size, list);
-        for (const size_t own : numbers) column(number, own).want_each(slots, size, list);
-      };
-      BySegment().for_each(places, count, coordinates ? shards_.size() : holders_, want);
+      const BySegment all(places, count, coordinates ? shards_.size() : holders_);
+      all.for_each([&](const SegmentSlots& own) {
+        if (coordinates) shard(own.segment).own.want_points(own.slots, own.count, list);
+        for (const size_t number : numbers) {
+          column(own.segment, number).want_each(own.slots, own.count, list);
+        }
+      });
     });
   }
 
-  // Calls visit(start of the run, and what BySegment gives) for each run, and then end_run().
-  static void for_each_run(const u64* places, size_t count, size_t segments,
-                           Callback<void()> end_run,
-                           Callback<void(size_t, u32, const u64*, const size_t*, size_t)> visit) {
-    BySegment by_segment;
-    for (size_t first = 0; first < count; first += kRun) {
-      if (first && PyErr_CheckSignals()) throw nb::python_error();
-      by_segment.for_each(places + first, size_of_run(first, count), segments,
-                          [&](u32 number, const u64* slots, const size_t* origins, size_t size) {
-                            visit(first, number, slots, origins, size);
-                          });
-      end_run();
-    }
-  }
-
+  // `lacking` gets a flag for each place that has no point.
   void read_axes(const u64* places, size_t count, const std::vector<NewArray<double>>& axes,
-                 Reading& reading) {
-    for (const NewArray<double>& axis : axes) std::fill_n(axis.data, count, std::nan(""));
-    reading.is_brief = count <= kBriefRows;
-    const auto read = [&](size_t first, u32 number, const u64* slots, const size_t* origins,
-                          size_t size) {
-      const Segment& segment = shard(number);
-      if (!first || shards_.size() > 1)
-        expect_reads(reading, segment.body, size * (count / size_of_run(first, count)));
-      reading.run(1, [&](Job&) {
-        read_points(segment.own, slots, size, [&](size_t i, const double* point) {
-          for (int axis = 0; axis < m_; ++axis)
-            axes[axis].data[first + (origins ? origins[i] : i)] = point[axis];
+                 u8* lacking, int workers, Reading& reading) {
+    const std::vector<size_t> counts = counts_by_segment(places, count, shards_.size());
+    std::vector<const Tree*> trees(counts.size());
+    for (u32 number = 0; number < counts.size(); ++number) {
+      if (!counts[number]) continue;
+      expect_reads(reading, shard(number).body, counts[number]);
+      trees[number] = &shard(number).own;
+    }
+    const auto read_run = [&](size_t first, size_t end) {
+      for (const NewArray<double>& axis : axes) std::fill(axis.data + first, axis.data + end, NAN);
+      BySegment(places + first, end - first, counts.size()).for_each([&](const SegmentSlots& own) {
+        read_points(*trees[own.segment], own.slots, own.count, [&](size_t i, const double* point) {
+          const size_t line = first + (own.origins ? own.origins[i] : i);
+          for (int axis = 0; axis < m_; ++axis) axes[axis].data[line] = point[axis];
         });
       });
+      for (size_t i = first; i < end; ++i) lacking[i] = std::isnan(axes[0].data[i]);
     };
-    for_each_run(places, count, shards_.size(), [] {}, read);
+    reading.is_brief = count <= kBriefRows;
+    reading.run(workers, [&](Job& job) { job.for_each_slice(count, kRun, read_run); });
   }
 
   void read_columns(const u64* places, size_t count, const std::vector<size_t>& numbers,
-                    std::vector<ColumnResult>& found, Reading& reading) {
+                    std::vector<ColumnResult>& found, int workers, Reading& reading) {
     if (numbers.empty()) return;
-    reading.is_brief = count <= kBriefRows;
     found.clear(), found.reserve(numbers.size());
     for (const size_t number : numbers) {
       require(number < forms_.size());
       found.emplace_back(PyTuple_GET_ITEM(forms_.ptr(), number), count);
     }
-    const auto end_run = [&] {
-      for (ColumnResult& values : found) values.end_run();
-    };
-    for_each_run(
-        places, count, holders_, end_run,
-        [&](size_t first, u32 holder, const u64* slots, const size_t* origins, size_t size) {
-          for (size_t i = 0; i < numbers.size(); ++i) {
-            const Column& own = column(holder, numbers[i]);
-            if (!i && (!first || holders_ > 1))
-              expect_reads(reading, own.body, size * (count / size_of_run(first, count)));
-            found[i].read(own, slots, origins, size, reading);
-          }
+    std::vector<const Column*> columns;
+    std::vector<size_t> first_column = counts_by_segment(places, count, holders_);
+    for (u32 holder = 0; holder < holders_; ++holder) {
+      const size_t lines = std::exchange(first_column[holder], columns.size());
+      if (!lines) continue;
+      for (size_t i = 0; i < numbers.size(); ++i) {
+        found[i].expect(*columns.emplace_back(&column(holder, numbers[i])));
+      }
+      expect_reads(reading, columns.back()->body, lines);
+    }
+    const auto read_run = [&](size_t first, size_t end, Job& job) {
+      const BySegment run(places + first, end - first, holders_);
+      for (size_t i = 0; i < numbers.size(); ++i) {
+        found[i].read_run(first, [&](Gathered out) {
+          run.for_each([&](const SegmentSlots& own) {
+            const Column& stored = *columns[first_column[own.segment] + i];
+            stored.gather(own.slots, own.origins, own.count, out, job);
+          });
         });
+      }
+    };
+    reading.is_brief = count <= kBriefRows;
+    reading.run(workers, [&](Job& job) {
+      job.for_each_slice(count, kRun, [&](size_t first, size_t end) { read_run(first, end, job); });
+    });
   }
 
   const Segment& shard(u32 number) {
@@ -326,36 +300,12 @@ class Rows {
 };
 
 // The distinct ones among some places, rising; and where each of the places is among those.
-nb::tuple distinct_places(Span<const i64> given, Span<const i64> slot_counts) {
-  std::vector<u64> starts = {0};
-  for (size_t i = 0; i < slot_counts.size(); ++i)
-    starts.push_back(starts.back() + slot_counts.data()[i]);
-  const size_t count = given.size(), segments = slot_counts.size(), total = starts.back();
-  const NewArray<i64> ranks(count);
-  std::vector<u64> bits(total / 64 + 1), before(bits.size() + 1);
-  run_job(1, [&](Job&) {
-    for (size_t i = 0; i < count; ++i) {
-      const u64 place = places_in(given)[i], segment = std::min<u64>(segment_of(place), segments);
-      const u64 number = ranks.data[i] = std::min<u64>(starts[segment] + position_of(place), total);
-      bits[number / 64] |= u64{1} << number % 64;
-    }
-    for (size_t word = 0; word < bits.size(); ++word)
-      before[word + 1] = before[word] + count_bits(bits[word]);
-    for (size_t i = 0; i < count; ++i) {
-      const u64 number = ranks.data[i];
-      ranks.data[i] =
-          before[number / 64] + count_bits(bits[number / 64] << 1 << (63 - number % 64));
-    }
-  });
-  const NewArray<i64> distinct(before.back());
-  for (size_t word = 0, segment = 0, at = 0; word < bits.size(); ++word) {
-    for (u64 rest = bits[word]; rest; rest &= rest - 1) {
-      const u64 number = 64 * word + lowest_bit(rest);
-      while (segment < segments && number >= starts[segment + 1]) ++segment;
-      distinct.data[at++] =
-          segment < segments ? first_place_in(segment) + number - starts[segment] : kNoPlace;
-    }
-  }
+nb::tuple distinct_places(Span<const i64> given, Span<const i64> slot_counts, int workers) {
+  const NewArray<i64> ranks(given.size());
+  PlaceSet set(slot_counts.data(), slot_counts.size());
+  run_job(workers, [&](Job& job) { set.rank(places_in(given), given.size(), ranks.data, job); });
+  const NewArray<i64> distinct(set.size());
+  run_job(workers, [&](Job& job) { set.list(distinct.data, job); });
   return nb::make_tuple(distinct.object, ranks.object);
 }
 
@@ -370,8 +320,9 @@ void bind_rows(nb::module_& module) {
       .def("values", &Rows::values, "column"_a, "key"_a.none(), "most_rows"_a)
       .def("places", &Rows::places, "key"_a.none(), "most_rows"_a, "is_cold"_a)
       .def("find", &Rows::find, "key"_a, "data"_a, "missing"_a.none(), "offsets"_a.none())
-      .def("parts_at", &Rows::parts_at, exact("places"), "coordinates"_a, "numbers"_a);
-  module.def("distinct_places", distinct_places, exact("places"), exact("slot_counts"));
+      .def("parts_at", &Rows::parts_at, exact("places"), "coordinates"_a, "numbers"_a, "workers"_a);
+  module.def("distinct_places", distinct_places, exact("places"), exact("slot_counts"),
+             "workers"_a);
   module.attr("POSITION_BITS") = kPositionBits;
 }
 

@@ -1,6 +1,7 @@
 #include "bind/texts.hpp"
 
 #include <cmath>
+#include <numeric>
 
 namespace kd {
 namespace {
@@ -62,42 +63,48 @@ nb::object decode_texts(nb::handle bytes, nb::handle missing, nb::handle offsets
 }
 
 // The bytes and offsets of the texts at some places.
-nb::tuple take_texts(nb::handle bytes, nb::handle offsets, Span<const i64> places) {
+nb::tuple take_texts(nb::handle bytes, nb::handle offsets, Span<const i64> places, int workers) {
+  constexpr size_t kSlice = 1 << 14;
   const Texts texts = texts_in(bytes, offsets);
   const size_t count = places.size();
   const auto in_slices = [&](Callback<void(size_t, size_t)> work) {
-    if (count < kBetweenSignals) return work(0, count);
-    run_job(1, [&](Job& job) { job.for_each_slice(count, kBetweenSignals, work); });
+    if (count <= kSlice) return work(0, count);
+    run_job(workers, [&](Job& job) { job.for_each_slice(count, kSlice, work); });
   };
   const auto text_for = [&](size_t i) KD_INLINE_LAMBDA {
     const u64 place = read_once(places.data() + i);
     require(place < texts.count);
     return texts[place];
   };
+  std::vector<i64> starts(count / kSlice + 2);  // of the slices' bytes
+  in_slices([&](size_t first, size_t end) {
+    i64 size = 0;
+    for (size_t i = first; i < end; ++i) size += text_for(i).size();
+    starts[first / kSlice + 1] = size;
+  });
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  const NewArray<u8> taken(starts.back());
   const NewArray<i64> ends(count + 1);
   ends.data[0] = 0;
   in_slices([&](size_t i, size_t end) {
-    for (i64 size = ends.data[i]; i < end; ++i) ends.data[i + 1] = size += text_for(i).size();
-  });
-  npy_intp size = ends.data[count];
-  const nb::object taken = checked(PyArray_SimpleNew(1, &size, NPY_UINT8));
-  char* const out = PyArray_BYTES(reinterpret_cast<PyArrayObject*>(taken.ptr()));
-  in_slices([&](size_t i, size_t end) {
     // A copy of one size has no branches to mispredict, and the next text overwrites its excess.
     constexpr i64 kShort = 32;
+    i64 start = starts[i / kSlice];
+    const i64 stop = starts[i / kSlice + 1];
     for (; i < end; ++i) {
       const std::string_view text = text_for(i);
-      const i64 start = ends.data[i], own = ends.data[i + 1] - start;
-      require(i64(text.size()) == own);
-      const i64 room = std::min<i64>(size - start, texts.bytes + texts.size - text.data());
-      if (own <= kShort && room >= kShort) {
-        std::memcpy(out + start, text.data(), kShort);
+      const i64 size = text.size();
+      const i64 room = std::min<i64>(stop - start, texts.bytes + texts.size - text.data());
+      if (size <= kShort && room >= kShort) {
+        std::memcpy(taken.data + start, text.data(), kShort);
       } else {
-        std::copy_n(text.data(), own, out + start);
+        require(size <= room), std::copy_n(text.data(), size, taken.data + start);
       }
+      ends.data[i + 1] = start += size;
     }
+    require(start == stop);
   });
-  return nb::make_tuple(taken, ends.object);
+  return nb::make_tuple(taken.object, ends.object);
 }
 
 nb::object add_texts(TextCodes& codes, nb::handle bytes, nb::handle offsets) {

@@ -85,16 +85,18 @@ nb::object read_slots(const Column& column, Span<const i64> slots, nb::handle fo
       column.has_text() ? slots.size() : most_bytes / (column.width * column.length);
   const size_t count =
       std::min({slots.size(), ColumnResult::kRunRows, std::max<size_t>(1, fitting)});
+  const auto* wanted = reinterpret_cast<const u64*>(slots.data());
   nb::object result;
   Reading::steadily(column.body.watch, [&](Reading& reading) {
     ColumnResult values(form, count);
-    reading.prefetch([&](FetchList& list) {
-      column.want_each(reinterpret_cast<const u64*>(slots.data()), slots.size(), list);
-    });
+    values.expect(column);
+    reading.prefetch([&](FetchList& list) { column.want_each(wanted, slots.size(), list); });
     expect_reads(reading, column.body, slots.size());
     reading.is_brief = count <= kBriefRows;
-    values.read(column, reinterpret_cast<const u64*>(slots.data()), nullptr, count, reading);
-    values.end_run(most_bytes);
+    reading.run(1, [&](Job& job) {
+      const auto gather = [&](Gathered out) { column.gather(wanted, nullptr, count, out, job); };
+      values.read_run(0, gather, most_bytes);
+    });
     result = values.parts();
   });
   return result;
@@ -129,66 +131,82 @@ ColumnResult::ColumnResult(nb::handle form, size_t count)
       length_(std::max<size_t>(1, length_in(form))),
       array_(has_bytes_ ? NewArray<i64>(count + 1).object : new_array(form, count, true)),
       missing_(count, 1),
-      texts_(has_bytes_ ? std::min(count, kRunRows) : 0) {
-  if (has_bytes_) *static_cast<i64*>(PyArray_DATA(numpy())) = 0;
+      runs_(has_bytes_ ? std::max<size_t>(1, (count + kRunRows - 1) / kRunRows) : 0) {
+  if (has_bytes_) offsets()[0] = 0;
   if (const nb::handle digits = PyTuple_GET_ITEM(form.ptr(), 3); !digits.is_none()) {
     digits_ = nb::cast<std::array<size_t, 2>>(digits);
   }
 }
 
-void ColumnResult::read(const Column& column, const u64* slots, const size_t* places, size_t count,
-                        Reading& reading) {
-  const size_t width = PyArray_ITEMSIZE(numpy());
+void ColumnResult::expect(const Column& column) {
   require(column.has_text() == has_bytes_ && column.length == length_ &&
-          (has_bytes_ || column.width == width));
-  const Gathered out = {missing_.data() + done_,
-                        static_cast<u8*>(PyArray_DATA(numpy())) + done_ * length_ * width,
-                        texts_.data()};
-  reading.run(1, [&](Job& job) { column.gather(slots, places, count, out, job); });
-  last_read_ = &column;
+          (has_bytes_ || column.width == size_t(PyArray_ITEMSIZE(numpy()))));
+  named_in_errors_ = &column;
 }
 
-void ColumnResult::end_run(size_t most_bytes) {
-  const size_t first = done_, count = std::min(kRunRows, missing_.size() - first);
-  if (!has_bytes_) return void(done_ += count);
-  i64* offsets = static_cast<i64*>(PyArray_DATA(numpy()));
-  constexpr size_t kAhead = 16;
-  for (size_t i = 0; i < count && bytes_.size() < most_bytes; ++i) {
-    if (i + kAhead < count) __builtin_prefetch(texts_[i + kAhead].data());
-    if (!missing_[done_]) bytes_.append(texts_[i]);
-    offsets[++done_] = bytes_.size();
+void ColumnResult::read_run(size_t first, Callback<void(Gathered)> gather, size_t most_bytes) {
+  u8* const missing = missing_.data() + first;
+  if (!has_bytes_) {
+    const size_t row_bytes = length_ * PyArray_ITEMSIZE(numpy());
+    return gather({missing, static_cast<u8*>(PyArray_DATA(numpy())) + first * row_bytes, nullptr});
   }
-  if (is_text_) check_texts(first);
+  const size_t count = std::min(kRunRows, missing_.size() - first);
+  std::vector<std::string_view> texts(count);
+  gather({missing, nullptr, texts.data()});
+  GrowingBytes& bytes = runs_[first / kRunRows];
+  std::vector<i64> ends(count + 1);
+  constexpr size_t kAhead = 16;
+  size_t done = 0;
+  for (; done < count && bytes.size() < most_bytes; ends[++done] = bytes.size()) {
+    if (done + kAhead < count) __builtin_prefetch(texts[done + kAhead].data());
+    if (!missing[done]) bytes.append(texts[done]);
+  }
+  if (is_text_) check_texts({bytes.data(), bytes.size(), ends.data(), done}, missing);
+  std::copy_n(ends.data() + 1, done, offsets() + first + 1);
+  if (done < count) missing_.resize(done);
 }
 
 // The copies are checked, as the file may have changed since they were made.
-void ColumnResult::check_texts(size_t first) const {
-  const i64* offsets = static_cast<const i64*>(PyArray_DATA(numpy()));
-  const Texts texts = {bytes_.data(), bytes_.size(), offsets + first, done_ - first};
+void ColumnResult::check_texts(const Texts& texts, const u8* missing) const {
   const auto fail = [&](const char* what) {
-    last_read_->body.fail("column " + last_read_->name + " holds " + what);
+    named_in_errors_->body.fail("column " + named_in_errors_->name + " holds " + what);
   };
   if (!texts.are_utf8()) fail("text that is not UTF-8");
   for (size_t i = 0; digits_ && i < texts.count; ++i) {
-    if (!missing_[first + i] && !is_decimal(texts[i], (*digits_)[0], (*digits_)[1])) {
+    if (!missing[i] && !is_decimal(texts[i], (*digits_)[0], (*digits_)[1])) {
       fail("a decimal that is malformed");
     }
   }
 }
 
-nb::tuple ColumnResult::parts() {
+nb::object ColumnResult::joined_runs(int workers) {
+  if (runs_.size() == 1) return runs_[0].release();
+  std::vector<size_t> starts = {0};
+  for (const GrowingBytes& run : runs_) starts.push_back(starts.back() + run.size());
+  const NewArray<u8> bytes(starts.back());
+  run_job(workers, [&](Job& job) {
+    job.for_each_slice(missing_.size(), kRunRows, [&](size_t i, size_t end) {
+      const GrowingBytes run = std::move(runs_[i / kRunRows]);
+      const size_t start = starts[i / kRunRows];
+      std::copy_n(run.data(), run.size(), bytes.data + start);
+      for (i64* ends = offsets() + 1; i < end; ++i) ends[i] += start;
+    });
+  });
+  return bytes.object;
+}
+
+nb::tuple ColumnResult::parts(int workers) {
   make_truths(numpy());
-  const bool is_short = done_ < missing_.size();
-  missing_.resize(done_);
   if (!has_bytes_) return nb::make_tuple(array_, flags_if_any(missing_), nb::none());
-  return nb::make_tuple(
-      bytes_.release(), flags_if_any(missing_),
-      is_short ? checked(PySequence_GetSlice(array_.ptr(), 0, done_ + 1)) : array_);
+  const size_t ends = missing_.size() + 1;
+  const bool is_short = ends < size_t(PyArray_SIZE(numpy()));
+  return nb::make_tuple(joined_runs(workers), flags_if_any(missing_),
+                        is_short ? checked(PySequence_GetSlice(array_.ptr(), 0, ends)) : array_);
 }
 
 nb::object ColumnResult::first() const {
   if (missing_[0]) return nb::none();
-  if (has_bytes_) return nb::str(bytes_.data(), bytes_.size());
+  if (has_bytes_) return nb::str(runs_[0].data(), runs_[0].size());
   return checked(PyArray_ToScalar(PyArray_DATA(numpy()), numpy()));
 }
 

@@ -9,22 +9,24 @@
 
 namespace kd {
 
-// One column's values at some slots, which come in consecutive runs. A run may lie in several
-// files.
+// One column's values at some slots. They are read in runs, which threads may share, and a run may
+// lie in several files.
 class ColumnResult {
  public:
   // `form` is (dtype, the length of a vector or 0, whether bytes are text, a decimal's digits or
   // None).
   ColumnResult(nb::handle form, size_t count);
+  ColumnResult(ColumnResult&&) = default;
 
-  // Those of some slots go to `places` in the run, or if that is null to its start.
-  void read(const Column& column, const u64* slots, const size_t* places, size_t count,
-            Reading& reading);
-  // Any that has not been read is missing. `most_bytes` may cut the result short.
-  void end_run(size_t most_bytes = ~size_t{0});
+  // Checks that this can hold the values of a column that will be read.
+  void expect(const Column& column);
+
+  // Has gather(out) find the values of the run that starts at `first`. Any that it leaves is
+  // missing. `most_bytes` may cut the result short, if this is its only run.
+  void read_run(size_t first, Callback<void(Gathered)> gather, size_t most_bytes = ~size_t{0});
 
   // Its data, flags for the missing or None, and offsets or None, as `Values` takes them.
-  nb::tuple parts();
+  nb::tuple parts(int workers = 1);
   nb::object first() const;  // a number, text or None
 
   static constexpr size_t kRunRows = 1 << 14;
@@ -32,17 +34,18 @@ class ColumnResult {
  private:
   PyArrayObject* numpy() const { return reinterpret_cast<PyArrayObject*>(array_.ptr()); }
 
-  void check_texts(size_t first) const;
+  i64* offsets() const { return static_cast<i64*>(PyArray_DATA(numpy())); }
+
+  void check_texts(const Texts& texts, const u8* missing) const;
+  nb::object joined_runs(int workers);
 
   const bool has_bytes_, is_text_;
   std::optional<std::array<size_t, 2>> digits_;  // of decimals: in all, and after the point
   const size_t length_;
   const nb::object array_;  // of numbers, or of offsets
   std::vector<u8> missing_;
-  std::vector<std::string_view> texts_;
-  GrowingBytes bytes_;
-  const Column* last_read_ = nullptr;
-  size_t done_ = 0;
+  std::vector<GrowingBytes> runs_;  // of texts, whose offsets count from their run's start
+  const Column* named_in_errors_ = nullptr;
 };
 
 // So few are read with the interpreter's lock held.

@@ -93,12 +93,23 @@ bool wrap_points(Span<double> points, Span<const double> periods) {
   return moved;
 }
 
-// Returns how many rows come before the first that is out of range.
-size_t clamp_rows(Span<double> degrees, int latitude_axis) {
+// Copies degrees as it clamps them. Returns how many rows come before the first that is out of
+// range.
+size_t clamp_rows(Span<const double> degrees, int latitude_axis, Span<double> clamped,
+                  int workers) {
+  constexpr size_t kSlice = 1 << 15;
   require(latitude_axis == 0 || latitude_axis == 1);
-  size_t row = 0;
-  while (row < degrees.size() / 2 && clamp_degrees(degrees.data() + 2 * row, latitude_axis)) ++row;
-  return row;
+  double* const out = sized(clamped, degrees.size());
+  const size_t count = degrees.size() / 2;
+  std::vector<size_t> faults(count / kSlice + 1, count);
+  const auto clamp = [&](size_t row, size_t end) {
+    std::copy(degrees.data() + 2 * row, degrees.data() + 2 * end, out + 2 * row);
+    while (row < end && clamp_degrees(out + 2 * row, latitude_axis)) ++row;
+    if (row < end) faults[row / kSlice] = row;
+  };
+  if (count <= kSlice) return clamp(0, count), faults[0];
+  run_job(workers, [&](Job& job) { job.for_each_slice(count, kSlice, clamp); });
+  return *std::min_element(faults.begin(), faults.end());
 }
 
 void route(Span<const u8> records, size_t record_bytes, size_t coordinate_bytes,
@@ -138,7 +149,8 @@ void bind_writing(nb::module_& module) {
   module.def("unit_vectors", to_unit_vectors, exact("degrees"), "latitude_axis"_a, exact("out"),
              "workers"_a);
   module.def("wrap_points", wrap_points, exact("points"), exact("periods"));
-  module.def("clamp_degrees", clamp_rows, exact("degrees"), "latitude_axis"_a);
+  module.def("clamp_degrees", clamp_rows, exact("degrees"), "latitude_axis"_a, exact("clamped"),
+             "workers"_a);
   module.def("route", route, exact("records"), "record_bytes"_a, "coordinate_bytes"_a,
              exact("brackets"), "start"_a, exact("out"), exact("sizes"), "workers"_a);
   module.def("checksum_blocks", checksum_blocks, exact("body"), exact("checksums"), "workers"_a);

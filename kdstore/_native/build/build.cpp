@@ -217,7 +217,8 @@ void arrange_points(const Arrays& tree, Subtree subtree, PointRows source, Job& 
       for (u64 leaf = subtree.node * leaves + i; i < end; ++i, ++leaf) {
         const u64 begin = tree.leaf_start(leaf), count = tree.leaf_start(leaf + 1) - begin;
         // Two leaves ahead, since each point lies somewhere else.
-        for (u64 at = tree.leaf_start(leaf + 2), stop = i + 2 < end ? tree.leaf_start(leaf + 3) : 0; at < stop; ++at) {
+        for (u64 at = tree.leaf_start(leaf + 2), stop = i + 2 < end ? tree.leaf_start(leaf + 3) : 0;
+             at < stop; ++at) {
           __builtin_prefetch(source.at<u8>(tree.row(at)));
         }
         const auto place_of = [&](size_t j) { return tree.row(begin + j); };

@@ -1,5 +1,6 @@
 #include "search/clusters.hpp"
 
+#include "base/ranked_bits.hpp"
 #include "search/nearest.hpp"
 #include "search/range.hpp"
 
@@ -38,6 +39,58 @@ class BorderAttacher : public NeighbourSink {
  private:
   const Numbering& numbering_;
   DisjointSets& sets_;
+};
+
+// Keeps a note about each finished set, in the cell that its root no longer needs. A note only
+// rises: from the root's own number, through a count of members, to the complement of a row.
+class SetNotes {
+ public:
+  SetNotes(Buffer<u64> parents, bool is_shared)
+      : cells_(std::move(parents)), is_shared_(is_shared) {}
+
+  KD_INLINE void count_up_to(u64 most, u64 member) {
+    u64& cell = root_cell(member);
+    for (u64 note = load(cell); note < kCounted + most;) {
+      if (replace(cell, note, std::max(note, kCounted) + 1)) return;
+    }
+  }
+
+  // Keeps the row if it is the lowest so far of a large enough set. `kept` has each set's.
+  KD_INLINE void offer_row(u64 member, u64 row, u64 least_size, RankedBits& kept) {
+    u64& cell = root_cell(member);
+    u64 note = load(cell);
+    if (least_size > 1 && note < kCounted + least_size) return;
+    do {
+      if (~note <= row) return;
+    } while (!replace(cell, note, ~row));
+    if (~note < kRowsEnd) kept.flip(~note, is_shared_);
+    kept.flip(row, is_shared_);
+  }
+
+  // It is above every row if none was kept.
+  KD_INLINE u64 lowest_row(u64 member) { return ~load(root_cell(member)); }
+
+ private:
+  static constexpr u64 kCounted = u64{1} << 63, kRowsEnd = u64{1} << 48;
+
+  static u64 load(const u64& cell) { return __atomic_load_n(&cell, __ATOMIC_RELAXED); }
+
+  // Fails, and gives the cell's present value, if another thread has changed it.
+  KD_INLINE bool replace(u64& cell, u64& known, u64 value) const {
+    if (!is_shared_) return cell = value, true;
+    return __atomic_compare_exchange_n(&cell, &known, value, true, __ATOMIC_RELAXED,
+                                       __ATOMIC_RELAXED);
+  }
+
+  KD_INLINE u64& root_cell(u64 member) {
+    u64 root = member;
+    for (u64 up; (up = load(cells_[root])) != root && up < kCounted;) root = up;
+    if (root != member) __atomic_store_n(&cells_[member], root, __ATOMIC_RELAXED);
+    return cells_[root];
+  }
+
+  const Buffer<u64> cells_;
+  const bool is_shared_;
 };
 
 }  // namespace
@@ -91,58 +144,46 @@ void Clustering::attach_borders(Job& job) {
   find_nearest(forest_of(*cores_), space_, Batch(forest_of(*others)), 0, radius_, attacher, job);
 }
 
-// The labels first hold each row's set, and the sets' own memory then holds their sizes and
-// numbers.
-void Clustering::write_labels(u64 least_size, i64* labels, Job& job) {
+// Calls visit(number, row) for each live point, in leaf order, where a set's points lie together.
+// It prefetches the rows' `labels`, if any are given.
+template <class Visit>
+void Clustering::for_each_point(const i64* labels, Job& job, Visit visit) const {
   constexpr size_t kStep = 1 << 10, kAhead = 16;
-  const u64 n = forest_.snapshot.n;
-  const auto for_each_row = [&](auto visit) {
-    for (u64 first = 0; first < n; first += 64 * kStep, job.poll()) {
-      for (u64 row = first, end = std::min<u64>(n, first + 64 * kStep); row < end; ++row)
-        visit(row);
-    }
-  };
-  const auto as_border = [](i64 set) { return -2 - set; };  // which is its own inverse
-  for_each_row([&](u64 row) { labels[row] = -1; });
-  if (!cores()) return;
   for (u32 segment = 0; segment < forest_.snapshot.size(); ++segment) {
     const Tree& tree = forest_.enter(segment);
-    job.for_each_slice(tree.count, 64 * kStep, [&](size_t first, size_t end) {
+    const u64 start = numbering_.start_of(segment);
+    job.for_each_slice(tree.count, 32 * kStep, [&](size_t first, size_t end) {
       for (u64 rows[kStep]; first < end; first += kStep) {
         const size_t count = std::min(kStep, end - first);
         tree.read_rows(first, count, rows);
         for (size_t i = 0; i < count; ++i) {
-          if (i + kAhead < count) __builtin_prefetch(labels + rows[i + kAhead], 1);
-          if (!tree.is_live(first + i)) continue;
-          const u64 number = numbering_.start_of(segment) + first + i, set = sets_.find(number);
-          labels[rows[i]] = is_core(number) ? set : set == number ? -1 : as_border(set);
+          if (labels && i + kAhead < count) __builtin_prefetch(labels + rows[i + kAhead], 1);
+          if (tree.is_live(first + i)) visit(start + first + i, rows[i]);
         }
       }
     });
   }
-  const Buffer<u64> states = sets_.release();
-  job.for_each_slice(numbering_.size(), 1 << 20, [&](size_t first, size_t end) {
-    std::fill(&states[first], &states[end - 1] + 1, 0);
-  });
+}
+
+// A cluster's number is the rank of its lowest core row among those of all the clusters.
+void Clustering::write_labels(u64 least_size, i64* labels, Job& job) {
+  const u64 n = forest_.snapshot.n;
+  job.for_each_slice(n, 1 << 18,
+                     [&](size_t row, size_t end) { std::fill(labels + row, labels + end, -1); });
+  if (!cores() || least_size > n) return;
+  const bool is_shared = job.workers() > 1;
+  SetNotes notes(sets_.release(), is_shared);
   if (least_size > 1) {
-    for_each_row([&](u64 row) {
-      if (labels[row] != -1) ++states[labels[row] < 0 ? as_border(labels[row]) : labels[row]];
-    });
+    for_each_point(nullptr, job, [&](u64 number, u64) { notes.count_up_to(least_size, number); });
   }
-  // A numbered set holds the complement of its number, and so is negative.
-  i64 next = 0;
-  const auto label_of = [&](u64 set) { return std::max<i64>(-1, ~states[set]); };
-  for_each_row([&](u64 row) {
-    if (row + kAhead < n) __builtin_prefetch(&states[std::max<i64>(0, labels[row + kAhead])], 1);
-    if (labels[row] < 0) return;
-    u64& state = states[labels[row]];
-    const bool is_new = i64(state) >= (least_size > 1 ? i64(least_size) : 0);
-    state = is_new ? ~next : state, next += is_new;
-    labels[row] = label_of(labels[row]);
+  RankedBits lowest_rows(n);
+  for_each_point(nullptr, job, [&](u64 number, u64 row) {
+    if (is_core(number)) notes.offer_row(number, row, least_size, lowest_rows);
   });
-  if (cores() == forest_.snapshot.live_count()) return;
-  for_each_row([&](u64 row) {
-    if (labels[row] < -1) labels[row] = label_of(as_border(labels[row]));
+  lowest_rows.count();
+  for_each_point(labels, job, [&](u64 number, u64 row) {
+    const u64 lowest = notes.lowest_row(number);
+    labels[row] = lowest < n ? lowest_rows.rank(lowest) : -1;
   });
 }
 

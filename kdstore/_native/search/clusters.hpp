@@ -26,6 +26,8 @@ class Clustering {
  private:
   bool is_core(u64 number) const { return !cores_ || is_core_[number / 64] >> number % 64 & 1; }
   std::unique_ptr<Snapshot> flagged(bool as_core, Job& job) const;
+  template <class Visit>
+  void for_each_point(const i64* labels, Job& job, Visit visit) const;
   Forest forest_of(const Snapshot& part) const {
     return Forest(part, Coordinates::kSearched, footprint_, forest_.effort);
   }
