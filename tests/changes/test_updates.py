@@ -306,6 +306,14 @@ def test_a_deleted_region_is_not_scanned(rng):
     assert 200 <= effort(less).leaves_scanned < 200 * len(gone) / 25 / 10
 
 
+def test_boxes_shrink_to_a_sliver_that_a_deletion_leaves_along_a_split(rng):
+    data, queries = rng.random((400_000, 3)), 0.45 - rng.random((200, 3)) / 5
+    gone = data.max(axis=1) < 0.498
+    holed, fresh = KDTree(data).updated(delete=np.flatnonzero(gone)), KDTree(data[~gone])
+    assert_array_equal(holed.query(queries)[0], fresh.query(queries)[0])
+    assert effort(holed).leaves_scanned < 3 * effort(fresh).leaves_scanned
+
+
 @pytest.mark.parametrize("kind", ["float64", "float32", "packed", "sphere"])
 def test_the_boxes_round_a_deleted_region_shrink_and_lose_no_point(rng, tmp_path, kind):
     data, queries = rng.uniform(-40, 40, (60_000, 2)), rng.uniform(-20, 20, (300, 2))

@@ -89,12 +89,14 @@ void Tree::derive_group(u64 group) const {
     publish(ends[i], reinterpret_cast<double*>(derived_boxes_.get()) + group * size + i);
 }
 
-// Whether some of the children have lost a far larger share than others.
+// Whether some of the children have lost far more than deletions at random would take: a much
+// larger share than others, or most of their points.
 bool Tree::meets_an_edge(int tier, u64 parent) const {
   const u64* counts = live.dead_counts + slot_of(tier, parent * kLanes);
   const auto [least, most] =
       std::minmax_element(counts, counts + std::min<u64>(kLanes, nodes_in(tier)));
-  return 4 * (*most - *least) > count >> level_of(tier);
+  const u64 size = count >> level_of(tier);
+  return 4 * (*most - *least) > size || 2 * *most > size;
 }
 
 void Tree::tighten_group(u64 group) const {
