@@ -18,23 +18,23 @@
 namespace kd {
 namespace {
 
-// Four products of a point's byte with a query's fit in 16 bits. x86 multiplies signed bytes only
-// by unsigned ones, so there a query's are offset.
-constexpr int kPointLimit = 53, kQueryLimit = 77;
-#if defined(__aarch64__)
-constexpr int kQueryOffset = 0;
+// Without an instruction for dot products, four products of a point's byte with a query's must fit
+// in 16 bits. With one, a finer grid leaves fewer points in doubt.
+constexpr Sieve::Limits kCoarse = {53, 77}, kFine = {120, 127};
+static_assert(4 * kCoarse.point * (kCoarse.offset() + kCoarse.query) <= INT16_MAX);
+
+bool has_dot_product() {
+#if defined(__AVX512F__)
+  return __builtin_cpu_supports("avx512vnni");
 #else
-constexpr int kQueryOffset = kQueryLimit;
+  return false;
 #endif
-static_assert(4 * kPointLimit * (kQueryOffset + kQueryLimit) <= INT16_MAX);
+}
 
 constexpr double kSlack = 1e-3;  // far above the rounding of floats so small, in sums too
 
 // Fewer points would not repay a query's quantising; more would leave the cache.
 constexpr size_t kLeastPoints = 64, kMostBytes = 1 << 20;
-
-// Beyond this, a float could not hold a point's sum of squares exactly.
-constexpr size_t kMostDims = (1 << 24) / (kPointLimit * (kPointLimit + 2 * kQueryOffset));
 
 constexpr int kDotWords = Sieve::kQueries * 2;
 typedef int Dots __attribute__((vector_size(4 * kDotWords), aligned(4), may_alias));
@@ -144,7 +144,9 @@ void Sieve::cover(const Tree& tree, int tier, u64 parent) {
       reach = std::max({reach, high - centre_[axis], centre_[axis] - low});
     }
   });
-  scale_ = reach > 1e-150 && reach < 1e151 && dims_ <= kMostDims ? kPointLimit / reach : 0;
+  limits_ = has_dot_product() && dims_ <= kFine.most_dims() ? kFine : kCoarse;
+  const bool suits = reach > 1e-150 && reach < 1e151 && dims_ <= limits_.most_dims();
+  scale_ = suits ? limits_.point / reach : 0;
 }
 
 bool Sieve::load(const Tree& tree, u64 parent, LeafReader& reader) {
@@ -170,6 +172,7 @@ void Sieve::round_points(const Tree& tree, u64 parent, LeafReader& reader) {
   const size_t padded = starts_.size(), dims = dims_, quads = quads_;
   const double* centre = centre_.data();
   const Lanes scale = scale_;
+  const float limit = limits_.point, twice_offset = 2 * limits_.offset();
   Lanes worst = 0.0;
   for (u64 leaf = parent * kLanes, done = 0; done < count_; ++leaf) {
     const u64 size = tree.leaf_at(leaf).count;
@@ -186,10 +189,10 @@ void Sieve::round_points(const Tree& tree, u64 parent, LeafReader& reader) {
           __builtin_prefetch(values + size * dims);
           // A dead point may lie outside the boxes.
           const Singles x =
-              clamped(narrowed((Lanes::load(values) - centre[4 * quad + i]) * scale), kPointLimit);
+              clamped(narrowed((Lanes::load(values) - centre[4 * quad + i]) * scale), limit);
           const Singles shifted = x + kRounder, whole = shifted - kRounder;
           errors = errors + (x - whole) * (x - whole);
-          start = start + whole * (whole + 2.f * kQueryOffset);
+          start = start + whole * (whole + twice_offset);
           bytes = bytes | (bits_of(shifted) & 0xFF) << 8 * i;
           values += size;
         }
@@ -210,11 +213,11 @@ void Sieve::round_query(const double* query, Rounded& rounded) const {
   for_each_lanes(query, dims_, [&](const Lanes& values, unsigned used, size_t at) KD_INLINE_LAMBDA {
     Lanes y = (values - Lanes::load(&centre_[at])) * scale_;
     if (used != 0xFF) y = choose(used, y, 0.0);
-    const Lanes inside = min(max(y, -kQueryLimit), kQueryLimit);
+    const Lanes inside = min(max(y, -limits_.query), limits_.query);
     outside = outside + (y - inside) * (y - inside);
     const Singles z = narrowed(inside), shifted = z + kRounder, whole = shifted - kRounder;
     errors = errors + (z - whole) * (z - whole), squares = squares + whole * whole;
-    const u64 bytes = low_bytes(bits_of(shifted) + kQueryOffset);
+    const u64 bytes = low_bytes(bits_of(shifted) + limits_.offset());
     std::memcpy(&rounded.bytes[at / 4], &bytes, sizeof bytes);
   });
   rounded.grid = grid_, rounded.outside = sum(outside);
@@ -238,10 +241,7 @@ void Sieve::sift() {
   const Sifting work = {points_.data(), starts_.data(),   queries_,
                         thresholds_,    quads_,           (count_ + kAbreast - 1) / kAbreast,
                         stride_,        survivors_.data()};
-#if defined(__AVX512F__)
-  if (__builtin_cpu_supports("avx512vnni")) return sift_runs<true>(work);
-#endif
-  sift_runs<false>(work);
+  has_dot_product() ? sift_runs<true>(work) : sift_runs<false>(work);
 }
 
 }  // namespace kd

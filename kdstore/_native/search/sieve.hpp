@@ -18,6 +18,20 @@ class Sieve {
   static constexpr size_t kQueries = 2;
 #endif
 
+  // The greatest magnitudes of a point's bytes and of a query's.
+  struct Limits {
+    int point, query;
+
+    // x86 multiplies signed bytes only by unsigned ones, so there a query's are offset.
+#if defined(__aarch64__)
+    constexpr int offset() const { return 0; }
+#else
+    constexpr int offset() const { return query; }
+#endif
+    // Beyond this, a float could not hold a point's sum of squares exactly.
+    constexpr size_t most_dims() const { return (1 << 24) / (point * (point + 2 * offset())); }
+  };
+
   // What a query keeps for as long as the grid stays the same.
   struct Rounded {
     u64 grid = 0;
@@ -48,6 +62,7 @@ class Sieve {
   void round_query(const double* query, Rounded& rounded) const;
 
   u64 grid_ = 0;
+  Limits limits_ = {};
   size_t dims_ = 0, quads_ = 0, count_ = 0, stride_ = 0;
   std::vector<double> centre_;
   double scale_ = 0, point_error_ = 0;
