@@ -91,7 +91,7 @@ struct Sifting {
 
 template <bool HasDotProduct>
 void sift_runs(const Sifting work) {
-  constexpr int kRegisters = 16 / kDotWords, kQueries = Sieve::kQueries;
+  constexpr int kRegisters = Sieve::kAbreast / kDotWords, kQueries = Sieve::kQueries;
   const Dots *points = reinterpret_cast<const Dots*>(work.points),
              *starts = reinterpret_cast<const Dots*>(work.starts);
   const int* queries[kQueries];
@@ -115,11 +115,11 @@ void sift_runs(const Sifting work) {
     } while ((quad += 2) < work.quads);
 #pragma GCC unroll 8
     for (int slot = 0; slot < kQueries; ++slot) {
-      u16 bits = 0;
+      u32 bits = 0;
       KD_UNROLLED(i, kRegisters) {
         bits |= above(sums[slot][i], work.thresholds[slot]) << i * kDotWords;
       }
-      std::memcpy(work.survivors + slot * work.stride + 2 * run, &bits, sizeof bits);
+      std::memcpy(work.survivors + slot * work.stride + run * Sieve::kAbreast / 8, &bits, Sieve::kAbreast / 8);
     }
   }
 }
@@ -155,7 +155,7 @@ bool Sieve::load(const Tree& tree, u64 parent, LeafReader& reader) {
   if (!scale_ || count_ < kLeastPoints || count_ * dims_ > kMostBytes) return false;
   const size_t runs = (count_ + kAbreast - 1) / kAbreast, padded = (runs + 1) * kAbreast;
   staged_.resize(quads_ * padded), points_.resize(quads_ * padded), starts_.resize(padded);
-  stride_ = 2 * runs + 16;
+  stride_ = runs * kAbreast / 8 + 16;
   survivors_.assign(kQueries * stride_, 0);
   tree.with_coordinate_type([&](auto type) { round_points<decltype(type)>(tree, parent, reader); });
   std::fill(starts_.begin() + count_, starts_.end(), INT_MIN / 2);

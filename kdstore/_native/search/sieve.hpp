@@ -10,12 +10,13 @@ namespace kd {
 
 class Sieve {
  public:
+  // So many queries meet so many points at once, with their sums in half of the registers.
 #if defined(__AVX512F__)
-  static constexpr size_t kQueries = 8;  // at once, in eight registers
+  static constexpr size_t kQueries = 8, kAbreast = 32;
 #elif defined(__AVX2__)
-  static constexpr size_t kQueries = 4;
+  static constexpr size_t kQueries = 4, kAbreast = 16;
 #else
-  static constexpr size_t kQueries = 2;
+  static constexpr size_t kQueries = 2, kAbreast = 16;
 #endif
 
   // The greatest magnitudes of a point's bytes and of a query's.
@@ -55,8 +56,6 @@ class Sieve {
   const u8* survivors(size_t slot) const { return &survivors_[slot * stride_]; }
 
  private:
-  static constexpr size_t kAbreast = 16;
-
   template <class T>
   void round_points(const Tree& tree, u64 parent, LeafReader& reader);
   void round_query(const double* query, Rounded& rounded) const;
