@@ -76,49 +76,6 @@ Ranked quickselect(const T* values, size_t count, size_t rank, double* work) {
   return {found.value, found.smaller + dropped};
 }
 
-// The ranks from `first` up to `end` lie from `low` to `high` inclusive, with perhaps some ties.
-struct Bracket {
-  double low, high;
-  size_t first, end;
-};
-
-// Counting moves nothing, so it costs a fraction of a round of quickselect. Each pass counts round
-// where the rank would be if the values in the bracket were spread evenly.
-template <class T>
-KD_INLINE Bracket bracket_round(const T* values, size_t count, size_t rank) {
-  constexpr int kMostPasses = 4;
-  constexpr size_t kFewEnough = 28;  // to sort in 32 words, with room for ties
-  const size_t whole = count / kLanes * kLanes;
-  const Lanes last = Lanes::load(values + count - kLanes);
-  Lanes low = last, high = last;
-  for (size_t at = 0; at < whole; at += kLanes) {
-    low = min(low, Lanes::load(values + at)), high = max(high, Lanes::load(values + at));
-  }
-  const Lanes rest = choose(~first_bits(kLanes - (count - whole)), last, kInfinity);
-  Bracket found = {least(low), greatest(high), 0, count};
-  for (int pass = 0; pass < kMostPasses && found.end - found.first > kFewEnough; ++pass) {
-    const double size = i64(found.end - found.first), step = (found.high - found.low) / size;
-    const double guess = found.low + step * i64(rank - found.first);
-    const double margin = step * (6 + size / 16);  // in ranks, about the error of such a guess
-    const double a = std::max(found.low, guess - margin), b = std::min(found.high, guess + margin);
-    Tally below_a, through_b;
-    below_a.add_if_less(rest, a), through_b.add_if_at_most(rest, b);
-    for (size_t at = 0; at < whole; at += kLanes) {
-      const Lanes x = Lanes::load(values + at);
-      below_a.add_if_less(x, a), through_b.add_if_at_most(x, b);
-    }
-    const size_t first = below_a.total(), end = through_b.total();
-    if (rank < first) {
-      found.high = a, found.end = first;
-    } else if (rank >= end) {
-      found.low = b, found.first = end;
-    } else {
-      found = {a, b, first, end};
-    }
-  }
-  return found;
-}
-
 // `work` needs room for count + kLanes values and must not overlap the input, which holds no NaN.
 template <class T>
 Ranked select(const T* values, size_t count, size_t rank, double* work) {
@@ -134,9 +91,6 @@ Ranked select(const T* values, size_t count, size_t rank, double* work) {
     };
     low = sampled(centre - std::min(centre, margin)).value;
     high = sampled(std::min(centre + margin, samples - 1)).value;
-  } else if (count > kFewValues) {
-    const Bracket found = bracket_round(values, count, rank);
-    low = found.low, high = found.high;
   }
   if (low < high) {
     size_t below = 0;

@@ -218,28 +218,6 @@ KD_INLINE double least(const Lanes& a) {
 
 KD_INLINE double greatest(const Lanes& a) { return -least(-1.0 * a); }
 
-// Counts comparisons that hold, with no step from vector to scalar until the end.
-class Tally {
- public:
-  KD_INLINE void add_if_less(const Lanes& a, const Lanes& b) {
-    KD_EACH_PART(i) counts_[i] -= Counts(a.part[i] < b.part[i]);
-  }
-  KD_INLINE void add_if_at_most(const Lanes& a, const Lanes& b) {
-    KD_EACH_PART(i) counts_[i] -= Counts(a.part[i] <= b.part[i]);
-  }
-  KD_INLINE size_t total() const {
-    Counts all = {};
-    KD_EACH_PART(i) all += counts_[i];
-    size_t sum = 0;
-    for (int i = 0; i < native::kWidth; ++i) sum += all[i];
-    return sum;
-  }
-
- private:
-  typedef long long Counts __attribute__((vector_size(sizeof(native::Vector))));
-  Counts counts_[kParts] = {};
-};
-
 // Of the lanes that have a bit.
 KD_INLINE int nearest_lane(unsigned lanes, const Lanes& keys) {
   return lowest_bit((keys <= least(choose(lanes, keys, kInfinity))) & lanes);

@@ -56,7 +56,8 @@ class Keying {
     if (!has_all_ && !cycles) choose_axes(point, sample.size(), dims);
     T lows[kMostWidth], highs[kMostWidth];
     for (int i = 0; i < width_; ++i) lows[i] = highs[i] = point(0)[axes_[i]];
-    for (size_t j = 1; j<sample.size(); j += count> kEveryPointUpTo ? 3 : 1) {
+    const size_t step = count > kEveryPointUpTo ? 3 : 1;
+    for (size_t j = 1; j < sample.size(); j += step) {
       const T* own = point(j);
       for (int i = 0; i < width_; ++i)
         lows[i] = std::min(lows[i], own[axes_[i]]), highs[i] = std::max(highs[i], own[axes_[i]]);

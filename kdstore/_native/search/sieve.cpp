@@ -119,7 +119,8 @@ void sift_runs(const Sifting work) {
       KD_UNROLLED(i, kRegisters) {
         bits |= above(sums[slot][i], work.thresholds[slot]) << i * kDotWords;
       }
-      std::memcpy(work.survivors + slot * work.stride + run * Sieve::kAbreast / 8, &bits, Sieve::kAbreast / 8);
+      std::memcpy(work.survivors + slot * work.stride + run * Sieve::kAbreast / 8, &bits,
+                  Sieve::kAbreast / 8);
     }
   }
 }
