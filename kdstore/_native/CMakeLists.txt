@@ -25,10 +25,13 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND CMAKE_CXX_COMPILER_ID MATCHES "Clang")
   endif()
 endif()
 
-# Compiled for each instruction set. The slowest come first.
-set(kernel_sources
-  search/nearest.cpp search/range.cpp search/linking.cpp search/pair_count.cpp build/build.cpp
-  search/packet.cpp search/aggregate.cpp search/batch.cpp search/best.cpp search/given.cpp
+# Compiled for each instruction set. The slowest come first. They are vectorised by hand, so -O3
+# would only make them slower still to compile.
+set(traversal_sources
+  search/nearest.cpp search/linking.cpp search/range.cpp search/pair_count.cpp search/packet.cpp)
+set_source_files_properties(${traversal_sources} PROPERTIES COMPILE_OPTIONS -O2)
+set(kernel_sources ${traversal_sources} build/build.cpp
+  search/aggregate.cpp search/batch.cpp search/best.cpp search/given.cpp
   search/listing.cpp search/neighbourhood.cpp search/normals.cpp search/ranking.cpp
   search/screen.cpp search/sieve.cpp search/sink.cpp search/slot_keys.cpp
   base/blocks.cpp base/grid.cpp base/integers.cpp
