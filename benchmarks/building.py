@@ -15,6 +15,7 @@ from benchmarks.measure import (
     Settings,
     contenders,
     duration,
+    on_cpus,
     python,
     race,
     row,
@@ -45,7 +46,7 @@ def build(settings: Settings, dtype: str = "float64") -> None:
             entrants |= {
                 who: partial(x.build, points, threads) for who, x in peers_for(points).items()
             }
-            with threadpool_limits(threads):
+            with threadpool_limits(threads), on_cpus(threads):
                 times = race(entrants, settings.rounds)
                 # Memory that was freed a moment ago can be far cheaper to touch than idle memory.
                 repeated = {

@@ -7,7 +7,8 @@ import subprocess
 import sys
 import textwrap
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,23 @@ class Settings:
 
     def wants(self, workload: str) -> bool:
         return not self.only or workload in self.only.split(",")
+
+
+@contextmanager
+def on_cpus(count: int) -> Iterator[None]:
+    """Keep all of the process to so many CPUs, since oxvox builds on every one that it finds."""
+    allowed = os.sched_getaffinity(0)
+
+    def confine(cpus: set[int]) -> None:
+        for thread in os.listdir("/proc/self/task"):
+            with suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread), cpus)
+
+    confine(set(sorted(allowed)[:count]))
+    try:
+        yield
+    finally:
+        confine(allowed)
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:

@@ -85,6 +85,23 @@ class Search {
   KD_INLINE void pace() { pacer_.step(1 + metric_.dims() / 4); }
   unsigned lanes_in(int tier) const { return tier ? 0xFF : first_bits(tree_->nodes_in(0)); }
 
+  // A step that loops over the axes is too long to gain by a copy in each caller.
+  template <class Step>
+  static KD_INLINE auto inlined_if_unrolled(Step step) {
+    if constexpr (Metric::kIsFewFlatAxes) {
+      return step();
+    } else {
+      return [&]() KD_NOINLINE { return step(); }();
+    }
+  }
+
+  template <class T>
+  KD_INLINE Lanes keys_to(const T* boxes) const {
+    return inlined_if_unrolled([this, boxes]() KD_INLINE_LAMBDA {
+      return metric_.near_keys(query_, query_, boxes, collector_.bound());
+    });
+  }
+
   KD_INLINE void enter(u32 segment) {
     if (KD_UNLIKELY(segment != segment_)) switch_to(segment);
   }
@@ -127,7 +144,7 @@ class Search {
   template <class T>
   KD_INLINE void scan_children(u64 parent) {
     const T* boxes = tree_->group_boxes<T>(tree_->open_group(tree_->leaf_tier, parent));
-    unsigned lanes = metric_.near_keys(query_, query_, boxes, collector_.bound()) <= box_bound();
+    unsigned lanes = keys_to(boxes) <= box_bound();
     for (; lanes; lanes &= lanes - 1) scan_leaf<T>(parent * kLanes + lowest_bit(lanes));
   }
 
@@ -145,8 +162,7 @@ class Search {
   KD_NOINLINE void visit_entries(u32 number, unsigned lanes) {
     const Directory& directory = forest_.directory();
     const Directory::Group& group = directory.group(number);
-    const Lanes keys =
-        metric_.near_keys(query_, query_, directory.boxes(number), collector_.bound());
+    const Lanes keys = keys_to(directory.boxes(number));
     for (lanes &= group.lanes; (lanes &= keys <= box_bound());) {
       pace();
       const int lane = Collector::kSeeksNearest ? nearest_lane(lanes, keys) : lowest_bit(lanes);
@@ -207,7 +223,7 @@ class Search {
   template <class T>
   KD_INLINE void visit_children(int tier, u64 parent, unsigned lanes) {
     const T* boxes = tree_->group_boxes<T>(tree_->open_group(tier, parent));
-    const Lanes keys = metric_.near_keys(query_, query_, boxes, collector_.bound());
+    const Lanes keys = keys_to(boxes);
     lanes &= keys <= box_bound();
     if (!lanes) return;
     if constexpr (Collector::kSeeksNearest) {
@@ -310,6 +326,11 @@ class Search {
 
   template <class T>
   KD_INLINE void scan_leaf(u64 leaf) {
+    inlined_if_unrolled([this, leaf]() KD_INLINE_LAMBDA { offer_tiles_of<T>(leaf); });
+  }
+
+  template <class T>
+  KD_INLINE void offer_tiles_of(u64 leaf) {
     ++leaves_scanned;
     const Leaf own = tree_->leaf_at(leaf);
     const u64 begin = own.begin, count = own.count;
