@@ -95,6 +95,10 @@ def serial_shares(settings: Settings) -> None:
     works = {
         "Building 10M points in memory": partial(kdstore.KDTree, points),
         "The same for 5M on the sphere": partial(kdstore.KDTree, degrees, coords="radec"),
+        "Building the 10M to a file": partial(kdstore.build, points, settings.folder / "a.kds"),
+        "The 5M to a packed file, with four columns": partial(
+            kdstore.build, degrees, settings.folder / "b.kds", coords="radec", columns=columns
+        ),
         "4M queries, k=1": partial(tree.query, queries),
         "4M queries, k=10": partial(tree.query, queries, 10),
         "`match` of 2M to stars with four columns": partial(

@@ -48,7 +48,7 @@ set(plumbing_sources
   bind/storage.cpp)
 set_source_files_properties(${plumbing_sources} PROPERTIES COMPILE_OPTIONS -O1)
 add_library(shared OBJECT ${plumbing_sources}
-  base/body.cpp base/exact_sum.cpp base/rising.cpp base/texts.cpp
+  base/body.cpp base/exact_sum.cpp base/iso_time.cpp base/rising.cpp base/texts.cpp
   tree/columns.cpp tree/key_table.cpp tree/places.cpp tree/row_places.cpp tree/tree.cpp
   build/route.cpp build/small.cpp
   search/clusters.cpp search/forest.cpp search/neighbour.cpp search/reach.cpp search/weights.cpp

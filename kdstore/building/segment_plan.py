@@ -159,9 +159,8 @@ class SegmentPlan:
             self._array("row_order" if is_plain else "row_blocks"),
             self._array("sorted_rows", rise=True),
         )
-        needs_rows = (
-            not is_plain and min(int(x.min()) for x in self.row_runs()) < schema.n - schema.slots
-        )
+        first = 0 if is_plain else schema.n - schema.slots  # if its rows are the last, with no gap
+        needs_rows = first > 0 and any(x.min() < first for x in self.row_runs())
         if ORDERING_BYTES * schema.slots <= room.sorting_bytes:  # which spares two passes
             order = order_of(whole := np.concatenate([np.empty(0, np.int64), *self.row_runs()]))
             pairs: Any = [(whole[order] if needs_rows else None, order)]

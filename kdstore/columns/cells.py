@@ -54,8 +54,12 @@ def from_cells(
         return _each_from_cells(texts, own, skipped)
     if read_plain := _PLAIN_READERS.get(own.name):
         data, unread = read_plain(texts.data, texts.offsets)
+    elif own.dtype.kind == "M":
+        data, unread = kernels.plain_times(
+            texts.data, texts.offsets, tick_of(own.dtype), bool(own.zone)
+        )
     else:
-        data = np.zeros(len(texts), np.int64 if own.dtype.kind in "mM" else own.dtype)
+        data = np.zeros(len(texts), np.int64 if own.dtype.kind == "m" else own.dtype)
         unread = np.ones(len(texts), bool)
     missing = texts.missing_flags().copy()
     if len(rows := np.flatnonzero(unread & ~missing)):
@@ -75,6 +79,12 @@ def from_cells(
             raise RowError(causes[codes[at]], int(rows[at]), causes[codes[at]])
         data[rows], missing[rows] = values[codes], absent[codes]
     return Values(own, data.view(own.dtype)).without(missing)
+
+
+def without_iso_times(texts: Values) -> Values:
+    """Return the texts that are not plainly in ISO 8601."""
+    naive, zoned = (kernels.plain_times(texts.data, texts.offsets, 1, x)[1] for x in (False, True))
+    return texts[np.flatnonzero(naive & zoned)]
 
 
 def _each_from_cells(texts: Values, own: ColumnType, skipped: Flags) -> Values:

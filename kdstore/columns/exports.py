@@ -63,6 +63,8 @@ def to_pandas(columns: Columns) -> Any:
     with needs("pandas"):
         import pandas as pd
 
+    text_type = pd.api.types.pandas_dtype("str")
+
     def column(values: Values) -> Any:
         own, kind = values.type, values.type.dtype.kind
         if own.categories is not None:
@@ -74,6 +76,10 @@ def to_pandas(columns: Columns) -> Any:
         if own.length:
             rows = zip(values.data, values.missing_flags(), strict=True)
             return pd.Series([None if gone else row for row, gone in rows], dtype=object)
+        if own.name == "text" and getattr(text_type, "storage", None) == "pyarrow":
+            import pyarrow
+
+            return pd.array(_arrow_array(pyarrow, values), text_type)  # with no Python strings
         array = values.to_numpy()
         if kind == "O":
             return pd.Series(array, dtype="str" if own.name == "text" else object)

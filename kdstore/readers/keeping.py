@@ -10,7 +10,7 @@ import numpy as np
 from kdstore.arguments.columns import require_storable, values_of
 from kdstore.arguments.units import unit_name
 from kdstore.columns.cast import cast, with_enough_digits
-from kdstore.columns.cells import TextCells, from_cells
+from kdstore.columns.cells import TextCells, from_cells, without_iso_times
 from kdstore.columns.exports import as_text
 from kdstore.columns.time_text import DATE_ORDERS, EITHER_ORDER, date_order_in, moment_in
 from kdstore.columns.values import Values
@@ -137,7 +137,7 @@ class Keeping:
         """Return the order of a column's days and months: as stated, or the only one that fits."""
         if known := self._options.date_order or self._date_orders.get(name):
             return known
-        order = date_order_in(cells.to_numpy())
+        order = date_order_in(without_iso_times(cells).to_numpy())
         if order == EITHER_ORDER:  # these rows cannot wait for a later one to show it
             chunks = (values_of(name, x).to_numpy() for x in self._read_again(name))
             order = date_order_in(cell for chunk in chunks for cell in chunk)

@@ -8,6 +8,9 @@ import pytest
 
 import kdstore
 from kdstore import KDTree
+from kdstore._native import kernels
+from kdstore.columns.time_text import moment_in, tick_of
+from kdstore.columns.values import Values
 
 MANY = ["01/02/2019"] * 700  # more than the first chunk
 
@@ -119,3 +122,24 @@ def test_the_option_applies_to_text_in_any_format(tmp_path):
     pandas.DataFrame({"x": [1], "y": [2], "t": MANY[:1]}).to_parquet(tmp_path / "a.parquet")
     tree = KDTree(kdstore.read(tmp_path / "a.parquet", keep="t:date", date_order="dmy"))
     assert str(tree.columns["t"][0]) == "2019-02-01"
+
+
+@pytest.mark.parametrize("unit", ["D", "s", "us", "ns"])
+def test_the_kernel_reads_iso_times_as_python_does(rng, unit):
+    def text():
+        year, month, day, hour, minute, second = rng.integers([0] * 6, [3000, 14, 33, 25, 62, 62])
+        clock = f"{hour:02}:{minute:02}" + rng.choice(["", f":{second:02}", f":{second:02}."])
+        clock += "".join(rng.choice(list("0007"), rng.integers(11) * clock.endswith(".")))
+        offset = rng.choice(["", "", "Z", "+02:00", "-11:30", "+24:00", "-00:60", "+02", "z"])
+        time = rng.choice(["", "T00:00", f"T{clock}{offset}", f" {clock}{offset}"])
+        whole = f"{year:04}-{month:02}-{day:02}{time}"
+        cut = rng.integers(20 * len(whole))
+        return whole[:cut] + whole[cut + 1 :]
+
+    texts = [text() for _ in range(5000)] + [f"{x}-02-29" for x in (1900, 2000, 2023, 2024)]
+    cells, tick = Values.of_texts(texts), tick_of(np.dtype(f"M8[{unit}]"))
+    for have_offsets in (False, True):
+        ticks, unread = kernels.plain_times(cells.data, cells.offsets, tick, have_offsets)
+        assert have_offsets or ((~unread).sum() > 200 and unread[-4:].tolist() == [1, 0, 1, 0])
+        for row in np.flatnonzero(~unread):
+            assert moment_in(texts[row]) == (int(ticks[row]) * tick, have_offsets), texts[row]

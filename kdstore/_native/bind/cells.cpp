@@ -2,6 +2,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "base/iso_time.hpp"
 #include "bind/texts.hpp"
 
 namespace kd {
@@ -142,19 +143,39 @@ bool read_number(std::string_view text, double& value) {
   return is_read && std::abs(value) < 0x1p53;
 }
 
-// The texts' numbers, and flags for the texts that are not plain numbers, which give 0.
-template <class Number>
-nb::tuple plain_numbers(nb::handle bytes, nb::handle offsets) {
+// The numbers that read(text, number) finds, and flags for the texts that it declines, which give
+// 0.
+template <class Number, class Read>
+nb::tuple read_each(nb::handle bytes, nb::handle offsets, Read read) {
   const Texts texts = texts_in(bytes, offsets);
   const NewArray<Number> numbers(texts.count);
   const NewArray<bool> others(texts.count);
   for (size_t i = 0; i < texts.count; ++i) {
-    std::string_view text = texts[i];
-    if (text.size() > 1 && text[0] == '+' && text[1] != '-') text.remove_prefix(1);
-    others.data[i] = !read_number(text, numbers.data[i]);
+    others.data[i] = !read(texts[i], numbers.data[i]);
     if (others.data[i]) numbers.data[i] = 0;
   }
   return nb::make_tuple(numbers.object, others.object);
+}
+
+template <class Number>
+nb::tuple plain_numbers(nb::handle bytes, nb::handle offsets) {
+  return read_each<Number>(bytes, offsets, [](std::string_view text, Number& number) {
+    if (text.size() > 1 && text[0] == '+' && text[1] != '-') text.remove_prefix(1);
+    return read_number(text, number);
+  });
+}
+
+// Times as whole ticks of so many nanoseconds. They must all have offsets, or all lack them.
+nb::tuple plain_times(nb::handle bytes, nb::handle offsets, i64 tick, bool have_offsets) {
+  constexpr i64 kSecond = 1'000'000'000;
+  require(tick > 0);
+  return read_each<i64>(bytes, offsets, [=](std::string_view text, i64& ticks) {
+    const std::optional<IsoTime> time = read_iso_time(text);
+    if (!time || time->has_offset != have_offsets) return false;
+    const __int128 nanoseconds = __int128{time->seconds} * kSecond + time->nanoseconds;
+    ticks = nanoseconds / tick;
+    return __int128{ticks} * tick == nanoseconds && ticks != std::numeric_limits<i64>::min();
+  });
 }
 
 }  // namespace
@@ -163,6 +184,7 @@ void bind_cells(nb::module_& module) {
   module.def("split_cells", split_cells);
   module.def("plain_integers", plain_numbers<i64>);
   module.def("plain_floats", plain_numbers<double>);
+  module.def("plain_times", plain_times);
 }
 
 }  // namespace kd
