@@ -42,8 +42,8 @@ set(kernel_sources ${traversal_sources} build/build.cpp
 
 # Compiled once for them all, as they have no vector code. The first gain nothing from -O3 either.
 set(plumbing_sources
-  base/fetch_list.cpp base/job.cpp base/map.cpp base/watch.cpp tree/snapshot.cpp
-  search/needs.cpp search/prefetch.cpp
+  base/fetch_list.cpp base/job.cpp base/map.cpp base/system.cpp base/watch.cpp
+  tree/snapshot.cpp search/needs.cpp search/prefetch.cpp
   bind/engine.cpp bind/neighbourhoods.cpp bind/pairs.cpp bind/ranges.cpp bind/segments.cpp
   bind/storage.cpp)
 set_source_files_properties(${plumbing_sources} PROPERTIES COMPILE_OPTIONS -O1)

@@ -12,6 +12,7 @@ import numpy as np
 
 from kdstore._native import kernels
 from kdstore.storage.claims import remove_temporary, temporary_path
+from kdstore.support import system
 from kdstore.support.arrays import Array, DType
 from kdstore.support.cleanup import on_failure, open_file
 
@@ -79,9 +80,7 @@ class _Write(threading.Thread):
             with self._writing:
                 while self._pieces:
                     descriptor, offset, records = self._pieces.pop()
-                    data, done = records.view(np.uint8).data, 0
-                    while done < len(data):
-                        done += os.pwrite(descriptor, data[done:], offset + done)
+                    system.write_at(descriptor, offset, records.view(np.uint8).data)
         except Exception as error:
             self._failure = error
 
@@ -137,7 +136,7 @@ class Bucket:
     def _read(self, start: int, out: Array) -> Array:
         assert self._file is not None
         offset = start * self._dtype.itemsize
-        if os.preadv(self._file.fileno(), [out.view(np.uint8).data], offset) != out.nbytes:
+        if system.read_into(self._file.fileno(), offset, out.view(np.uint8).data) != out.nbytes:
             raise OSError("a scratch file was cut short")
         return out
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from kdstore.columns.values import Values, joined
 from kdstore.format.column_types import ColumnType
+from kdstore.support import system
 from kdstore.support.arrays import Bytes, Ints
 from kdstore.support.resources import available_memory
 
@@ -43,8 +44,8 @@ class ScratchFile:
 
     def load(self, extent: range) -> Bytes:
         assert self._file is not None
-        # Not by seeking, since a forked reader shares the file's position.
-        if len(content := os.pread(self._file.fileno(), len(extent), extent.start)) < len(extent):
+        content = system.read_at(self._file.fileno(), extent.start, len(extent))
+        if len(content) < len(extent):
             raise OSError("a scratch file was cut short")
         return np.frombuffer(content, np.uint8)
 

@@ -14,6 +14,7 @@ from contextlib import closing, contextmanager, nullcontext, suppress
 from typing import Any
 from urllib.parse import quote
 
+from kdstore.support import system
 from kdstore.support.cleanup import on_failure, open_file
 
 # A prefix admits only that driver. The two formats without one have a zero byte so early that no
@@ -57,7 +58,7 @@ def confined(path: str, ending: str) -> Iterator[str]:
     on_failure(folder.cleanup)
     with folder, _leaving_no_log(path) if ending == "gpkg" else nullcontext():
         for part, target in parts_of(path, ending).items():
-            os.symlink(os.path.realpath(target), os.path.join(folder.name, f"layer.{part}"))
+            system.link_to(target, os.path.join(folder.name, f"layer.{part}"))
         link = os.path.join(folder.name, f"layer.{ending}")
         try:
             yield _PREFIXES.get(ending, "") + link
@@ -79,8 +80,8 @@ def parts_of(path: str, ending: str) -> dict[str, str]:
 def _refuse_crs_links(descriptor: int) -> None:
     """Look at every `crs` member, as GDAL fetches that of a single geometry too."""
     for start in range(0, os.fstat(descriptor).st_size, _SCAN_BYTES):
-        for key in _CRS_KEY.finditer(os.pread(descriptor, _SCAN_BYTES + _KEY_BYTES, start)):
-            rest = os.pread(descriptor, _CRS_BYTES, start + key.end()).decode("latin-1")
+        for key in _CRS_KEY.finditer(system.read_at(descriptor, start, _SCAN_BYTES + _KEY_BYTES)):
+            rest = system.read_at(descriptor, start + key.end(), _CRS_BYTES).decode("latin-1")
             if len(key[4]) > 1 or _may_be_link(rest.lstrip().removeprefix(":").lstrip()):
                 raise ValueError(
                     "it has a crs that is damaged, or is a link, which is not followed; "

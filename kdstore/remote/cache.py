@@ -71,15 +71,14 @@ class Copies:
 
         def checked(descriptor: int) -> Result:
             status = os.fstat(descriptor)
-            is_private = status.st_uid == os.geteuid() and not status.st_mode & 0o022
-            if not (stat.S_ISREG(status.st_mode) and is_private):
+            if not (stat.S_ISREG(status.st_mode) and system.is_private(status)):
                 cause = "others can write to this file in the cache; choose another folder"
                 raise PermissionError(errno.EACCES, cause, path)
             system.share_lock(descriptor)
             os.utime(descriptor)
             return use(descriptor)
 
-        return with_descriptor(path, os.O_RDWR | os.O_NOFOLLOW, checked)
+        return with_descriptor(path, system.OPEN_IN_PLACE, checked)
 
     def note_growth(self, size: int = _LEAST_BYTES) -> None:
         """Count bytes that have been added, and now and then hold the folder to its limit."""
@@ -95,7 +94,7 @@ class Copies:
             for entry in (x for x in entries if _NAME.fullmatch(x.name)):
                 with suppress(FileNotFoundError):
                     status = entry.stat(follow_symlinks=False)
-                    size = max(512 * status.st_blocks, _LEAST_BYTES)
+                    size = max(system.disk_bytes(status), _LEAST_BYTES)
                     copies.append((status.st_mtime_ns, size, entry.path))
         excess = sum(size for _, size, _ in copies) - self._limit
         for _, size, path in sorted(copies):

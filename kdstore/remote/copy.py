@@ -5,7 +5,6 @@ never mixes two versions, any process may fill it at any time, and a crash needs
 """
 
 import errno
-import mmap
 import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -76,7 +75,7 @@ class Copy:
         runs = joined(starts[is_wanted], stops[is_wanted], most, _WIDEST_GAP_BYTES // BLOCK_BYTES)
         # Readahead makes long runs five times as quick to write, but would fill the holes.
         is_bulk = sum(end - first for first, end in runs) > len(runs) * _MOST_REQUEST_BLOCKS
-        self._pages.advise(mmap.MADV_NORMAL if is_bulk else mmap.MADV_RANDOM)
+        self._pages.set_readahead(is_bulk)
         sums = [
             Transfer(partial(self._fetch_sums, *run))
             for run in self._lacking_sums([(0, previewed), *runs], most)

@@ -18,7 +18,7 @@ from kdstore.remote.reply import web_page
 from kdstore.remote.transfers import CONNECTIONS, Transfer, side_by_side
 from kdstore.storage.container import Container, MappedFile
 from kdstore.storage.header import PREFIX_BYTES, VERSION, Head, digest_in, read_head
-from kdstore.support import maps
+from kdstore.support import maps, system
 from kdstore.support.errors import FormatError, ReplacedError
 
 # What comes with a header. It holds the top eleven levels of a tree in three dimensions.
@@ -37,7 +37,7 @@ def cached(address: Address, digest: bytes, features: Collection[str]) -> Contai
 
     def opened(descriptor: int) -> Container:
         def read_start(size: int) -> bytes:
-            return os.pread(descriptor, size, 0)
+            return system.read_at(descriptor, 0, size)
 
         head = read_head(read_start, os.fstat(descriptor).st_size, repr(address.shown), features)
         return _container(address, copies, descriptor, head, b"")
@@ -67,7 +67,7 @@ def fetched(address: Address, features: Collection[str], first_bytes: int) -> Co
     def opened(descriptor: int) -> Container | None:
         if os.fstat(descriptor).st_size != head.header.file_bytes:
             return None  # another process is just making it
-        os.pwrite(descriptor, start[: head.header.body_offset], 0)
+        system.write_at(descriptor, 0, start[: head.header.body_offset])
         return _container(address, copies, descriptor, head, start)
 
     path = copies.path_of(head.digest, head.version)

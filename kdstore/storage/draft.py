@@ -1,7 +1,6 @@
 """A file being written: writable sections, then checksums and the header."""
 
 import errno
-import mmap
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -38,8 +37,8 @@ class Draft:
     def prefer_huge_pages(self) -> None:
         """Ask for huge pages, which stay cached and spare readers most address translation."""
         if self._map is not None:
-            with suppress(AttributeError, OSError):  # not every system has them
-                self._map.advise(mmap.MADV_HUGEPAGE)
+            with suppress(OSError):  # not every system has them
+                self._map.prefer_huge_pages()
 
     def settle(self, name: str, start: int, stop: int) -> None:
         """Checksum bytes that will not change again, while they are still in memory."""

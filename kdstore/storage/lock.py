@@ -77,7 +77,7 @@ class WritersLock:
                     )
                     raise OSError(errno.ELOOP, message, self._path) from None
                 with suppress(FileNotFoundError):
-                    self._file.open(self._path, os.O_RDWR | os.O_NOFOLLOW)
+                    self._file.open(self._path, system.OPEN_IN_PLACE)
             except OSError as error:  # the name would mean nothing to the caller
                 raise OSError(error.errno, error.strerror, self._folder) from None
 

@@ -1,7 +1,6 @@
 """Maps files into memory, which is all that a reader asks of the system."""
 
 import errno
-import mmap
 
 from kdstore._native import kernels
 
@@ -45,4 +44,4 @@ def write_back(pages: kernels.Map, start: int, size: int) -> None:
 def drop_pages(pages: kernels.Map) -> None:
     """Hand a map's pages to the system, so that they stop counting as ours. Locked ones stay."""
     with IgnoredErrors(UNSUPPORTED):
-        pages.advise(mmap.MADV_DONTNEED)
+        pages.drop_pages()

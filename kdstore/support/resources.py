@@ -1,14 +1,13 @@
 """How much CPU and memory this process may really use, container limits included."""
 
 import math
-import os
 import re
-import resource
 import sys
 from collections.abc import Iterator
 
 from kdstore._native import kernels
-from kdstore.support.system import cached_for_a_second, free_memory_on_macos, text_of
+from kdstore.support import system
+from kdstore.support.system import cached_for_a_second, text_of
 
 _CGROUP_ROOT = "/sys/fs/cgroup"
 _PROC = "/proc"
@@ -34,9 +33,7 @@ def parse_size(size: str | float, name: str = "memory") -> int:
 
 @cached_for_a_second
 def usable_cpus() -> int:
-    count = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
+    count = system.allowed_cpus()
     for folder in _cgroups("cpu"):
         quota = _numbers(f"{folder}/cpu.max") or (
             _numbers(f"{folder}/cpu.cfs_quota_us") + _numbers(f"{folder}/cpu.cfs_period_us")
@@ -48,15 +45,13 @@ def usable_cpus() -> int:
 
 def available_memory() -> int:
     """Return the bytes that can still be allocated without swapping or passing a limit."""
-    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    installed = system.installed_memory()
     if sys.platform == "darwin":
-        return free_memory_on_macos() or installed
+        return system.free_memory_on_macos() or installed
     room = [1024 * _entry(text_of(f"{_PROC}/meminfo"), "MemAvailable") or installed]
-    for kind, used in ((resource.RLIMIT_DATA, "VmData"), (resource.RLIMIT_AS, "VmSize")):
-        most = resource.getrlimit(kind)[0]
-        if most != resource.RLIM_INFINITY:
-            room.append(most - 1024 * _entry(text_of(f"{_PROC}/self/status"), used))
-    for folder, limit in _memory_limits():
+    for used, most in system.memory_limits().items():
+        room.append(most - 1024 * _entry(text_of(f"{_PROC}/self/status"), used))
+    for folder, limit in _cgroup_limits():
         if limit < 2 * installed:
             # Cached file pages are given back on demand, but shared memory and tmpfs are not.
             usage = text_of(f"{folder}/memory.stat")
@@ -66,7 +61,7 @@ def available_memory() -> int:
 
 
 @cached_for_a_second
-def _memory_limits() -> list[tuple[str, int]]:
+def _cgroup_limits() -> list[tuple[str, int]]:
     """Return the folder and the memory limit of each control group that has one."""
     names = ("memory.max", "memory.high", "memory.limit_in_bytes")
     found = {

@@ -1,7 +1,7 @@
 """Every call on files and processes whose promise differs between systems.
 
 A file system that lacks a call says so with one of several errors. Those are passed over, and any
-other error is raised.
+other error is raised. What a mere reader needs is in `maps` and `forks`, which load sooner.
 """
 
 import errno
@@ -43,6 +43,9 @@ _FORKED_WITHOUT_EXEC = 0x40
 
 Answer = TypeVar("Answer")
 
+# The flags to open a file that exists, but not through a link that another user may have left.
+OPEN_IN_PLACE = os.O_RDWR | os.O_NOFOLLOW
+
 _held_locks: set[int] = set()
 
 
@@ -57,6 +60,35 @@ def text_of(path: str) -> str:
     with suppress(OSError), open(path, "rb", buffering=0) as file:
         return os.fsdecode(file.read())
     return ""
+
+
+def read_at(descriptor: int, offset: int, size: int) -> bytes:
+    """Read without moving the file's position, which other threads and forked children share."""
+    return os.pread(descriptor, size, offset)
+
+
+def read_into(descriptor: int, offset: int, out: memoryview) -> int:
+    return os.preadv(descriptor, [out], offset)
+
+
+def write_at(descriptor: int, offset: int, data: bytes | memoryview) -> None:
+    done = 0
+    while done < len(data):
+        done += os.pwrite(descriptor, data[done:], offset + done)
+
+
+def link_to(target: str, link: str) -> None:
+    os.symlink(os.path.realpath(target), link)
+
+
+def is_private(status: os.stat_result) -> bool:
+    """Return whether a file is this user's, and nobody else may write to it."""
+    return status.st_uid == os.geteuid() and not status.st_mode & 0o022
+
+
+def disk_bytes(status: os.stat_result) -> int:
+    """Return what a file takes on the disk, which leaves out its holes."""
+    return 512 * status.st_blocks
 
 
 def require_space(folder: str, size: int) -> None:
@@ -102,6 +134,21 @@ def spare_descriptors() -> float:
     with suppress(FileNotFoundError):
         most -= len(os.listdir("/dev/fd"))
     return most
+
+
+def allowed_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def installed_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def memory_limits() -> dict[str, int]:
+    """Return the limits that `ulimit` has set, by Linux's names for what each counts."""
+    kinds = {"VmData": resource.RLIMIT_DATA, "VmSize": resource.RLIMIT_AS}
+    limits = {name: resource.getrlimit(kind)[0] for name, kind in kinds.items()}
+    return {name: most for name, most in limits.items() if most != resource.RLIM_INFINITY}
 
 
 def free_memory_on_macos() -> int | None:
@@ -225,7 +272,7 @@ def remove_unless_shared(path: str) -> None:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         os.unlink(path)
 
-    with_descriptor(path, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK, remove)
+    with_descriptor(path, OPEN_IN_PLACE | os.O_NONBLOCK, remove)
 
 
 def remove_unless_locked(path: str) -> None:

@@ -190,7 +190,7 @@ def test_container_limits_are_respected(tmp_path, monkeypatch, files):
         (tmp_path / name).write_text(text)
     monkeypatch.setattr(resources, "_PROC", str(tmp_path))
     monkeypatch.setattr(resources, "_CGROUP_ROOT", str(tmp_path))
-    for name in ("_memory_limits", "usable_cpus"):  # or they would remember this machine's
+    for name in ("_cgroup_limits", "usable_cpus"):  # or they would remember this machine's
         monkeypatch.setattr(resources, name, getattr(resources, name).__wrapped__)
     assert (resources.available_memory(), resources.usable_cpus()) == (8000, 1)
 

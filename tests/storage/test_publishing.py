@@ -127,7 +127,7 @@ def test_every_io_step_of_a_build_may_fail(rng, path, failure):
     }
 
 
-@pytest.mark.parametrize("step", ["Map", "Watch", "Map.write_back", "Map.advise"])
+@pytest.mark.parametrize("step", ["Map", "Watch", "Map.write_back", "Map.drop_pages"])
 def test_a_failed_native_call_leaves_the_old_file(path, monkeypatch, step):
     class Failing:
         def __init__(self, *_):

@@ -78,7 +78,6 @@ def test_memory_is_the_free_and_inactive_pages(monkeypatch, fails):
 def test_a_system_without_linuxs_own_calls_can_build_and_update(rng, path, monkeypatch):
     for name in ("posix_fallocate", "getxattr", "sched_getaffinity", "O_PATH"):
         monkeypatch.delattr(os, name, raising=False)
-    monkeypatch.delattr("mmap.MADV_HUGEPAGE", raising=False)
     for module in ("system", "resources"):
         monkeypatch.setattr(f"kdstore.support.{module}.text_of", lambda path: "")
     data = rng.random((60_000, 3))

@@ -1,11 +1,10 @@
 #include "base/blocks.hpp"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <cstdio>
 #include <cstdlib>
 #include <new>
+
+#include "base/system.hpp"
 
 #if defined(__ARM_FEATURE_CRC32)
 #include <arm_acle.h>
@@ -59,13 +58,6 @@ const QuarterShift shift_quarter;
 // A process may have only so many maps, so small trees take none.
 constexpr size_t kMostHeapBytes = 16 << 10;
 
-void will_need(const void* first, size_t bytes) {
-  static const size_t page_bytes = sysconf(_SC_PAGESIZE);
-  const auto address = reinterpret_cast<std::uintptr_t>(first);
-  madvise(reinterpret_cast<void*>(address - address % page_bytes), bytes + address % page_bytes,
-          MADV_WILLNEED);
-}
-
 u32 block_checksum(const u8* body, size_t size, size_t block) {
   return crc32c(body + block * kBlockBytes, std::min(kBlockBytes, size - block * kBlockBytes));
 }
@@ -96,13 +88,11 @@ void compute_checksums(const u8* bytes, size_t size, u32* checksums, Job& job) {
 }
 
 std::shared_ptr<u8[]> lazy_zeros(size_t bytes) {
-  constexpr int kPrivate = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
   const bool on_heap = bytes <= kMostHeapBytes;
-  void* zeros = on_heap ? std::calloc(bytes, 1)
-                        : mmap(nullptr, bytes, PROT_READ | PROT_WRITE, kPrivate, -1, 0);
-  if (!zeros || zeros == MAP_FAILED) throw std::bad_alloc();
+  void* zeros = on_heap ? std::calloc(bytes, 1) : os::map_zeros(bytes);
+  if (!zeros) throw std::bad_alloc();
   return {static_cast<u8*>(zeros),
-          [=](void* first) { on_heap ? std::free(first) : void(munmap(first, bytes)); }};
+          [=](void* first) { on_heap ? std::free(first) : os::unmap(first, bytes); }};
 }
 
 void Blocks::request(const void* first, size_t bytes) const {
@@ -110,8 +100,8 @@ void Blocks::request(const void* first, size_t bytes) const {
   const size_t offset = static_cast<const u8*>(first) - body_;
   const size_t block = offset / kBlockBytes, last = (offset + bytes - 1) / kBlockBytes;
   if (seen_.has(block, round()) && seen_.has(last, round())) return;
-  will_need(first, bytes);
-  will_need(checksums_ + block, (last + 1 - block) * sizeof(u32));
+  os::advise(first, bytes, os::Advice::kWillNeed);
+  os::advise(checksums_ + block, (last + 1 - block) * sizeof(u32), os::Advice::kWillNeed);
 }
 
 void Blocks::check_blocks(size_t offset, size_t bytes) const {

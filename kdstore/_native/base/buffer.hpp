@@ -1,11 +1,11 @@
 // Uninitialised storage, so that pages never used are never touched.
 #pragma once
 
-#include <sys/mman.h>
-
 #include <cstdlib>
 #include <memory>
 #include <new>
+
+#include "base/system.hpp"
 
 namespace kd {
 
@@ -34,9 +34,7 @@ class Buffer {
     if (large) bytes = (bytes + kHugePageBytes - 1) / kHugePageBytes * kHugePageBytes;
     void* memory = large ? std::aligned_alloc(kHugePageBytes, bytes) : std::malloc(bytes);
     if (!memory) throw std::bad_alloc();
-#if defined(MADV_HUGEPAGE)
-    if (large) madvise(memory, bytes, MADV_HUGEPAGE);
-#endif
+    if (large) os::advise(memory, bytes, os::Advice::kHugePages);
     return static_cast<T*>(memory);
   }
 

@@ -1,8 +1,5 @@
 #include "base/job.hpp"
 
-#include <sys/mman.h>
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <chrono>
 #include <condition_variable>
@@ -10,6 +7,8 @@
 #include <mutex>
 #include <utility>
 #include <vector>
+
+#include "base/system.hpp"
 
 namespace kd {
 namespace {
@@ -35,25 +34,6 @@ void prepare_to_throw() {
 
 }  // namespace
 
-std::size_t affordable_helpers(std::size_t wanted) {
-  const struct {
-    int resource, protection;
-    std::size_t bytes_each;
-  } needs[] = {{RLIMIT_AS, PROT_NONE, 256 << 20}, {RLIMIT_DATA, PROT_READ | PROT_WRITE, 32 << 20}};
-  for (const auto& need : needs) {
-    rlimit limit;
-    if (getrlimit(need.resource, &limit) || limit.rlim_cur == RLIM_INFINITY) continue;
-    for (; wanted; wanted /= 2) {
-      void* trial = mmap(nullptr, wanted * need.bytes_each, need.protection,
-                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-      if (trial == MAP_FAILED) continue;
-      munmap(trial, wanted * need.bytes_each);
-      break;
-    }
-  }
-  return wanted;
-}
-
 class Job::Team {
  public:
   Team(Job& job, std::size_t task_count, Callback<void(Tasks&)> work)
@@ -69,7 +49,7 @@ class Job::Team {
   void start_helpers() {
     const std::size_t wanted = std::min<std::size_t>(job_.workers_, tasks_.count()) - 1;
     try {
-      for (std::size_t count = affordable_helpers(wanted); count; --count) {
+      for (std::size_t count = os::affordable_helpers(wanted); count; --count) {
         helpers_.emplace_back([this] {
           prepare_to_throw(), helped_job = &job_;
           std::exception_ptr helpers_failure;

@@ -9,10 +9,6 @@
 
 namespace kd {
 
-// A thread takes 8 MB of stack, and from malloc 64 MB of addresses. Under a limit on either, only
-// as many start as leave most of the room to the work.
-std::size_t affordable_helpers(std::size_t wanted);
-
 // Hands out the numbers below a count, each once, to any thread.
 class Tasks {
  public:

@@ -1,8 +1,5 @@
 #include "base/watch.hpp"
 
-#include <cerrno>
-#include <system_error>
-
 #include "base/exclusive.hpp"
 
 namespace kd {
@@ -25,28 +22,17 @@ constexpr size_t kSuffixBytes = 8;
 
 std::atomic<Watch::Moment> last_moment{0};
 
-i64 nanoseconds(const timespec& time) { return u64(time.tv_sec) * 1'000'000'000 + time.tv_nsec; }
-
-#if defined(__APPLE__)
-i64 written(const struct stat& status) { return nanoseconds(status.st_mtimespec); }
-i64 changed(const struct stat& status) { return nanoseconds(status.st_ctimespec); }
-#else
-i64 written(const struct stat& status) { return nanoseconds(status.st_mtim); }
-i64 changed(const struct stat& status) { return nanoseconds(status.st_ctim); }
-#endif
-
 }  // namespace
 
 Watch::Moment Watch::now() { return last_moment; }
 
 Watch::Watch(const Map& map, int descriptor, std::string path, std::string name,
              bool is_being_filled)
-    : map_(map), path_(std::move(path)), name_(std::move(name)), is_being_filled_(is_being_filled) {
-  struct stat status;
-  if (fstat(descriptor, &status)) throw std::system_error(errno, std::generic_category());
-  device_ = status.st_dev, inode_ = status.st_ino;
-  stamp_ = written(status), status_changed_ = changed(status);
-}
+    : map_(map),
+      path_(std::move(path)),
+      name_(std::move(name)),
+      is_being_filled_(is_being_filled),
+      known_(os::status_of(descriptor)) {}
 
 const std::string& Watch::start(size_t bytes) {
   const Exclusive exclusive;
@@ -70,24 +56,23 @@ void Watch::look(const Blocks& blocks) {
   if (now >= next_turn)
     next_turn = std::max(next_turn, now - kBurst * kSharedInterval) + kSharedInterval;
   next_status_ = now + kStatusInterval;
-  struct stat status;
-  if (!find_at_path(status)) return;
-  if (size_t(status.st_size) != map_.size()) fail();
+  const auto status = find_at_path();
+  if (!status) return;
+  if (status->size != map_.size()) fail();
   // What was read since the last look is in doubt too, so while wary a call may run twice.
-  const bool is_written = written(status) != stamp_;
-  if (is_written || changed(status) != status_changed_ || wary_until_)
+  const bool is_written = status->written != known_.written;
+  if (is_written || status->changed != known_.changed || wary_until_)
     blocks.forget(), doubted_ = ++last_moment;
   if (wary_until_ && now > *wary_until_) wary_until_.reset();
   if (is_written) wary_until_ = now + kLongestWrite, written_ = last_moment.load();
-  stamp_ = written(status), status_changed_ = changed(status);
+  known_ = *status;
 }
 
 void Watch::fail_if_written() {
   const Exclusive exclusive;
-  struct stat status;
   if (is_being_filled_) return;
-  if (find_at_path(status) && (written(status) != stamp_ || size_t(status.st_size) != map_.size()))
-    fail();
+  const auto status = find_at_path();
+  if (status && (status->written != known_.written || status->size != map_.size())) fail();
 }
 
 bool Watch::is_spoiled() const {
@@ -97,9 +82,9 @@ bool Watch::is_spoiled() const {
 
 void Watch::fail() {
   if (state_ == kIntact) {
-    struct stat status;
-    const bool untouched = find_at_path(status) && changed(status) == status_changed_ &&
-                           size_t(status.st_size) == map_.size();
+    const auto status = find_at_path();
+    const bool untouched =
+        status && status->changed == known_.changed && status->size == map_.size();
     state_ = map_.faulted() && untouched ? kUnreadable : kReplaced;
   }
   if (state_ == kUnreadable) throw Unreadable{path_};
@@ -116,8 +101,10 @@ bool Watch::ends_match() const {
          !std::memcmp(suffix, suffix_.data(), suffix_.size()) && !map_.faulted();
 }
 
-bool Watch::find_at_path(struct stat& status) const {
-  return !stat(path_.c_str(), &status) && status.st_dev == device_ && status.st_ino == inode_;
+std::optional<os::FileStatus> Watch::find_at_path() const {
+  const auto status = os::status_of(path_.c_str());
+  const bool is_ours = status && status->device == known_.device && status->inode == known_.inode;
+  return is_ours ? status : std::nullopt;
 }
 
 }  // namespace kd

@@ -8,8 +8,6 @@
 // The caller is attached to the interpreter.
 #pragma once
 
-#include <sys/stat.h>
-
 #include <atomic>
 #include <chrono>
 #include <optional>
@@ -18,6 +16,7 @@
 
 #include "base/blocks.hpp"
 #include "base/map.hpp"
+#include "base/system.hpp"
 
 namespace kd {
 
@@ -64,16 +63,13 @@ class Watch {
   [[noreturn]] void fail();
   bool has_failed() const { return state_ != kIntact; }
   bool ends_match() const;
-  bool find_at_path(struct stat& status) const;
+  std::optional<os::FileStatus> find_at_path() const;
 
   const Map& map_;
   const std::string path_, name_;
   const bool is_being_filled_;
   std::string prefix_, suffix_;
-  dev_t device_;
-  ino_t inode_;
-  i64 stamp_;           // when it was last written or touched
-  i64 status_changed_;  // which no tool can set back
+  os::FileStatus known_;
   std::atomic<Moment> doubted_{0}, written_{0};
   Clock::time_point next_status_;
   std::optional<Clock::time_point> wary_until_;  // while a write may still be under way

@@ -5,12 +5,11 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/string.h>
-#include <pthread.h>
-#include <unistd.h>
 
 #include <exception>
 
 #include "base/map.hpp"
+#include "base/system.hpp"
 #include "tree/tree.hpp"
 
 namespace kd {
@@ -38,15 +37,7 @@ T* sized(const Span<T>& span, size_t size) {
 
 // Python ends a daemon thread that wants the lock after shutdown. Unwinding it would abort the
 // process, and on macOS its helpers would be left without its stack. `step` throws nothing.
-template <class Step>
-void or_park_at_shutdown(Step step) {
-  void (*park)(void*) = [](void*) {
-    while (true) pause();
-  };
-  pthread_cleanup_push(park, nullptr);
-  step();
-  pthread_cleanup_pop(0);
-}
+inline void or_park_at_shutdown(Callback<void()> step) { os::park_if_cancelled(step); }
 
 inline void retake_lock(PyThreadState* state) {
   or_park_at_shutdown([state] { PyEval_RestoreThread(state); });

@@ -1,5 +1,4 @@
 // Maps, their watches, and checked reads of their bytes.
-#include <sys/mman.h>
 
 #include <cerrno>
 #include <system_error>
@@ -50,21 +49,17 @@ nb::object array_over(nb::pointer_and_handle<Map> map) {
   return ndarray<numpy, const u8>(map.p->data(), {size}, map.h).cast();
 }
 
-// Runs a system call that may wait for the disk.
-template <class Call>
-void call_system(Call call) {
+// These may wait for the disk.
+void advise(const Map& map, os::Advice advice) {
   run_job(1, [&](Job&) {
-    if (call()) throw std::system_error(errno, std::generic_category());
+    if (const int error = os::advise(map.data(), map.size(), advice))
+      throw std::system_error(error, std::generic_category());
   });
-}
-
-void advise(const Map& map, int advice) {
-  call_system([&] { return madvise(map.data(), map.size(), advice); });
 }
 
 void write_back(const Map& map, size_t start, size_t size) {
   require(start + size <= map.size());
-  call_system([&] { return msync(map.data() + start, size, MS_SYNC); });
+  run_job(1, [&](Job&) { os::write_back(map.data() + start, size); });
 }
 
 void make_watch(Watch* watch, const Map& map, int descriptor, nb::bytes path, std::string name,
@@ -152,7 +147,9 @@ void bind_storage(nb::module_& module) {
       .def("__len__", &Map::size)
       .def("array", array_over)
       .def("faulted", &Map::faulted)
-      .def("advise", advise)
+      .def("set_readahead", &Map::set_readahead)
+      .def("prefer_huge_pages", [](const Map& map) { advise(map, os::Advice::kHugePages); })
+      .def("drop_pages", [](const Map& map) { advise(map, os::Advice::kDontNeed); })
       .def("write_back", write_back);
   nb::class_<Watch>(module, "Watch")
       .def("__init__", make_watch, "map"_a, "descriptor"_a, "path"_a, "name"_a,

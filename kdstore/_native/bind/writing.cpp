@@ -157,7 +157,7 @@ void bind_writing(nb::module_& module) {
   module.def("crc32c", [](nb::bytes bytes) {
     return crc32c(static_cast<const u8*>(bytes.data()), bytes.size());
   });
-  module.def("affordable_helpers", affordable_helpers);
+  module.def("affordable_helpers", os::affordable_helpers);
   module.attr("MOST_WRAPPING_ERROR") = kMostWrappingError;
   module.attr("COORDINATE_LIMIT") = kCoordinateLimit;
   module.attr("MAX_LONGITUDE") = int(kMaxLongitude);
