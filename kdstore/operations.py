@@ -100,7 +100,7 @@ def build(
             from kdstore.changes.commits import build_folder
 
         return tree_at(name, build_folder(data, name, options, workspace))
-    return tree_at(name, Snapshot.of_file(build_file(data, name, options, workspace)))
+    return tree_at(name, build_file(data, name, options, workspace))
 
 
 def open(

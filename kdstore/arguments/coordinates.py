@@ -50,19 +50,25 @@ def checked_rows(
 
 
 def checked_degrees(
-    points: Array, geometry: Geometry, what: str, first_row: int, workers: int = 1
+    points: Array,
+    geometry: Geometry,
+    what: str,
+    first_row: int,
+    workers: int = 1,
+    *,
+    allows_infinity: bool = False,
 ) -> Array:
-    """Refuse degrees out of range, and clamp those just past it by rounding. Infinity passes."""
+    """Copy degrees, refuse any that are out of range, and clamp those just past it by rounding."""
     if not geometry.spherical:
         return points
     degrees, up = np.require(points, np.float64, ["C", "A"]), geometry.latitude_axis
     clamped = np.empty(points.shape)
-    row = kernels.clamp_degrees(degrees, up, clamped, workers)
+    row = kernels.clamp_degrees(degrees, up, clamped, allows_infinity, workers)
     if row == len(points):
         return clamped
     sky = geometry.coords == "radec"
     names = ("declination", "right ascension") if sky else ("latitude", "longitude")
-    if 90 < abs(clamped[row, up]) < np.inf:
+    if abs(clamped[row, up]) > 90 and not (allows_infinity and np.isinf(clamped[row, up])):
         order = ", ".join(names if geometry.coords == "latlon" else reversed(names))
         name, axis, limit = names[0], up, 90
         hint = f"Are the axes swapped? coords={geometry.coords!r} takes ({order})"

@@ -53,6 +53,11 @@ class ColumnSpool:
         self._room, self._is_blank_in_index = room, is_blank_in_index
         self._is_stored, self._is_blank = not stored.untyped, True
 
+    @property
+    def final_type(self) -> ColumnType:
+        """The type to store. Times that are all gaps stay untyped only while more may come."""
+        return self.type if self.type.has_bytes else self.type._replace(untyped=False)
+
     def append(self, values: Values) -> None:
         values = storable(self.name, values)
         self._take_type(values.type, values.is_blank)

@@ -93,7 +93,8 @@ def _of_points(points: Array, geometry: Geometry, options: Options) -> Snapshot 
         return Contents.of_segment(Segment(build_in_memory(points, settled)))
 
     snapshot = Snapshot(engine, geometry, n, describe)
-    snapshot.known_style = style
+    if sum(x.nbytes for x in (options.columns or {}).values()) <= 8 * _FEW_VALUES:
+        snapshot.known_style = style  # so that closing it neither describes it nor lets it go
     return snapshot
 
 

@@ -63,7 +63,7 @@ class NewColumns:
 
 
 def values_in(spools: Mapping[str, ColumnSpool], rows: Any) -> RowValues:
-    types = within_header({name: spool.type for name, spool in spools.items()})
+    types = within_header({name: spool.final_type for name, spool in spools.items()})
     size = sum(spool.stash.nbytes for spool in spools.values())
     return RowValues(rows, types, lambda name: spools[name].stash, size)
 

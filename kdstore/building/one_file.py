@@ -32,9 +32,10 @@ def build_in_memory(data: Any, options: Options) -> Container:
     return workspace.hold(_plan(data, options, workspace))
 
 
-def build_file(data: Any, path: str, options: Options, workspace: Workspace) -> Container:
+def build_file(data: Any, path: str, options: Options, workspace: Workspace) -> Snapshot:
+    """Write the index, and commit it only once it has been opened."""
     with index_publication(path) as output, workspace.in_folder(output.folder) as workspace:
-        return workspace.write(_plan(data, options, workspace), output, path)
+        return Snapshot.of_file(workspace.write(_plan(data, options, workspace), output, path))
 
 
 def _plan(data: Any, options: Options, workspace: Workspace) -> Blueprint:

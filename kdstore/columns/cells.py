@@ -220,6 +220,13 @@ def _ticks(cell: str, own: ColumnType, date_order: str | None) -> int:
             raise ValueError(f"it is not midnight{' UTC' if has_offset else ''}")
     elif has_offset != bool(own.zone):
         raise ValueError(f"its other times have {'an' if own.zone else 'no'} offset from UTC")
-    if rest or abs(ticks) >= 1 << 63:
-        raise ValueError
+    if rest:
+        raise ValueError(
+            "it has finer digits than the column's first times; round it, or put it first"
+        )
+    if abs(ticks) >= 1 << 63:
+        in_nanoseconds = own.name == "datetime64[ns]"
+        raise ValueError(
+            "the column's times need nanoseconds, which span only 1678 to 2261" * in_nanoseconds
+        )
     return ticks

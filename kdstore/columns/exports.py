@@ -74,7 +74,7 @@ def to_pandas(columns: Columns) -> Any:
         if own.is_foreign:
             return values.data.to_pandas() if hasattr(values.data, "to_pylist") else values.data
         if own.length:
-            rows = zip(values.data, values.missing_flags(), strict=True)
+            rows = zip(values.data.copy(), values.missing_flags(), strict=True)
             return pd.Series([None if gone else row for row, gone in rows], dtype=object)
         if own.name == "text" and getattr(text_type, "storage", None) == "pyarrow":
             import pyarrow

@@ -14,7 +14,7 @@ from kdstore.support.arrays import Array
 # Compiled on first use, as every program imports this.
 _CLOCK = (
     r"(?:(?:T|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<part>\d{1,9}))?)?"
-    r"(?: ?(?P<half>[AP])M)? ?(?P<offset>Z|UTC|GMT|[-+]\d\d(?::\d\d:\d\d|:?\d\d)?)?)?"
+    r"(?: ?(?P<half>[AP])M)? ?(?P<offset>Z|UTC|GMT|[-+]\d\d(?::[0-5]\d:[0-5]\d|:?[0-5]\d)?)?)?"
 )
 _EITHER_WAY = r"(?P<first>\d\d?)(?P<gap>[-/.]) ?(?P<next>\d\d?)(?P=gap) ?(?P<year>\d{4})"
 _DAY, _WEEKDAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?", r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"

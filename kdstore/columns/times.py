@@ -16,7 +16,7 @@ MOMENTS, DURATIONS = (date, np.datetime64), (timedelta, np.timedelta64)
 _MOST_DAYS = 2**31 - 1  # as in Arrow
 _MOST_MICROSECONDS = timedelta(microseconds=2**63 - 1)
 
-_OFFSET = re.compile(r"([-+])(\d\d):?(\d\d)?(?::(\d\d))?")
+_OFFSET = re.compile(r"([-+])(\d\d):?([0-5]\d)?(?::([0-5]\d))?")
 
 
 def in_stored_unit(name: str, values: Array) -> Array:

@@ -58,7 +58,7 @@ class Values:
         return len(self.data) if self.offsets is None else len(self.offsets) - 1
 
     def __getitem__(self, rows: slice | Ints) -> "Values":
-        """Return consecutive values, which share their data, or those at some places."""
+        """Return consecutive values, which share their data; or those that `taken` gives."""
         if not isinstance(rows, slice):
             return self.taken(rows)
         missing = None if self.missing is None else self.missing[rows]
@@ -69,6 +69,7 @@ class Values:
 
     def taken(self, places: Ints, workers: int = 1) -> "Values":
         """Return the values at some places, none of which is negative."""
+        assert places.dtype.kind in "iu"
         places = np.ascontiguousarray(places, np.int64)
         if self.offsets is None:
             data, offsets = _taken(self.data, places, workers), None

@@ -70,7 +70,9 @@ class Gate(NamedTuple):
         rows = as_floats(corner.reshape(-1, self.geometry.m), name)
         if np.isnan(rows).any():
             raise RowError.of(name, int(np.isnan(rows).any(axis=1).argmax()), "is NaN or masked")
-        return checked_degrees(rows, self.geometry, name, 0).reshape(corner.shape)
+        return checked_degrees(rows, self.geometry, name, 0, allows_infinity=True).reshape(
+            corner.shape
+        )
 
     def refuse_box(self, lo: Any, hi: Any, row: int) -> None:
         """Raise the error for a box that the engine found unusable."""

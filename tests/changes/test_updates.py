@@ -314,6 +314,17 @@ def test_boxes_shrink_to_a_sliver_that_a_deletion_leaves_along_a_split(rng):
     assert effort(holed).leaves_scanned < 3 * effort(fresh).leaves_scanned
 
 
+def test_a_query_far_from_a_deleted_region_reads_none_of_its_edge(rng, tmp_path):
+    data = rng.random((1_000_000, 2))
+    whole = kdstore.build(data, tmp_path / "a", folder=True)
+    kdstore.update(whole, delete=np.flatnonzero(data[:, 0] < 0.17))
+    shard, on_edge = tmp_path / "a" / whole.shards[0], data[data[:, 0] >= 0.17, 0].min()
+    content = bytearray(shard.read_bytes())
+    content[content.rindex(on_edge.tobytes())] ^= 1
+    shard.write_bytes(content)
+    assert kdstore.open(tmp_path / "a").query([1, 1])[1] == np.hypot(*(1 - data).T).argmin()
+
+
 @pytest.mark.parametrize("kind", ["float64", "float32", "packed", "sphere"])
 def test_the_boxes_round_a_deleted_region_shrink_and_lose_no_point(rng, tmp_path, kind):
     data, queries = rng.uniform(-40, 40, (60_000, 2)), rng.uniform(-20, 20, (300, 2))

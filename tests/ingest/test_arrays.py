@@ -428,3 +428,14 @@ def test_threads_name_the_first_row_of_degrees_that_is_out_of_range():
     with pytest.raises(kdstore.RowError, match="latitude 91") as caught:
         KDTree(degrees, coords="latlon", workers=3)
     assert caught.value.row == 70_000
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_infinity_that_is_written_after_the_check_of_degrees_is_refused(
+    rng, path, monkeypatch, axis
+):
+    degrees = rng.uniform(-80, 80, (60_000, 2))
+    degrees[777, axis] = np.inf
+    monkeypatch.setattr("kdstore._native.kernels.worst_magnitude", lambda *_: 0)
+    with pytest.raises(kdstore.RowError, match=r"row 777 has l\w+ inf"):
+        kdstore.build(degrees, path, coords="lonlat", memory="1MB")

@@ -100,6 +100,7 @@ def test_a_pipe_whose_first_dates_fit_both_orders_needs_the_option(tmp_path):
         ("31 Mai 2019", "not a month in English"),
         ("31 May 2019 13:00 PM", "from 1 to 12"),
         ("2019-05-31T00:00+02:00", "not midnight UTC"),
+        ("2019-05-31T03:39+02:99", "not written as"),
     ],
 )
 def test_what_is_no_date_is_refused(times, cell, cause):
@@ -143,3 +144,24 @@ def test_the_kernel_reads_iso_times_as_python_does(rng, unit):
         assert have_offsets or ((~unread).sum() > 200 and unread[-4:].tolist() == [1, 0, 1, 0])
         for row in np.flatnonzero(~unread):
             assert moment_in(texts[row]) == (int(ticks[row]) * tick, have_offsets), texts[row]
+
+
+@pytest.mark.parametrize("folder", [False, True])
+@pytest.mark.parametrize("cells", [[], ["", "NaT"]])
+def test_times_that_are_all_gaps_are_stored_and_appended_to(tmp_path, cells, folder):
+    (tmp_path / "a.csv").write_text(table(cells))
+    (tmp_path / "b.csv").write_text(table(["2019-05-31T18:30"]))
+    tree = kdstore.build(
+        kdstore.read(tmp_path / "a.csv", keep="t:time"), tmp_path / "a", folder=folder
+    )
+    tree = kdstore.update(tree, append=kdstore.read(tmp_path / "b.csv"))
+    assert tree.columns["t"][:].astype(str).tolist() == ["NaT"] * len(cells) + [
+        "2019-05-31T18:30:00.000000"
+    ]
+
+
+def test_a_time_that_the_columns_unit_cannot_hold_says_why(times):
+    with pytest.raises(ValueError, match="finer digits than the column's first"):
+        times(["2019-05-31T18:30"], ["2019-05-31T18:30:00.123456789"], kind="time")
+    with pytest.raises(ValueError, match="need nanoseconds"):
+        times(["1500-01-01", "2019-05-31T18:30:00.123456789"], kind="time")

@@ -380,3 +380,9 @@ def test_many_more_lines_than_rows_are_as_they_are_in_pieces(rng, start, workers
     options = {**join, "how": how, "workers": workers, "axes": ["x", "y"]}
     pieces = [x.to_arrow() for x in tree.iter_match(queries, max_lines=9999, **options)]
     assert tree.match(queries, **options).to_arrow().equals(pa.concat_tables(pieces))
+
+
+def test_a_frames_vectors_are_its_own():
+    table = KDTree([[0, 0]], columns={"v": [[1.0, 2]]}).take([0])
+    table.to_pandas()["v"][0][0] = 7
+    assert table["v"].tolist() == [[1, 2]]

@@ -359,3 +359,13 @@ def test_ctrl_c_stops_a_call_that_would_take_minutes(path, call):
     assert float(further_work) < (2 if "workers=2" in call else 1)  # a second on each thread
     assert row == "0"
     assert os.listdir(path.parent) == []
+
+
+def test_a_new_file_that_does_not_open_replaces_nothing(path, monkeypatch):
+    old = kdstore.build([[1, 2]], path).identity
+    monkeypatch.setattr(
+        "kdstore.format.column_types.ColumnType.details", lambda _: {"untyped": True}
+    )
+    with pytest.raises(kdstore.FormatError):
+        kdstore.build([[3, 4]], path, columns={"a": [1]})
+    assert kdstore.open(path).identity == old

@@ -218,14 +218,15 @@ class Rows {
       found.emplace_back(PyTuple_GET_ITEM(forms_.ptr(), number), count);
     }
     std::vector<const Column*> columns;
-    std::vector<size_t> first_column = counts_by_segment(places, count, holders_);
+    const std::vector<size_t> counts = counts_by_segment(places, count, holders_);
+    std::vector<size_t> first_column(holders_);
     for (u32 holder = 0; holder < holders_; ++holder) {
-      const size_t lines = std::exchange(first_column[holder], columns.size());
-      if (!lines) continue;
+      if (!counts[holder]) continue;
+      first_column[holder] = columns.size();
       for (size_t i = 0; i < numbers.size(); ++i) {
         found[i].expect(*columns.emplace_back(&column(holder, numbers[i])));
       }
-      expect_reads(reading, columns.back()->body, lines);
+      expect_reads(reading, columns.back()->body, counts[holder]);
     }
     const auto read_run = [&](size_t first, size_t end, Job& job) {
       const BySegment run(places + first, end - first, holders_);

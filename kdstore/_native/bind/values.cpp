@@ -141,7 +141,7 @@ ColumnResult::ColumnResult(nb::handle form, size_t count)
 void ColumnResult::expect(const Column& column) {
   require(column.has_text() == has_bytes_ && column.length == length_ &&
           (has_bytes_ || column.width == size_t(PyArray_ITEMSIZE(numpy()))));
-  named_in_errors_ = &column;
+  if (has_bytes_) sources_.push_back(&column);
 }
 
 void ColumnResult::read_run(size_t first, Callback<void(Gathered)> gather, size_t most_bytes) {
@@ -161,20 +161,28 @@ void ColumnResult::read_run(size_t first, Callback<void(Gathered)> gather, size_
     if (done + kAhead < count) __builtin_prefetch(texts[done + kAhead].data());
     if (!missing[done]) bytes.append(texts[done]);
   }
-  if (is_text_) check_texts({bytes.data(), bytes.size(), ends.data(), done}, missing);
+  if (is_text_) check_texts({bytes.data(), bytes.size(), ends.data(), done}, texts.data(), missing);
   std::copy_n(ends.data() + 1, done, offsets() + first + 1);
   if (done < count) missing_.resize(done);
 }
 
 // The copies are checked, as the file may have changed since they were made.
-void ColumnResult::check_texts(const Texts& texts, const u8* missing) const {
-  const auto fail = [&](const char* what) {
-    named_in_errors_->body.fail("column " + named_in_errors_->name + " holds " + what);
+void ColumnResult::check_texts(const Texts& copies, const std::string_view* originals,
+                               const u8* missing) const {
+  const auto fail = [&](size_t i, const char* what) {
+    const Column& source =
+        **std::find_if(sources_.begin(), sources_.end() - 1, [&](const Column* own) {
+          return std::uintptr_t(originals[i].data()) - std::uintptr_t(own->text) <= own->text_bytes;
+        });
+    source.body.fail("column " + source.name + " holds " + what);
   };
-  if (!texts.are_utf8()) fail("text that is not UTF-8");
-  for (size_t i = 0; digits_ && i < texts.count; ++i) {
-    if (!missing[i] && !is_decimal(texts[i], (*digits_)[0], (*digits_)[1])) {
-      fail("a decimal that is malformed");
+  for (size_t i = 0, end = copies.are_utf8() ? 0 : copies.count; i < end; ++i) {
+    const Texts one = {copies.bytes, copies.size, copies.offsets + i, 1};
+    if (i + 1 == end || !one.are_utf8()) fail(i, "text that is not UTF-8");
+  }
+  for (size_t i = 0; digits_ && i < copies.count; ++i) {
+    if (!missing[i] && !is_decimal(copies[i], (*digits_)[0], (*digits_)[1])) {
+      fail(i, "a decimal that is malformed");
     }
   }
 }

@@ -36,7 +36,7 @@ class ColumnResult {
 
   i64* offsets() const { return static_cast<i64*>(PyArray_DATA(numpy())); }
 
-  void check_texts(const Texts& texts, const u8* missing) const;
+  void check_texts(const Texts& copies, const std::string_view* originals, const u8* missing) const;
   nb::object joined_runs(int workers);
 
   const bool has_bytes_, is_text_;
@@ -44,8 +44,8 @@ class ColumnResult {
   const size_t length_;
   const nb::object array_;  // of numbers, or of offsets
   std::vector<u8> missing_;
-  std::vector<GrowingBytes> runs_;  // of texts, whose offsets count from their run's start
-  const Column* named_in_errors_ = nullptr;
+  std::vector<GrowingBytes> runs_;      // of texts, whose offsets count from their run's start
+  std::vector<const Column*> sources_;  // of texts
 };
 
 // So few are read with the interpreter's lock held.

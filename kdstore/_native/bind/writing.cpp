@@ -96,7 +96,7 @@ bool wrap_points(Span<double> points, Span<const double> periods) {
 // Copies degrees as it clamps them. Returns how many rows come before the first that is out of
 // range.
 size_t clamp_rows(Span<const double> degrees, int latitude_axis, Span<double> clamped,
-                  int workers) {
+                  bool allows_infinity, int workers) {
   constexpr size_t kSlice = 1 << 15;
   require(latitude_axis == 0 || latitude_axis == 1);
   double* const out = sized(clamped, degrees.size());
@@ -104,7 +104,10 @@ size_t clamp_rows(Span<const double> degrees, int latitude_axis, Span<double> cl
   std::vector<size_t> faults(count / kSlice + 1, count);
   const auto clamp = [&](size_t row, size_t end) {
     std::copy(degrees.data() + 2 * row, degrees.data() + 2 * end, out + 2 * row);
-    while (row < end && clamp_degrees(out + 2 * row, latitude_axis)) ++row;
+    for (double* point = out + 2 * row; row < end; ++row, point += 2) {
+      const bool is_allowed = allows_infinity || std::isfinite(point[0] + point[1]);
+      if (!is_allowed || !clamp_degrees(point, latitude_axis)) break;
+    }
     if (row < end) faults[row / kSlice] = row;
   };
   if (count <= kSlice) return clamp(0, count), faults[0];
@@ -150,7 +153,7 @@ void bind_writing(nb::module_& module) {
              "workers"_a);
   module.def("wrap_points", wrap_points, exact("points"), exact("periods"));
   module.def("clamp_degrees", clamp_rows, exact("degrees"), "latitude_axis"_a, exact("clamped"),
-             "workers"_a);
+             "allows_infinity"_a, "workers"_a);
   module.def("route", route, exact("records"), "record_bytes"_a, "coordinate_bytes"_a,
              exact("brackets"), "start"_a, exact("out"), exact("sizes"), "workers"_a);
   module.def("checksum_blocks", checksum_blocks, exact("body"), exact("checksums"), "workers"_a);

@@ -8,6 +8,9 @@
 namespace kd {
 namespace {
 
+// Tightening a box reads all that lies below it, so a query far from a hole must meet no large one.
+constexpr int kTightenedTiers = 3;
+
 std::pair<const u8*, size_t> bytes_of(const void* array, size_t item_bytes, u64 first, u64 count) {
   return {static_cast<const u8*>(array) + first * item_bytes, count * item_bytes};
 }
@@ -111,7 +114,7 @@ void Tree::tighten_group(u64 group) const {
     const bool is_leaf = tier == leaf_tier;
     if (node >= nodes_in(tier) || !live_count(tier, node)) {
       // It stays empty.
-    } else if (!dead_count(tier, node) ||
+    } else if (!dead_count(tier, node) || tier + kTightenedTiers <= leaf_tier ||
                !(is_leaf ? meets_an_edge(tier, parent) : meets_an_edge(tier + 1, node))) {
       whole_->copy_box(tier, node, box);
     } else if (is_leaf) {

@@ -166,8 +166,8 @@ class Tree : public Arrays {
   // widened by `slack`, and the others from their leaves. They are of doubles.
   void derive_boxes(u64 stored_groups, double slack);
 
-  // Has the boxes along the edges of deleted regions fitted to the live points as they are opened.
-  // `whole` is the same tree without deletions, and outlives this one.
+  // Has the small boxes along the edges of deleted regions fitted to the live points as they are
+  // opened. `whole` is the same tree without deletions, and outlives this one.
   void tighten_boxes_of(const Tree& whole);
 
   // Takes boxes that are complete already.
