@@ -1,7 +1,12 @@
-"""An exact k-d tree that lives in one file."""
+"""An exact k-d tree that lives in one file, with a table of values beside its points.
+
+`build` writes an index, `open` maps it, and `update` changes it. Each returns a `KDTree`, whose
+methods are the queries. `read` gives files as data, and `col` makes conditions on stored values.
+"""
 
 from typing import TYPE_CHECKING
 
+from kdstore.format.geometry import Coords
 from kdstore.operations import build, compact, open, read, update
 from kdstore.results.node import Node
 from kdstore.support.errors import ConflictError, FormatError, ReplacedError, RowError, VersionError
@@ -10,6 +15,7 @@ from kdstore.tree import KDTree, ShardedTree
 
 if TYPE_CHECKING:
     from kdstore.arguments.conditions import Condition, col, query_col
+    from kdstore.readers.files import Files
     from kdstore.results.column import Column
     from kdstore.results.hits import Hits
     from kdstore.results.table import Table
@@ -18,6 +24,7 @@ if TYPE_CHECKING:
 else:
     _LATE = {
         **dict.fromkeys(("Condition", "col", "query_col"), "arguments.conditions"),
+        "Files": "readers.files",
         "ShardWriter": "shard_writer",
         "Table": "results.table",
         "Column": "results.column",
@@ -43,6 +50,8 @@ __all__ = [
     "Column",
     "Condition",
     "ConflictError",
+    "Coords",
+    "Files",
     "FormatError",
     "Hits",
     "KDTree",

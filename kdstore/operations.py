@@ -49,28 +49,52 @@ def build(
 ) -> KDTree:
     """Write an index of `data` to `path`, atomically, and return it opened.
 
-    Only an index or an empty file is replaced.
-
     Args:
-        data: An (n, m) array-like or a frame; an iterator of such chunks or of (chunk, columns)
-            pairs; files from `kdstore.read`; or a tree, for its live rows and their columns.
-        leafsize: The most points in a leaf.
-        split: "variance" or "cycle": how each node chooses its axis.
-        dtype: Storage. By default float32 stays float32 and all else becomes float64.
-        axes: Which of a frame's columns are the coordinates; or names for an array's.
-        coords: "cartesian"; "latlon" or "lonlat" (degrees in, metres out); "radec" (degrees).
-            By default it is cartesian, unless the data knows its own geometry.
-        crs: The coordinate system that the points are in, as pyproj takes it: "EPSG:32633".
-        boxsize: The period of each axis, in the coordinates' unit; 0 leaves an axis open.
-        invalid: "raise" or "skip", for rows that are NaN, infinite or masked.
-        columns: Values to store for each row, by name; or names of the data's own. "all" is
-            every one that is not a coordinate, and "-NAME" beside it leaves one out.
-        key: A column of integers, text or binary in which each row has a value of its own. It is
-            always stored, and `find` and `upsert` go by it.
-        metadata: A small mapping to store.
+        data: An (n, m) array-like, which a list of numbers always is; a frame; an iterator of such
+            chunks, or of (chunk, columns) pairs; or files from `kdstore.read`. It may also be a
+            tree or a view, which gives its live rows, numbered anew from 0, with their columns,
+            geometry, unit and system. A skipped row stays skipped, unless the tree has no columns
+            and has deleted or hidden rows. A `Table` of a sphere's rows needs `coords`.
+        path: Where to write. Only an index or an empty file is replaced: anything else, or one file
+            of a folder, is a FileExistsError. A name that ends as another format's does, such as
+            ".csv", is a ValueError.
+        leafsize: The most points in a leaf. By default it is 48, or 96 above four dimensions.
+        split: "variance" splits each node on the axis that varies most, as estimated from a sample,
+            and "cycle" on each axis in turn. The split is always at the median.
+        dtype: "float32" or "float64". By default float32 stays so and all else becomes float64, as
+            a sphere always does. Without it, integers that float64 cannot hold are an error, and so
+            is a later chunk of a wider type.
+        axes: Which of a frame's columns are the coordinates; by default, those not in `columns`. It
+            may name one column of vectors, or give names to an array's axes.
+        coords: "cartesian"; "latlon" or "lonlat", for degrees in and great-circle metres out, on a
+            sphere of radius 6,371,008.8 m; or "radec", for degrees in and out. The default is the
+            data's own geometry, or else "cartesian", but a frame or `axes` with the names of
+            latitude and longitude, or of RA and Dec, must say which is meant.
+        crs: The coordinate system that the points are in, as pyproj takes it: "EPSG:32633". It
+            needs the `geo` extra, and never reprojects.
+        boxsize: One period, or one for each axis, where 0 or infinity leaves it open. Points and
+            queries are wrapped to lie from 0 up to the period, and a distance is to the nearest
+            image only. float32 that wrapping would round is stored as float64, which in a later
+            chunk needs `dtype`.
+        invalid: "skip" leaves out rows that are NaN, infinite or masked, which are otherwise an
+            error. They keep their numbers and their columns, and are NaN in `data`.
+        columns: A mapping or frame with a value for each row, where None, nulls and masked items
+            are missing; or names of the data's own columns. "all" is every one that is not a
+            coordinate, and "-NAME" beside it leaves one out.
+        key: A column of integers, text or binary in which each row, even a skipped one, has a value
+            of its own. It is always stored, and `find` and `upsert` go by it. A build from a tree
+            has a key only if it is given again.
+        metadata: A mapping to store, with text keys, of numbers, text, bytes, None, lists and
+            mappings.
         compress: Pack values without loss. False stores them plain, for the quickest warm queries.
-        folder: Write a folder, which `update` can change cheaply. So does a path that holds one.
-        memory: A budget in bytes, or such as "512MB". Beyond it, scratch files are used.
+        folder: Write a folder, which `update` can change cheaply. So does a path that holds one. It
+            must be new, empty or an index.
+        memory: A budget in bytes, or such as "512MB", of at least 1 MB; beyond it, scratch files
+            are used. The default is half of what the process may still use, rounded down to a power
+            of two. It covers the build's buffers and mapped pages. It does not cover your own chunk
+            or array, a few tens of MB to read a file, 10 MB to find a column's repeated text, a
+            leaf that is larger than the budget, or about 2 MB of cached pages. A budget under about
+            64 MB can be exceeded by a few MB.
         progress: True for a display on standard error, or a callable that takes a Progress.
         workers: Threads; -1 is every usable CPU.
     """
@@ -111,13 +135,25 @@ def open(
 ) -> KDTree:
     """Open an index file or folder, in about the same time whatever its size.
 
+    The tree is a context manager. For a folder it is a `ShardedTree`.
+
     Args:
-        path: A path, or a URL: http, https, or with the `cloud` extra any of fsspec's, such as s3.
-            From a URL, only the ranges that queries need are read.
-        cache: For a URL, the folder that keeps those ranges. By default it is $KDSTORE_CACHE, or
-            one in the user's cache folder.
-        storage_options: For a URL, fsspec's options; or for HTTP, any of `headers`, `timeout` in
-            seconds, `attempts` and `cafile`.
+        path: A path, in which "~" is the home folder; or a URL, from which only the ranges that
+            queries need are read. That is http, https, or with the `cloud` extra any of fsspec's,
+            such as s3. A URL that ends in ".kds" is first tried as a file, and any other as a
+            folder; a wrong guess costs one request.
+        cache: For a URL, the folder that keeps those ranges, which should be on a local disk. By
+            default it is $KDSTORE_CACHE, or "kdstore" in the user's cache folder.
+        storage_options: For a URL, fsspec's options. HTTP takes `headers`, a mapping that is sent
+            with each request; `timeout`, the seconds for which the server may stay silent (20);
+            `attempts`, how often a request is tried in all (5); and `cafile`, the certificate
+            authorities to trust. Attempts are up to 10 s apart, and follow any Retry-After. A 429
+            or 503 is not counted, up to 100 times, while the server answers other requests.
+
+    Raises:
+        FormatError: It is damaged or no index, or a folder lacks one of its files.
+        OSError: It cannot be read. Status 404 is a FileNotFoundError, and 401 or 403 a
+            PermissionError.
     """
     if not is_url(name := os.fsdecode(path)):
         name = absolute_path(name)
@@ -148,23 +184,45 @@ def update(
 ) -> KDTree:
     """Change the latest version of an index in one atomic, durable commit, and return the new one.
 
-    A folder writes about as much as the change. One file is rewritten whole. The options that are
-    not listed mean what they do in `build`.
+    It deletes, then sets columns, and then appends. A folder writes about as much as the change,
+    and one file is rewritten whole. If this raises or is killed, `latest()` shows whether the
+    commit was made. It holds the writers' lock while it reads `append`, so a slow source delays
+    other writers, but never readers.
 
     Args:
-        target: A path, or a tree that has one. Given a tree, only its own rows can be deleted.
-            It raises ReplacedError if the path has been rebuilt since, and ConflictError if this
-            appends and also deletes a row that another writer has since deleted, or sets a
-            column after another has appended.
-        append: Any `data` of `build`, with plain numbers in the index's units. Its rows are the
-            last of the returned tree.
-        upsert: In place of `append`: the same, but any live rows that have their keys are deleted.
-        columns: Those of the appended rows. A frame's or a file's own are found by name.
-        delete: Row numbers, as integers. One that is deleted already is passed over. Or a
-            condition, which is tested on the latest version.
-        set_columns: Columns to add or replace, by name. Each has a value for every row before any
-            append, or is an iterator of chunks of them. None drops a column.
-        dtype: The index's own, to allow rounding to it.
+        target: A path, or a tree that has one. Give the tree if the rows to delete came from it:
+            that is quicker, and lets conflicts be noticed.
+        append: Any `data` of `build`, or one point as a dict or a list. Plain numbers are in the
+            index's units. A frame's or a file's axes and columns are found by name, and it may have
+            others; a record may not. Each value must fit its column's type exactly, and NaN is a
+            gap in a column that is not of floats. The cells of a text file are read as each
+            column's type, with binary as base64 and vectors as JSON. The new rows are the last of
+            the returned tree. A key that a live row has is an error.
+        upsert: The same, in place of `append`, but any live rows that have their keys are deleted.
+            It replaces whole rows, which get new numbers.
+        columns: Those of the appended rows, with None for a gap. An array needs all of them, and a
+            single frame those that it lacks.
+        delete: A condition on single values, which is tested on the latest version. Or row numbers
+            below the target's `n`, as integers or a list of ranges or arrays; one that is deleted
+            already is passed over. They are never keys. Floats, booleans, and zeros and ones that
+            look like flags are refused: `np.flatnonzero(flags)` gives their rows.
+        set_columns: Columns to add or replace, by name; None drops one. Each has a value for every
+            row before any append, or is an iterator of chunks of them. It cannot be an axis or the
+            key. No tree is rebuilt, but every file of points is written again. An index with no
+            columns does not store its skipped rows, so its first column gives them values only if
+            it has never lost a row.
+        invalid: "skip" lets an appended row lack coordinates.
+        dtype: The index's own, to allow coordinates to be rounded to it.
+        memory: As for `build`. Deleting from one file needs half a byte for each point besides.
+        progress: As for `build`.
+        workers: Threads; -1 is every usable CPU.
+
+    Raises:
+        ConflictError: Since the given tree was opened, another writer has deleted a row that this
+            deletes by number, and this appends too; or has appended rows, and this sets a column.
+            Nothing is committed, and an iterator has not been read.
+        ReplacedError: The path has been rebuilt, or restored to an earlier version; or there have
+            been over 256 commits, and a row to delete is no longer the same.
     """
     with late_import:
         from kdstore.building.workspace import Workspace
@@ -199,8 +257,16 @@ def compact(
 ) -> KDTree:
     """Merge a folder into as few segments as suits its size, and take deleted rows off the disk.
 
-    Rows keep their numbers. One file is always compact. Another `compress` than the index's own has
-    it all rewritten, and holds for later updates too.
+    It costs as much as a build, and returns the new tree, whose rows keep their numbers. One file
+    is always compact.
+
+    Args:
+        target: A path, or a tree that has one.
+        compress: If this differs from the index's own, a file or folder is rewritten whole, and
+            later updates keep the choice.
+        memory: As for `build`.
+        progress: As for `build`.
+        workers: Threads; -1 is every usable CPU.
     """
     with late_import:
         from kdstore.arguments.scalars import flag, worker_count
@@ -250,25 +316,29 @@ def read(
     ignore_crs: bool = False,
     notes: Callable[[str], object] | None = None,
 ) -> Files:
-    """Open files of points as `data` for `build`, which streams them with their names and geometry.
+    """Open files as `data` for `build`, `update` or `match`, which stream them.
 
     Args:
-        paths: The files, in row order: text, NPY, Parquet, Feather, JSON Lines, GeoJSON,
-            GeoPackage, shapefile, FlatGeobuf, Excel, LAS, LAZ, PLY, FITS, ECSV, VOTable or IPAC.
-            Text may be compressed with gzip, bz2, xz or zstd.
-        axes: The coordinate columns, or one column of points, by name or by number from 1. By
-            default they are found by name.
+        paths: The files, in row order: text, NPY, Parquet or a folder of it, Feather, JSON Lines,
+            GeoJSON, GeoPackage, shapefile, FlatGeobuf, Excel, LAS, LAZ, PLY, FITS, ECSV, VOTable or
+            IPAC. Text may be compressed with gzip, bz2, xz or zstd, and "-" is standard input.
+        axes: The coordinate columns, or one column of points, by name in any letter case or by
+            number from 1. By default they are found by name.
         coords: As for `build`. By default, what the names or the files imply.
-        keep: Columns to store: "all", names, or names with a type, as "population:int". With
-            "all", "-NAME" leaves a column out.
-        skip_invalid: Skip rows without valid coordinates. The others keep their numbers.
-        encoding: The encoding of text.
+        keep: Columns to store. A text file's are text, unless a name has a type, as
+            "population:int" does: int, float, bool, time, date, text or binary. "all" is every
+            column of the first file but the coordinates, and "-NAME" beside it leaves one out.
+            "source" and "source_row" tell where each row came from.
+        skip_invalid: Skip and count rows that have the wrong number of fields or no valid
+            coordinates. The others keep their numbers. Skipping every row is an error.
+        encoding: The encoding of text, JSON Lines and shapefiles.
         decimal: "point" or "comma", where text leaves it open.
         date_order: "dmy" or "mdy", where a column's dates, such as 01/02/2019, fit both.
         header: Whether text has a header, where that is unclear.
         quotes: Whether quotes in text enclose fields, where that is unclear.
-        table: The name or number from 1 of a table, layer or sheet, in a file that has several.
-        withheld: Index the points that a LAS file marks as withheld.
+        table: The name or number from 1 of a table, layer or sheet. By default it is the only one
+            that has the coordinates.
+        withheld: Index the points that a LAS file marks as withheld, which are otherwise skipped.
         ignore_crs: Disregard declared coordinate systems and units, except a sphere's angles.
         notes: Called with a line for each choice made and each kind of row passed over.
     """

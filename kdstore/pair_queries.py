@@ -35,7 +35,8 @@ class PairQueries(Handle):
     ) -> list[list[int]]:
         """List, for each row here, the rows of `other` within `r`, as scipy does.
 
-        `r` is in the coordinates' unit; on the Earth in metres, and on the sky in degrees.
+        `r` is in the coordinates' unit; on the Earth in metres, and on the sky in degrees. `p` and
+        `workers` are as for `query`. `eps` is accepted, and the answer is exact.
         """
         ours, theirs = self._paired_with(other)
         return ours.engine.lists_by_row(theirs.engine, r, p, eps, workers)
@@ -86,6 +87,8 @@ class PairQueries(Handle):
         """Find the pairs of rows `(i, j)`, with `i < j`, that lie within `r`, as scipy does.
 
         `r` is in the coordinates' unit; on the Earth in metres, and on the sky in degrees.
+        `output_type` is "set", or "ndarray" for an array of two columns, which is quicker. `p`,
+        `mask` and `workers` are as for `query`. `eps` is accepted, and the answer is exact.
         """
         as_set = scalars.choice(output_type, "output_type", ("set", "ndarray")) == "set"
         return self._opened().engine.pairs_within(r, p, eps, as_set, mask, workers)
@@ -133,9 +136,16 @@ class PairQueries(Handle):
         *,
         workers: int = 1,
     ) -> Any:
-        """Count the pairs within each radius, or total their weights, as scipy does.
+        """Count the pairs of a row here and a row of `other` within each radius, as scipy does.
 
-        `r` is in the coordinates' unit; on the Earth in metres, and on the sky in degrees.
+        `p` and `workers` are as for `query`.
+
+        Args:
+            r: One radius or several, in the coordinates' unit; on the Earth in metres, and on the
+                sky in degrees.
+            weights: One for each row, if `other` is this tree; or a pair of such arrays, of which
+                either may be None. A pair of rows then counts as the product of its weights.
+            cumulative: False counts only the pairs between each radius and the one before.
         """
         return pairs.count_pairs(*self._paired_with(other), r, p, weights, cumulative, workers)
 
@@ -181,6 +191,8 @@ class PairQueries(Handle):
         """Return the distances up to `max_distance` from rows here to `other`'s, as scipy does.
 
         They are in the coordinates' unit; on the Earth in metres, and on the sky in degrees.
+        `output_type` is "dict", "ndarray", or with scipy installed "dok_matrix", "coo_matrix",
+        "dok_array" or "coo_array". `p` and `workers` are as for `query`.
         """
         both = self._paired_with(other)
         return pairs.sparse_distances(*both, max_distance, p, output_type, workers)

@@ -117,18 +117,21 @@ class PointQueries(Handle):
         """Return `(distances, rows)` of the `k` nearest neighbours, by distance and then by row.
 
         Distances are in the coordinates' unit. On a sphere `x` is in degrees, and distances are
-        metres on the Earth and degrees on the sky. A missing neighbour is `(inf, n)`.
+        metres on the Earth and degrees on the sky. A missing neighbour is `(inf, n)`. As in scipy,
+        the results have a last axis for the neighbours unless `k` is 1.
 
         Args:
             x: One point, an array whose last axis is `m`, or a frame.
             k: A count, or a list of ranks from 1.
-            eps: Each distance may be up to `1 + eps` times the true one.
-            p: The Minkowski norm, from 1 to infinity.
+            eps: Each distance may be up to `1 + eps` times the true one. A sphere is always
+                searched exactly.
+            p: The Minkowski norm, from 1 to infinity. A sphere has only 2.
             distance_upper_bound: Strict, and in the unit of the distances.
             workers: Threads; -1 is every usable CPU.
             mask: A flag for each row, where True hides it.
             where: A condition that the neighbours must pass, such as `col("open") == True`.
-            return_points: Add the neighbours' coordinates, as a third result.
+            return_points: Add the neighbours' coordinates, as a third result; NaN for a missing
+                one.
         """
         if where is not None:
             options = k, eps, p, distance_upper_bound, workers, mask, return_points
@@ -187,7 +190,12 @@ class PointQueries(Handle):
         where: Condition | None = None,
         return_points: bool = False,
     ) -> tuple[Any, ...]:
-        """Find each stored row's nearest other rows, with the options and units of `query`."""
+        """Return `(distances, rows)` of each stored row's nearest other rows.
+
+        A row that has no point has no neighbours. One that `mask` or `where` hides is nobody's
+        neighbour, but has its own. In `where`, `query_col` is the row's own value. `k`, `eps`, `p`,
+        `distance_upper_bound`, `workers` and `return_points` are as for `query`.
+        """
         options = k, eps, p, distance_upper_bound, workers, mask, return_points
         if where is not None:
             return restriction.Restriction.of_own_rows(self._opened(), where).nearest(..., *options)
@@ -205,10 +213,16 @@ class PointQueries(Handle):
         workers: int = 1,
         return_points: bool = False,
     ) -> Hits:
-        """Find the rows at distance `r` or less; with `sort`, nearest first and then by row.
+        """Find the rows at distance `r` or less, and return them as `Hits`.
 
-        `r` is one number or one a query, in the coordinates' unit. On a sphere `x` is in degrees,
-        and `r` in metres on the Earth and in degrees on the sky.
+        `x`, `p`, `mask`, `where`, `workers` and `return_points` are as for `query`. A result that
+        would take over three quarters of the available memory is a MemoryError; `iter_radius` gives
+        pieces.
+
+        Args:
+            r: One number from 0 up, or one for each query. It is in the coordinates' unit; on the
+                Earth in metres, and on the sky in degrees.
+            sort: Order each query's hits by distance, and then by row.
         """
         engine = self._searcher(where, x)
         return hits.Hits(*engine.hits_in_balls(x, r, p, mask, workers, sort, return_points))
@@ -226,9 +240,11 @@ class PointQueries(Handle):
         return_points: bool = False,
         max_hits: int = DEFAULT_PIECE_HITS,
     ) -> Iterator[tuple[slice, Hits]]:
-        """Yield `query_radius`'s result, in its units, in pieces: a slice of queries and its hits.
+        """Yield `query_radius`'s result in pieces: a slice of the flattened queries, and its hits.
 
-        A piece has at most `max_hits`, or one query that has more.
+        A piece has at most `max_hits`, or one query that has more. `x`, `r`, `sort`, `p`, `mask`,
+        `where`, `workers` and `return_points` are as for `query_radius`, and are copied at the
+        call.
         """
         options = p, mask, workers, bool(sort), bool(return_points), max_hits
         snapshot = self._live()
@@ -268,7 +284,10 @@ class PointQueries(Handle):
         where: Condition | None = None,
         workers: int = 1,
     ) -> Any:
-        """Count the rows at distance `r` or less, in the units of `query_radius`."""
+        """Count the rows at distance `r` or less, in the shape of the queries.
+
+        `x`, `r`, `p`, `mask`, `where` and `workers` are as for `query_radius`.
+        """
         return self._searcher(where, x).count_in_balls(x, r, p, mask, workers)
 
     def query_box(
@@ -282,9 +301,15 @@ class PointQueries(Handle):
         workers: int = 1,
         return_points: bool = False,
     ) -> Hits:
-        """Find the rows from `lo` to `hi` inclusive; on a sphere, in degrees.
+        """Find the rows from `lo` to `hi` inclusive, and return them as `Hits` without distances.
 
-        On a longitude or a periodic axis, `lo > hi` wraps round.
+        `mask`, `where`, `workers` and `return_points` are as for `query`.
+
+        Args:
+            lo: One corner, or one for each box; on a sphere, in degrees. An end may be infinite.
+            hi: The opposite corner. On a longitude or a periodic axis, `lo > hi` wraps round, and a
+                whole turn or an infinite end takes all. On any other, `lo > hi` is an error.
+            sort: Order each box's hits by row.
         """
         engine = self._searcher(where, lo, hi)
         return hits.Hits(*engine.hits_in_boxes(lo, hi, mask, workers, sort, return_points))
@@ -318,7 +343,10 @@ class PointQueries(Handle):
         where: Condition | None = None,
         workers: int = 1,
     ) -> Any:
-        """Count the rows from `lo` to `hi` inclusive; on a sphere, in degrees."""
+        """Count the rows from `lo` to `hi` inclusive, in the shape of the boxes.
+
+        Those, `mask`, `where` and `workers` are as for `query_box`.
+        """
         return self._searcher(where, lo, hi).count_in_boxes(lo, hi, mask, workers)
 
     @overload
@@ -406,7 +434,13 @@ class PointQueries(Handle):
     ) -> Any:
         """Return a list of the rows within `r`, or an object array of such lists, as scipy does.
 
-        The units are those of `query_radius`, which is quicker on a batch.
+        `x`, `r`, `p`, `mask`, `where` and `workers` are as for `query_radius`, which is quicker on
+        a batch.
+
+        Args:
+            eps: Accepted, and the answer is exact.
+            return_sorted: Each list is in rising order unless this is False.
+            return_length: Give only each list's length.
         """
         engine = self._searcher(where, x)
         return engine.lists_in_balls(x, r, p, eps, workers, return_sorted, return_length, mask)

@@ -41,12 +41,15 @@ if TYPE_CHECKING:
 
 
 class ShardWriter:
-    """Writes a folder's index from many processes.
+    """Writes the index in `folder`, of points with `m` coordinates, from many processes.
 
-    Pickle it to the workers, have them write files, then `publish` the names they return. Until
-    then the folder's earlier index, if it has one, is untouched. Writing a number again replaces
-    its file, so a task may be retried. Its options mean what they do in `kdstore.build`. Other
-    builds leave the files alone while this writer, or a copy that has written, is alive.
+    Make one for a build, pickle it to the workers, have them write files, and then `publish` the
+    names that they return. Until then any earlier index in the folder is untouched. Of two builds,
+    the later to publish wins. Its files are kept while this writer, or a copy that has written, is
+    alive; after that, the next writer in the folder removes any that are unpublished.
+
+    `leafsize`, `split`, `dtype`, `axes`, `coords`, `crs`, `boxsize`, `key`, `compress`, `memory`
+    and `workers` are as for `kdstore.build`.
     """
 
     _claim: Claim | None = None
@@ -110,9 +113,16 @@ class ShardWriter:
         columns: Any = None,
         invalid: Invalid = "raise",
     ) -> str:
-        """Write a shard. `rows` are its points' numbers in the whole, and must rise.
+        """Write a shard, and return its name.
 
-        `columns` and `invalid` are those of `kdstore.build`, for just these rows.
+        Args:
+            number: The shard's own. Writing it again replaces its file, so a task may be retried.
+            points: Its points, as `data` for `kdstore.build`. If it is a frame that has the key,
+                that is stored unasked.
+            rows: Their numbers in the whole, which must rise.
+            columns: As for `kdstore.build`, for just these rows. A key that is missing or repeated
+                among them is an error.
+            invalid: "skip" lets a row have NaN as its point, and so keep its values.
         """
         own = Options.checked(columns=columns, invalid=invalid)
         require_same_labels([*parts_of(points, "points"), ("rows", rows)])
@@ -146,16 +156,17 @@ class ShardWriter:
 
     @releases_on_failure
     def write_columns(self, number: int, columns: Any) -> str:
-        """Write the columns of a run of consecutive rows. Later runs have higher numbers.
+        """Write the `columns` of a run of consecutive rows, and return the name of this part.
 
-        `publish` then has to move them to their points, in one process. Where a worker has the
-        values of its own points, it is quicker to give them to `write_points`.
+        A later run has a higher `number`, and the parts must cover all rows. `publish` then has to
+        move the values to their points, in one process. Where a worker has the values of its own
+        points, it is quicker to give them to `write_points`. They cannot be given in both ways.
         """
         plan = partial(plan_part, named_columns(columns), self._options.compress)
         return self._write("columns", number, plan)
 
     def check_columns(self, column_parts: Sequence[str]) -> None:
-        """Raise now what `publish` would, if these parts differ in their columns or types."""
+        """Raise now what `publish` would, if the `column_parts` differ in columns or types."""
         check_parts(self.folder, list(column_parts))
 
     def _write(self, kind: str, number: int, plan: Callable[[Workspace], Blueprint]) -> str:
@@ -181,10 +192,16 @@ class ShardWriter:
         *,
         metadata: Mapping[str, Any] | None = None,
     ) -> ShardedTree:
-        """Make these files the folder's index of `n` rows, atomically, and remove earlier ones.
+        """Make these files the folder's index, atomically, remove earlier ones, and return it.
 
-        `column_parts` are in row order. The shards are written again to take them in, which uses
-        up both: they cannot be published a second time. Rows in no shard count as skipped.
+        Any key is checked over all the rows. A call that failed can be tried again.
+
+        Args:
+            n: The number of rows. One that is in no shard counts as skipped.
+            shards: The names from `write_points`.
+            column_parts: The names from `write_columns`, in row order. The shards are written again
+                to take them in, which uses up both: publishing them again is a FileNotFoundError.
+            metadata: As for `kdstore.build`.
         """
         # First, as an iterator may still be writing the files that it names.
         shard_names, part_names = list(shards), list(column_parts)

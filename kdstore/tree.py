@@ -1,59 +1,53 @@
-"""KDTree: a file, a folder, a view or a tree in memory, with its tables, changes and attributes."""
+"""KDTree: a file, a folder, a view or a tree in memory, with its views and changes."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, Any, Literal, Self, SupportsIndex, TypeAlias, cast, overload
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
-from kdstore.handle import attribute
+from kdstore.attributes import Attributes
 from kdstore.index.snapshot import Snapshot
 from kdstore.neighbourhood_queries import NeighbourhoodQueries
 from kdstore.pair_queries import PairQueries
 from kdstore.point_queries import PointQueries
 from kdstore.results.node import InnerNode, LeafNode, Node
-from kdstore.support.arrays import DEFAULT_PIECE_LINES, DType, Floats, Ints, read_only
+from kdstore.support.arrays import read_only
 from kdstore.support.cleanup import releases_on_failure
 from kdstore.support.forks import LateModule, late_import
 from kdstore.support.paths import PathLike, absolute_path
+from kdstore.table_queries import TableQueries
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
     from kdstore.arguments import conditions, scalars
     from kdstore.arguments.conditions import Condition
-    from kdstore.arguments.scalars import How, Invalid
+    from kdstore.arguments.scalars import Invalid
     from kdstore.building import in_memory, options
     from kdstore.format.geometry import Coords
     from kdstore.format.schema import Split
-    from kdstore.format.sources import SourceFile
-    from kdstore.index import keys as keyed
     from kdstore.index import remote
-    from kdstore.index.segment import Segment
     from kdstore.ingest.source import TableSource
     from kdstore.remote.address import Address
-    from kdstore.results import column, lines, matching
-    from kdstore.results.column import Column
-    from kdstore.results.segments import SegmentInfo
-    from kdstore.results.table import Table
     from kdstore.support.progress import Listener
 else:  # a program that only queries loads none of these
     conditions, scalars = (LateModule(f"kdstore.arguments.{x}") for x in ("conditions", "scalars"))
-    keyed, remote = LateModule("kdstore.index.keys"), LateModule("kdstore.index.remote")
+    remote = LateModule("kdstore.index.remote")
     in_memory, options = (LateModule(f"kdstore.building.{x}") for x in ("in_memory", "options"))
-    column, lines, matching = (
-        LateModule(f"kdstore.results.{x}") for x in ("column", "lines", "matching")
-    )
 
 
-class KDTree(PointQueries, PairQueries, NeighbourhoodQueries):
+class KDTree(PointQueries, TableQueries, PairQueries, NeighbourhoodQueries, Attributes):
     """An exact k-d tree, built in memory. `kdstore.build` and `kdstore.open` give one in a file.
 
-    The options are those of `kdstore.build`. scipy's `compact_nodes`, `copy_data` and
-    `balanced_tree` are accepted and change nothing: the tree is always all three.
+    A tree never changes. Its answers name points by row, which is their place in `data`, from 0.
+
+    `data`, `leafsize`, `boxsize`, `split`, `dtype`, `axes`, `coords`, `crs`, `invalid`, `columns`,
+    `key`, `metadata` and `workers` are as for `kdstore.build`. scipy's `compact_nodes`, `copy_data`
+    and `balanced_tree` are accepted and change nothing: the tree is always all three.
     """
 
     node: TypeAlias = Node
@@ -96,93 +90,27 @@ class KDTree(PointQueries, PairQueries, NeighbourhoodQueries):
         )
         self._snapshot = in_memory.snapshot_in_memory(data, checked)
 
-    def take(self, rows: Any, *, columns: Sequence[str] | None = None) -> Table:
-        """Return a table of some rows' coordinates and columns, whose units its `units` gives.
-
-        Row `n`, and a deleted one, is all missing. `columns` names the only stored ones to read.
-        """
-        return lines.take(self._opened(), rows, columns)
-
-    @overload
-    def find(self, keys: int | np.integer[Any] | str | bytes) -> np.intp: ...
-    @overload
-    def find(self, keys: Iterable[Any]) -> Ints: ...
-    def find(self, keys: Any) -> Any:
-        """Return the row that has each key, in the shape of `keys`; `n` for one that is absent."""
-        return keyed.find(self._opened(), keys)
-
-    def match(
-        self,
-        data: Any,
-        k: SupportsIndex | None = 1,
-        *,
-        radius: ArrayLike | str | None = None,
-        how: How = "inner",
-        axes: Sequence[str] | None = None,
-        p: float = 2,
-        workers: int = 1,
-        invalid: Invalid = "raise",
-        coordinates: bool = True,
-        columns: Sequence[str] | None = None,
-        where: Condition | None = None,
-        unique: bool = False,
-    ) -> Table:
-        """Return a table with a line for each query and neighbour, by query and then by distance.
-
-        Its columns are `query`, `index` and `distance`; the neighbour's coordinates and columns;
-        and the query's own columns, prefixed with `query_` on a clash.
-
-        Args:
-            data: Points, a frame, chunks of either, or files from `kdstore.read`.
-            k: How many neighbours; None for all within `radius`.
-            radius: The greatest distance, inclusive. Like `distance`, it is in the coordinates'
-                unit; on the Earth in metres, and on the sky in degrees. It may be an array with
-                one for each query, or the name of a column of theirs.
-            how: "left" keeps a line for a query that has no neighbour.
-            axes: Which of a frame's columns are the coordinates. By default, found by name.
-            invalid: "skip" lets a query without coordinates match nothing, instead of raising.
-            coordinates: False leaves the neighbours' out.
-            columns: The only stored columns to read. By default it is all of them.
-            where: A condition that the neighbours must pass. It may name a column of the queries,
-                as in `col("band") == query_col("band")`.
-            unique: Put no query and no row on two lines. Of all pairs within `radius`, nearest
-                first, each is kept whose query and row are both still free.
-        """
-        match = matching.Match(
-            self._opened(), k, radius, how, p, workers, coordinates, columns, where, unique
-        )
-        return match.whole(data, axes, invalid)
-
-    def iter_match(
-        self,
-        data: Any,
-        k: SupportsIndex | None = 1,
-        *,
-        radius: ArrayLike | str | None = None,
-        how: How = "inner",
-        axes: Sequence[str] | None = None,
-        p: float = 2,
-        workers: int = 1,
-        invalid: Invalid = "raise",
-        coordinates: bool = True,
-        columns: Sequence[str] | None = None,
-        where: Condition | None = None,
-        unique: Literal[False] = False,
-        max_lines: int = DEFAULT_PIECE_LINES,
-    ) -> Iterator[Table]:
-        """Yield `match`'s table in pieces of about `max_lines`, or of one query that has more."""
-        if unique:
-            raise ValueError("unique needs all the queries at once, so only match takes it")
-        match = matching.Match(
-            self._live(), k, radius, how, p, workers, coordinates, columns, where
-        )
-        return self._while_live(match.pieces(data, axes, invalid, max_lines))
-
     def where(self, flags: Condition | ArrayLike) -> Self:
         """Return a view of the rows that pass a condition, or whose flag is True.
 
-        The rows keep their numbers. Flags go by position, and a missing one is not True. A view of
-        a condition is made at once, whatever the tree's size, and has `latest()`.
+        The rows keep their numbers. Any other counts in `n` but not in `n_indexed`, is NaN in
+        `data`, and is missing in every column. A view has every query, is closed on its own, and
+        cannot be updated. `save` writes its rows alone, but `path`, `nbytes`, `sizes`, `n_deleted`,
+        `segments`, `sources`, `verify`, `warm` and `is_stale` refer to the whole tree. Its tables
+        list only the unordered categories that it has.
+
+        A view of a condition is made at once, and has `latest()`. Its queries from points test the
+        rows that they meet, and `take`, `find` and `columns` test just the rows asked for, up to
+        32,768. Whatever concerns all its rows, such as `n_indexed`, `cluster` or `data`, tests them
+        all, once.
+
+        A view of flags takes a pass over all rows, and a few bytes for each. If it keeps up to an
+        eighth of the points, it copies them, unless they need over 256 MiB. For flags that are used
+        once, a query's `mask` is cheaper.
+
+        Args:
+            flags: A condition on single values; or for each row a boolean, or 0 or 1. Flags go by
+                position, and a missing one is not True.
         """
         snapshot, view = self._live(), self.__copy__()
         if conditions.is_expression(flags):
@@ -211,7 +139,9 @@ class KDTree(PointQueries, PairQueries, NeighbourhoodQueries):
     ) -> KDTree:
         """Return a new tree in memory, changed as by `kdstore.update`.
 
-        It has no path, and shares this tree's segments.
+        It has no path and shares this tree's segments, so it costs about what the change does. It
+        is never committed, and pickling it takes a rebuild. `append`, `columns`, `delete`,
+        `upsert`, `set_columns`, `invalid`, `dtype` and `workers` are as for `kdstore.update`.
         """
         with late_import:
             from kdstore.changes.change import Change, updated
@@ -233,7 +163,12 @@ class KDTree(PointQueries, PairQueries, NeighbourhoodQueries):
         return tree
 
     def latest(self) -> KDTree:
-        """Return the tree now at `path`: this same object if it is unchanged, or has no path."""
+        """Return the tree now at `path`: this same object if it is unchanged, or has no path.
+
+        It reads the first bytes of one file, so a service can call it for each request. The new
+        tree keeps the segments that it shares with this one. For a URL it makes one request, which
+        brings a folder's whole manifest, so to poll often, ask `is_stale()`.
+        """
         self._require_whole("latest()", allows_condition=True)
         if self._path is None:
             return self
@@ -257,10 +192,21 @@ class KDTree(PointQueries, PairQueries, NeighbourhoodQueries):
         progress: Listener = False,
         workers: int = -1,
     ) -> None:
-        """Write the index to one file, atomically.
+        """Write the index to one file, atomically, with the same row numbers.
 
-        A folder, a view or an updated tree is built anew, with these options of `kdstore.build`.
-        So is a tree that is given another `compress` than its own.
+        A tree in one file is copied and checked. A folder, a view or an updated tree is built anew,
+        and has an identity of its own.
+
+        Args:
+            path: As for `kdstore.build`.
+            compress: Whether to pack it. By default it stays as it is.
+            memory: As for `kdstore.build`.
+            progress: As for `kdstore.build`.
+            workers: Threads; -1 is every usable CPU.
+
+        Raises:
+            ReplacedError: This would undo commits that the tree's own path has had since it was
+                opened.
         """
         with late_import:
             from kdstore.building.saving import save
@@ -280,7 +226,11 @@ class KDTree(PointQueries, PairQueries, NeighbourhoodQueries):
             self._base = source, saved
 
     def verify(self, *, progress: Listener = False) -> None:
-        """Check every byte and the tree's invariants. A FormatError says where it fails."""
+        """Check every byte, the tree's invariants and the columns' summaries.
+
+        A FormatError says where it fails. For a URL it checks the server's files, not the cache.
+        `progress` is as for `kdstore.build`.
+        """
         with late_import:
             from kdstore.index.verify import verify
             from kdstore.support.progress import Reporter
@@ -308,176 +258,18 @@ class KDTree(PointQueries, PairQueries, NeighbourhoodQueries):
         for shard in snapshot.contents.shards:
             snapshot.contents.live_tree(shard)
 
-    @property
-    def n(self) -> int:
-        """The number of rows, with those skipped, deleted or outside a view."""
-        return self._live().n
-
-    @attribute
-    def n_indexed(self) -> int:
-        """The number of points that a query can find."""
-        return self._live().live_count()
-
-    @attribute
-    def n_deleted(self) -> int:
-        """How many points have been deleted since it was built."""
-        return self._live().contents.summary.history.deleted
-
-    @attribute
-    def segments(self) -> list[SegmentInfo]:
-        """The trees that it is made of."""
-        with late_import:
-            from kdstore.results.segments import SegmentInfo
-
-        shards = self._live().contents.shards
-        return [SegmentInfo(self._live, i) for i, shard in enumerate(shards) if shard.live]
-
-    @attribute
-    def sources(self) -> list[SourceFile]:
-        """The files of `kdstore.read` that still have rows here, in row order."""
-        return self._live().contents.sources.listed()
-
-    @property
-    def m(self) -> int:
-        """The number of coordinates that a point has."""
-        return self._live().geometry.m
-
-    @attribute
-    def nbytes(self) -> int:
-        """The bytes of the file, or of all a folder's files."""
-        return self._live().file_bytes()
-
-    @attribute
-    def sizes(self) -> dict[str, int]:
-        """`nbytes` by part: "tree", "coordinates", "rows", "columns", "deletions" and "other"."""
-        with late_import:
-            from kdstore.index.sizes import part_sizes
-
-        return part_sizes(self._live())
-
-    @attribute
-    def coords(self) -> Coords:
-        """The kind of coordinates: "cartesian", "latlon", "lonlat" or "radec"."""
-        return cast("Coords", self._live().geometry.coords)
-
-    @attribute
-    def axes(self) -> tuple[str, ...] | None:
-        """The names of the coordinates."""
-        return self._live().geometry.axes
-
-    @attribute
-    def unit(self) -> str | None:
-        """The coordinates' unit: "deg" on a sphere, and otherwise the one that they came with."""
-        return self._live().geometry.coordinate_unit
-
-    @attribute
-    def crs(self) -> str | None:
-        """The coordinate reference system that the points came with, as WKT."""
-        return self._live().geometry.crs
-
-    @property
-    def boxsize(self) -> Floats | None:
-        """The period of each axis, in the coordinates' unit; 0 for one that is open."""
-        boxsize = self._live().geometry.boxsize
-        return None if boxsize is None else read_only(np.array(boxsize))
-
-    @property
-    def mins(self) -> Floats:
-        """The least coordinate on each axis; on a sphere, in degrees."""
-        return read_only(self._live().extent()[0])
-
-    @property
-    def maxes(self) -> Floats:
-        """The greatest coordinate on each axis; on a sphere, in degrees."""
-        return read_only(self._live().extent()[1])
-
-    @attribute
-    def columns(self) -> Mapping[str, Column]:
-        """The stored values of each row, by name."""
-        return column.Columns(self._opened)
-
-    @attribute
-    def key(self) -> str | None:
-        """The name of the column whose values are unique, which `find` and `upsert` go by."""
-        return self._live().contents.key
-
-    @attribute
-    def metadata(self) -> dict[str, Any]:
-        """A copy of the mapping that was stored with it."""
-        with late_import:
-            import copy
-
-        return copy.deepcopy(self._live().contents.summary.metadata)
-
-    @property
-    def leafsize(self) -> int:
-        """The most points in a leaf."""
-        return self._live().style.leafsize
-
-    @attribute
-    def split(self) -> Split:
-        """The rule by which each node chose its axis: "variance" or "cycle"."""
-        return cast("Split", self._live().style.split)
-
-    @attribute
-    def compress(self) -> bool:
-        """Whether its values are packed, and its points too where that pays."""
-        return self._live().style.compress
-
-    @attribute
-    def dtype(self) -> DType:
-        """The storage type of the coordinates."""
-        return np.dtype(self._live().style.dtype)
-
-    @property
-    def data(self) -> Floats:
-        """The points as float64 in row order, assembled on first use; on a sphere, in degrees."""
-        return self._live().data()
-
-    @property
-    def indices(self) -> Ints:
-        """Row numbers in leaf order."""
-        self._one_tree()
-        return self._live().indices()
-
-    @attribute
-    def root(self) -> Node:
-        """The top node."""
-        return Node._at(self._one_tree, 0, 0)
-
-    @property
-    def tree(self) -> Node:
-        """scipy's name for `root`."""
-        return Node._at(self._one_tree, 0, 0)
-
-    @property
-    def size(self) -> int:
-        """The number of nodes that a walk from `root` meets."""
-        segment = self._one_tree()
-        size, leaves = segment.shape.size, segment.shape.leaves
-        # In the last level that splits, only nodes with more than `leafsize` points do.
-        spill = size - leaves // 2 * segment.schema.style.leafsize
-        return 2 * min(leaves, leaves // 2 + max(spill, 1)) - 1
-
     def _as_source(self) -> TableSource:
         with late_import:
             from kdstore.index.tree_source import TreeSource
 
         return TreeSource(self._live().settled())
 
-    def _one_tree(self) -> Segment:
-        snapshot = self._live()
-        if not snapshot.is_one_tree:
-            kind = "a folder" if snapshot.is_folder else "an updated tree"
-            raise AttributeError(
-                f"{'a view' if snapshot.whole else kind} has no root, tree, size or indices, "
-                "which need one whole tree: save(path) writes one"
-            )
-        return snapshot.only_segment
-
 
 class ShardedTree(KDTree):
-    """A folder, which gives the answers that one file of its points would. See `kdstore.open`."""
+    """A folder, which gives the answers that one file of its points would. See `kdstore.open`.
+
+    If its shards differ, `dtype` and `leafsize` are their largest, and `split` is the first's.
+    """
 
     def __init__(self, *arguments: object, **options: object) -> None:
         raise TypeError("a ShardedTree comes from kdstore.open, kdstore.build or a ShardWriter")

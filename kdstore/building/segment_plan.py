@@ -160,7 +160,7 @@ class SegmentPlan:
             self._array("sorted_rows", rise=True),
         )
         first = 0 if is_plain else schema.n - schema.slots  # if its rows are the last, with no gap
-        needs_rows = first > 0 and any(x.min() < first for x in self.row_runs())
+        needs_rows = first > 0 and min(int(x.min()) for x in self.row_runs()) < first
         if ORDERING_BYTES * schema.slots <= room.sorting_bytes:  # which spares two passes
             order = order_of(whole := np.concatenate([np.empty(0, np.int64), *self.row_runs()]))
             pairs: Any = [(whole[order] if needs_rows else None, order)]

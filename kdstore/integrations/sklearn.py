@@ -98,7 +98,17 @@ class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
 class KNeighborsTransformer(_GraphTransformer):
     """Transforms points into a graph of their nearest neighbours, as scikit-learn's class does.
 
-    In distance mode it finds one more, since a row is its own neighbour.
+    Ties are broken by row, and the input must be dense.
+
+    Args:
+        mode: "distance" or "connectivity". The first finds one more, since a row is its own
+            neighbour.
+        n_neighbors: How many neighbours.
+        leaf_size: The most points in a leaf.
+        metric: Minkowski, Euclidean, Manhattan, Chebyshev, or "haversine", which takes latitude and
+            longitude in radians, and gives radians.
+        p: The Minkowski norm.
+        n_jobs: Threads, as in scikit-learn.
     """
 
     def __init__(
@@ -129,7 +139,10 @@ class KNeighborsTransformer(_GraphTransformer):
 
 
 class RadiusNeighborsTransformer(_GraphTransformer):
-    """Transforms points into a graph of the rows at `radius` or less, as scikit-learn's does."""
+    """Transforms points into a graph of the rows at `radius` or less, as scikit-learn's does.
+
+    `mode`, `leaf_size`, `metric`, `p` and `n_jobs` are as for `KNeighborsTransformer`.
+    """
 
     def __init__(
         self,

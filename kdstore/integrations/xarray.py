@@ -23,10 +23,14 @@ _BUILD_ONLY = ("path", "workers", "memory", "progress")
 
 
 class TreeAdapter(xarray.indexes.TreeAdapter):
-    """A `tree_adapter_cls` for `set_xindex`, which takes any options of `kdstore.build`.
+    """A `tree_adapter_cls` for `set_xindex`, which gives it `points` and any `options` of a build.
 
-    With `path=`, a saved index is reused if it was made from the same coordinates and options,
-    and rebuilt if not. An index that no adapter made is never replaced.
+    With `path=`, a saved index is reused if it was made from the same coordinates and options, and
+    rebuilt if not. A file that no adapter made, that it cannot read or that has been updated is a
+    FileExistsError.
+
+    xarray lets an index answer only with a cell, so a target that is NaN is an error. Select with
+    `target.fillna(0)`, and mask the result with `.where(target.notnull())`.
     """
 
     def __init__(self, points: Any, options: Mapping[str, Any]) -> None:

@@ -22,7 +22,7 @@ from kdstore.support.paths import local_path
 
 
 class Files(TableStream):
-    """The files that `kdstore.read` was given, as one table.
+    """What `kdstore.read` returns: its files as one table, to give as `data`.
 
     Iterating gives `(points, columns)`, with NaN in skipped rows.
     """

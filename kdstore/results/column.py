@@ -52,9 +52,13 @@ class Columns(Mapping[str, "Column"]):
 class Column:
     """A stored column: `column[rows]` reads just those rows, and a comparison flags every row.
 
-    Text comes as an object array, with None where missing, and times with NaT. Numbers and booleans
-    come as a plain array, or a masked one if any is missing. Row `n`, the missing neighbour, is
-    always missing. Binary and decimals come as text does, and vectors add a last axis.
+    `rows` are integers of any shape, a slice or flags; one row gives its value or None. Text comes
+    as an object array, with None where missing, and times with NaT. Numbers and booleans come as a
+    plain array, or a masked one if any is missing. Row `n`, the missing neighbour, is always
+    missing. Binary and decimals come as text does, and vectors add a last axis.
+
+    A comparison makes a pass over all rows, and never flags a missing value or NaN, even by `!=`.
+    Its flags are numpy's, so unlike a condition's `~`, theirs includes the missing values.
     """
 
     __slots__ = ("_is_simple", "_number", "_source", "column_type", "name")
@@ -68,6 +72,7 @@ class Column:
 
     @property
     def dtype(self) -> DType:
+        """The type of its arrays, which is object for text, binary and decimals."""
         return self.column_type.dtype
 
     @property
@@ -82,6 +87,7 @@ class Column:
 
     @property
     def categories(self) -> tuple[Any, ...] | None:
+        """Its list of categories, or None if it is not categorical."""
         if self.column_type.categories is None:
             return None
         return self._source().settled().by_row().types[self.name].categories

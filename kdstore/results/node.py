@@ -67,10 +67,12 @@ class Node:
 
     @property
     def mins(self) -> Floats:
+        """The least coordinate on each axis among the node's points."""
         return self._source().bounds(self.level, self._number)[0]
 
     @property
     def maxes(self) -> Floats:
+        """The greatest coordinate on each axis among the node's points."""
         return self._source().bounds(self.level, self._number)[1]
 
     @property
@@ -99,14 +101,17 @@ class Node:
 
     @property
     def left(self) -> "Node | None":
+        """The child below the split; None in a leaf."""
         return self._child(0)
 
     @property
     def right(self) -> "Node | None":
+        """The child that has the median; None in a leaf."""
         return self._child(1)
 
     @property
     def parent(self) -> "Node | None":
+        """The node above; None at the root."""
         return Node._at(self._source, self.level - 1, self._number // 2) if self.level else None
 
     @property
@@ -116,6 +121,7 @@ class Node:
 
     @property
     def end_idx(self) -> int:
+        """Where the node's rows end in `tree.indices`."""
         return self._source().shape.span(self.level, self._number)[1]
 
     # scipy's names.

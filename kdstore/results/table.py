@@ -24,7 +24,13 @@ if TYPE_CHECKING:
 class Table(Mapping[str, Array], NamedValues):
     """A mapping from names to arrays, which are as `tree.columns` gives them.
 
-    Text becomes Python's strings only when its array is asked for, and never on the way to Arrow.
+    `len` counts its names and `n_lines` its lines, and it is false if it has no lines. As `data`,
+    `append` or `columns`, it keeps all its types.
+
+    Text becomes Python's strings only when its array is asked for, so Arrow is the quickest way
+    out. DuckDB, and any library that takes an Arrow stream, takes a Table as it is. For polars that
+    is `polars.from_dataframe(table)`: `polars.DataFrame(table)` sees only the arrays, and loses
+    zones and categories.
     """
 
     __slots__ = ("_arrays",)
@@ -104,6 +110,7 @@ class Table(Mapping[str, Array], NamedValues):
 
     @property
     def column_types(self) -> Mapping[str, ColumnType]:
+        """Each column's type, by name."""
         return MappingProxyType(self._types)
 
     @property
@@ -122,11 +129,17 @@ class Table(Mapping[str, Array], NamedValues):
         return exports.to_pandas(self._columns)
 
     def to_arrow(self) -> pyarrow.Table:
-        """Return a pyarrow table, with any unit in its field's metadata."""
+        """Return a pyarrow table, with any unit in its field's metadata.
+
+        Its schema tells pandas to keep integers with gaps exact.
+        """
         return exports.to_arrow(self._columns)
 
     def to_astropy(self) -> Any:
-        """Return an astropy table, whose columns have their units, and masks if they have gaps."""
+        """Return an astropy table, whose columns have their units, and masks if they have gaps.
+
+        Its times are datetime64, which astropy writes only as ECSV.
+        """
         return exports.to_astropy(self._columns)
 
     def to_dicts(self) -> list[dict[str, Any]]:

@@ -11,10 +11,11 @@ _INTERVAL_SECONDS, _QUIET_SECONDS = 0.1, 0.3
 class Progress(NamedTuple):
     """How far the current phase has come, in points; `rate` is points a second.
 
-    `total` and `seconds_left` are None while unknown.
+    A build's phases are "reading", "partitioning", "building" and "writing". Other calls have their
+    own, such as "downloading". `total` and `seconds_left` are None while unknown.
     """
 
-    phase: str  # such as "reading", "building", "writing", "verifying", "searching" or "linking"
+    phase: str
     done: int
     total: int | None
     rate: float

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import dask
 import dask.dataframe as dd
@@ -14,6 +14,7 @@ import pandas as pd
 import kdstore
 from kdstore.arguments.scalars import Invalid
 from kdstore.building.partitioned import BlockReader, Cells
+from kdstore.integrations.dask.options import BuildOptions
 from kdstore.integrations.dask.sources import Partitions, partitions_of
 
 _UNSTABLE = "the input's rows differ each time it is computed; persist it, or save it, first"
@@ -33,11 +34,12 @@ def build(
     key: str | None = None,
     invalid: Invalid = "raise",
     metadata: Mapping[str, Any] | None = None,
-    **options: Any,
+    **options: Unpack[BuildOptions],
 ) -> kdstore.ShardedTree:
     """Index a Dask array or data frame as a folder of shards, and return it opened.
 
-    Rows are numbered by position. The input is computed more than once, and must not change.
+    Rows are numbered by position. The input is computed more than once, and must not change:
+    after a shuffle or a merge, `persist` it first. A failure leaves any earlier index as it was.
 
     Args:
         array: An (n, m) Dask array, or a Dask data frame.
@@ -46,21 +48,24 @@ def build(
             fewer if their columns would take over 128 MB, and over 128 bytes for each of these.
         axes: As for `kdstore.build`: a frame's coordinate columns, or names for an array's.
         columns: Values to store: a data frame's column names or "all"; or a mapping of Dask arrays.
+            Each must have one type in every partition.
         key: As for `kdstore.build`. A frame's is stored even if `columns` does not name it.
         invalid: "raise" or "skip", for rows that are NaN, infinite or masked.
         metadata: A small mapping to store.
         options: Those of `kdstore.ShardWriter`, such as `coords`, `boxsize` and `compress`.
+            `memory` and `workers` are for each shard.
     """
     if not shard_points >= 1:
         raise ValueError(f"shard_points must be at least 1, not {shard_points}")
-    stated: dict[str, Any] = {x: options[x] for x in ("coords", "crs", "dtype") if x in options}
+    stated: dict[str, Any] = {x: y for x, y in options.items() if x in ("coords", "crs", "dtype")}
     stated |= {"axes": axes, "key": key}
     source = partitions_of(array, columns, stated | {"invalid": invalid})
     # Bad arguments fail here, before any work.
     stated |= {"boxsize": options.get("boxsize"), "metadata": metadata}
     empty = kdstore.KDTree(source.empty, columns=source.empty_columns, **stated)
     is_new = not os.path.lexists(folder)
-    writer = kdstore.ShardWriter(folder, empty.m, key=key, **{**options, "coords": empty.coords})
+    options["coords"] = empty.coords
+    writer = kdstore.ShardWriter(folder, empty.m, key=key, **options)
     try:
         n, shards = _write(source, writer, shard_points)
         return writer.publish(n, shards, metadata=metadata)

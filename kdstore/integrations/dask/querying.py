@@ -6,10 +6,10 @@ import pickle
 import re
 import threading
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
-from typing import Any, Literal
+from typing import Any, Literal, SupportsFloat, Unpack
 
 import dask
 import dask.array as da
@@ -27,17 +27,43 @@ from kdstore.format.geometry import Geometry
 from kdstore.ingest.adapters import frame_of
 from kdstore.ingest.batches import as_queries
 from kdstore.integrations.dask.conditions import shared_out, with_arrays
+from kdstore.integrations.dask.options import (
+    AggregateOptions,
+    MatchOptions,
+    QueryOptions,
+    RadiusOptions,
+)
 from kdstore.integrations.dask.query_values import radius_of_match, shared_radii
 from kdstore.integrations.dask.sources import blocks_of
+from kdstore.neighbourhood_queries import Aggregation
+from kdstore.point_queries import Ranks
 from kdstore.results.headings import MATCH_NAMES, free_names
 
 Index = kdstore.KDTree | str | os.PathLike[str]
 
 
 def query(
-    index: Index, x: Any, k: Any = 1, *, where: Condition | None = None, **options: Any
+    index: Index,
+    x: Any,
+    k: Ranks = 1,
+    *,
+    where: Condition | None = None,
+    **options: Unpack[QueryOptions],
 ) -> tuple[Any, ...]:
-    """Run `tree.query` on the rows of an (n, m) Dask array or a frame, and return Dask arrays."""
+    """Run `tree.query` on the rows of an (n, m) Dask array or a frame, and return Dask arrays.
+
+    Bad arguments raise at the call, before any task runs. Only a lazy column of objects or
+    categories is checked later.
+
+    Args:
+        index: A tree in a file, a view of one, a path or a URL. Each worker opens it once.
+        x: The queries, with names and units as for the tree.
+        k: As for `tree.query`.
+        where: A condition. `query_col` needs a Dask frame. An array with a value for each query
+            needs queries whose chunk sizes are known, or a frame in memory; the chunks need not
+            agree.
+        options: Those of `tree.query`.
+    """
     tree, blocks, sizes = _prepare(index, x)
     where, arrays = shared_out(tree, where, x, sizes)
     templates = tree.query(_no_queries(tree, x), k, where=where, **options)
@@ -51,9 +77,19 @@ def query(
 
 
 def query_radius(
-    index: Index, x: Any, r: Any, *, where: Condition | None = None, **options: Any
+    index: Index,
+    x: Any,
+    r: Any,
+    *,
+    where: Condition | None = None,
+    **options: Unpack[RadiusOptions],
 ) -> Any:
-    """Run `tree.query_radius`, and return a Dask data frame of hits: query, index, distance."""
+    """Run `tree.query_radius`, and return a Dask data frame of hits: query, index, distance.
+
+    `index`, `x` and `where` are as for `query`. `r` is one radius, or an array of them if the
+    queries' chunk sizes are known. The `options` are those of `tree.query_radius`, and
+    `return_points` adds a column for each axis.
+    """
     tree, blocks, sizes = _prepare(index, x)
     where, arrays = shared_out(tree, where, x, sizes)
     radius, radii = shared_radii(tree, r, "r", x, sizes)
@@ -71,13 +107,18 @@ def aggregate(
     index: Index,
     x: Any,
     values: str | None = None,
-    how: str = "mean",
+    how: Aggregation = "mean",
     *,
     radius: Any = None,
     where: Condition | None = None,
-    **options: Any,
+    **options: Unpack[AggregateOptions],
 ) -> Any:
-    """Run `tree.aggregate` on the rows of an (n, m) Dask array or a frame; return a Dask array."""
+    """Run `tree.aggregate` on the rows of an (n, m) Dask array or a frame; return a Dask array.
+
+    `index`, `x` and `where` are as for `query`, and `x` cannot be None. `values`, `how`, `radius`
+    and the `options` are those of `tree.aggregate`. An array of radii needs queries whose chunk
+    sizes are known.
+    """
     if x is None:
         raise TypeError(
             "x=None, for the index's own rows, is only for tree.aggregate: give queries"
@@ -87,9 +128,8 @@ def aggregate(
     radii = [None] * len(blocks)
     if radius is not None:
         radius, radii = shared_radii(tree, radius, "radius", x, sizes)
-    options |= {"values": values, "how": how}
-    tree.aggregate(_no_queries(tree, x), radius=radius, where=where, **options)
-    search = _shared(tree, where, options)
+    tree.aggregate(_no_queries(tree, x), values, how, radius=radius, where=where, **options)
+    search = _shared(tree, where, {**options, "values": values, "how": how})
     numbered = zip(sizes, blocks, _starts(sizes), arrays, radii, strict=True)
     return da.concatenate(
         [da.from_delayed(search.aggregated(*own), (size,), float) for size, *own in numbered]
@@ -101,17 +141,18 @@ def match(
     frame: Any,
     k: int | None = 1,
     *,
-    radius: Any = None,
+    radius: SupportsFloat | str | None = None,
     columns: Sequence[str] | None = None,
     where: Condition | None = None,
     unique: Literal[False] = False,
-    **options: Any,
+    **options: Unpack[MatchOptions],
 ) -> Any:
-    """Run `tree.match` on each partition of a Dask data frame, and return a Dask data frame.
+    """Run `tree.match` on each partition of a Dask data `frame`, and return a Dask data frame.
 
-    `radius` is one distance, or the name of a column of the frame. `columns` are the only stored
-    columns to read; by default it is all of them. Integers and booleans that could have a gap get
-    pandas's nullable types in every partition.
+    `index` and `where` are as for `query`. `radius` is one distance, or the name of a column of the
+    frame. `k`, `columns` and the `options` are those of `tree.match`. `unique` is refused, since
+    each partition is matched alone. Integers and booleans that could have a gap get pandas's
+    nullable types in every partition.
     """
     if not isinstance(frame, dd.DataFrame):
         raise TypeError(f"frame must be a Dask data frame, not {type(frame).__name__}")
@@ -123,10 +164,10 @@ def match(
     tree = _opened(index)
     if radius is not None:
         radius = radius_of_match(tree, radius, frame, options.get("axes"))
-    options |= {"radius": radius, "columns": columns}
+    given = {**options, "radius": radius, "columns": columns}
     where, _ = shared_out(tree, where, frame, (), options.get("axes"))
-    meta = _match_template(tree, frame._meta, k, options | {"where": where})
-    search, blocks = _shared(tree, where, options), frame.to_delayed()
+    meta = _match_template(tree, frame._meta, k, given | {"where": where})
+    search, blocks = _shared(tree, where, given), frame.to_delayed()
     # Each partition waits only for the lengths of those before it, so they can stream.
     starts = accumulate(map(dask.delayed(len), blocks[:-1]), initial=0)
     pieces = [search.matched(*numbered, k, meta) for numbered in zip(blocks, starts, strict=True)]
@@ -190,10 +231,10 @@ def _starts(sizes: Sequence[float]) -> list[int | None]:
     return [None if math.isnan(x) else int(x) for x in np.cumsum([0, *sizes[:-1]])]
 
 
-def _shared(tree: kdstore.KDTree, where: Condition | None, options: dict[str, Any]) -> Any:
+def _shared(tree: kdstore.KDTree, where: Condition | None, options: Mapping[str, Any]) -> Any:
     """Wrap the tree as one item of the graph, which each worker holds once for all its tasks."""
     # Dask would hide a ReplacedError from pickling, so it comes now, or else from a worker.
-    search = _Search(pickle.dumps(tree), where, options)
+    search = _Search(pickle.dumps(tree), where, dict(options))
     return dask.delayed(search, name=f"kdstore-{uuid.uuid4().hex}", traverse=False)
 
 
