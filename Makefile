@@ -32,7 +32,7 @@ BUILT := $(VENV)/built-$(KERNELS)
 PYTEST := pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 .PHONY: install demo test lint format bench dist clean
-.PHONY: sanitize sanitize-threads test-oldest test-clang test-arm test-free-threaded
+.PHONY: sanitize sanitize-threads test-oldest test-clang test-arm test-free-threaded compile-macos
 
 install: $(VENV)/with-test
 
@@ -124,9 +124,14 @@ test-free-threaded:
 	.venv-free/bin/pip install -q pytest pytest-xdist scipy joblib pandas
 	.venv-free/bin/$(PYTEST) $(CORE_TESTS) $(call tests_called,forks)
 
-dist: $(BIN)/pip
-	$(BIN)/pip install -q build
-	$(BIN)/python -m build
+compile-macos: $(VENV)/with-tools
+	$(BIN)/pip install -q ziglang
+	.ci/compile-for-macos build/macos $(BIN)
+
+dist: $(VENV)/with-tools
+	$(BIN)/pip install -q build auditwheel patchelf wheel
+	$(BIN)/python -m build --sdist
+	.ci/build-wheel build/manylinux $(BIN)
 
 clean:
 	rm -rf .venv .venv-* build dist

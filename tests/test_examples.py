@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from sample_files import write_las, write_places
+from sample_files import write_places
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -45,16 +45,35 @@ def test_the_crossmatch_agrees_with_astropy(rng, tmp_path, real_data, real):
     )
 
 
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings}
+
+
+@pytest.mark.parametrize(
+    "page",
+    [*PAGES, ROOT / "CHANGELOG.md", *sorted(ROOT.glob("formats/*.md"))],
+    ids=lambda page: page.name,
+)
+def test_a_pages_links_lead_somewhere(page):
+    for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / link if link else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors_of(target), f"{link}#{anchor}"
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_snippets_run_and_its_links_lead_somewhere(rng, tmp_path, page):
-    text = page.read_text()
-    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / link).exists()
-    if code := "".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)):
-        run(tmp_path, sys.executable, "-c", code)
+def test_a_pages_snippets_and_commands_run_in_order(tmp_path, page):
+    text, program = page.read_text(), ["import subprocess, sys"]
     for name in ("cities.csv", "towns.csv", "visits.csv"):
         write_places(tmp_path / name)
-    for name in set(re.findall(r"\w+\.laz", text)):
-        write_las(tmp_path / name, rng.integers(0, 99, (50, 3)))
-    for command in re.findall(r"^\$ (kdstore .*)", text, re.MULTILINE):
-        run(tmp_path, sys.executable, "-m", *shlex.split(command))
+    for name, content in re.findall(r"`(\w+\.csv)`:\n\n```csv\n(.*?)```", text, re.DOTALL):
+        (tmp_path / name).write_text(content)
+    for language, block in re.findall(r"```(python|console)\n(.*?)```", text, re.DOTALL):
+        commands = map(shlex.split, re.findall(r"^\$ (.*)", block, re.MULTILINE))
+        program += (
+            [block]
+            if language == "python"
+            else [f"subprocess.run([sys.executable, '-m', *{x}], check=True)" for x in commands]
+        )
+    run(tmp_path, sys.executable, "-c", "\n".join(program))

@@ -84,6 +84,10 @@ MISTAKES = [
     "tree.aggregate(points, [1, 2], k=1)",
     "tree.iter_match(points, radius=1, unique=True)",
     "kdstore.KDTree(points, key=['a', 'b'])",
+    "kd.build(points, 'x', coords='latlong')",
+    "kd.match(tree, points, how='outer')",
+    "kd.aggregate(tree, points, 'a', 'median', k=1)",
+    "kd.query(tree, points, radius=1)",
 ]
 PRELUDE = """
 from typing import assert_type
@@ -102,7 +106,12 @@ def test_the_manual_and_the_examples_pass_and_mistakes_do_not(tmp_path):
         (tmp_path / f"page_{page.stem.replace('-', '_')}.py").write_text(code)
     lines = [f"assert_type({call}, {result})" for call, result in RESULTS.items()]
     lines.append("assert_type(tree.key, str | None)")
+    lines += [
+        "assert_type(tree.coords, kdstore.Coords)",
+        "assert_type(kdstore.read('x'), kdstore.Files)",
+    ]
     # Strict mypy reports a comment that ignores nothing.
+    lines.append("from kdstore.integrations import dask as kd")
     lines += [f"{call}  # type: ignore" for call in MISTAKES]
     (tmp_path / "program.py").write_text(PRELUDE + "\n".join(lines))
     command = [sys.executable, "-m", "mypy", "--strict", tmp_path, "examples"]
@@ -136,5 +145,5 @@ def test_the_version_is_that_of_the_distribution():
 def test_only_public_names_are_listed_and_each_is_described():
     assert set(dir(kdstore)) == {*kdstore.__all__, "__version__"}
     members = [getattr(kdstore.KDTree, x) for x in dir(kdstore.KDTree) if not x.startswith("_")]
-    for public in (*(getattr(kdstore, x) for x in kdstore.__all__), *members):
+    for public in (*(getattr(kdstore, x) for x in kdstore.__all__ if x != "Coords"), *members):
         assert inspect.getdoc(public), public

@@ -29,7 +29,9 @@ endif()
 # would only make them slower still to compile.
 set(traversal_sources
   search/nearest.cpp search/linking.cpp search/range.cpp search/pair_count.cpp search/packet.cpp)
-set_source_files_properties(${traversal_sources} PROPERTIES COMPILE_OPTIONS -O2)
+if(NOT KDSTORE_SANITIZE)
+  set_source_files_properties(${traversal_sources} PROPERTIES COMPILE_OPTIONS -O2)
+endif()
 set(kernel_sources ${traversal_sources} build/build.cpp
   search/aggregate.cpp search/batch.cpp search/best.cpp search/given.cpp
   search/listing.cpp search/neighbourhood.cpp search/normals.cpp search/ranking.cpp

@@ -149,7 +149,7 @@ class _Named(_Expression):
 
 
 class col(_Named):
-    """A stored column or an axis, from which a condition is made: `col("rating") >= 4`.
+    """The `name` of a stored column or an axis, to make a condition of: `col("rating") >= 4`.
 
     The other side is one value, a list or array with a value for each query, or a `query_col`.
     """
@@ -222,8 +222,9 @@ class col(_Named):
 
 
 class query_col(_Named):
-    """A column of the queries' table, to compare a `col` with. In `query_self` it is the row's own.
+    """The `name` of a column of the queries' table, to compare a `col` with.
 
+    In `query_self` it is the row's own value.
     A constant may be added or subtracted: `col("time") < query_col("time") - timedelta(hours=1)`.
     """
 

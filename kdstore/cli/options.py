@@ -112,8 +112,9 @@ _BUILD = [
     ),
     Option(
         "--keep NAMES",
-        "columns to store, with commas: NAME, NAME:TYPE (int, float, bool, time, date or text), "
-        "all (all,-NAME leaves one out), or source and source_row for where each row came from",
+        "columns to store, with commas: NAME, NAME:TYPE (int, float, bool, time, date, text or "
+        "binary), all (all,-NAME leaves one out), or source and source_row for where each "
+        "row came from",
         type=values.names,
         action="extend",
     ),

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import kdstore
+from kdstore.cli.details import DETAILS
 from kdstore.cli.options import COMMANDS, READING
 from kdstore.cli.terminal import say
 from kdstore.support.paths import without_secrets
@@ -44,12 +45,14 @@ def _is_value_of(option: str, argument: str) -> bool:
 
 def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     parser = _Parser(
-        "kdstore", description="An exact k-d tree that lives in one file.", **_examples(*COMMANDS)
+        "kdstore", description="An exact k-d tree that lives in one file.", **_ending("", *COMMANDS)
     )
     parser.add_argument("--version", action="version", version=f"kdstore {kdstore.__version__}")
     subparsers = parser.add_subparsers(dest="command", required=True)
     for name, (summary, options, _) in COMMANDS.items():
-        command = subparsers.add_parser(name, help=summary, description=summary, **_examples(name))
+        command = subparsers.add_parser(
+            name, help=summary, description=summary, **_ending(DETAILS.get(name, ""), name)
+        )
         command.set_defaults(command=name)
         reading = command.add_argument_group("reading files")
         for option in options:
@@ -58,7 +61,10 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     return parser, subparsers.choices
 
 
-def _examples(*names: str) -> dict[str, Any]:
-    """Return the settings of a parser whose help ends with these commands' examples."""
+def _ending(details: str, *names: str) -> dict[str, Any]:
+    """Return the settings of a parser whose help ends with details and some commands' examples."""
     lines = "".join(f"\n  kdstore {name} {x}" for name in names for x in COMMANDS[name].examples)
-    return {"epilog": f"examples:{lines}", "formatter_class": argparse.RawDescriptionHelpFormatter}
+    return {
+        "epilog": f"{details}\nexamples:{lines}".lstrip(),
+        "formatter_class": argparse.RawDescriptionHelpFormatter,
+    }

@@ -167,7 +167,7 @@ class Column:
         return getattr(ufunc, method)(*arrays, **options)
 
     def isin(self, values: Any) -> Flags:
-        """Flag each row whose value is one of these."""
+        """Flag each row whose value is one of these `values`."""
         return self._flags(col(self.name).isin(values))
 
     def is_missing(self) -> Flags:

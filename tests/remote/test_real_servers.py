@@ -71,10 +71,9 @@ def test_the_commands_give_what_they_do_for_a_path(site, local, tmp_path, comman
 def test_the_manuals_snippets(rng, site, tmp_path):
     points, page = rng.uniform(0, 80, (999, 2)), Path(__file__).parents[2] / "docs/remote.md"
     kdstore.build(points, site / "stars.kds", coords="radec", columns={"mag": rng.random(999)})
-    kdstore.build(points, site / "places", coords="latlon", folder=True)
     snippets = re.findall(r"```py\n(.*?)```", page.read_text(), re.DOTALL)
     with nginx(tmp_path / "nginx", site) as url:
-        code = "".join(x for x in snippets if "s3:" not in x).replace("https://example.org", url)
+        code = "".join(snippets).replace("https://example.org", url)
         assert "://" not in code.replace(url, "")
         exec(code, names := {})
     assert names["stars"].n == 999

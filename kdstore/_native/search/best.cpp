@@ -24,8 +24,9 @@ KD_INLINE bool BestK::looks_all_equal(const Tile& tile) const {
   const u64 others = tile.wanted & (tile.wanted - 1);
   const double first = tile.keys[lowest_bit(tile.wanted)];
   // Without branches, as the count and the first comparison are each hard to foresee.
-  return (size_t(count_bits(others)) >= goal_.k) & (first == tile.keys[highest_bit(tile.wanted)]) &&
-         first == tile.keys[lowest_bit(others)];
+  const bool are_many = size_t(count_bits(others)) >= goal_.k;
+  const bool ends_agree = first == tile.keys[highest_bit(tile.wanted)];
+  return (are_many & ends_agree) && first == tile.keys[lowest_bit(others)];
 }
 
 // Among equal points, the first k of a leaf show at once which row any other must beat.

@@ -50,12 +50,12 @@ class LeafReader {
   void for_each_point(const Tree& tree, u64 at, u64 end, Visit visit) {
     for (u64 number = tree.leaf_holding(at); at < end; ++number) {
       const Leaf leaf = tree.leaf_at(number);
+      const u64 stop = std::min<u64>(end, leaf.begin + leaf.count);
       tree.with_coordinate_type([&](auto type) {
         const auto* columns = points<decltype(type)>(tree, leaf);
-        for (const u64 stop = std::min<u64>(end, leaf.begin + leaf.count); at < stop; ++at) {
-          visit(at, columns + (at - leaf.begin), leaf.count);
-        }
+        for (u64 i = at; i < stop; ++i) visit(i, columns + (i - leaf.begin), leaf.count);
       });
+      at = stop;
     }
   }
 
