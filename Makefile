@@ -129,7 +129,7 @@ compile-macos: $(VENV)/with-tools
 	.ci/compile-for-macos build/macos $(BIN)
 
 dist: $(VENV)/with-tools
-	$(BIN)/pip install -q build auditwheel patchelf wheel
+	$(BIN)/pip install -q build auditwheel patchelf
 	$(BIN)/python -m build --sdist
 	.ci/build-wheel build/manylinux $(BIN)
 

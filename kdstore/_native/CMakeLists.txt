@@ -35,7 +35,7 @@ endif()
 set(kernel_sources ${traversal_sources} build/build.cpp
   search/aggregate.cpp search/batch.cpp search/best.cpp search/given.cpp
   search/listing.cpp search/neighbourhood.cpp search/normals.cpp search/ranking.cpp
-  search/screen.cpp search/sieve.cpp search/sink.cpp search/slot_keys.cpp
+  search/screen.cpp search/quantized_leaves.cpp search/sink.cpp search/slot_keys.cpp
   base/blocks.cpp base/grid.cpp base/integers.cpp
   tree/coordinates.cpp tree/directory.cpp tree/encoded_points.cpp tree/fit.cpp tree/leaf_reader.cpp
   tree/lookup.cpp tree/segment.cpp

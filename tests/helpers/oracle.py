@@ -96,7 +96,7 @@ def ranks(k):
 
 
 def effort(tree):
-    """Has the totals `leaves_scanned`, `queries_in_packets` and `queries_in_convoys`."""
+    """Has the totals `leaves_scanned`, `queries_in_packets` and `joint_queries`."""
     return tree._live().engine
 
 

@@ -1,4 +1,4 @@
-"""Queries that are searched together: in packets, in convoys, and leaf against leaf."""
+"""Queries that are searched together: in packets, jointly, and leaf against leaf."""
 
 import numpy as np
 import pytest
@@ -88,34 +88,34 @@ def test_most_of_a_self_join_goes_in_packets_and_little_of_a_sparse_batch(rng, k
 
 @pytest.mark.parametrize("distortion", DISTORTIONS)
 @pytest.mark.parametrize(("m", "dtype"), [(13, "f8"), (32, "f4"), (70, "f8")])
-def test_the_sieve_drops_no_neighbour(rng, distortion, m, dtype):
+def test_quantizing_drops_no_neighbour(rng, distortion, m, dtype):
     data, queries = distorted(rng, distortion, 4000, 100, m)
     data = data.astype(dtype if distortion not in ("huge", "tiny", "offset") else "f8")
     tree, table = KDTree(data), distances(data, queries)
     for k, bound in ((1, np.inf), (10, np.inf), (10, np.quantile(table, 0.002, method="lower"))):
         found = tree.query(queries, ranks(k), distance_upper_bound=bound)
         assert_same(found, nearest(table, k, bound))
-    assert effort(tree).queries_in_convoys > 0 or (m, distortion) == (13, "uneven axes")
+    assert effort(tree).joint_queries > 0 or (m, distortion) == (13, "uneven axes")
 
 
-def test_the_sieve_keeps_points_whose_rounding_all_goes_one_way(rng):
+def test_quantizing_keeps_points_whose_rounding_all_goes_one_way(rng):
     # The first two make the grid's step 1, so that points and queries are rounded far apart.
     data = 10.501 + rng.random((2000, 40)) * 0.002
     data[:2] = [[-53], [53]]
     queries = 10.499 - rng.random((100, 40)) * 0.002
     tree = KDTree(data)
     assert_same(tree.query(queries, 3), nearest(distances(data, queries), 3))
-    assert effort(tree).queries_in_convoys > 0
+    assert effort(tree).joint_queries > 0
 
 
-def test_hidden_points_outside_a_views_boxes_do_not_upset_the_sieve(make, rng):
+def test_hidden_points_outside_a_views_boxes_do_not_upset_quantizing(make, rng):
     data, queries = rng.random((4000, 30)), rng.random((100, 30))
     kept = rng.random(len(data)) < 0.7
     data[~kept] *= 1e6
     table = np.where(kept, distances(data, queries), np.nan)
     view = make(data).where(kept)
     assert_same(view.query(queries, 5), nearest(table, 5))
-    assert effort(view).queries_in_convoys > 0
+    assert effort(view).joint_queries > 0
 
 
 @pytest.mark.parametrize(
@@ -139,12 +139,12 @@ def test_queries_that_cross_the_tree_together_get_their_own_answers(
     table[:, mask] = np.nan
     expected = nearest(table, 40)
     for k, repeats, workers in ((1, 9, 1), (10, 1, 1), (40, 2, 3)):
-        before = effort(tree).queries_in_convoys
+        before = effort(tree).joint_queries
         found = tree.query(
             np.tile(queries, (repeats, 1)), ranks(k), 0, p, np.inf, workers, mask=mask
         )
         assert_same(found, [np.tile(x[:, :k], (repeats, 1)) for x in expected])
-        assert effort(tree).queries_in_convoys - before > len(queries) * repeats / 2
+        assert effort(tree).joint_queries - before > len(queries) * repeats / 2
 
 
 @pytest.mark.threaded
@@ -154,14 +154,14 @@ def test_stored_points_cross_the_tree_together_too(make, rng):
     table[np.arange(len(rows)), rows] = np.nan
     tree = make(data)
     assert_same([x[rows] for x in tree.query_self(3, workers=2)], nearest(table, 3))
-    assert effort(tree).queries_in_convoys > len(data) / 2
+    assert effort(tree).joint_queries > len(data) / 2
 
 
-def test_queries_that_prune_well_form_no_convoy(rng):
+def test_queries_that_prune_well_are_searched_alone(rng):
     data = np.hstack([rng.random((40_000, 2)), np.zeros((40_000, 10))])
     tree = KDTree(data)
     assert_array_equal(tree.query(data[:500])[1], np.arange(500))
-    assert effort(tree).queries_in_convoys == 0
+    assert effort(tree).joint_queries == 0
 
 
 @pytest.mark.parametrize("scale", [1e25, 1e-30])

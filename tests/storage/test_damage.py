@@ -159,7 +159,7 @@ def test_kernels_survive_any_content_in_dense_batches(rng, path, m, compress):
             tree = kdstore.open(poisoned(rng, content, "f8").write(path))
             for k in (1, 5, rng.choice([20, 20, 64, 128])):
                 assert (tree.query(data[:: m // 2] + 9 / m, k)[1] <= tree.n).all()
-            together += effort(tree).queries_in_packets + effort(tree).queries_in_convoys
+            together += effort(tree).queries_in_packets + effort(tree).joint_queries
     assert together
 
 
@@ -180,7 +180,7 @@ def test_kernels_survive_any_content_under_conditions_in_dense_batches(rng, path
         with suppress(FormatError):
             tree = kdstore.open(forgery.write(path))
             assert (tree.query(queries, rng.choice([1, 5]), where=where)[1] <= tree.n).all()
-            together += effort(tree).queries_in_packets + effort(tree).queries_in_convoys
+            together += effort(tree).queries_in_packets + effort(tree).joint_queries
             boxes = queries - 2 * m, queries + 2 * m
             assert (tree.query_box(*boxes, where=where).indices < tree.n).all()
     assert together

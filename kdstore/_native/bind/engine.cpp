@@ -206,8 +206,7 @@ void bind_engine(nb::module_& module) {
       .def_prop_ro("leaves_scanned", [](const Engine& x) { return u64{x.effort.leaves_scanned}; })
       .def_prop_ro("queries_in_packets",
                    [](const Engine& x) { return u64{x.effort.queries_in_packets}; })
-      .def_prop_ro("queries_in_convoys",
-                   [](const Engine& x) { return u64{x.effort.queries_in_convoys}; });
+      .def_prop_ro("joint_queries", [](const Engine& x) { return u64{x.effort.joint_queries}; });
   bind_nearest(engine);
   bind_ranges(engine);
   bind_pairs(engine);

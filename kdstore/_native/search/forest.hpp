@@ -17,7 +17,7 @@ enum class Coordinates { kSearched, kOwn };
 
 // Running totals, by which tests tell that a search prunes and shares as it should.
 struct Effort {
-  std::atomic<u64> leaves_scanned{0}, queries_in_convoys{0}, queries_in_packets{0};
+  std::atomic<u64> leaves_scanned{0}, joint_queries{0}, queries_in_packets{0};
 };
 
 // What a call hides, and how much each thread may spend on that before it must start again.

@@ -1,7 +1,7 @@
 #include "search/nearest.hpp"
 
 #include "search/best_one.hpp"
-#include "search/convoy.hpp"
+#include "search/joint_search.hpp"
 #include "search/packet.hpp"
 
 namespace kd {
@@ -100,18 +100,18 @@ void answer_batch(const Batch& batch, const Metric& metric, const Goal& goal,
       deliver(query, best.finish());
     };
     if constexpr (!Metric::kDims) {
-      Convoy<Metric, Collector> convoy(goal, metric, batch.size(), leaves, screen.get(), job);
+      JointSearch<Metric, Collector> joint(goal, metric, batch.size(), leaves, screen.get(), job);
       batch.run(tasks, job, prepare, [&](const Query& query) KD_INLINE_LAMBDA {
-        if (!convoy.is_forming()) {
+        if (!joint.is_forming()) {
           const u64 before = search.leaves_scanned;
           answer_alone(query);
-          convoy.note_lone_query(query, search.leaves_scanned - before);
-        } else if (convoy.add(query)) {
-          convoy.travel(deliver);
+          joint.note_lone_query(query, search.leaves_scanned - before);
+        } else if (joint.add(query)) {
+          joint.travel(deliver);
         }
       });
-      convoy.travel(deliver);
-      forest.effort.queries_in_convoys += convoy.queries_taken;
+      joint.travel(deliver);
+      forest.effort.joint_queries += joint.queries_taken;
     } else {
       using Packet = kd::Packet<Metric::kDims>;
       const auto packet = Packet::suits(goal, batch)

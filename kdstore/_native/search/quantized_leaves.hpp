@@ -8,7 +8,7 @@
 
 namespace kd {
 
-class Sieve {
+class QuantizedLeaves {
  public:
   // So many queries meet so many points at once, with their sums in half of the registers.
 #if defined(__AVX512F__)

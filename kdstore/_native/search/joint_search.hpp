@@ -1,5 +1,5 @@
 // In many dimensions a query may have to read much of the tree. Such queries cross it together, so
-// that each group of leaves is fetched once for all who need it, and goes through one sieve.
+// that each group of leaves is fetched once for all who need it, and is quantized once.
 #pragma once
 
 #include <memory>
@@ -8,30 +8,30 @@
 
 #include "search/batch.hpp"
 #include "search/best.hpp"
-#include "search/muster.hpp"
+#include "search/joint_policy.hpp"
+#include "search/quantized_leaves.hpp"
 #include "search/search.hpp"
-#include "search/sieve.hpp"
 
 namespace kd {
 
 template <class Metric, class Collector>
-class Convoy {
+class JointSearch {
  public:
-  Convoy(const Goal& goal, const Metric& metric, size_t queries, LeafReader& leaves, Screen* screen,
-         Job& job)
+  JointSearch(const Goal& goal, const Metric& metric, size_t queries, LeafReader& leaves,
+              Screen* screen, Job& job)
       : goal_(goal),
         forest_(goal.forest),
         metric_(metric),
         leaves_(leaves),
         screen_(screen),
         job_(job),
-        muster_(goal, Metric::kIsEuclidean, queries, job.workers()) {}
+        policy_(goal, Metric::kIsEuclidean, queries, job.workers()) {}
 
-  bool is_forming() const { return muster_.is_forming(); }
+  bool is_forming() const { return policy_.is_forming(); }
 
   KD_INLINE void note_lone_query(const Query& query, u64 leaves_scanned) {
-    if (!muster_.capacity()) return;
-    muster_.note_lone_query(leaves_scanned * leaf_size(forest_.enter(home_segment(query))));
+    if (!policy_.capacity()) return;
+    policy_.note_lone_query(leaves_scanned * leaf_size(forest_.enter(home_segment(query))));
   }
 
   u64 queries_taken = 0;
@@ -51,7 +51,7 @@ class Convoy {
     member.best.reset();
     if (screen_) member.search.screen_for(line_of(forest_, query));
     search(member, member.query.segment, tree, member.home);
-    return size_ == muster_.capacity();
+    return size_ == policy_.capacity();
   }
 
   // Calls deliver(query, found) for each member, and disbands.
@@ -63,21 +63,20 @@ class Convoy {
     untested_left_ = 0;
     forest_.snapshot.is_single() ? cross_children(0, 0, 0, all) : cross_entries(0, all);
     for (HeldQuery* member : all) deliver(member->query, member->best.finish());
-    muster_.note_convoy(std::exchange(size_, 0), std::exchange(work_, 0));
+    policy_.note_joint_search(std::exchange(size_, 0), std::exchange(work_, 0));
   }
 
  private:
-  static constexpr size_t kLeastSifting = 4;  // for fewer, loading a sieve costs more than it saves
+  static constexpr size_t kLeastSifting = 4;  // for fewer, quantizing costs more than it saves
   static constexpr u64 kSiftedForOneMeasured = 12, kMeasuredForOneKept = 12;
 
   struct HeldQuery {
-    explicit HeldQuery(const Convoy& convoy)
-        : best(convoy.goal_, convoy.job_),
-          search(convoy.forest_, convoy.metric_, best, convoy.leaves_, convoy.job_,
-                 convoy.screen_) {}
+    explicit HeldQuery(const JointSearch& joint)
+        : best(joint.goal_, joint.job_),
+          search(joint.forest_, joint.metric_, best, joint.leaves_, joint.job_, joint.screen_) {}
     std::vector<double> point;
     u64 home = 0;
-    Sieve::Rounded rounded;
+    QuantizedLeaves::Rounded rounded;
     Query query;
     Collector best;
     Search<Metric, Collector> search;
@@ -135,7 +134,7 @@ class Convoy {
   void cross_children(u32 segment, int tier, u64 parent, const Company& company) {
     const Tree& tree = forest_.enter(segment);
     const bool are_groups = tier + 1 >= tree.leaf_tier;
-    if (Metric::kIsEuclidean && are_groups) sieve_.cover(tree, tier, parent);
+    if (Metric::kIsEuclidean && are_groups) quantized_.cover(tree, tier, parent);
     if (!tree.leaf_tier) return cross_group(segment, tree, 0, company);
     const auto enter = [&](int lane, const Company& some) {
       const u64 node = parent * kLanes + lane;
@@ -158,16 +157,16 @@ class Convoy {
 
   void cross_group(u32 segment, const Tree& tree, u64 group, const Company& company) {
     const bool sifts = Metric::kIsEuclidean && company.size() >= kLeastSifting &&
-                       sieve_.load(tree, group, leaves_);
-    HeldQuery* asking[Sieve::kQueries];
+                       quantized_.load(tree, group, leaves_);
+    HeldQuery* asking[QuantizedLeaves::kQueries];
     size_t asked = 0;
     const auto sift = [&] {
-      sieve_.sift();
+      quantized_.sift();
       for (size_t i = 0; i < asked; ++i) {
-        measure_survivors(*asking[i], segment, tree, group, sieve_.survivors(i));
+        measure_survivors(*asking[i], segment, tree, group, quantized_.survivors(i));
       }
-      work_ += std::exchange(asked, 0) * sieve_.size() / kSiftedForOneMeasured;
-      pacer_.step(1 + sieve_.size() * metric_.dims() / 1024);
+      work_ += std::exchange(asked, 0) * quantized_.size() / kSiftedForOneMeasured;
+      pacer_.step(1 + quantized_.size() * metric_.dims() / 1024);
     };
     for (HeldQuery* member : company) {
       if (member->query.segment == segment && member->home == group) continue;
@@ -175,9 +174,9 @@ class Convoy {
         search(*member, segment, tree, group);
         continue;
       }
-      sieve_.ask(asked, member->point.data(), member->best.bound(), member->rounded);
+      quantized_.ask(asked, member->point.data(), member->best.bound(), member->rounded);
       asking[asked++] = member;
-      if (asked == Sieve::kQueries) sift();
+      if (asked == QuantizedLeaves::kQueries) sift();
     }
     if (asked) sift();
   }
@@ -190,12 +189,12 @@ class Convoy {
       return word >> at % 8;
     };
     u64 survivors = 0, leaf = group * kLanes;
-    for (u64 at = 0; at < sieve_.size(); at += 64) survivors += count_bits(bits_from(at));
+    for (u64 at = 0; at < quantized_.size(); at += 64) survivors += count_bits(bits_from(at));
     if (!survivors) return;
     work_ += kMeasuredForOneKept * survivors;
-    if (survivors > sieve_.size() / kLanes) return search(member, segment, tree, group);
+    if (survivors > quantized_.size() / kLanes) return search(member, segment, tree, group);
     const u64 first = tree.leaf_start(leaf);
-    for (u64 at = 0; at < sieve_.size();) {
+    for (u64 at = 0; at < quantized_.size();) {
       if (!bits_from(at)) {
         at += 64 - at % 8;
         continue;
@@ -224,8 +223,8 @@ class Convoy {
   Screen* const screen_;
   Job& job_;
   Pacer pacer_{job_};
-  Muster muster_;
-  Sieve sieve_;
+  JointPolicy policy_;
+  QuantizedLeaves quantized_;
   std::vector<std::unique_ptr<HeldQuery>> members_;
   size_t size_ = 0;
   u64 work_ = 0;

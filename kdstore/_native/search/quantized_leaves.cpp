@@ -8,7 +8,7 @@
 // A key is the square of the true distance to within a factor of 1 + 2^-40. So for a point within
 // the bound, |P - Q| <= sqrt(bound scale^2 - |y - z|^2) + |x - P| + |z - Q|, given a little slack
 // for that and for rounding here. The left side is computed exactly, in integers.
-#include "search/sieve.hpp"
+#include "search/quantized_leaves.hpp"
 
 #include <climits>
 #include <cmath>
@@ -20,7 +20,7 @@ namespace {
 
 // Without an instruction for dot products, four products of a point's byte with a query's must fit
 // in 16 bits. With one, a finer grid leaves fewer points in doubt.
-constexpr Sieve::Limits kCoarse = {53, 77}, kFine = {120, 127};
+constexpr QuantizedLeaves::Limits kCoarse = {53, 77}, kFine = {120, 127};
 static_assert(4 * kCoarse.point * (kCoarse.offset() + kCoarse.query) <= INT16_MAX);
 
 bool has_dot_product() {
@@ -36,7 +36,7 @@ constexpr double kSlack = 1e-3;  // far above the rounding of floats so small, i
 // Fewer points would not repay a query's quantising; more would leave the cache.
 constexpr size_t kLeastPoints = 64, kMostBytes = 1 << 20;
 
-constexpr int kDotWords = Sieve::kQueries * 2;
+constexpr int kDotWords = QuantizedLeaves::kQueries * 2;
 typedef int Dots __attribute__((vector_size(4 * kDotWords), aligned(4), may_alias));
 
 // Adds to each word the products of its eight bytes.
@@ -91,7 +91,8 @@ struct Sifting {
 
 template <bool HasDotProduct>
 void sift_runs(const Sifting work) {
-  constexpr int kRegisters = Sieve::kAbreast / kDotWords, kQueries = Sieve::kQueries;
+  constexpr int kRegisters = QuantizedLeaves::kAbreast / kDotWords,
+                kQueries = QuantizedLeaves::kQueries;
   const Dots *points = reinterpret_cast<const Dots*>(work.points),
              *starts = reinterpret_cast<const Dots*>(work.starts);
   const int* queries[kQueries];
@@ -119,8 +120,8 @@ void sift_runs(const Sifting work) {
       KD_UNROLLED(i, kRegisters) {
         bits |= above(sums[slot][i], work.thresholds[slot]) << i * kDotWords;
       }
-      std::memcpy(work.survivors + slot * work.stride + run * Sieve::kAbreast / 8, &bits,
-                  Sieve::kAbreast / 8);
+      std::memcpy(work.survivors + slot * work.stride + run * QuantizedLeaves::kAbreast / 8, &bits,
+                  QuantizedLeaves::kAbreast / 8);
     }
   }
 }
@@ -133,7 +134,7 @@ constexpr int kTruncations = 3;
 
 }  // namespace
 
-void Sieve::cover(const Tree& tree, int tier, u64 parent) {
+void QuantizedLeaves::cover(const Tree& tree, int tier, u64 parent) {
   dims_ = tree.dims, quads_ = (dims_ + kLanes - 1) / kLanes * 2, ++grid_;
   centre_.assign(4 * quads_, 0);
   double reach = 0;
@@ -150,7 +151,7 @@ void Sieve::cover(const Tree& tree, int tier, u64 parent) {
   scale_ = suits ? limits_.point / reach : 0;
 }
 
-bool Sieve::load(const Tree& tree, u64 parent, LeafReader& reader) {
+bool QuantizedLeaves::load(const Tree& tree, u64 parent, LeafReader& reader) {
   const u64 leaves = std::min<u64>(kLanes, tree.leaves());
   count_ = tree.leaf_start(parent * kLanes + leaves) - tree.leaf_start(parent * kLanes);
   if (!scale_ || count_ < kLeastPoints || count_ * dims_ > kMostBytes) return false;
@@ -169,7 +170,7 @@ bool Sieve::load(const Tree& tree, u64 parent, LeafReader& reader) {
 }
 
 template <class T>
-void Sieve::round_points(const Tree& tree, u64 parent, LeafReader& reader) {
+void QuantizedLeaves::round_points(const Tree& tree, u64 parent, LeafReader& reader) {
   const size_t padded = starts_.size(), dims = dims_, quads = quads_;
   const double* centre = centre_.data();
   const Lanes scale = scale_;
@@ -207,7 +208,7 @@ void Sieve::round_points(const Tree& tree, u64 parent, LeafReader& reader) {
   point_error_ = std::sqrt(greatest(worst));
 }
 
-void Sieve::round_query(const double* query, Rounded& rounded) const {
+void QuantizedLeaves::round_query(const double* query, Rounded& rounded) const {
   Lanes outside = 0.0;
   Singles errors = 0.f, squares = 0.f;
   rounded.bytes.resize(quads_);
@@ -227,7 +228,7 @@ void Sieve::round_query(const double* query, Rounded& rounded) const {
 }
 
 // |P - Q|^2 <= T just when (Q + offset) . P - (|P|^2 / 2 + offset sum(P)) >= (|Q|^2 - T) / 2.
-void Sieve::ask(size_t slot, const double* query, double bound, Rounded& rounded) {
+void QuantizedLeaves::ask(size_t slot, const double* query, double bound, Rounded& rounded) {
   if (rounded.grid != grid_) round_query(query, rounded);
   const double within = bound * scale_ * scale_ * (1 + 1e-9) - rounded.outside * (1 - 1e-9);
   const double error = (point_error_ + rounded.error) * (1 + kSlack) + kSlack;
@@ -238,7 +239,7 @@ void Sieve::ask(size_t slot, const double* query, double bound, Rounded& rounded
   std::fill(queries_ + slot, queries_ + kQueries, rounded.bytes.data());
 }
 
-void Sieve::sift() {
+void QuantizedLeaves::sift() {
   const Sifting work = {points_.data(), starts_.data(),   queries_,
                         thresholds_,    quads_,           (count_ + kAbreast - 1) / kAbreast,
                         stride_,        survivors_.data()};

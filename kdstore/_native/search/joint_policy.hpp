@@ -1,4 +1,5 @@
-// When a convoy forms, and how large. It gives up nearest-first order, so it must be seen to pay.
+// When queries are searched jointly, and how many. That gives up nearest-first order, so it must be
+// seen to pay.
 #pragma once
 
 #include <utility>
@@ -8,9 +9,9 @@
 namespace kd {
 
 // Work is counted in points measured.
-class Muster {
+class JointPolicy {
  public:
-  Muster(const Goal& goal, bool can_sift, size_t queries, int workers)
+  JointPolicy(const Goal& goal, bool can_sift, size_t queries, int workers)
       : points_(goal.forest.snapshot.live_count()) {
     const u64 dims = goal.forest.dims();
     // An approximate answer depends on the order of search, so it would depend on its company.
@@ -39,16 +40,17 @@ class Muster {
     lone_work_ = is_long ? lone_work_ + work : 0;
   }
 
-  void note_convoy(size_t members, u64 work) {
-    // A convoy may do more work and still pay, as each of its reads is shared.
+  void note_joint_search(size_t members, u64 work) {
+    // A joint search may do more work and still pay, as each of its reads is shared.
     has_paid_ = work / members < kLeeway * std::exchange(lone_work_, 0) / kLongInARow;
     long_in_a_row_ = 0, resting_ = has_paid_ ? 0 : kRestingQueries;
   }
 
  private:
-  // Without a sieve, only queries that read one point in so many of a large tree gain anything.
+  // Without quantized leaves, only queries that read one point in so many of a large tree gain
+  // anything.
   static constexpr u64 kThoroughShare = 16, kCachedValues = 1 << 18;
-  // With one, those that measure so many values, and between them cross the tree so many times.
+  // With them, those that measure so many values, and between them cross the tree so many times.
   static constexpr u64 kLongValues = 1 << 13, kLeastCrossings = 2;
 
   static constexpr size_t kLongInARow = 3, kTrialMembers = 64, kLeeway = 3, kRestingQueries = 4096;
