@@ -125,7 +125,7 @@ test-free-threaded:
 	.venv-free/bin/$(PYTEST) $(CORE_TESTS) $(call tests_called,forks)
 
 compile-macos: $(VENV)/with-tools
-	$(BIN)/pip install -q ziglang
+	$(BIN)/pip install -q ziglang==0.17.1
 	.ci/compile-for-macos build/macos $(BIN)
 
 dist: $(VENV)/with-tools

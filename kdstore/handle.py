@@ -233,6 +233,7 @@ class Handle:
         rows, geometry = f"{snapshot.n:,}", snapshot.geometry
         if snapshot.condition is not None:  # whose rows are not counted unless that is asked for
             place += f", where {snapshot.condition!r}"
+            rows = f"up to {rows}"
         elif snapshot.engine.live_count < snapshot.n or snapshot.whole:
             rows = f"{snapshot.engine.live_count:,} out of {rows}"
         return (

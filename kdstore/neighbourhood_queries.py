@@ -103,7 +103,9 @@ class NeighbourhoodQueries(Handle):
         """Sum up a column over each query's neighbours, as a float64 for each query.
 
         Missing values and NaN are passed over, but count among the `k`; to skip their rows, add
-        `where=~col(name).is_missing()`. With no value left the result is NaN, or for a sum 0.
+        `where=~col(name).is_missing()`. With no value left the result is NaN, or for a sum 0, as it
+        is for a row that the tree lacks. Values are read as float64, which rounds integers beyond
+        2^53.
 
         Args:
             x: Queries, as for `query`; or None for every row, which then leaves itself out.
@@ -140,7 +142,8 @@ class NeighbourhoodQueries(Handle):
         not zero is positive, so it points up, and on a vertical wall rounding decides its side.
         Points on a line get any normal that fits. The eigenvalues, rising, are those of the
         covariance, which is divided by the number of points. Both are NaN for fewer than three
-        points, and for a row that the tree lacks. Map coordinates need no centring.
+        points, and for a row that the tree lacks. Map coordinates need no centring. In a periodic
+        box, each neighbour is taken at its nearest image.
 
         Args:
             k: How many points, the row's own included; None for all within `radius`.

@@ -53,8 +53,9 @@ def build(
         data: An (n, m) array-like, which a list of numbers always is; a frame; an iterator of such
             chunks, or of (chunk, columns) pairs; or files from `kdstore.read`. It may also be a
             tree or a view, which gives its live rows, numbered anew from 0, with their columns,
-            geometry, unit and system. A skipped row stays skipped, unless the tree has no columns
-            and has deleted or hidden rows. A `Table` of a sphere's rows needs `coords`.
+            geometry, unit and system; `columns` may choose among those columns, or replace them. A
+            skipped row stays skipped, unless the tree has no columns and has deleted or hidden
+            rows. A `Table` of a sphere's rows needs `coords`.
         path: Where to write. Only an index or an empty file is replaced: anything else, or one file
             of a folder, is a FileExistsError. A name that ends as another format's does, such as
             ".csv", is a ValueError.
@@ -64,8 +65,9 @@ def build(
         dtype: "float32" or "float64". By default float32 stays so and all else becomes float64, as
             a sphere always does. Without it, integers that float64 cannot hold are an error, and so
             is a later chunk of a wider type.
-        axes: Which of a frame's columns are the coordinates; by default, those not in `columns`. It
-            may name one column of vectors, or give names to an array's axes.
+        axes: Which of a frame's columns are the coordinates; by default, those not in `columns`,
+            except that on a sphere or with "all" they are found by name. It may name one column of
+            vectors, or give names to an array's axes.
         coords: "cartesian"; "latlon" or "lonlat", for degrees in and great-circle metres out, on a
             sphere of radius 6,371,008.8 m; or "radec", for degrees in and out. The default is the
             data's own geometry, or else "cartesian", but a frame or `axes` with the names of
@@ -83,7 +85,7 @@ def build(
             coordinate, and "-NAME" beside it leaves one out.
         key: A column of integers, text or binary in which each row, even a skipped one, has a value
             of its own. It is always stored, and `find` and `upsert` go by it. A build from a tree
-            has a key only if it is given again.
+            has a key only if it is given again. A deleted row's key may be used again.
         metadata: A mapping to store, with text keys, of numbers, text, bytes, None, lists and
             mappings.
         compress: Pack values without loss. False stores them plain, for the quickest warm queries.
@@ -193,24 +195,26 @@ def update(
         target: A path, or a tree that has one. Give the tree if the rows to delete came from it:
             that is quicker, and lets conflicts be noticed.
         append: Any `data` of `build`, or one point as a dict or a list. Plain numbers are in the
-            index's units. A frame's or a file's axes and columns are found by name, and it may have
-            others; a record may not. Each value must fit its column's type exactly, and NaN is a
-            gap in a column that is not of floats. The cells of a text file are read as each
-            column's type, with binary as base64 and vectors as JSON. The new rows are the last of
-            the returned tree. A key that a live row has is an error.
+            index's units. A frame's or a file's axes and columns are found by name, and any others
+            are ignored, but a dict's other fields are an error. Each value must fit its column's
+            type exactly, and NaN is a gap in a column that is not of floats. The cells of a text
+            file are read as each column's type, with binary as base64 and vectors as JSON. The new
+            rows are the last of the returned tree. A key that a live row has is an error.
         upsert: The same, in place of `append`, but any live rows that have their keys are deleted.
             It replaces whole rows, which get new numbers.
         columns: Those of the appended rows, with None for a gap. An array needs all of them, and a
             single frame those that it lacks.
         delete: A condition on single values, which is tested on the latest version. Or row numbers
             below the target's `n`, as integers or a list of ranges or arrays; one that is deleted
-            already is passed over. They are never keys. Floats, booleans, and zeros and ones that
-            look like flags are refused: `np.flatnonzero(flags)` gives their rows.
+            already is passed over. They are never keys. Leave out a query's missing neighbour:
+            given a path, its number may be another writer's new row. Floats, booleans, and zeros
+            and ones that look like flags are refused: `np.flatnonzero(flags)` gives their rows.
         set_columns: Columns to add or replace, by name; None drops one. Each has a value for every
-            row before any append, or is an iterator of chunks of them. It cannot be an axis or the
-            key. No tree is rebuilt, but every file of points is written again. An index with no
-            columns does not store its skipped rows, so its first column gives them values only if
-            it has never lost a row.
+            row before any append, or is an iterator of chunks of them. Appended rows bring their
+            own values. It cannot be an axis or the key. No tree is rebuilt, but every file of
+            points is written again. An index with no columns does not store its skipped rows, so
+            its first column gives them values only if it has never lost a row, and dropping the
+            last column forgets them again.
         invalid: "skip" lets an appended row lack coordinates.
         dtype: The index's own, to allow coordinates to be rounded to it.
         memory: As for `build`. Deleting from one file needs half a byte for each point besides.

@@ -138,14 +138,16 @@ class PairQueries(Handle):
     ) -> Any:
         """Count the pairs of a row here and a row of `other` within each radius, as scipy does.
 
-        `p` and `workers` are as for `query`.
+        If `other` is this tree, each pair counts twice, and each row once with itself. `p` and
+        `workers` are as for `query`.
 
         Args:
             r: One radius or several, in the coordinates' unit; on the Earth in metres, and on the
                 sky in degrees.
             weights: One for each row, if `other` is this tree; or a pair of such arrays, of which
                 either may be None. A pair of rows then counts as the product of its weights.
-            cumulative: False counts only the pairs between each radius and the one before.
+            cumulative: False counts only the pairs between each radius and the one before; the
+                first count has all up to the first radius.
         """
         return pairs.count_pairs(*self._paired_with(other), r, p, weights, cumulative, workers)
 

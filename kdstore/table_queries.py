@@ -80,7 +80,8 @@ class TableQueries(Handle):
 
         Args:
             data: One point, an array or a frame; an iterator of such chunks, or of (chunk, columns)
-                pairs; files from `kdstore.read`; or another tree.
+                pairs; files from `kdstore.read`; or a tree, even this one. A tree gives its live
+                rows, and `query` is then their row number.
             k: How many neighbours; None for all within `radius`.
             radius: The greatest distance, inclusive. Like `distance`, it is in the coordinates'
                 unit; on the Earth in metres, and on the sky in degrees. It may carry a unit, or be

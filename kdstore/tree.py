@@ -94,10 +94,10 @@ class KDTree(PointQueries, TableQueries, PairQueries, NeighbourhoodQueries, Attr
         """Return a view of the rows that pass a condition, or whose flag is True.
 
         The rows keep their numbers. Any other counts in `n` but not in `n_indexed`, is NaN in
-        `data`, and is missing in every column. A view has every query, is closed on its own, and
-        cannot be updated. `save` writes its rows alone, but `path`, `nbytes`, `sizes`, `n_deleted`,
-        `segments`, `sources`, `verify`, `warm` and `is_stale` refer to the whole tree. Its tables
-        list only the unordered categories that it has.
+        `data`, and is missing in every column. A view supports every search, but cannot be updated.
+        Closing it leaves its tree open. `save` writes its rows alone, but `path`, `nbytes`,
+        `sizes`, `n_deleted`, `segments`, `sources`, `verify`, `warm` and `is_stale` refer to the
+        whole tree. Its tables list only the unordered categories that it has.
 
         A view of a condition is made at once, and has `latest()`. Its queries from points test the
         rows that they meet, and `take`, `find` and `columns` test just the rows asked for, up to

@@ -255,7 +255,7 @@ class query_col(_Named):
     def _shifted(self, sign: str, constant: Any) -> "query_col":
         is_other = isinstance(constant, (_Expression, str, *BYTES)) or is_several(constant)
         if is_other or is_missing_type(type(constant)):
-            raise TypeError(f"{self!r} takes one number or duration, not {constant!r:.80}")
+            raise TypeError(f"{self!r} takes one number or timedelta, not {constant!r:.80}")
         shifted = query_col(self.name)
         shifted.shifts = (*self.shifts, (sign, constant))
         return shifted

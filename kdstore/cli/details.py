@@ -4,9 +4,9 @@ _CONDITIONS = """
 A --where is NAME==VALUE (or =, !=, <, <=, > or >=), NAME in A,B, NAME not in
 A,B, NAME is missing, or NAME is not missing. A value is such as France, 1e6,
 5km, true or 2024-05-31, or base64 for binary. A missing value meets no
-comparison, not even != or not in. Put quotes round text that is empty, has
-such signs, looks like a number, has a comma and is in a list, or starts with
-"query.".
+comparison, not even != or not in. Put quotes round text that is empty, has a
+sign of comparison, looks like a number, has a comma and is in a list, or
+starts with "query.".
 
 A text file's columns are stored as text unless --keep gave them a type.
 Ordering one by a number is then an error, and an empty cell is empty text,
@@ -17,7 +17,8 @@ remove checks every row for that, and the other commands about 1,000.
 _KEYS = """
 Keys are typed exactly as they are stored, or as base64 for binary. A
 --key-file is UTF-8 with no header, and its empty lines are passed over. For
-text that starts with a dash, write -- before it, or --key=-a.
+text that starts with a dash, write -- before it in find, and --key=-a in
+remove.
 """
 
 DETAILS = {
@@ -64,15 +65,17 @@ Missing values are passed over; with none left, a sum is 0 and the others are
 empty. --count does not go with -k.
 {_CONDITIONS}
 A query.NAME may be followed by plus or minus a constant, such as 0.5, 5km or
-P7D. It is read in the stored column's type, unless it is given another, as in
-floors<query.limit:float. A name with + or - before a digit needs quotes:
-query.'b-2'. An axis's name stands for the query's coordinate.
+P7D. A text file's column is read in the stored column's type, unless it is
+given another, as in floors<query.limit:float. A name with + or - before a
+digit needs quotes: query.'b-2'. An axis's name stands for the query's
+coordinate.
 """,
     "cluster": f"""
 Clusters are numbered from 0, and noise is -1. The table has index and cluster
 for each point that took part, in row order. In a stored column, a row that
 --where left out is missing, so remove --where cluster==-1 removes only noise.
-If another writer appends meanwhile, nothing is stored.
+If another writer appends meanwhile, nothing is stored. --store rewrites an
+index that is one file.
 {_CONDITIONS}""",
     "find": f"""
 Each key that is found gets a line, in the order asked. An absent one is no
@@ -80,17 +83,19 @@ error: a closing note counts them, and names the first 20. --how left adds the
 column key, with each as it was given.
 {_KEYS}""",
     "export": f"""
-It writes the live rows in row order. Places and maps become GeoParquet in a
-.parquet file. A .kds file is a new index, whose rows are numbered from 0, and
-it keeps the key if that is among the columns. Rows that pass --memory wait in
-scratch files beside the output, which take about as much as the rows do
+It writes the live rows in row order. Places, and points with a coordinate
+system, become GeoParquet in a .parquet file. A .kds file is a new index,
+whose rows are numbered from 0, and it keeps the geometry, system, units,
+scale and offset, metadata and packing, and the key if that is among the
+columns. Several --box keep the rows in any of them. Rows beyond --memory wait
+in scratch files beside the output, which take about as much as the rows do
 unpacked. The file appears only when it is complete. It never replaces the
 index or one of its sources, and only a .kds file replaces another index.
 {_CONDITIONS}""",
     "info": """
 It shows the live and deleted points, the key, each segment, each source file
-with its rows, and the bytes that each part and column takes. With --json,
-those are under sizes and column_sizes.
+with its rows, and the bytes that each part and column takes. With --json, the
+bytes are under sizes and column_sizes.
 """,
     "plot": f"""
 It draws a sample of the points on the first two axes, with the boxes of the

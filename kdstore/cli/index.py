@@ -72,7 +72,7 @@ def input_files(options: argparse.Namespace) -> Any:
 
 
 def size_of(tree: kdstore.KDTree) -> str:
-    return f"{tree.n_indexed:,} points, {tree.nbytes:,} bytes"
+    return f"{tree.n_indexed:,} point{'s' * (tree.n_indexed != 1)}, {tree.nbytes:,} bytes"
 
 
 def rows_deleted(before: kdstore.KDTree, after: kdstore.KDTree) -> str:

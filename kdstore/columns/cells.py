@@ -221,9 +221,7 @@ def _ticks(cell: str, own: ColumnType, date_order: str | None) -> int:
     elif has_offset != bool(own.zone):
         raise ValueError(f"its other times have {'an' if own.zone else 'no'} offset from UTC")
     if rest:
-        raise ValueError(
-            "it has finer digits than the column's first times; round it, or put it first"
-        )
+        raise ValueError("it has finer digits than the column's first times, which set its unit")
     if abs(ticks) >= 1 << 63:
         in_nanoseconds = own.name == "datetime64[ns]"
         raise ValueError(

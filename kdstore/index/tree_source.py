@@ -70,4 +70,6 @@ class TreeSource(TableSource):
             kept = {
                 name: columns[x.column] for name, x in plan.kept.items() if x.column is not None
             }
+            if not has_every_row:
+                self.row_numbers = order.rows.read(span.start, span.stop).data
             yield Batch(np.stack(axes, axis=1), kept)

@@ -60,6 +60,7 @@ def query_rows(x: Any, geometry: Geometry, what: str) -> tuple[Array, tuple[int,
     if array.ndim == 0 or array.shape[-1] != m:
         found = f"has shape {array.shape}" if array.ndim else f"is of type {type(x).__name__}"
         advice = "; match takes files" * isinstance(x, TableStream)
+        advice += "; match takes a tree" * hasattr(type(x), "_as_source")
         raise ValueError(f"{what} must consist of vectors of length {m} but {found}{advice}")
     return array.reshape(-1, m), array.shape[:-1]
 

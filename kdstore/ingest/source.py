@@ -9,7 +9,7 @@ from kdstore.arguments.units import converted, unit_name
 from kdstore.format.geometry import Geometry
 from kdstore.ingest.names import NameLookup, listing
 from kdstore.ingest.options import ReadOptions, Target
-from kdstore.support.arrays import Array, DType
+from kdstore.support.arrays import Array, DType, Ints
 
 
 class Axis(NamedTuple):
@@ -63,6 +63,8 @@ class TableSource(ABC):
     width: int
     rows: int | None = None
     shape: tuple[int, ...] | None = None  # of its rows, if it is in memory: none for one point
+
+    row_numbers: Ints | None = None  # a tree's own, for the batch in use
 
     is_file = False  # so its columns are found only by name, and its errors name options
     is_checked = False  # its batches are its own, and a row of NaN in them is meant to be skipped

@@ -101,17 +101,21 @@ class Lines(NamedTuple):
         return Lines(*arrays)
 
     def table(
-        self, snapshot: Snapshot, wanted: Wanted, own: dict[str, Values], first: int
+        self, snapshot: Snapshot, wanted: Wanted, own: dict[str, Values], named: int | Ints
     ) -> Table:
-        """Add the rows' columns and the queries' `own`, and number the queries from `first`."""
+        """Add the rows' columns and the queries' `own`. `named` has their numbers, or the first."""
         queries, rows, distances, places = self
         types, geometry, numbers, width = _headings(
             snapshot, True, wanted.coordinates, wanted.columns
         )
         _require_room(len(rows), width + len(own), "iter_match gives pieces")
         lacking = rows == snapshot.n if wanted.unmatched else None
+        if isinstance(named, np.ndarray):
+            shown = named[queries]
+        else:
+            shown = queries + named if named else queries
         parts: list[Parts] = [
-            (queries + first if first else queries, None, None),
+            (shown, None, None),
             (rows, lacking, None),
             (distances, lacking, None)
             if distances is not None

@@ -22,7 +22,7 @@ from kdstore.results.queries import Queries, queries_in
 from kdstore.results.scope import Scope
 from kdstore.results.table import Table, concatenated
 from kdstore.results.unique_pairs import without_repeats
-from kdstore.support.arrays import DEFAULT_PIECE_LINES, Floats
+from kdstore.support.arrays import DEFAULT_PIECE_LINES, Floats, Ints
 from kdstore.support.cleanup import releases_on_failure
 from kdstore.support.resources import require_memory
 
@@ -109,7 +109,12 @@ class Match:
         found = self._found(self._scoped(data, axes, invalid), most_lines)
         found = _unique_among(found) if self._is_unique else found
         return (
-            self._table(lines, span, queries.columns, queries.first)
+            self._table(
+                lines,
+                span,
+                queries.columns,
+                queries.first if queries.rows is None else queries.rows,
+            )
             for queries, span, lines in found
         )
 
@@ -120,7 +125,7 @@ class Match:
 
         A skipped query has gaps in all of them.
         """
-        for (points, first, valid, own), scope in self._scoped(data, None, invalid):
+        for (points, first, valid, own, _), scope in self._scoped(data, None, invalid):
             found = {"count": Values.of_array(scope.counts(points))} if counts else {}
             for heading, name, how, power, unit in aggregates:
                 floats = scope.aggregates(points, name, how, power)
@@ -159,10 +164,12 @@ class Match:
                     lines = lines.at(np.flatnonzero(queries.valid[lines.queries]))
                 yield queries, span, lines
 
-    def _table(self, lines: Lines, span: range, own: dict[str, Values], first: int) -> Table:
+    def _table(
+        self, lines: Lines, span: range, own: dict[str, Values], numbers: int | Ints
+    ) -> Table:
         if self._wanted.unmatched:
             lines = lines.with_unmatched(span, self._snapshot.n)
-        return lines.table(self._snapshot, self._wanted, own, first)
+        return lines.table(self._snapshot, self._wanted, own, numbers)
 
 
 def _unique_among(found: Iterator[_Found]) -> Iterator[_Found]:

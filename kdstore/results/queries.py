@@ -17,7 +17,7 @@ from kdstore.columns.values import Values
 from kdstore.format.geometry import Geometry
 from kdstore.ingest.batches import Batches
 from kdstore.ingest.options import ReadOptions, Target
-from kdstore.support.arrays import Flags, Floats
+from kdstore.support.arrays import Flags, Floats, Ints
 from kdstore.support.resources import require_memory
 
 
@@ -26,6 +26,7 @@ class Queries(NamedTuple):
     first: int  # the number of the first
     valid: Flags | None  # the others are zeros, and match nothing
     columns: dict[str, Values]
+    rows: Ints | None = None  # by which a match names them, if they are a tree's
 
 
 def queries_in(
@@ -59,5 +60,6 @@ def _checked(batches: Batches, skip: bool) -> Iterator[Queries]:
             first,
             valid,
             {str(name): values_of(name, x, count) for name, x in given.items()},
+            None if batches.is_stream else batches.source.row_numbers,
         )
         first += count

@@ -47,8 +47,8 @@ def tree():
         (lambda: a.isin("ab"), TypeError, "several values"),
         (lambda: a.isin(query_col("a")), TypeError, "several values"),
         (lambda: a.isin(range(10**9)), ValueError, "at most 100,000,000"),
-        (lambda: a > query_col("a") + "1", TypeError, "one number or duration"),
-        (lambda: a > query_col("a") + [1, 2], TypeError, "one number or duration"),  # noqa: RUF005
+        (lambda: a > query_col("a") + "1", TypeError, "one number or timedelta"),
+        (lambda: a > query_col("a") + [1, 2], TypeError, "one number or timedelta"),  # noqa: RUF005
         (lambda: col("b") > 1, ValueError, r"no column or axis 'b'.*\['a', 't', 'v', 'g'\]"),
         (lambda: a == "1", TypeError, "int64, which does not compare with '1'"),
         (lambda: col("t") < 1, TypeError, "text, which does not compare"),

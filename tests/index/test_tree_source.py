@@ -70,3 +70,15 @@ def test_a_table_from_a_sphere_needs_coords():
     with pytest.raises(ValueError, match="coords='lonlat'"):
         KDTree(table)
     assert KDTree(table, coords="lonlat").data.tolist() == [[4, 40]]
+
+
+@pytest.mark.parametrize("columns", [None, {"a": np.arange(50_000)}])
+def test_a_match_names_a_trees_queries_by_their_rows(rng, columns):
+    whole = KDTree(rng.random((50_000, 2)), columns=columns)
+    kept = rng.random(whole.n) < 0.9
+    for tree in (whole.where(kept), whole.updated(delete=np.flatnonzero(~kept))):
+        for options in ({}, {"radius": 0, "unique": True}, {"how": "left"}):
+            lines = tree.match(tree, **options)
+            assert (
+                lines["query"].tolist() == lines["index"].tolist() == np.flatnonzero(kept).tolist()
+            )
