@@ -29,8 +29,9 @@ bool encloses(const double* extent, const double* low, const double* high, int d
 }
 
 // Another thread may be reading the same value already, so it is written only if it differs.
+// The thread sanitizer would take an exchange that fails for a write.
 template <class T>
-void publish(T value, T* out) {
+__attribute__((no_sanitize("thread"))) KD_NOINLINE void publish(T value, T* out) {
   T found;
   __atomic_load(out, &found, __ATOMIC_ACQUIRE);
   if (std::memcmp(&found, &value, sizeof value))
