@@ -211,7 +211,7 @@ def test_memory_and_file_and_any_worker_count_give_the_same_bytes(rng, tmp_path,
 @pytest.mark.parametrize("shape", ["uniform", "lattice"])
 @pytest.mark.parametrize(("m", "dtype"), [(1, "f4"), (3, "f8"), (7, "f4"), (11, "f8")])
 @pytest.mark.threaded
-def test_splitting_places_or_columns_gives_the_same_bytes(rng, shape, m, dtype):
+def test_any_worker_count_builds_awkward_points_into_the_same_bytes(rng, shape, m, dtype):
     # One thread copies points into columns early; several go on splitting their places.
     data = SHAPES[shape](rng, 150_001, m).astype(dtype)
     tree = kdstore.KDTree(data)
@@ -221,7 +221,7 @@ def test_splitting_places_or_columns_gives_the_same_bytes(rng, shape, m, dtype):
 
 @pytest.mark.parametrize(("count", "leafsize"), [(700_003, None), (700_002, 7), (700_001, 50_000)])
 @pytest.mark.threaded
-def test_large_nodes_that_borrow_their_siblings_space_build_the_same_tree(rng, count, leafsize):
+def test_large_nodes_that_threads_share_build_the_same_tree(rng, count, leafsize):
     data = rng.integers(0, 999, (count, 7)) / 7
     tree = kdstore.KDTree(data, leafsize)
     tree.verify()

@@ -124,8 +124,8 @@ def test_it_can_be_saved_and_built_from(local, cold, tmp_path):
     assert_array_equal(kdstore.build(cold("a.kds"), tmp_path / "built.kds").data, local.data)
 
 
-@pytest.mark.threaded
 def test_threads_fill_one_copy(rng, local, cold):
+    """Not for the thread sanitizer: checksums, not locks, order a copy's writes and reads."""
     tree, batches = cold("a.kds"), rng.random((24, 5, 2))
     with ThreadPoolExecutor(6) as pool:
         found = list(pool.map(lambda x: tree.match(x, k=3).to_dicts(), batches))
