@@ -212,7 +212,6 @@ def test_memory_and_file_and_any_worker_count_give_the_same_bytes(rng, tmp_path,
 @pytest.mark.parametrize(("m", "dtype"), [(1, "f4"), (3, "f8"), (7, "f4"), (11, "f8")])
 @pytest.mark.threaded
 def test_any_worker_count_builds_awkward_points_into_the_same_bytes(rng, shape, m, dtype):
-    # One thread copies points into columns early; several go on splitting their places.
     data = SHAPES[shape](rng, 150_001, m).astype(dtype)
     tree = kdstore.KDTree(data)
     tree.verify()

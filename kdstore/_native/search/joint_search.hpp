@@ -199,7 +199,7 @@ class JointSearch {
         at += 64 - at % 8;
         continue;
       }
-      at += lowest_bit(bits_from(at));
+      if ((at += lowest_bit(bits_from(at))) >= quantized_.size()) return;
       while (tree.leaf_start(leaf + 1) <= first + at) ++leaf;
       const u64 offset = first + at - tree.leaf_start(leaf);
       member.search.measure_some(member.point.data(), segment, leaf, offset, bits_from(at) & 0xFF);

@@ -116,12 +116,13 @@ void sift_runs(const Sifting work) {
     } while ((quad += 2) < work.quads);
 #pragma GCC unroll 8
     for (int slot = 0; slot < kQueries; ++slot) {
-      u32 bits = 0;
+      // Sixteen bits at a time: GCC 12 can leave litter above a mask that it widens.
+      u16 bits[QuantizedLeaves::kAbreast / 16] = {};
       KD_UNROLLED(i, kRegisters) {
-        bits |= above(sums[slot][i], work.thresholds[slot]) << i * kDotWords;
+        bits[i * kDotWords / 16] |= above(sums[slot][i], work.thresholds[slot])
+                                    << i * kDotWords % 16;
       }
-      std::memcpy(work.survivors + slot * work.stride + run * QuantizedLeaves::kAbreast / 8, &bits,
-                  QuantizedLeaves::kAbreast / 8);
+      std::memcpy(work.survivors + slot * work.stride + run * sizeof bits, bits, sizeof bits);
     }
   }
 }
