@@ -35,7 +35,8 @@ struct Longs {
   // A bit for each that is at most `span` above `first`.
   KD_INLINE unsigned within(u64 first, u64 span) const {
 #if defined(__AVX512F__)
-    return _mm512_cmple_epu64_mask(__m512i(part[0] - first), _mm512_set1_epi64(span));
+    return native::bits_of_mask(
+        _mm512_cmple_epu64_mask(__m512i(part[0] - first), _mm512_set1_epi64(span)));
 #else
     // As a float, a comparison's "true" is NaN, which is not at most anything.
     Lanes outside;

@@ -31,8 +31,19 @@ KD_INLINE Vector load(const float* p) { return _mm512_cvtps_pd(_mm256_loadu_ps(p
 KD_INLINE Vector min(Vector a, Vector b) { return _mm512_min_pd(a, b); }
 KD_INLINE Vector max(Vector a, Vector b) { return _mm512_max_pd(a, b); }
 KD_INLINE Vector sqrt(Vector a) { return _mm512_sqrt_pd(a); }
-KD_INLINE unsigned less(Vector a, Vector b) { return _mm512_cmp_pd_mask(a, b, _CMP_LT_OQ); }
-KD_INLINE unsigned at_most(Vector a, Vector b) { return _mm512_cmp_pd_mask(a, b, _CMP_LE_OQ); }
+// If GCC 12 may fuse a comparison with the widening of its mask, it can spill only the narrow bits
+// and load them back with litter above. The empty instruction keeps the two apart.
+template <class Mask>
+KD_INLINE unsigned bits_of_mask(Mask mask) {
+  asm("" : "+k"(mask));
+  return mask;
+}
+KD_INLINE unsigned less(Vector a, Vector b) {
+  return bits_of_mask(_mm512_cmp_pd_mask(a, b, _CMP_LT_OQ));
+}
+KD_INLINE unsigned at_most(Vector a, Vector b) {
+  return bits_of_mask(_mm512_cmp_pd_mask(a, b, _CMP_LE_OQ));
+}
 KD_INLINE double least(Vector a) { return _mm512_reduce_min_pd(a); }
 KD_INLINE Vector choose(unsigned bits, Vector a, Vector b) {
   return _mm512_mask_blend_pd(bits, b, a);

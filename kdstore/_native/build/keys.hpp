@@ -21,7 +21,8 @@ KD_INLINE EightKeys eight_at(const Key* keys) { return *reinterpret_cast<const E
 // A bit for each of 32 keys that is below the limit.
 KD_INLINE u32 bits_below(const Key* keys, Key limit) {
 #if defined(__AVX512BW__)
-  return _mm512_cmplt_epi16_mask(_mm512_loadu_si512(keys), _mm512_set1_epi16(limit));
+  return native::bits_of_mask(
+      _mm512_cmplt_epi16_mask(_mm512_loadu_si512(keys), _mm512_set1_epi16(limit)));
 #elif defined(__AVX2__)
   const auto below = [&](int at) KD_INLINE_LAMBDA {
     const __m256i some = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(keys + at));

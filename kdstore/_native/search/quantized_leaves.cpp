@@ -77,7 +77,7 @@ KD_INLINE Dots with_products(Dots sums, Dots query, Dots points, Dots query_2, D
 
 KD_INLINE unsigned above(Dots sums, int threshold) {
 #if defined(__AVX512F__)
-  return _mm512_cmpgt_epi32_mask(__m512i(sums), _mm512_set1_epi32(threshold));
+  return native::bits_of_mask(_mm512_cmpgt_epi32_mask(__m512i(sums), _mm512_set1_epi32(threshold)));
 #else
   return native::signs(native::Words(sums > threshold));
 #endif
@@ -116,13 +116,12 @@ void sift_runs(const Sifting work) {
     } while ((quad += 2) < work.quads);
 #pragma GCC unroll 8
     for (int slot = 0; slot < kQueries; ++slot) {
-      // Sixteen bits at a time: GCC 12 can leave litter above a mask that it widens.
-      u16 bits[QuantizedLeaves::kAbreast / 16] = {};
+      constexpr size_t kBytes = QuantizedLeaves::kAbreast / 8;
+      u32 bits = 0;
       KD_UNROLLED(i, kRegisters) {
-        bits[i * kDotWords / 16] |= above(sums[slot][i], work.thresholds[slot])
-                                    << i * kDotWords % 16;
+        bits |= above(sums[slot][i], work.thresholds[slot]) << i * kDotWords;
       }
-      std::memcpy(work.survivors + slot * work.stride + run * sizeof bits, bits, sizeof bits);
+      std::memcpy(work.survivors + slot * work.stride + run * kBytes, &bits, kBytes);
     }
   }
 }
