@@ -132,6 +132,19 @@ def test_a_query_of_a_file_loads_nothing_that_writes_or_takes_tables(path):
     assert loaded.isdisjoint({"arguments", "building", "changes", "columns", "ingest", "readers"})
 
 
+def test_the_command_answers_a_point_without_slow_imports(path):
+    kdstore.build([[1, 2]], path)
+    code = """
+        from kdstore.cli import main
+        before = set(sys.modules)  # older versions of numpy load more
+        main(["query", sys.argv[1], "--point", "0,0"])
+        print(*sys.modules.keys() - before)
+    """
+    loaded = set(run_python(code, path).split())
+    assert "kdstore.cli.query" in loaded
+    assert loaded.isdisjoint({"numpy.ma", "hashlib", "narwhals", "kdstore.readers"})
+
+
 def test_every_module_has_a_layer():
     assert {part_of(x, PACKAGE) for x in PACKAGE.rglob("*.py")} == set().union(*LAYERS)
 

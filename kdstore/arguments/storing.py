@@ -24,7 +24,6 @@ Objects = Callable[[slice], list[Any]]
 
 _SCANNED_VALUES = 1 << 16
 _OBJECT_BYTES = 200
-_SEQUENCES = (list, tuple, np.ndarray, np.ma.MaskedArray)
 
 
 def as_storable(values: Values, convert: Convert) -> Values:
@@ -49,7 +48,7 @@ def storable_objects(name: str, objects: Objects, count: int, convert: Convert) 
     blocks = (objects(slice(x, x + _SCANNED_VALUES)) for x in range(0, count, _SCANNED_VALUES))
     present = (x for block in blocks for x in block if not _is_gap(x))
     first: Any = next(present, None)
-    if type(first) in _SEQUENCES and getattr(first, "ndim", 1) == 1:
+    if _is_sequence(first):
         return _vector_slices(name, objects, count, max(1, len(first)), convert)
     if is_uuid(first):  # as text, like those of a file
         texts = Slices(
@@ -101,6 +100,12 @@ def _vector_slices(
     return Slices(vectors, _OBJECT_BYTES * length)
 
 
+def _is_sequence(item: Any) -> bool:
+    # numpy's masked arrays take long to import, and other subclasses may carry a unit.
+    is_masked = hasattr(item, "_mask") and type(item) is np.ma.MaskedArray
+    return (is_masked or type(item) in (list, tuple, np.ndarray)) and getattr(item, "ndim", 1) == 1
+
+
 def _is_gap(item: Any) -> bool:
     if isinstance(item, Decimal):
         return item.is_nan()
@@ -118,7 +123,7 @@ def _of_sequences(items: list[Any], convert: Convert) -> Values | None:
     if missing.all():
         return Values.all_missing(UNTYPED, len(items))
     rows = [x for x, gone in zip(items, missing.tolist(), strict=True) if not gone]
-    if not all(type(x) in _SEQUENCES and getattr(x, "ndim", 1) == 1 for x in rows):
+    if not all(map(_is_sequence, rows)):
         return None
     if len(set(map(len, rows))) > 1:
         return None

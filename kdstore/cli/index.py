@@ -14,7 +14,6 @@ import kdstore
 from kdstore.arguments.coordinates import checked_rows
 from kdstore.cli.terminal import say, shows_progress
 from kdstore.format.geometry import Geometry
-from kdstore.index.source_files import matching
 from kdstore.ingest.names import axis_names, listing, matches
 from kdstore.ingest.sexagesimal import counts_hours, degrees_in
 from kdstore.support.arrays import Floats
@@ -90,6 +89,8 @@ def refuse_source(tree: kdstore.KDTree, options: argparse.Namespace) -> None:
     """Refuse an output that would replace a file that the index's rows came from."""
     if options.output == "-" or not os.path.isfile(path := absolute_path(options.output)):
         return
+    from kdstore.index.source_files import matching  # which loads OpenSSL
+
     # A build keeps a relative path without its folder, which was most likely one of these.
     folders = [os.curdir]
     if not is_url(options.index):
