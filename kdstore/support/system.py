@@ -336,7 +336,8 @@ def process_space() -> str:
 
 def birth_of(process: int) -> int | None:
     """Return a process's start time, as its number may be reused: 0 if unknown, None if ended."""
-    fields = text_of(f"/proc/{process}/stat").rpartition(")")[2].split()
+    # Through its first thread, since qemu gives each thread another time for its own process.
+    fields = text_of(f"/proc/{process}/task/{process}/stat").rpartition(")")[2].split()
     if fields:
         state, started = fields[0], fields[19]
         return None if state in "ZX" else int(started)
