@@ -12,13 +12,16 @@ namespace kd {
 template <class T>
 class Buffer {
  public:
-  explicit Buffer(std::size_t count = 0) : values_(count ? allocate(count * sizeof(T)) : nullptr) {}
+  explicit Buffer(std::size_t count = 0) {
+    if (count) allocate(count * sizeof(T));
+  }
 
   // The system zeroes a large one's pages only as they are first written.
   static Buffer of_zeros(std::size_t count) {
     Buffer zeros;
-    zeros.values_.reset(static_cast<T*>(std::calloc(count, sizeof(T))));
-    if (!zeros.get()) throw std::bad_alloc();
+    void* const memory = std::calloc(count, sizeof(T));
+    if (!memory) throw std::bad_alloc();
+    zeros.values_ = {static_cast<T*>(memory), Free{memory}};
     return zeros;
   }
 
@@ -29,17 +32,22 @@ class Buffer {
   static constexpr std::size_t kHugePageBytes = 2 << 20;
 
   // In small pages, a large buffer's faults would be a tenth of a quick batch's time.
-  static T* allocate(std::size_t bytes) {
+  // Not aligned_alloc: glibc seldom reuses what that frees, so repeated buffers would pile up.
+  void allocate(std::size_t bytes) {
     const bool large = bytes >= kHugePageBytes / 2;
     if (large) bytes = (bytes + kHugePageBytes - 1) / kHugePageBytes * kHugePageBytes;
-    void* memory = large ? std::aligned_alloc(kHugePageBytes, bytes) : std::malloc(bytes);
+    std::size_t room = bytes + large * kHugePageBytes;
+    void *const memory = std::malloc(room), *start = memory;
     if (!memory) throw std::bad_alloc();
-    if (large) os::advise(memory, bytes, os::Advice::kHugePages);
-    return static_cast<T*>(memory);
+    if (large) {
+      os::advise(std::align(kHugePageBytes, bytes, start, room), bytes, os::Advice::kHugePages);
+    }
+    values_ = {static_cast<T*>(start), Free{memory}};
   }
 
   struct Free {
-    void operator()(T* values) const { std::free(values); }
+    void* memory;
+    void operator()(T*) const { std::free(memory); }
   };
   std::unique_ptr<T, Free> values_;
 };
