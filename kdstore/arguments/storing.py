@@ -102,7 +102,7 @@ def _vector_slices(
 
 def _is_sequence(item: Any) -> bool:
     # numpy's masked arrays take long to import, and other subclasses may carry a unit.
-    is_masked = hasattr(item, "_mask") and type(item) is np.ma.MaskedArray
+    is_masked = type(item).__name__ == "MaskedArray" and type(item) is np.ma.MaskedArray
     return (is_masked or type(item) in (list, tuple, np.ndarray)) and getattr(item, "ndim", 1) == 1
 
 
