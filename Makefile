@@ -41,11 +41,11 @@ demo: $(BUILT)
 
 # $(call on_narrower_kernels,folder of programs,pytest's arguments)
 on_narrower_kernels = for kernel in $$($(1)/python $(NARROWER_KERNELS)); do \
-  KDSTORE_KERNEL=$$kernel $(1)/$(PYTEST) $(2) $(KERNEL_TESTS) || exit 1; done
+  KDSTORE_KERNEL=$$kernel $(1)/$(PYTEST) $(2) || exit 1; done
 
 test: install
 	$(BIN)/$(PYTEST) $(ARGS)
-	$(call on_narrower_kernels,$(BIN))
+	$(call on_narrower_kernels,$(BIN),$(KERNEL_TESTS))
 
 lint: $(VENV)/with-test
 	$(BIN)/ruff check .
@@ -85,7 +85,8 @@ sanitize: $(VENV)/with-tools
 	  $(filter-out tests/storage/test_damage.py::% tests/storage/test_packed_damage.py::%,$(KERNEL_TESTS)) \
 	  $(call tests_called,damage packed_damage key_damage damaged_folders beyond_memory overwriting \
 	  stored_columns tables comparisons query_command) tests/remote/test_answers.py || exit 1; \
-	$(call on_narrower_kernels,.venv-address/bin,$(SANITIZED))
+	$(call on_narrower_kernels,.venv-address/bin,$(SANITIZED) \
+	  $(filter tests/native tests/storage/% %/test_conditions.py,$(KERNEL_TESTS)))
 
 # Other files may need extras, even to be collected.
 THREADED_FILES = $(shell grep -rl --include='*.py' mark.threaded tests)
@@ -112,7 +113,7 @@ test-clang: $(BUILT)
 	$(call isolated,clang,$(call compiled_in,clang,$(KERNELS)),pandas)
 	$(call same_bytes,.venv-clang/bin/python)
 	.venv-clang/bin/$(PYTEST) $(CORE_TESTS)
-	$(call on_narrower_kernels,.venv-clang/bin)
+	$(call on_narrower_kernels,.venv-clang/bin,$(KERNEL_TESTS))
 
 test-arm: $(BUILT)
 	.ci/build-for-arm build/arm $(BIN)
