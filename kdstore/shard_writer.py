@@ -89,7 +89,7 @@ class ShardWriter:
         reading = self._options.reading
         implied = stated_coords(reading, reading.axes or (), self._options.crs)
         stated = Geometry(whole_number(m, "m"), implied, None, reading.axes, unit)
-        self._geometry = with_periods(in_stated_system(stated, self._options.crs), boxsize)
+        self._geometry = with_periods(in_stated_system(stated, self._options.crs, reading), boxsize)
         self._memory = memory
         self._generation = os.urandom(6).hex()
         folders.prepare(self.folder)

@@ -21,6 +21,7 @@ def run(options: argparse.Namespace) -> None:
             leafsize=options.leafsize,
             split=options.split,
             dtype=options.dtype,
+            crs=options.crs,
             boxsize=options.boxsize,
             key=key,
             folder=options.folder,

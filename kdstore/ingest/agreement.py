@@ -17,16 +17,17 @@ from kdstore.support.unit_names import length_unit_in
 _NAMED_FRAMES = {"GALACTIC": "galactic", "FK4 of equinox 1950": "B1950"}
 
 
-def in_stated_system(geometry: Geometry, crs: str | None) -> Geometry:
+def in_stated_system(geometry: Geometry, crs: str | None, options: ReadOptions) -> Geometry:
     """Give a geometry the system that a build states, and that system's unit."""
     if crs is None:
         return geometry
     name = systems.name_of(crs)
     if geometry.crs and not systems.agree(geometry.crs, crs):
         stated, declared = systems.distinct_names(crs, geometry.crs)
+        way = "--ignore-crs" if options.on_command_line else "set_crs or read's ignore_crs=True"
         raise ValueError(
             f"crs is {stated}, but data is in {declared}; crs does not convert points, so "
-            "reproject them, or drop a wrong system with set_crs or read's ignore_crs=True"
+            f"reproject them, or drop a wrong system with {way}"
         )
     units = systems.axis_units(crs)
     least = 3 if systems.parsed(crs).is_geocentric else 2
@@ -34,17 +35,16 @@ def in_stated_system(geometry: Geometry, crs: str | None) -> Geometry:
         raise ValueError(
             f"crs is {name}, which has {len(units)} axes, but there are {geometry.m} coordinates"
         )
-    _check_body("data", crs, geometry, ReadOptions())
+    _check_body("data", crs, geometry, options)
     if geometry.crs:  # the data has declared its units too
         return geometry._replace(crs=systems.combined(crs, geometry.crs))
     if not geometry.spherical:
         return _in_unit_of(geometry, crs)._replace(crs=crs)
+    coords = options.spelled("coords", geometry.coords)
     if units[0] != "deg":
-        raise ValueError(
-            f"coords={geometry.coords!r} takes degrees, but crs is {name}, which is in {units[0]}"
-        )
+        raise ValueError(f"{coords} takes degrees, but crs is {name}, which is in {units[0]}")
     if geometry.coords == "radec" and not other_body_radius(crs):
-        raise ValueError(f"coords='radec' is for the sky, but crs is {name}, on the Earth")
+        raise ValueError(f"{coords} is for the sky, but crs is {name}, on the Earth")
     return geometry._replace(crs=crs)
 
 

@@ -21,7 +21,8 @@ def first_geometry(
     if own and source.is_tree and stated in (None, own.coords) and columns == list(source.own_axes):
         if not (own.spherical or own.crs):
             stated_coords(options, (), stated_crs)  # degrees are flat only if the caller says so
-        return in_stated_system(own._replace(axes=options.axes or own.axes), stated_crs), columns
+        renamed = own._replace(axes=options.axes or own.axes)
+        return in_stated_system(renamed, stated_crs, options), columns
     declared, is_located = source.crs if on_map else None, on_map and bool(source.located)
     system = declared or (stated_crs if is_located else None)
     in_degrees = systems.is_geographic(system)
@@ -44,7 +45,7 @@ def first_geometry(
     unit = None if coords != "cartesian" or is_stripped else common_unit(source, columns)
     axes = _axis_names(source, columns, names, coords)
     geometry = Geometry(len(columns), coords, None, axes, unit, None if is_stripped else declared)
-    geometry = in_stated_system(geometry, stated_crs)
+    geometry = in_stated_system(geometry, stated_crs, options)
     require_one_unit(source, columns, geometry)
     if source.located and not is_located and not options.axes:
         options.note(f"{source.label}: passing over its points in {source.geometry_name}")

@@ -47,7 +47,7 @@ def _array_plan(source: ArraySource, target: Target) -> Plan:
         coords = conforming.stated_coords(options, options.axes or (), target.crs)
         unit = None if coords in naming.SPHERE_AXES else source.unit(0)
         geometry = Geometry(source.width, coords, None, options.axes, unit)
-        geometry = agreement.in_stated_system(geometry, target.crs)
+        geometry = agreement.in_stated_system(geometry, target.crs, options)
     return Plan(target, geometry, (), {})
 
 

@@ -89,7 +89,16 @@ class QueryValues:
             own, name = self._part_of(given, "radius"), getattr(given, "name", None)
             unit = None if unit_of(given) else _unit_in(name, geometry)
             return distances(Measured(own, unit) if unit else own, "radius", geometry).reshape(-1)
-        if (values := self.column(given)).is_blank:
+        try:
+            values = self.column(given)
+        except ValueError as error:
+            if given[:1].isdigit():  # such as "400m", which the command takes
+                error.add_note(
+                    "As a radius, text names a column. For a distance, give a number in "
+                    f"{geometry.distance_unit or 'the unit of the axes'}, or a quantity."
+                )
+            raise
+        if values.is_blank:
             return np.full(len(values), np.nan)
         if values.type.is_foreign or values.type.digits:
             numbers = as_array([np.nan if x is None else x for x in values.to_list()], "radius")

@@ -65,7 +65,14 @@ class Table(Mapping[str, Array], NamedValues):
         return table
 
     def __getitem__(self, name: str) -> Array:
-        if (array := self._arrays.get(name)) is None:
+        try:
+            array = self._arrays.get(name)
+        except TypeError:  # flags or a list; any other wrong key is a KeyError, as in any mapping
+            raise TypeError(
+                "a Table takes one column's name; to choose lines or several columns, index "
+                "table[name] or table.to_pandas()"
+            ) from None
+        if array is None:
             array = self._arrays.setdefault(name, self._column(name).to_numpy())
         return array
 

@@ -285,3 +285,21 @@ def test_ctrl_c_is_heard_while_pyarrow_loads_pandas(command):
         print(main("build in.parquet -o out.kds --keep t".split()), os.listdir())
     """
     assert run_python(code) == "130 ['in.parquet']"
+
+
+def test_a_stated_system_gives_text_its_unit_and_reaches_an_export(command):
+    Path("in.csv").write_text("x,y\n0,0\n1000,0\n")
+    command("build in.csv -o feet.kds --crs EPSG:2992")
+    assert kdstore.open("feet.kds").unit == "ft"
+    for radius, count in [("304m", "1"), ("305m", "2")]:
+        output, _ = command(f"query feet.kds --point 0,0 --radius {radius} --count")
+        assert output.split(",")[-1].strip() == count
+
+    command("export feet.kds -o out.parquet")
+    _, messages = command("build out.parquet -o metres.kds --crs EPSG:27700", 1)
+    assert "EPSG:2992" in messages
+    assert "--ignore-crs" in messages
+    command("build out.parquet -o metres.kds --crs EPSG:27700 --ignore-crs")
+    assert_array_equal(kdstore.open("metres.kds").data, [[0, 0], [1000, 0]])
+    assert kdstore.open("metres.kds").unit == "m"
+    assert "not understood" in command("build in.csv -o none.kds --crs EPSG:0", 1)[1]

@@ -41,6 +41,12 @@ def test_take_finds_any_rows_points(rng, make):
     assert tree._live().cached_data is None
 
 
+@pytest.mark.parametrize("lines", [np.array([True, False]), ["id", "name"]])
+def test_a_table_says_how_to_choose_lines(towns, lines):
+    with pytest.raises(TypeError, match="takes one column's name"):
+        towns.take([0, 1])[lines]
+
+
 def test_take_follows_appends_and_deletions(rng, start):
     lines = []
 

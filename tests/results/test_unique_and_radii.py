@@ -69,6 +69,16 @@ def test_each_query_may_have_its_own_radius(rng, k):
         assert [pair for piece in pieces for pair in pairs_in(piece)] == expected
 
 
+@pytest.mark.parametrize("queries", [[0, 0], {"lat": [0], "lon": [0]}, None])
+def test_a_radius_typed_with_its_unit_is_explained(queries):
+    tree = KDTree([[0, 0]], coords="latlon")
+    with pytest.raises(ValueError, match="give a number in m, or a quantity"):
+        tree.aggregate(queries, radius="400m")
+    if queries:
+        with pytest.raises(ValueError, match="give a number in m, or a quantity"):
+            tree.match(queries, radius="400m")
+
+
 def test_a_query_without_a_radius_is_refused_or_skipped():
     tree, queries = KDTree([[0]], axes=["x"]), {"x": [0, 0, np.nan], "r": [None, 1, -1]}
     assert pairs_in(tree.match(queries, radius="r", invalid="skip")) == [(1, 0)]

@@ -46,7 +46,7 @@ class Buffer {
   }
 
   struct Free {
-    void* memory;
+    void* memory;  // as allocated: a large buffer's values start further on
     void operator()(T*) const { std::free(memory); }
   };
   std::unique_ptr<T, Free> values_;
