@@ -163,9 +163,10 @@ void Tree::check_leaf(u64 number) const {
 void Tree::read_rows(u64 begin, size_t count, u64* out) const {
   row_numbers.read(begin, count, out);
   // Row numbers index the caller's arrays, so a right checksum is not enough.
-  u64 largest = 0;
-  for (size_t i = 0; i < count; ++i) largest = std::max(largest, out[i]);
-  if (count && largest >= row_limit) {
+  u64 is_beyond = 0;  // a running maximum would make each step wait for the last
+  for (size_t i = 0; i < count; ++i) is_beyond |= out[i] >= row_limit;
+  if (is_beyond) {
+    const u64 largest = *std::max_element(out, out + count);
     blocks.fail("the rows section holds row " + std::to_string(largest) + " of only " +
                 std::to_string(row_limit));
   }
