@@ -75,7 +75,7 @@ def converted(numbers: Any, unit: Any, target: str | None, what: str) -> Array:
     if target is None:
         raise ValueError(
             f"{what} is in {name}, but no unit applies to it: give plain numbers, "
-            "or store the points or the column with a unit of astropy's or pint's"
+            "or store the points with a coordinate system, or them or the column with a unit"
         )
     numbers, wanted = np.asarray(numbers, np.float64), size_of(target)
     name = (target == "deg" and angle_name(unit)) or name

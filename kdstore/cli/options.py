@@ -128,7 +128,7 @@ _BUILD = [
         "default: by the axes' names",
         choices=["cartesian", "latlon", "lonlat", "radec"],
     ),
-    Option("--crs SYSTEM", "the coordinate system, as EPSG:27700, where the files declare none"),
+    Option("--crs SYSTEM", "the coordinate system, such as EPSG:27700, if the files declare none"),
     Option("--boxsize SIZES", "periods: one, or one an axis; 0 is open", type=values.numbers),
     Option("--dtype", "storage; default: as the input", choices=_DTYPES),
     Option("--leafsize N", "the most points in a leaf", type=values.count),

@@ -11,7 +11,7 @@ from kdstore.ingest import names as naming
 from kdstore.ingest.column_units import index_unit
 from kdstore.ingest.options import ReadOptions
 from kdstore.ingest.source import TableSource
-from kdstore.support.unit_names import length_unit_in
+from kdstore.support.unit_names import length_unit_in, place_unit_in
 
 # The frames that an index's names can state, as files declare them.
 _NAMED_FRAMES = {"GALACTIC": "galactic", "FK4 of equinox 1950": "B1950"}
@@ -21,49 +21,55 @@ def in_stated_system(geometry: Geometry, crs: str | None, options: ReadOptions) 
     """Give a geometry the system that a build states, and that system's unit."""
     if crs is None:
         return geometry
-    name = systems.name_of(crs)
+    option = "--crs" if options.on_command_line else "crs"
     if geometry.crs and not systems.agree(geometry.crs, crs):
         stated, declared = systems.distinct_names(crs, geometry.crs)
         way = "--ignore-crs" if options.on_command_line else "set_crs or read's ignore_crs=True"
         raise ValueError(
-            f"crs is {stated}, but data is in {declared}; crs does not convert points, so "
-            f"reproject them, or drop a wrong system with {way}"
+            f"{option} is {stated}, but the points are in {declared}; {option} does not convert "
+            f"points, so reproject them, or drop a wrong system with {way}"
         )
-    units = systems.axis_units(crs)
+    said, units = f"{option} is {systems.name_of(crs)}", systems.axis_units(crs)
     least = 3 if systems.parsed(crs).is_geocentric else 2
     if len(units) < 2 or not least <= geometry.m <= 3:
         raise ValueError(
-            f"crs is {name}, which has {len(units)} axes, but there are {geometry.m} coordinates"
+            f"{said}, which has {len(units)} axes, but there are {geometry.m} coordinates"
         )
     _check_body("data", crs, geometry, options)
     if geometry.crs:  # the data has declared its units too
         return geometry._replace(crs=systems.combined(crs, geometry.crs))
     if not geometry.spherical:
-        return _in_unit_of(geometry, crs)._replace(crs=crs)
-    coords = options.spelled("coords", geometry.coords)
+        return _in_unit_of(geometry, crs, said)._replace(crs=crs)
+    axes = naming.listing(naming.axis_names(geometry))
     if units[0] != "deg":
-        raise ValueError(f"{coords} takes degrees, but crs is {name}, which is in {units[0]}")
+        raise ValueError(f"a sphere of {axes} takes degrees, but {said}, which is in {units[0]}")
     if geometry.coords == "radec" and not other_body_radius(crs):
-        raise ValueError(f"{coords} is for the sky, but crs is {name}, on the Earth")
+        raise ValueError(f"a sphere of {axes} is for the sky, but {said}, on the Earth")
     return geometry._replace(crs=crs)
 
 
-def _in_unit_of(geometry: Geometry, crs: str) -> Geometry:
+def _in_unit_of(geometry: Geometry, crs: str, said: str) -> Geometry:
     """Give a flat geometry a system's unit. Points that have their own are converted to it."""
-    name, units = systems.name_of(crs), systems.axis_units(crs)[: geometry.m]
+    units, axes = systems.axis_units(crs)[: geometry.m], geometry.axes or ()
     if systems.is_geographic(crs) and geometry.m > 2:
-        raise ValueError(f"crs is {name}, whose degrees cannot be added to heights; leave them out")
+        raise ValueError(f"{said}, whose degrees cannot be added to heights; leave them out")
     if geometry.unit:
-        scale = float(converted(1.0, geometry.unit, units[0], f"crs is {name}, but data"))
+        scale = float(converted(1.0, geometry.unit, units[0], f"{said}, but data"))
         periods = geometry.boxsize and tuple(size * scale for size in geometry.boxsize)
         return geometry._replace(unit=units[0], boxsize=periods)
     if len(set(units)) > 1:
         raise ValueError(
-            f"crs is {name}, whose heights are in {units[-1]} and the rest in {units[0]}; give "
+            f"{said}, whose heights are in {units[-1]} and the rest in {units[0]}; give "
             "each coordinate its unit, or give the points as a GeoSeries in that system"
         )
-    if unlike := [x for x in geometry.axes or () if length_unit_in(x) not in (None, units[0])]:
-        raise ValueError(f"crs is {name}, which is in {units[0]}, but an axis is {unlike[0]!r}")
+    if unlike := [x for x in axes if length_unit_in(x) not in (None, units[0])]:
+        raise ValueError(f"{said}, which is in {units[0]}, but an axis is {unlike[0]!r}")
+    for axis in axes[:2]:  # a height may be in another unit on purpose
+        if (shown := place_unit_in(axis)) not in (None, units[0]):
+            raise ValueError(
+                f"{said}, which is in {units[0]}, but an axis is {axis!r}; to have them converted, "
+                f'call the columns "x ({shown})" and "y ({shown})"'
+            )
     return geometry._replace(unit=units[0])
 
 

@@ -1,6 +1,6 @@
 """Lines a table's columns up with the axes of an index, for a query, an append or a later chunk."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from kdstore.format.geometry import Geometry
 from kdstore.ingest import choosing
@@ -31,6 +31,7 @@ def columns_for(
         _refuse_stale_columns(source, columns, geometry)
     names = choosing.names_at(source, columns, geometry.spherical)
     if source.names and tuple(names) != geometry.axes:
+        _refuse_degrees_on_a_map(source, names, geometry)
         naming.check_order(names, geometry.coords, "the index", source.options.spelled("axes"))
     return columns
 
@@ -48,15 +49,34 @@ def _as_stated(source: TableSource, geometry: Geometry) -> list[int]:
         option = source.options.spelled("axes")
         raise ValueError(f"the index has {m} axes, but {option} names {len(columns)}")
     names, own = choosing.names_at(source, columns, geometry.spherical), naming.axis_names(geometry)
+    if source.located and source.is_on_map(columns):
+        return _geometry_columns(source, columns, geometry) or columns
     if source.is_file or source.is_on_map(columns):
-        order = naming.matched_columns(own, geometry.coords, names)
-        return [columns[i] for i in order] if order else columns
-    if not naming.fit_by_position(geometry.axes, geometry.coords, names):
+        if order := naming.matched_columns(own, geometry.coords, names):
+            return [columns[i] for i in order]
+        # Some grids have X northwards, so "easting" for "y" may be either a slip or meant.
+        is_in_order = naming.map_order(own, names) in (None, list(range(m)))
+    else:
+        is_in_order = naming.fit_by_position(geometry.axes, geometry.coords, names)
+    if not is_in_order:
         raise ValueError(
-            f"axes is {naming.listing(names)}, but must be in the index's order: "
-            + naming.listing(own)
+            f"{'--' * source.options.on_command_line}axes is {naming.listing(names)}, but must be "
+            f"in the index's order: {naming.listing(own)}"
         )
     return columns
+
+
+def _geometry_columns(
+    source: TableSource, columns: Sequence[int], geometry: Geometry
+) -> list[int] | None:
+    """Put the coordinates of geometries in the index's order, if its axes' names tell that."""
+    own = naming.axis_names(geometry)
+    for in_degrees in (geometry.spherical, geometry.spherical or is_geographic(source.crs)):
+        names = choosing.names_at(source, columns, in_degrees)
+        order = naming.matched_columns(own, geometry.coords, names) or naming.map_order(own, names)
+        if order:
+            return [columns[i] for i in order]
+    return None
 
 
 def _vector_name(geometry: Geometry) -> str | None:
@@ -81,21 +101,23 @@ def _by_position(
     """Take a frame's columns as they come, if they are as many and their names say nothing else."""
     own, option = naming.axis_names(geometry), source.options.spelled("axes")
     has_axes = f"the index has the axes {naming.listing(own)}"
-    if source.is_file:  # never by position, so this raises for the axis that it lacks
+    if source.is_file:  # never by position, so without a map this raises for an axis that it lacks
+        located = source.located[: geometry.m]
+        if geometry.crs and (columns := _geometry_columns(source, located, geometry)):
+            return columns
         advice = f", and {has_axes}; name the coordinates with {option}"
         return [source.column(name, advice) for name in own]
     others = source.own_axes if source.is_tree else choosing.not_kept(source, kept)
     columns = list(source.located or others)
     names = choosing.names_at(source, columns, geometry.spherical)
+    _refuse_degrees_on_a_map(source, names, geometry)
     in_degrees = naming.hold_a_sphere(names)
-    if in_degrees and geometry.crs and not is_geographic(geometry.crs):
-        raise ValueError(f"{source.label} is in degrees, but the index in {name_of(geometry.crs)}")
     if source.on_sky:
         return columns  # whether it suits the index is a matter of their systems
     if source.located:  # geometries have no names, so an index of them may call its axes anything
         needs_names = use == "append" and geometry.axes and not geometry.crs
-        if naming.is_north_first(own):
-            columns[:2], names[:2] = columns[1::-1], names[1::-1]
+        if order := naming.map_order(own, names):
+            columns, names = [columns[i] for i in order], [names[i] for i in order]
     else:
         is_strict = geometry.spherical or (geometry.axes and (use == "append" or in_degrees))
         needs_names = is_strict and any(map(source.is_named, columns))
@@ -109,6 +131,13 @@ def _by_position(
     advice = f"; {option} names the coordinates" if use == "match" else ""
     listed = naming.listing(names or source.names or ())
     raise ValueError(f"{source.label} has the columns {listed}, but {has_axes}{advice}")
+
+
+def _refuse_degrees_on_a_map(source: TableSource, names: list[str], geometry: Geometry) -> None:
+    if not geometry.crs or source.options.ignore_crs or naming.hold_a_sphere(geometry.axes or ()):
+        return
+    if naming.hold_a_sphere(names) and not is_geographic(geometry.crs):
+        raise ValueError(f"{source.label} is in degrees, but the index in {name_of(geometry.crs)}")
 
 
 def _refuse_stale_columns(source: TableSource, columns: list[int], geometry: Geometry) -> None:

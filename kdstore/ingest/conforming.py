@@ -87,8 +87,9 @@ def stated_coords(
         )
     guesses = ["radec"] if "ra" in map(naming.likely_role, names) else ["latlon", "lonlat"]
     choices = [known] if (known := named or own_coords) else guesses
+    why = f", if {systems.name_of(crs)} is the right system" if crs and is_geographic else ""
     raise ValueError(
-        f"data has {naming.listing(names) or 'coordinates'} in degrees: for distances on the "
+        f"data has {naming.listing(names) or 'coordinates'} in degrees{why}: for distances on the "
         f"sphere, pass {' or '.join(options.spelled('coords', x) for x in choices)}; {flat}"
     )
 

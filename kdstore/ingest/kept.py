@@ -114,9 +114,10 @@ class Request:
             name, _, asked = (x.strip() for x in name.rpartition(":"))
         if source.is_file and self._is_trace(name):
             return name, Kept(None, asked)
+        advice = f"; to keep the others, put all before {name}" * self._leaves_out(name)
         if name in self._target.stored:
             source.allow_null_struct(name)
-        advice = f"; to keep the others, put all before {name}" * self._leaves_out(name)
+            advice = "; the index stores that column, so give it too, with no values if need be"
         return name, Kept(source.column(name, advice), asked)
 
     def _is_trace(self, name: str) -> bool:

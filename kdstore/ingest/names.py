@@ -237,9 +237,13 @@ def check_order(names: Sequence[str], coords: str | None, taker: str, axes_optio
         )
 
 
-def is_north_first(axes: Sequence[str]) -> bool:
-    """Whether a map's axes are named as its y and then its x, as "northing, easting" are."""
-    return list(map(_map_role, axes[:2])) == ["y", "x"]
+def map_order(axes: Sequence[str], names: Sequence[str]) -> list[int] | None:
+    """Find each axis among as many names, if both have a map's x and y, such as "easting"."""
+    ours, theirs = (list(map(_map_role, own)) for own in (axes, names))
+    if len(ours) != len(theirs) or any(x.count(y) != 1 for x in (ours, theirs) for y in _MAP_WORDS):
+        return None
+    others = (place for place, own in enumerate(theirs) if own not in _MAP_WORDS)
+    return [theirs.index(own) if own in _MAP_WORDS else next(others) for own in ours]
 
 
 @lru_cache(1024)

@@ -163,6 +163,6 @@ def refuse_as_text(path: str, start: bytes, *, is_piped: bool) -> None:
 
 
 def refusal(path: str, kind: str) -> ValueError:
-    how = ", as kdstore export does" * (kind == "a kdstore index")
+    how = ", as kdstore export does" * kind.startswith("a kdstore index")
     advice = f"convert it to CSV, Parquet, NPY, LAS, PLY or FITS{how}"
     return ValueError(f"{path} is {kind}, which is not read; {advice}")

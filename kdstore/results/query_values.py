@@ -1,6 +1,7 @@
 """Operands that differ between queries: a caller's arrays, and columns of the queries' table."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
@@ -92,12 +93,13 @@ class QueryValues:
         try:
             values = self.column(given)
         except ValueError as error:
-            if given[:1].isdigit():  # such as "400m", which the command takes
-                error.add_note(
-                    "As a radius, text names a column. For a distance, give a number in "
-                    f"{geometry.distance_unit or 'the unit of the axes'}, or a quantity."
-                )
-            raise
+            if not re.fullmatch(r"[\d.]+ ?[a-zA-Z]*", given):  # as the command takes a distance
+                raise
+            unit = geometry.distance_unit or "the unit of the axes"
+            raise ValueError(
+                f"radius={given!r} would be the name of a column; give a number in {unit}, or an "
+                "astropy or pint quantity"
+            ) from error
         if values.is_blank:
             return np.full(len(values), np.nan)
         if values.type.is_foreign or values.type.digits:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
@@ -65,14 +65,12 @@ class Table(Mapping[str, Array], NamedValues):
         return table
 
     def __getitem__(self, name: str) -> Array:
-        try:
-            array = self._arrays.get(name)
-        except TypeError:  # flags or a list; any other wrong key is a KeyError, as in any mapping
-            raise TypeError(
-                "a Table takes one column's name; to choose lines or several columns, index "
-                "table[name] or table.to_pandas()"
-            ) from None
-        if array is None:
+        if not isinstance(name, str):
+            raise (KeyError if isinstance(name, Hashable) else TypeError)(  # as a dict does
+                "a Table is indexed by the name of one column; to choose lines, use "
+                "table[name][flags] or table.to_pandas()[flags]"
+            )
+        if (array := self._arrays.get(name)) is None:
             array = self._arrays.setdefault(name, self._column(name).to_numpy())
         return array
 

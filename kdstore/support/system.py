@@ -334,15 +334,15 @@ def process_space() -> str:
     return _token(_boot(), namespace)
 
 
-def _status_fields(process: int) -> list[str]:
+def _stat_fields(folder: str) -> list[str]:
     """Return the fields that follow the name in Linux's `stat` file of a process, if it has one."""
-    # Through its first thread, since qemu makes up the file of the process that it runs.
-    return text_of(f"/proc/{process}/task/{process}/stat").rpartition(")")[2].split()
+    return text_of(f"/proc/{folder}/stat").rpartition(")")[2].split()
 
 
 def birth_of(process: int) -> int | None:
     """Return a process's start time, as its number may be reused: 0 if unknown, None if ended."""
-    if fields := _status_fields(process):
+    # Through its first thread, since qemu gives each thread another time for its own process.
+    if fields := _stat_fields(f"{process}/task/{process}"):
         state, started = fields[0], fields[19]
         return None if state in "ZX" else int(started)
     try:
@@ -355,7 +355,7 @@ def birth_of(process: int) -> int | None:
 
 def is_forked() -> bool:
     """Return whether this process is a fork of another, and so lacks the other's threads."""
-    fields = _status_fields(os.getpid())
+    fields = _stat_fields("self")  # not by its number, which /proc may count in another namespace
     return os.getpid() != FIRST_PROCESS or bool(fields and int(fields[6]) & _FORKED_WITHOUT_EXEC)
 
 

@@ -326,3 +326,48 @@ def test_what_would_surprise_is_noted_or_refused(command):
     assert "only to CSV" in command("export sky.kds -o a.kds --raw", 1)[1]
     kdstore.build([[1, 2, 3]], "a.kds")
     assert "-inf and inf" in command("export a.kds -o - --box 0,0,1,1", 1)[1]
+
+
+@pytest.mark.parametrize(
+    ("axes", "system"),
+    [
+        ("easting,northing", "27700"),
+        ("northing,easting", "27700"),
+        ("y,x", "27700"),
+        ("height,northing,easting", "27700"),
+        ("lat,lon", "4326 --coords cartesian"),
+    ],
+)
+def test_geometries_meet_the_axes_whatever_their_order(command, axes, system):
+    Path("in.csv").write_text("easting,northing,height,x,y,lon,lat\n1,20,300,1,20,1,20\n")
+    command(f"build in.csv -o map.kds --axes {axes} --crs {system}")
+    point = kdstore.open("map.kds").data[0]
+    command("export map.kds -o out.parquet")
+    frame = geopandas.read_parquet("out.parquet")[["geometry"]]
+    assert frame.geometry[0].coords[0] == (1, 20, 300)[: len(point)]
+    frame.to_parquet("points.parquet")
+    for line in ["points.parquet", "points.parquet --axes geometry"]:
+        command(f"add map.kds {line}")
+    tree = kdstore.update("map.kds", append=frame)
+    assert tree.data.tolist() == [point.tolist()] * 4
+    assert tree.match(frame, axes=["geometry"])["distance"] == 0
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("add map.kds in.csv --axes easting,northing", "in the index's order: y, x"),
+        ("add map.kds in.csv --axes lat,lon", "is in degrees, but the index in OSGB36"),
+        ("add map.kds in.csv", "the index stores that column, so give it too"),
+        ("build in.csv -o new.kds --axes 7,8 --crs 27700 --coords cartesian", '"x (km)"'),
+        ("build in.csv -o new.kds --axes 1,2 --crs 4326", "(EPSG:4326) is the right system"),
+        ("build in.csv -o new.kds --axes lat,lon --crs 27700", "takes degrees, but --crs is"),
+        ("build map.kds -o new.kds --crs 27700", "as kdstore export does"),
+    ],
+)
+def test_slips_with_a_maps_axes_are_refused(command, line, message):
+    Path("in.csv").write_text(
+        "easting,northing,x,y,lon,lat,east (km),north (km)\n1,20,1,20,1,20,1,20\n"
+    )
+    kdstore.build([[20, 1]], "map.kds", axes=["y", "x"], crs=27700, columns={"cluster": [0]})
+    assert message in command(line, 1)[1]

@@ -234,6 +234,21 @@ def test_normals_are_right_in_map_coordinates(make, rng, reach):
         assert_allclose(normals[row], directions[:, 0] * np.sign(directions[2, 0]), atol=1e-8)
 
 
+def test_normals_of_a_view_are_those_of_its_rows_alone(make, rng):
+    points = rng.random((900, 3))
+    kept = rng.random(900) < 0.5
+    found = np.array(make(points).where(kept).normals(8))
+    assert_array_equal(found[:, kept], KDTree(points[kept]).normals(8))
+    assert np.isnan(found[:, ~kept]).all()
+
+
+def test_normals_do_not_depend_on_where_a_periodic_box_is_cut(rng):
+    points = rng.random((900, 3))
+    found, shifted = (KDTree(x, boxsize=1).normals(12) for x in (points, (points + 0.5) % 1))
+    assert_allclose(found, shifted, atol=1e-9)
+    assert not np.allclose(found, KDTree(points).normals(12))
+
+
 def test_normals_of_degenerate_and_extreme_neighbourhoods(rng):
     wall = np.column_stack([rng.random(50), np.zeros(50), rng.random(50)])
     for scale in (1, 1e-200, 1e200):

@@ -41,9 +41,9 @@ def test_take_finds_any_rows_points(rng, make):
     assert tree._live().cached_data is None
 
 
-@pytest.mark.parametrize("lines", [np.array([True, False]), ["id", "name"]])
+@pytest.mark.parametrize("lines", [np.array([True, False]), ["id", "name"], 0])
 def test_a_table_says_how_to_choose_lines(towns, lines):
-    with pytest.raises(TypeError, match="takes one column's name"):
+    with pytest.raises(KeyError if type(lines) is int else TypeError, match="to choose lines"):
         towns.take([0, 1])[lines]
 
 

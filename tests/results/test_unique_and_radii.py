@@ -72,11 +72,11 @@ def test_each_query_may_have_its_own_radius(rng, k):
 @pytest.mark.parametrize("queries", [[0, 0], {"lat": [0], "lon": [0]}, None])
 def test_a_radius_typed_with_its_unit_is_explained(queries):
     tree = KDTree([[0, 0]], coords="latlon")
-    with pytest.raises(ValueError, match="give a number in m, or a quantity"):
+    with pytest.raises(ValueError, match="give a number in m, or an astropy"):
         tree.aggregate(queries, radius="400m")
     if queries:
-        with pytest.raises(ValueError, match="give a number in m, or a quantity"):
-            tree.match(queries, radius="400m")
+        with pytest.raises(ValueError, match="give a number in m, or an astropy"):
+            tree.match(queries, radius=".5 km")
 
 
 def test_a_query_without_a_radius_is_refused_or_skipped():
