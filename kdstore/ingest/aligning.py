@@ -55,9 +55,9 @@ def _as_stated(source: TableSource, geometry: Geometry) -> list[int]:
         if order := naming.matched_columns(own, geometry.coords, names):
             return [columns[i] for i in order]
         # Some grids have X northwards, so "easting" for "y" may be either a slip or meant.
-        is_in_order = naming.map_order(own, names) in (None, list(range(m)))
+        is_in_order = not naming.crosses_map_axes(own, names, source.crs or geometry.crs)
     else:
-        is_in_order = naming.fit_by_position(geometry.axes, geometry.coords, names)
+        is_in_order = _fit_by_position(source, geometry.axes, geometry, names)
     if not is_in_order:
         raise ValueError(
             f"{'--' * source.options.on_command_line}axes is {naming.listing(names)}, but must be "
@@ -70,13 +70,18 @@ def _geometry_columns(
     source: TableSource, columns: Sequence[int], geometry: Geometry
 ) -> list[int] | None:
     """Put the coordinates of geometries in the index's order, if its axes' names tell that."""
-    own = naming.axis_names(geometry)
-    for in_degrees in (geometry.spherical, geometry.spherical or is_geographic(source.crs)):
-        names = choosing.names_at(source, columns, in_degrees)
-        order = naming.matched_columns(own, geometry.coords, names) or naming.map_order(own, names)
-        if order:
-            return [columns[i] for i in order]
-    return None
+    own, names = naming.axis_names(geometry), choosing.names_at(source, columns, geometry.spherical)
+    order = naming.matched_columns(own, geometry.coords, names) or naming.map_order(
+        own, names, source.crs or geometry.crs
+    )
+    return [columns[i] for i in order] if order else None
+
+
+def _z_has_an_axis(columns: Sequence[int], source: TableSource, own: Sequence[str]) -> bool:
+    """Return whether a geometry's z, if it is among the columns, would go to a height."""
+    return all(
+        naming.is_height(x) for x, i in zip(own, columns, strict=True) if i in source.located[2:]
+    )
 
 
 def _vector_name(geometry: Geometry) -> str | None:
@@ -101,10 +106,11 @@ def _by_position(
     """Take a frame's columns as they come, if they are as many and their names say nothing else."""
     own, option = naming.axis_names(geometry), source.options.spelled("axes")
     has_axes = f"the index has the axes {naming.listing(own)}"
-    if source.is_file:  # never by position, so without a map this raises for an axis that it lacks
-        located = source.located[: geometry.m]
-        if geometry.crs and (columns := _geometry_columns(source, located, geometry)):
-            return columns
+    if source.is_file:  # never by position: by its geometries, or else each axis by its name
+        if geometry.crs and not any(naming.matches(name, source.names or ()) for name in own):
+            found = _geometry_columns(source, source.located[: geometry.m], geometry)
+            if found and _z_has_an_axis(found, source, own):
+                return found
         advice = f", and {has_axes}; name the coordinates with {option}"
         return [source.column(name, advice) for name in own]
     others = source.own_axes if source.is_tree else choosing.not_kept(source, kept)
@@ -116,15 +122,16 @@ def _by_position(
         return columns  # whether it suits the index is a matter of their systems
     if source.located:  # geometries have no names, so an index of them may call its axes anything
         needs_names = use == "append" and geometry.axes and not geometry.crs
-        if order := naming.map_order(own, names):
-            columns, names = [columns[i] for i in order], [names[i] for i in order]
+        found = _geometry_columns(source, columns, geometry)
+        if found and (found[2:] == columns[2:] or _z_has_an_axis(found, source, own)):
+            columns, names = found, choosing.names_at(source, found, geometry.spherical)
     else:
         is_strict = geometry.spherical or (geometry.axes and (use == "append" or in_degrees))
         needs_names = is_strict and any(map(source.is_named, columns))
     # scipy's methods go by position on an index that has no names; its tables call them x and y.
     placed = geometry.axes if use == "query" else own
     is_as_many = len(columns) == geometry.m
-    if is_as_many and not needs_names and naming.fit_by_position(placed, geometry.coords, names):
+    if is_as_many and not needs_names and _fit_by_position(source, placed, geometry, names):
         return columns
     if not (geometry.axes or geometry.spherical or is_as_many):
         has_axes = f"the index has vectors of length {geometry.m}"
@@ -133,10 +140,17 @@ def _by_position(
     raise ValueError(f"{source.label} has the columns {listed}, but {has_axes}{advice}")
 
 
+def _fit_by_position(
+    source: TableSource, axes: Sequence[str] | None, geometry: Geometry, names: Sequence[str]
+) -> bool:
+    is_crossed = naming.crosses_map_axes(axes or (), names, source.crs or geometry.crs)
+    return not is_crossed and naming.fit_by_position(axes, geometry.coords, names)
+
+
 def _refuse_degrees_on_a_map(source: TableSource, names: list[str], geometry: Geometry) -> None:
     if not geometry.crs or source.options.ignore_crs or naming.hold_a_sphere(geometry.axes or ()):
         return
-    if naming.hold_a_sphere(names) and not is_geographic(geometry.crs):
+    if naming.hold_a_sphere(names) and not (geometry.spherical or is_geographic(geometry.crs)):
         raise ValueError(f"{source.label} is in degrees, but the index in {name_of(geometry.crs)}")
 
 

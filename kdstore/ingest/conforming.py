@@ -44,6 +44,11 @@ def first_geometry(
         )
     unit = None if coords != "cartesian" or is_stripped else common_unit(source, columns)
     axes = _axis_names(source, columns, names, coords)
+    if is_located and not on_sphere and axes and naming.crosses_map_axes(axes, names, system):
+        raise ValueError(
+            f"axes only renames the geometries' {naming.listing(names)}, so it cannot be "
+            f"{naming.listing(axes)}; give the names in that order"
+        )
     geometry = Geometry(len(columns), coords, None, axes, unit, None if is_stripped else declared)
     geometry = in_stated_system(geometry, stated_crs, options)
     require_one_unit(source, columns, geometry)

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from kdstore.arguments.units import angle_name
 from kdstore.format.geometry import Geometry
+from kdstore.ingest.crs import is_geographic
 from kdstore.support.unit_names import length_unit_in
 
 _SYNONYMS = {
@@ -31,6 +32,7 @@ _MAP_WORDS = {
     "x": {"x", "east", "easting", "eastings"},
     "y": {"y", "north", "northing", "northings"},
 }
+_HEIGHT_WORDS = {"z", "h", "height", "elev", "elevation", "alt", "altitude"}
 _LONGEST_NAME = 200  # of those that are looked into
 
 
@@ -237,13 +239,28 @@ def check_order(names: Sequence[str], coords: str | None, taker: str, axes_optio
         )
 
 
-def map_order(axes: Sequence[str], names: Sequence[str]) -> list[int] | None:
-    """Find each axis among as many names, if both have a map's x and y, such as "easting"."""
-    ours, theirs = (list(map(_map_role, own)) for own in (axes, names))
+def map_order(axes: Sequence[str], names: Sequence[str], crs: str | None) -> list[int] | None:
+    """Find each axis among as many names, if both have a map's x and y, such as "easting".
+
+    A longitude is x only in a system of degrees. Without one, points are as often the other way.
+    """
+    other_words = {"e": "x", "n": "y"}
+    if (hold_a_sphere(axes) or hold_a_sphere(names)) and is_geographic(crs):  # which loads pyproj
+        other_words |= {"longitude": "x", "latitude": "y"}
+    ours, theirs = ([other_words.get(x, x) for x in map(_map_role, own)] for own in (axes, names))
     if len(ours) != len(theirs) or any(x.count(y) != 1 for x in (ours, theirs) for y in _MAP_WORDS):
         return None
     others = (place for place, own in enumerate(theirs) if own not in _MAP_WORDS)
     return [theirs.index(own) if own in _MAP_WORDS else next(others) for own in ours]
+
+
+def crosses_map_axes(axes: Sequence[str], names: Sequence[str], crs: str | None) -> bool:
+    """Return whether pairing these by position would put a map's x or y on another axis."""
+    return map_order(axes, names, crs) not in (None, list(range(len(axes))))
+
+
+def is_height(name: str) -> bool:
+    return not _HEIGHT_WORDS.isdisjoint(re.findall(r"[a-z]+", _spaced(name[:_LONGEST_NAME])))
 
 
 @lru_cache(1024)

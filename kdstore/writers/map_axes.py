@@ -8,7 +8,7 @@ import numpy as np
 from kdstore.arguments.units import converted
 from kdstore.format.geometry import Geometry
 from kdstore.ingest.crs import axis_units
-from kdstore.ingest.names import axis_names, map_order, matched_columns, usual_names
+from kdstore.ingest.names import axis_names, map_order, usual_names
 from kdstore.support.arrays import Array, Floats
 
 
@@ -35,7 +35,5 @@ def _x_first(geometry: Geometry) -> Sequence[int] | None:
     """Return the order of the axes on a map, if the geometry or their names tell it."""
     if geometry.spherical:
         return (1, 0) if geometry.latitude_axis == 0 else None
-    names = axis_names(geometry)
-    if geometry.crs and geometry.m == 2 and (order := matched_columns(None, "lonlat", names)):
-        return order
-    return map_order(usual_names(geometry.coords, geometry.m), names)
+    on_map = usual_names(geometry.coords, geometry.m)
+    return map_order(on_map, axis_names(geometry), geometry.crs)

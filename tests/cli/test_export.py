@@ -15,6 +15,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pyproj
 import pytest
+import shapely
 from astropy.table import Table as AstropyTable
 
 import kdstore
@@ -334,22 +335,24 @@ def test_what_would_surprise_is_noted_or_refused(command):
         ("easting,northing", "27700"),
         ("northing,easting", "27700"),
         ("y,x", "27700"),
+        ("N,E", "27700"),
         ("height,northing,easting", "27700"),
         ("lat,lon", "4326 --coords cartesian"),
     ],
 )
 def test_geometries_meet_the_axes_whatever_their_order(command, axes, system):
-    Path("in.csv").write_text("easting,northing,height,x,y,lon,lat\n1,20,300,1,20,1,20\n")
+    Path("in.csv").write_text("easting,northing,height,x,y,lon,lat,E,N\n1,20,300,1,20,1,20,1,20\n")
     command(f"build in.csv -o map.kds --axes {axes} --crs {system}")
     point = kdstore.open("map.kds").data[0]
     command("export map.kds -o out.parquet")
     frame = geopandas.read_parquet("out.parquet")[["geometry"]]
     assert frame.geometry[0].coords[0] == (1, 20, 300)[: len(point)]
     frame.to_parquet("points.parquet")
-    for line in ["points.parquet", "points.parquet --axes geometry"]:
+    for line in ["points.parquet", "points.parquet --axes geometry", "points.parquet --ignore-crs"]:
         command(f"add map.kds {line}")
     tree = kdstore.update("map.kds", append=frame)
-    assert tree.data.tolist() == [point.tolist()] * 4
+    assert tree.data.tolist() == [point.tolist()] * 5
+    assert tree.query(frame.geometry[0])[0] == 0
     assert tree.match(frame, axes=["geometry"])["distance"] == 0
 
 
@@ -371,3 +374,18 @@ def test_slips_with_a_maps_axes_are_refused(command, line, message):
     )
     kdstore.build([[20, 1]], "map.kds", axes=["y", "x"], crs=27700, columns={"cluster": [0]})
     assert message in command(line, 1)[1]
+
+
+def test_a_geometrys_z_does_not_stand_in_for_another_axis(command):
+    frame = geopandas.GeoDataFrame(
+        {"height": [7.0]}, geometry=[shapely.Point(1, 20, 300)], crs=27700
+    )
+    frame.to_parquet("in.parquet")
+    kdstore.build([[1, 20, 7]], "map.kds", axes=["x", "y", "height"], crs=27700)
+    command("add map.kds in.parquet")
+    assert kdstore.open("map.kds").data.tolist() == [[1, 20, 7]] * 2
+    for axes in ["x,y,time", "easting,northing,time", "easting,northing,height", "time,x,y"]:
+        kdstore.build([[1, 20, 7]], "map.kds", axes=axes.split(","), crs=27700)
+        assert "has no column" in command("add map.kds in.parquet", 1)[1]
+    with pytest.raises(ValueError, match="the index has the axes time, x, y"):
+        kdstore.update("map.kds", append=frame[["geometry"]])

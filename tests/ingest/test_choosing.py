@@ -216,3 +216,23 @@ def test_a_small_tree_is_what_its_bytes_say_and_has_raised_every_error():
 def test_too_few_axes_are_refused_even_for_no_rows():
     with pytest.raises(ValueError, match="2 axes, but axes= names 1"):
         KDTree(np.eye(2)).match({"a": np.empty(0), "b": np.empty(0)}, axes=["a"])
+
+
+@pytest.mark.parametrize(
+    ("axes", "crs"), [(["lat", "lon"], 4326), (["northing", "easting"], 27700), (["y", "x"], None)]
+)
+def test_a_geometrys_x_cannot_be_named_as_its_y(axes, crs):
+    points = geopandas.GeoSeries([shapely.Point(1, 20)], crs=crs)
+    with pytest.raises(ValueError, match="only renames"):
+        KDTree(points, axes=axes, coords="cartesian")
+    assert KDTree(points, axes=axes[::-1], coords="cartesian").query(points)[0] == 0
+
+
+def test_a_longitude_is_x_in_flat_space_only_if_a_system_says_so():
+    options = {"axes": ["lat", "lon"], "coords": "cartesian"}
+    assert KDTree([[20, 1]], **options).query(shapely.Point(20, 1))[0] == 0
+    tree = KDTree([[20, 1]], **options, crs=4326)
+    assert tree.query(shapely.Point(1, 20))[0] == 0
+    for axes, message in [(None, "the index has the axes"), (["x", "y"], "the index's order")]:
+        with pytest.raises(ValueError, match=message):
+            tree.match({"x": [1], "y": [20]}, axes=axes)
