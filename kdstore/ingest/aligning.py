@@ -78,10 +78,9 @@ def _geometry_columns(
 
 
 def _z_has_an_axis(columns: Sequence[int], source: TableSource, own: Sequence[str]) -> bool:
-    """Return whether a geometry's z, if it is among the columns, would go to a height."""
-    return all(
-        naming.is_height(x) for x, i in zip(own, columns, strict=True) if i in source.located[2:]
-    )
+    """Return whether any z among the columns would go to a height that has no column of its own."""
+    takers = (name for name, i in zip(own, columns, strict=True) if i in source.located[2:])
+    return all(naming.is_height(x) and not naming.matches(x, source.names or ()) for x in takers)
 
 
 def _vector_name(geometry: Geometry) -> str | None:
@@ -117,12 +116,12 @@ def _by_position(
     columns = list(source.located or others)
     names = choosing.names_at(source, columns, geometry.spherical)
     _refuse_degrees_on_a_map(source, names, geometry)
-    in_degrees = naming.hold_a_sphere(names)
+    in_degrees, is_as_many = naming.hold_a_sphere(names), len(columns) == geometry.m
     if source.on_sky:
         return columns  # whether it suits the index is a matter of their systems
     if source.located:  # geometries have no names, so an index of them may call its axes anything
         needs_names = use == "append" and geometry.axes and not geometry.crs
-        found = _geometry_columns(source, columns, geometry)
+        found = _geometry_columns(source, columns, geometry) if is_as_many else None
         if found and (found[2:] == columns[2:] or _z_has_an_axis(found, source, own)):
             columns, names = found, choosing.names_at(source, found, geometry.spherical)
     else:
@@ -130,7 +129,6 @@ def _by_position(
         needs_names = is_strict and any(map(source.is_named, columns))
     # scipy's methods go by position on an index that has no names; its tables call them x and y.
     placed = geometry.axes if use == "query" else own
-    is_as_many = len(columns) == geometry.m
     if is_as_many and not needs_names and _fit_by_position(source, placed, geometry, names):
         return columns
     if not (geometry.axes or geometry.spherical or is_as_many):

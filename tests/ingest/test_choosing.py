@@ -236,3 +236,13 @@ def test_a_longitude_is_x_in_flat_space_only_if_a_system_says_so():
     for axes, message in [(None, "the index has the axes"), (["x", "y"], "the index's order")]:
         with pytest.raises(ValueError, match=message):
             tree.match({"x": [1], "y": [20]}, axes=axes)
+
+
+def test_a_geometrys_z_is_not_dropped_or_put_before_a_column():
+    frame = geopandas.GeoDataFrame({"height": [7]}, geometry=[shapely.Point(1, 20, 300)], crs=27700)
+    with pytest.raises(ValueError, match="vectors of length 2"):
+        KDTree([[0, 0]]).updated(append=list(frame.geometry))
+    tree = KDTree([[300, 1, 20]], axes=["height", "x", "y"], crs=27700)
+    assert tree.query(frame.geometry)[0] == 0
+    with pytest.raises(ValueError, match="the index has the axes height, x, y"):
+        tree.updated(append=frame)

@@ -123,3 +123,15 @@ def test_joined_ranges_cover_all_and_close_the_narrowest_gaps(rng):
         gaps, is_closed = starts[1:] - stops[:-1], np.diff(own) == 0
         assert gaps[is_closed].max(initial=0) <= min(widest, gaps[~is_closed].min(initial=99))
         assert len(firsts) <= most or gaps[~is_closed].min() > widest
+
+
+def test_a_column_of_text_costs_at_most_one_more_round(site, cold, rounds, rng):
+    count = 300_000
+    columns = {"size": rng.random(count), "name": [f"star {x}" for x in rng.random(count)]}
+    kdstore.build(rng.random((count, 2)), site / "named.kds", columns=columns)
+    taken = []
+    for name in columns:
+        rounds.clear()
+        cold("named.kds").match([0.5, 0.5], k=10, columns=[name])
+        taken.append(len(rounds))
+    assert 0 < taken[1] <= taken[0] + 1
