@@ -1,5 +1,6 @@
 """Units: those that astropy, pint and unyt attach to numbers, and those written beside them."""
 
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -27,6 +28,13 @@ class Measured:
 
     def __getitem__(self, rows: slice | int) -> "Measured":
         return Measured(self.numbers[rows], self.unit)
+
+
+def written_distance(text: str) -> Measured | None:
+    """Split a text such as "5km" into its number, from 0 up, and whatever stands for its unit."""
+    number = r"(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf(?:inity)?"
+    match = re.fullmatch(rf"\s*\+?({number})\s*(\D*)", text, re.IGNORECASE)
+    return Measured(float(match[1]), match[2] or None) if match else None
 
 
 def unit_of(values: Any) -> Any:

@@ -4,7 +4,7 @@ import argparse
 import math
 import re
 
-from kdstore.arguments.units import Measured
+from kdstore.arguments.units import Measured, written_distance
 from kdstore.support.unit_names import known_unit
 
 
@@ -76,13 +76,10 @@ def distance_or_column(text: str) -> Measured | str:
 
 def distance(text: str) -> Measured:
     """Read a number that may have a unit, such as 5km."""
-    match = re.fullmatch(
-        r"\s*\+?((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf(?:inity)?)\s*(\D*)", text, re.IGNORECASE
-    )
-    if not match:
+    if (written := written_distance(text)) is None:
         raise argparse.ArgumentTypeError(f"{text!r} is not one number from 0 up")
-    if match[2] and not known_unit(match[2]):
+    if written.unit and not known_unit(written.unit):
         raise argparse.ArgumentTypeError(
-            f"{match[2]!r} is not a unit such as m, km, ft, mi, pc, deg, arcmin, arcsec or mas"
+            f"{written.unit!r} is not a unit such as m, km, ft, mi, pc, deg, arcmin, arcsec or mas"
         )
-    return Measured(float(match[1]), match[2] or None)
+    return written

@@ -21,13 +21,14 @@ def in_stated_system(geometry: Geometry, crs: str | None, options: ReadOptions) 
     """Give a geometry the system that a build states, and that system's unit."""
     if crs is None:
         return geometry
-    option = "--crs" if options.on_command_line else "crs"
+    option = options.named("crs")
     if geometry.crs and not systems.agree(geometry.crs, crs):
         stated, declared = systems.distinct_names(crs, geometry.crs)
-        way = "--ignore-crs" if options.on_command_line else "set_crs or read's ignore_crs=True"
+        way = "" if options.on_command_line else "set_crs or read's "
         raise ValueError(
             f"{option} is {stated}, but the points are in {declared}; {option} does not convert "
             f"points, so reproject them, or drop a wrong system with {way}"
+            + options.spelled("ignore_crs", True)
         )
     said, units = f"{option} is {systems.name_of(crs)}", systems.axis_units(crs)
     least = 3 if systems.parsed(crs).is_geocentric else 2
@@ -62,13 +63,12 @@ def _in_unit_of(geometry: Geometry, crs: str, said: str) -> Geometry:
             f"{said}, whose heights are in {units[-1]} and the rest in {units[0]}; give "
             "each coordinate its unit, or give the points as a GeoSeries in that system"
         )
-    if unlike := [x for x in axes if length_unit_in(x) not in (None, units[0])]:
-        raise ValueError(f"{said}, which is in {units[0]}, but an axis is {unlike[0]!r}")
-    for axis in axes[:2]:  # a height may be in another unit on purpose
-        if (shown := place_unit_in(axis)) not in (None, units[0]):
+    for place, axis in enumerate(axes):
+        on_map = place_unit_in(axis) if place < 2 else None  # a height may differ on purpose
+        if (length_unit_in(axis) or on_map) not in (None, units[0]):
+            advice = f'; to have them converted, call the columns "x ({on_map})" and "y ({on_map})"'
             raise ValueError(
-                f"{said}, which is in {units[0]}, but an axis is {axis!r}; to have them converted, "
-                f'call the columns "x ({shown})" and "y ({shown})"'
+                f"{said}, which is in {units[0]}, but an axis is {axis!r}{advice if on_map else ''}"
             )
     return geometry._replace(unit=units[0])
 
@@ -102,7 +102,9 @@ def check_comparable(first: Geometry, second: Geometry) -> None:
     ):
         if differ:
             raise ValueError(f"the trees have different {what}: {ours!r} and {theirs!r}")
-    if not naming.fit_by_position(first.axes, "cartesian", second.axes or ()):
+    # Reading a system needs pyproj, so it is asked only where it can tell the axes' order.
+    crs = None if first.spherical or first.axes == second.axes else first.crs or second.crs
+    if not naming.fit_by_position(first.axes, "cartesian", second.axes or (), crs):
         raise ValueError(
             f"the trees have different axes, or orders of axes: {first.axes} and {second.axes}"
         )

@@ -23,15 +23,14 @@ def columns_for(
     elif source.names is None:
         columns = choosing.unnamed_columns(source, geometry.m)
     else:
-        columns = (
-            choosing.by_name(source, geometry, kept)
-            or _vector_elements(source, geometry)
-            or _by_position(source, geometry, use, kept)
-        )
+        named = choosing.by_name(source, geometry, kept) or _vector_elements(source, geometry)
+        if source.is_file:
+            columns = named or _in_file(source, geometry)
+        else:
+            columns = named or _by_position(source, geometry, use, kept)
         _refuse_stale_columns(source, columns, geometry)
     names = choosing.names_at(source, columns, geometry.spherical)
     if source.names and tuple(names) != geometry.axes:
-        _refuse_degrees_on_a_map(source, names, geometry)
         naming.check_order(names, geometry.coords, "the index", source.options.spelled("axes"))
     return columns
 
@@ -49,18 +48,20 @@ def _as_stated(source: TableSource, geometry: Geometry) -> list[int]:
         option = source.options.spelled("axes")
         raise ValueError(f"the index has {m} axes, but {option} names {len(columns)}")
     names, own = choosing.names_at(source, columns, geometry.spherical), naming.axis_names(geometry)
+    _refuse_degrees_on_a_map(source, names, geometry)
     if source.located and source.is_on_map(columns):
         return _geometry_columns(source, columns, geometry) or columns
+    crs = source.crs or geometry.crs
     if source.is_file or source.is_on_map(columns):
         if order := naming.matched_columns(own, geometry.coords, names):
             return [columns[i] for i in order]
         # Some grids have X northwards, so "easting" for "y" may be either a slip or meant.
-        is_in_order = not naming.crosses_map_axes(own, names, source.crs or geometry.crs)
+        is_in_order = not naming.crosses_map_axes(own, names, crs)
     else:
-        is_in_order = _fit_by_position(source, geometry.axes, geometry, names)
+        is_in_order = naming.fit_by_position(geometry.axes, geometry.coords, names, crs)
     if not is_in_order:
         raise ValueError(
-            f"{'--' * source.options.on_command_line}axes is {naming.listing(names)}, but must be "
+            f"{source.options.named('axes')} is {naming.listing(names)}, but must be "
             f"in the index's order: {naming.listing(own)}"
         )
     return columns
@@ -77,8 +78,16 @@ def _geometry_columns(
     return [columns[i] for i in order] if order else None
 
 
-def _z_has_an_axis(columns: Sequence[int], source: TableSource, own: Sequence[str]) -> bool:
+def _turned_geometry(source: TableSource, geometry: Geometry) -> list[int] | None:
+    """Order a frame's geometries for the index, unless that moves their z to what is no height."""
+    found = _geometry_columns(source, source.located, geometry)
+    keeps_z = found and found[2:] == list(source.located[2:])
+    return found if found and (keeps_z or _z_has_an_axis(source, found, geometry)) else None
+
+
+def _z_has_an_axis(source: TableSource, columns: Sequence[int], geometry: Geometry) -> bool:
     """Return whether any z among the columns would go to a height that has no column of its own."""
+    own = naming.axis_names(geometry)
     takers = (name for name, i in zip(own, columns, strict=True) if i in source.located[2:])
     return all(naming.is_height(x) and not naming.matches(x, source.names or ()) for x in takers)
 
@@ -99,50 +108,52 @@ def _vector_elements(source: TableSource, geometry: Geometry) -> list[int] | Non
     return found if len(found) == geometry.m else None
 
 
+def _in_file(source: TableSource, geometry: Geometry) -> list[int]:
+    """Take a file's geometries, or else each axis by its name. A file never goes by position."""
+    own, option = naming.axis_names(geometry), source.options.spelled("axes")
+    if geometry.crs and not any(naming.matches(name, source.names or ()) for name in own):
+        found = _geometry_columns(source, source.located[: geometry.m], geometry)
+        if found and _z_has_an_axis(source, found, geometry):
+            return found
+    advice = f", and {_has_axes(geometry)}; name the coordinates with {option}"
+    return [source.column(name, advice) for name in own]
+
+
 def _by_position(
     source: TableSource, geometry: Geometry, use: str, kept: Collection[int]
 ) -> list[int]:
     """Take a frame's columns as they come, if they are as many and their names say nothing else."""
-    own, option = naming.axis_names(geometry), source.options.spelled("axes")
-    has_axes = f"the index has the axes {naming.listing(own)}"
-    if source.is_file:  # never by position: by its geometries, or else each axis by its name
-        if geometry.crs and not any(naming.matches(name, source.names or ()) for name in own):
-            found = _geometry_columns(source, source.located[: geometry.m], geometry)
-            if found and _z_has_an_axis(found, source, own):
-                return found
-        advice = f", and {has_axes}; name the coordinates with {option}"
-        return [source.column(name, advice) for name in own]
     others = source.own_axes if source.is_tree else choosing.not_kept(source, kept)
     columns = list(source.located or others)
-    names = choosing.names_at(source, columns, geometry.spherical)
-    _refuse_degrees_on_a_map(source, names, geometry)
-    in_degrees, is_as_many = naming.hold_a_sphere(names), len(columns) == geometry.m
     if source.on_sky:
         return columns  # whether it suits the index is a matter of their systems
+    is_as_many = len(columns) == geometry.m
+    if source.located and is_as_many:
+        columns = _turned_geometry(source, geometry) or columns
+    names = choosing.names_at(source, columns, geometry.spherical)
+    _refuse_degrees_on_a_map(source, names, geometry)
     if source.located:  # geometries have no names, so an index of them may call its axes anything
         needs_names = use == "append" and geometry.axes and not geometry.crs
-        found = _geometry_columns(source, columns, geometry) if is_as_many else None
-        if found and (found[2:] == columns[2:] or _z_has_an_axis(found, source, own)):
-            columns, names = found, choosing.names_at(source, found, geometry.spherical)
     else:
+        in_degrees = naming.hold_a_sphere(names)
         is_strict = geometry.spherical or (geometry.axes and (use == "append" or in_degrees))
         needs_names = is_strict and any(map(source.is_named, columns))
     # scipy's methods go by position on an index that has no names; its tables call them x and y.
-    placed = geometry.axes if use == "query" else own
-    if is_as_many and not needs_names and _fit_by_position(source, placed, geometry, names):
+    placed = geometry.axes if use == "query" else naming.axis_names(geometry)
+    crs = source.crs or geometry.crs
+    may_fit = is_as_many and not needs_names
+    if may_fit and naming.fit_by_position(placed, geometry.coords, names, crs):
         return columns
+    has_axes = _has_axes(geometry)
     if not (geometry.axes or geometry.spherical or is_as_many):
         has_axes = f"the index has vectors of length {geometry.m}"
-    advice = f"; {option} names the coordinates" if use == "match" else ""
+    advice = f"; {source.options.spelled('axes')} names the coordinates" if use == "match" else ""
     listed = naming.listing(names or source.names or ())
     raise ValueError(f"{source.label} has the columns {listed}, but {has_axes}{advice}")
 
 
-def _fit_by_position(
-    source: TableSource, axes: Sequence[str] | None, geometry: Geometry, names: Sequence[str]
-) -> bool:
-    is_crossed = naming.crosses_map_axes(axes or (), names, source.crs or geometry.crs)
-    return not is_crossed and naming.fit_by_position(axes, geometry.coords, names)
+def _has_axes(geometry: Geometry) -> str:
+    return f"the index has the axes {naming.listing(naming.axis_names(geometry))}"
 
 
 def _refuse_degrees_on_a_map(source: TableSource, names: list[str], geometry: Geometry) -> None:

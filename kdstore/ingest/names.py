@@ -7,7 +7,7 @@ from functools import lru_cache
 from kdstore.arguments.units import angle_name
 from kdstore.format.geometry import Geometry
 from kdstore.ingest.crs import is_geographic
-from kdstore.support.unit_names import length_unit_in
+from kdstore.support.unit_names import EAST_WORDS, HEIGHT_WORDS, NORTH_WORDS, length_unit_in
 
 _SYNONYMS = {
     "lat": "latitude", "decimallatitude": "latitude",
@@ -28,11 +28,7 @@ _SKY_WORDS = {"de": "dec", "decl": "dec", "alpha": "ra", "delta": "dec"}
 _QUALIFIERS = r"[jb]?\d+|icrs|wgs(?:84)?|mean|dd|deg(?:rees)?|rad(?:ians)?|h(?:ours|rs?)?|[hd]ms"
 _QUALIFIED_WORD = re.compile(rf"([a-z]+?)(?:{_QUALIFIERS})?")
 _NOT_POSITIONS = {"e", "err", "error", "sig", "sigma", "std", "pm", "d", "delta", "offset", "corr"}
-_MAP_WORDS = {
-    "x": {"x", "east", "easting", "eastings"},
-    "y": {"y", "north", "northing", "northings"},
-}
-_HEIGHT_WORDS = {"z", "h", "height", "elev", "elevation", "alt", "altitude"}
+_MAP_WORDS = {"x": {"x", *EAST_WORDS}, "y": {"y", *NORTH_WORDS}}
 _LONGEST_NAME = 200  # of those that are looked into
 
 
@@ -95,6 +91,10 @@ def angle_unit_in(name: str) -> str | None:
 
 def _spaced(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[a-z]+", _spaced(name[:_LONGEST_NAME])))
 
 
 def _systems(names: Sequence[str]) -> set[str]:
@@ -170,14 +170,16 @@ def _matched_columns(
     return None
 
 
-def fit_by_position(axes: Sequence[str] | None, coords: str, names: Sequence[str]) -> bool:
+def fit_by_position(
+    axes: Sequence[str] | None, coords: str, names: Sequence[str], crs: str | None
+) -> bool:
     """Return whether no name belongs to another system, or to an axis in another place."""
     for wanted, key in ((axes, _map_role), (SPHERE_AXES.get(coords), _direction)):
         roles = list(map(key, wanted or ()))
         named = set(roles)
         if any(x in named and x != own for x, own in zip(map(key, names), roles, strict=False)):
             return False
-    return same_system(axes, coords, names)
+    return same_system(axes, coords, names) and not crosses_map_axes(axes or (), names, crs)
 
 
 def usual_names(coords: str, m: int) -> tuple[str, ...]:
@@ -260,7 +262,7 @@ def crosses_map_axes(axes: Sequence[str], names: Sequence[str], crs: str | None)
 
 
 def is_height(name: str) -> bool:
-    return not _HEIGHT_WORDS.isdisjoint(re.findall(r"[a-z]+", _spaced(name[:_LONGEST_NAME])))
+    return not _words(name).isdisjoint({"z", "h", *HEIGHT_WORDS})
 
 
 @lru_cache(1024)
@@ -268,8 +270,7 @@ def _map_role(name: str) -> str:
     """Guess a role as `likely_role` does, but "POINT_X" and "Easting" are "x" too."""
     if _direction(name) in ("upwards", "around"):
         return likely_role(name)
-    words = set(re.findall(r"[a-z]+", _spaced(name[:_LONGEST_NAME])))
-    found = [axis for axis, own in _MAP_WORDS.items() if words & own]
+    found = [axis for axis, own in _MAP_WORDS.items() if _words(name) & own]
     return found[0] if len(found) == 1 else likely_role(name)
 
 

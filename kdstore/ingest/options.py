@@ -50,6 +50,10 @@ class ReadOptions(NamedTuple):
         flag = f"--{'no-' if value is False else ''}{name.replace('_', '-')}"
         return f"{flag} {value}" if isinstance(value, str) else flag
 
+    def named(self, name: str) -> str:
+        """Write an option's name alone, as a message has it that says what the option is."""
+        return self.spelled(name).removesuffix("=")
+
     def leaving_out(self, name: str) -> str:
         """Say how to keep all of a file's columns but one."""
         words = f"all,-{name}" if self.on_command_line else f'["all", "-{name}"]'

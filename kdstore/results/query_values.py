@@ -1,7 +1,6 @@
 """Operands that differ between queries: a caller's arrays, and columns of the queries' table."""
 
 import math
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
@@ -14,7 +13,7 @@ from kdstore.arguments.conditions import Test, query_col
 from kdstore.arguments.labels import parts_of, require_row_order, require_same_labels
 from kdstore.arguments.numbers import as_array, bare
 from kdstore.arguments.scalars import distances
-from kdstore.arguments.units import Measured, converted, unit_of
+from kdstore.arguments.units import Measured, converted, unit_of, written_distance
 from kdstore.columns.times import DURATIONS, in_stored_unit, time_of
 from kdstore.columns.values import Values
 from kdstore.format.column_types import ColumnType
@@ -27,7 +26,7 @@ from kdstore.ingest.names import axis_headings
 from kdstore.results.queries import Queries, queries_in
 from kdstore.support.arrays import Floats
 from kdstore.support.forks import once
-from kdstore.support.unit_names import radius_unit_in
+from kdstore.support.unit_names import known_unit, radius_unit_in
 
 _INT64 = np.iinfo(np.int64)
 _SMALL = 2**32  # below it, a float still holds a fraction that is added to an integer
@@ -93,7 +92,8 @@ class QueryValues:
         try:
             values = self.column(given)
         except ValueError as error:
-            if not re.fullmatch(r"[\d.]+ ?[a-zA-Z]*", given):  # as the command takes a distance
+            written = written_distance(given)  # as the command takes one
+            if written is None or (written.unit and not known_unit(written.unit)):
                 raise
             unit = geometry.distance_unit or "the unit of the axes"
             raise ValueError(

@@ -42,6 +42,11 @@ _LENGTHS: list[tuple[float, str]] = [
 _USUAL_NAME = {x: names.split()[0] for _, names in _ANGLES + _LENGTHS for x in names.split()}
 ANGLES, LENGTHS = ({names.split()[0]: size for size, names in x} for x in (_ANGLES, _LENGTHS))
 
+# What axes on a map are called, other than x, y and z.
+EAST_WORDS = ("east", "easting", "eastings")
+NORTH_WORDS = ("north", "northing", "northings")
+HEIGHT_WORDS = ("height", "elev", "elevation", "alt", "altitude")
+
 # WKT often cuts a size short. The closest two feet in use differ by more than this.
 _SAME_SIZE = 5e-8
 
@@ -84,7 +89,7 @@ def length_unit_in(name: str) -> str | None:
 @lru_cache(1024)
 def place_unit_in(name: str) -> str | None:
     """Return the unit in a name such as "easting (km)" or "depth_ft"."""
-    return _unit_after("(?:east|north)(?:ing)?|depth|height|elev(?:ation)?|alt(?:itude)?", name)
+    return _unit_after("|".join((*EAST_WORDS, *NORTH_WORDS, *HEIGHT_WORDS, "depth")), name)
 
 
 def radius_unit_in(name: str) -> str | None:

@@ -155,6 +155,7 @@ def test_units_after_other_words_for_places_are_not_dropped():
         KDTree({"x (m)": [0], "y (m)": [0], "depth (km)": [1]})
     tree = KDTree({"easting (m)": [1, 1000], "northing (m)": [0, 0]})
     assert tree.query({"easting (km)": 1, "northing (km)": 0}) == (0, 1)
+    assert tree.query({"eastings (km)": 1, "northings (km)": 0}) == (0, 1)
     assert KDTree({"x (mm)": [1, 25.4]}).query({"x (in)": 1})[1] == 1
 
 
@@ -165,6 +166,19 @@ def test_other_words_for_x_and_y_are_not_swapped():
         )
     with pytest.raises(ValueError, match="the index has the axes easting, northing"):
         KDTree({"easting": [5], "northing": [60]}).match({"y": 60, "x": 5})
+
+
+@pytest.mark.parametrize(
+    ("turned", "straight", "crs"), [("N E", "E N", None), ("lat lon", "lon lat", 4326)]
+)
+def test_two_trees_are_not_compared_across_a_maps_axes(turned, straight, crs):
+    ours, same, crossed = (
+        KDTree([[1, 20]], axes=axes.split(), coords="cartesian", crs=crs)
+        for axes in ("x y", straight, turned)
+    )
+    assert ours.count_neighbors(same, 0) == 1
+    with pytest.raises(ValueError, match="orders of axes"):
+        ours.count_neighbors(crossed, 0)
 
 
 def test_columns_left_behind_by_to_crs_are_not_taken_for_the_points():

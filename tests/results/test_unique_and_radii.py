@@ -77,6 +77,8 @@ def test_a_radius_typed_with_its_unit_is_explained(queries):
     if queries:
         with pytest.raises(ValueError, match="give a number in m, or an astropy"):
             tree.match(queries, radius=".5 km")
+        with pytest.raises(ValueError, match="has the column 'influence'"):
+            tree.match(queries, radius="influence")
 
 
 def test_a_query_without_a_radius_is_refused_or_skipped():
