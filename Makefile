@@ -78,6 +78,10 @@ SANITIZED := --capture=sys -m "not unsanitized"
 ADDRESS := address,undefined
 FOR_FILES := pandas pyarrow matplotlib "laspy[lazrs]" pyproj
 
+# test_together.py is slow under a sanitizer, and the tests of damage take the same paths.
+NARROWER_SANITIZED := --ignore=tests/native/test_together.py \
+  $(filter tests/native tests/storage/% %/test_conditions.py,$(KERNEL_TESTS))
+
 sanitize: $(VENV)/with-tools
 	$(call isolated,address,$(call compiled_in,address,$(RUNNABLE)) $(SANITIZE)=$(ADDRESS),$(FOR_FILES))
 	$(call preload,libasan.so); \
@@ -85,8 +89,7 @@ sanitize: $(VENV)/with-tools
 	  $(filter-out tests/storage/test_damage.py::% tests/storage/test_packed_damage.py::%,$(KERNEL_TESTS)) \
 	  $(call tests_called,damage packed_damage key_damage damaged_folders beyond_memory overwriting \
 	  stored_columns tables comparisons query_command) tests/remote/test_answers.py || exit 1; \
-	$(call on_narrower_kernels,.venv-address/bin,$(SANITIZED) \
-	  $(filter tests/native tests/storage/% %/test_conditions.py,$(KERNEL_TESTS)))
+	$(call on_narrower_kernels,.venv-address/bin,$(SANITIZED) $(NARROWER_SANITIZED))
 
 # Other files may need extras, even to be collected.
 THREADED_FILES = $(shell grep -rl --include='*.py' mark.threaded tests)
@@ -99,10 +102,11 @@ sanitize-threads: $(VENV)/with-tools
 # Every floor in pyproject.toml but xarray's, which needs a newer numpy.
 FLOORS = $(shell sed -n '/^dependencies/,/^sklearn/p' pyproject.toml | grep -o '"[^"]*>=[^"]*"' | sed 's/>=/==/')
 
+# The kernels are the usual build's, so their own tests are left out.
 test-oldest: $(BUILT)
 	$(call isolated,oldest,$(USUAL_BUILD),$(FLOORS) geopandas pint polars xarray)
-	.venv-oldest/bin/$(PYTEST) $(addprefix --ignore=,$(call tests_called,xarray examples types \
-	  together merging overwriting)) -k "not every_flipped_byte"
+	.venv-oldest/bin/$(PYTEST) $(addprefix --ignore=,tests/native $(call tests_called,xarray examples \
+	  types merging overwriting)) -k "not every_flipped_byte and not kernels_survive"
 
 # $(call same_bytes,python): it must write and answer as the usual build does.
 same_bytes = $(BIN)/python -P tests/helpers/fingerprints.py > build/fingerprints && \
