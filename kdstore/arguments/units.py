@@ -32,7 +32,7 @@ class Measured:
 
 def written_distance(text: str) -> Measured | None:
     """Split a text such as "5km" into its number, from 0 up, and whatever stands for its unit."""
-    number = r"(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf(?:inity)?"
+    number = r"(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf(?:inity)?\b"
     match = re.fullmatch(rf"\s*\+?({number})\s*(\D*)", text, re.IGNORECASE)
     return Measured(float(match[1]), match[2] or None) if match else None
 

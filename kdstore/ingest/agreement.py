@@ -64,11 +64,11 @@ def _in_unit_of(geometry: Geometry, crs: str, said: str) -> Geometry:
             "each coordinate its unit, or give the points as a GeoSeries in that system"
         )
     for place, axis in enumerate(axes):
-        on_map = place_unit_in(axis) if place < 2 else None  # a height may differ on purpose
-        if (length_unit_in(axis) or on_map) not in (None, units[0]):
-            advice = f'; to have them converted, call the columns "x ({on_map})" and "y ({on_map})"'
+        shown = place_unit_in(axis) if place < 2 else None  # a height may differ on purpose
+        if (length_unit_in(axis) or shown) not in (None, units[0]):
+            advice = f'; to have them converted, call the columns "x ({shown})" and "y ({shown})"'
             raise ValueError(
-                f"{said}, which is in {units[0]}, but an axis is {axis!r}{advice if on_map else ''}"
+                f"{said}, which is in {units[0]}, but an axis is {axis!r}{advice if shown else ''}"
             )
     return geometry._replace(unit=units[0])
 
@@ -102,8 +102,7 @@ def check_comparable(first: Geometry, second: Geometry) -> None:
     ):
         if differ:
             raise ValueError(f"the trees have different {what}: {ours!r} and {theirs!r}")
-    # Reading a system needs pyproj, so it is asked only where it can tell the axes' order.
-    crs = None if first.spherical or first.axes == second.axes else first.crs or second.crs
+    crs = None if first.spherical else first.crs or second.crs  # a sphere's order is its coords
     if not naming.fit_by_position(first.axes, "cartesian", second.axes or (), crs):
         raise ValueError(
             f"the trees have different axes, or orders of axes: {first.axes} and {second.axes}"

@@ -30,6 +30,7 @@ def columns_for(
             columns = named or _by_position(source, geometry, use, kept)
         _refuse_stale_columns(source, columns, geometry)
     names = choosing.names_at(source, columns, geometry.spherical)
+    _refuse_degrees_on_a_map(source, names, geometry)
     if source.names and tuple(names) != geometry.axes:
         naming.check_order(names, geometry.coords, "the index", source.options.spelled("axes"))
     return columns
@@ -48,10 +49,9 @@ def _as_stated(source: TableSource, geometry: Geometry) -> list[int]:
         option = source.options.spelled("axes")
         raise ValueError(f"the index has {m} axes, but {option} names {len(columns)}")
     names, own = choosing.names_at(source, columns, geometry.spherical), naming.axis_names(geometry)
-    _refuse_degrees_on_a_map(source, names, geometry)
     if source.located and source.is_on_map(columns):
-        return _geometry_columns(source, columns, geometry) or columns
-    crs = source.crs or geometry.crs
+        return _in_axis_order(source, columns, geometry) or columns
+    crs = _system(source, geometry)
     if source.is_file or source.is_on_map(columns):
         if order := naming.matched_columns(own, geometry.coords, names):
             return [columns[i] for i in order]
@@ -67,22 +67,24 @@ def _as_stated(source: TableSource, geometry: Geometry) -> list[int]:
     return columns
 
 
-def _geometry_columns(
+def _in_axis_order(
     source: TableSource, columns: Sequence[int], geometry: Geometry
 ) -> list[int] | None:
     """Put the coordinates of geometries in the index's order, if its axes' names tell that."""
     own, names = naming.axis_names(geometry), choosing.names_at(source, columns, geometry.spherical)
     order = naming.matched_columns(own, geometry.coords, names) or naming.map_order(
-        own, names, source.crs or geometry.crs
+        own, names, _system(source, geometry)
     )
     return [columns[i] for i in order] if order else None
 
 
-def _turned_geometry(source: TableSource, geometry: Geometry) -> list[int] | None:
-    """Order a frame's geometries for the index, unless that moves their z to what is no height."""
-    found = _geometry_columns(source, source.located, geometry)
-    keeps_z = found and found[2:] == list(source.located[2:])
-    return found if found and (keeps_z or _z_has_an_axis(source, found, geometry)) else None
+def _located_in_frame(source: TableSource, geometry: Geometry) -> list[int]:
+    """Return its geometries' coordinates, in the index's order unless that misplaces their z."""
+    columns = list(source.located)
+    found = _in_axis_order(source, columns, geometry) if len(columns) == geometry.m else None
+    if found and (found[2:] == columns[2:] or _z_has_an_axis(source, found, geometry)):
+        return found
+    return columns
 
 
 def _z_has_an_axis(source: TableSource, columns: Sequence[int], geometry: Geometry) -> bool:
@@ -112,10 +114,10 @@ def _in_file(source: TableSource, geometry: Geometry) -> list[int]:
     """Take a file's geometries, or else each axis by its name. A file never goes by position."""
     own, option = naming.axis_names(geometry), source.options.spelled("axes")
     if geometry.crs and not any(naming.matches(name, source.names or ()) for name in own):
-        found = _geometry_columns(source, source.located[: geometry.m], geometry)
+        found = _in_axis_order(source, source.located[: geometry.m], geometry)
         if found and _z_has_an_axis(source, found, geometry):
             return found
-    advice = f", and {_has_axes(geometry)}; name the coordinates with {option}"
+    advice = f", and {_axes_clause(geometry)}; name the coordinates with {option}"
     return [source.column(name, advice) for name in own]
 
 
@@ -123,15 +125,12 @@ def _by_position(
     source: TableSource, geometry: Geometry, use: str, kept: Collection[int]
 ) -> list[int]:
     """Take a frame's columns as they come, if they are as many and their names say nothing else."""
-    others = source.own_axes if source.is_tree else choosing.not_kept(source, kept)
-    columns = list(source.located or others)
     if source.on_sky:
-        return columns  # whether it suits the index is a matter of their systems
+        return list(source.located)  # whether it suits the index is a matter of their systems
+    others = source.own_axes if source.is_tree else choosing.not_kept(source, kept)
+    columns = _located_in_frame(source, geometry) if source.located else list(others)
     is_as_many = len(columns) == geometry.m
-    if source.located and is_as_many:
-        columns = _turned_geometry(source, geometry) or columns
     names = choosing.names_at(source, columns, geometry.spherical)
-    _refuse_degrees_on_a_map(source, names, geometry)
     if source.located:  # geometries have no names, so an index of them may call its axes anything
         needs_names = use == "append" and geometry.axes and not geometry.crs
     else:
@@ -140,11 +139,11 @@ def _by_position(
         needs_names = is_strict and any(map(source.is_named, columns))
     # scipy's methods go by position on an index that has no names; its tables call them x and y.
     placed = geometry.axes if use == "query" else naming.axis_names(geometry)
-    crs = source.crs or geometry.crs
-    may_fit = is_as_many and not needs_names
-    if may_fit and naming.fit_by_position(placed, geometry.coords, names, crs):
+    fits = is_as_many and not needs_names
+    if fits and naming.fit_by_position(placed, geometry.coords, names, _system(source, geometry)):
         return columns
-    has_axes = _has_axes(geometry)
+    _refuse_degrees_on_a_map(source, names, geometry)  # which new names would not put right
+    has_axes = _axes_clause(geometry)
     if not (geometry.axes or geometry.spherical or is_as_many):
         has_axes = f"the index has vectors of length {geometry.m}"
     advice = f"; {source.options.spelled('axes')} names the coordinates" if use == "match" else ""
@@ -152,7 +151,11 @@ def _by_position(
     raise ValueError(f"{source.label} has the columns {listed}, but {has_axes}{advice}")
 
 
-def _has_axes(geometry: Geometry) -> str:
+def _system(source: TableSource, geometry: Geometry) -> str | None:
+    return source.crs or geometry.crs
+
+
+def _axes_clause(geometry: Geometry) -> str:
     return f"the index has the axes {naming.listing(naming.axis_names(geometry))}"
 
 

@@ -173,7 +173,10 @@ def _matched_columns(
 def fit_by_position(
     axes: Sequence[str] | None, coords: str, names: Sequence[str], crs: str | None
 ) -> bool:
-    """Return whether no name belongs to another system, or to an axis in another place."""
+    """Return whether no name belongs to another system, or to an axis in another place.
+
+    `crs` tells whether a longitude stands for a map's x.
+    """
     for wanted, key in ((axes, _map_role), (SPHERE_AXES.get(coords), _direction)):
         roles = list(map(key, wanted or ()))
         named = set(roles)
@@ -246,11 +249,14 @@ def map_order(axes: Sequence[str], names: Sequence[str], crs: str | None) -> lis
 
     A longitude is x only in a system of degrees. Without one, points are as often the other way.
     """
-    other_words = {"e": "x", "n": "y"}
-    if (hold_a_sphere(axes) or hold_a_sphere(names)) and is_geographic(crs):  # which loads pyproj
+    if len(axes) != len(names):
+        return None
+    other_words = {"e": "x", "n": "y"}  # only as whole names, since "e_mag" is an error
+    in_degrees = [hold_a_sphere(axes), hold_a_sphere(names)]
+    if all(in_degrees) or (any(in_degrees) and is_geographic(crs)):  # which loads pyproj
         other_words |= {"longitude": "x", "latitude": "y"}
     ours, theirs = ([other_words.get(x, x) for x in map(_map_role, own)] for own in (axes, names))
-    if len(ours) != len(theirs) or any(x.count(y) != 1 for x in (ours, theirs) for y in _MAP_WORDS):
+    if any(x.count(y) != 1 for x in (ours, theirs) for y in _MAP_WORDS):
         return None
     others = (place for place, own in enumerate(theirs) if own not in _MAP_WORDS)
     return [theirs.index(own) if own in _MAP_WORDS else next(others) for own in ours]
@@ -262,6 +268,7 @@ def crosses_map_axes(axes: Sequence[str], names: Sequence[str], crs: str | None)
 
 
 def is_height(name: str) -> bool:
+    """Return whether an axis may take a geometry's z. A depth may not, as it counts downwards."""
     return not _words(name).isdisjoint({"z", "h", *HEIGHT_WORDS})
 
 

@@ -51,7 +51,7 @@ class ReadOptions(NamedTuple):
         return f"{flag} {value}" if isinstance(value, str) else flag
 
     def named(self, name: str) -> str:
-        """Write an option's name alone, as a message has it that says what the option is."""
+        """Write an option's name with no value, as `crs` or `--crs`."""
         return self.spelled(name).removesuffix("=")
 
     def leaving_out(self, name: str) -> str:

@@ -26,7 +26,7 @@ from kdstore.ingest.names import axis_headings
 from kdstore.results.queries import Queries, queries_in
 from kdstore.support.arrays import Floats
 from kdstore.support.forks import once
-from kdstore.support.unit_names import known_unit, radius_unit_in
+from kdstore.support.unit_names import radius_unit_in
 
 _INT64 = np.iinfo(np.int64)
 _SMALL = 2**32  # below it, a float still holds a fraction that is added to an integer
@@ -92,8 +92,7 @@ class QueryValues:
         try:
             values = self.column(given)
         except ValueError as error:
-            written = written_distance(given)  # as the command takes one
-            if written is None or (written.unit and not known_unit(written.unit)):
+            if written_distance(given) is None:  # as the command takes one
                 raise
             unit = geometry.distance_unit or "the unit of the axes"
             raise ValueError(

@@ -181,6 +181,19 @@ def test_two_trees_are_not_compared_across_a_maps_axes(turned, straight, crs):
         ours.count_neighbors(crossed, 0)
 
 
+def test_degrees_that_match_a_projected_indexs_names_are_refused():
+    tree = KDTree([[1, 20]], axes=["stoplat", "stoplon"], crs=27700)
+    with pytest.raises(ValueError, match="is in degrees"):
+        tree.query({"stop_lat": 51, "stop_lon": 0})
+
+
+def test_trees_whose_names_settle_their_order_are_compared_without_pyproj(monkeypatch):
+    ours = KDTree([[1, 20]], axes=["lon", "lat"], coords="cartesian", crs=4326)
+    others = [KDTree([[1, 20]], axes=x, coords="cartesian") for x in (None, ["Long", "Lat"])]
+    monkeypatch.delattr("kdstore.ingest.names.is_geographic")
+    assert [ours.count_neighbors(other, 0) for other in others] == [1, 1]
+
+
 def test_columns_left_behind_by_to_crs_are_not_taken_for_the_points():
     frame = geopandas.GeoDataFrame(
         {"x": [15.0], "y": [60.0]}, geometry=[shapely.Point(15, 60)], crs=4326

@@ -76,7 +76,7 @@ def test_a_radius_typed_with_its_unit_is_explained(queries):
         tree.aggregate(queries, radius="400m")
     if queries:
         with pytest.raises(ValueError, match="give a number in m, or an astropy"):
-            tree.match(queries, radius=".5 km")
+            tree.match(queries, radius=".5 KM")
         with pytest.raises(ValueError, match="has the column 'influence'"):
             tree.match(queries, radius="influence")
 
